@@ -1,0 +1,257 @@
+//! What a plugin asks for, and what an operator grants. Both have the same form.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ManifestError, Pattern};
+
+const MAX_LIST: usize = 256;
+
+/// A manifest's `[capabilities]` table. The default reaches nothing.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Capabilities {
+    /// Files under /proc and /sys. The file probe's own allow-list applies as well.
+    pub files: Vec<Pattern>,
+    /// Kernel events, as `group/name`.
+    pub tracepoints: Vec<Pattern>,
+    /// Whose files under `/proc/[pid]`, events and markers it sees.
+    pub processes: Vec<ProcessScope>,
+    /// Whether it sees /proc/kallsyms, and pointers in kernel events.
+    pub kernel_addresses: bool,
+    /// Whether it reads the trace markers that apps write.
+    pub markers: bool,
+    /// Whether it reads the kernel's log.
+    pub kernel_log: bool,
+    /// Whether it may ask the flight recorder for a snapshot.
+    pub snapshots: bool,
+    /// The most linear memory that it may have.
+    pub memory_mib: u32,
+    /// Its share of one CPU, over time.
+    pub cpu_percent: u32,
+    /// How fast it may write, over time.
+    pub output_mib_per_s: u32,
+}
+
+impl Default for Capabilities {
+    fn default() -> Self {
+        Self {
+            files: Vec::new(),
+            tracepoints: Vec::new(),
+            processes: Vec::new(),
+            kernel_addresses: false,
+            markers: false,
+            kernel_log: false,
+            snapshots: false,
+            memory_mib: 64,
+            cpu_percent: 25,
+            output_mib_per_s: 8,
+        }
+    }
+}
+
+impl Capabilities {
+    /// Reads the form that [`to_toml`](Self::to_toml) writes.
+    pub fn from_toml(text: &str) -> Result<Self, ManifestError> {
+        let capabilities: Self = toml::from_str(text)?;
+        capabilities.check()?;
+        Ok(capabilities)
+    }
+
+    /// The contents of a `[capabilities]` table.
+    pub fn to_toml(&self) -> String {
+        toml::to_string(self).expect("strings, numbers and lists of them are always valid TOML")
+    }
+
+    /// Checks what the types cannot.
+    pub fn check(&self) -> Result<(), ManifestError> {
+        let invalid = |fault: String| Err(ManifestError::Invalid(fault));
+        let is_statistic = |file: &&Pattern| ["/proc/", "/sys/"].iter().any(|root| file.as_str().starts_with(root));
+        let is_event = |event: &&Pattern| event.as_str().split('/').count() == 2 && !event.as_str().starts_with('/');
+        if let Some(file) = self.files.iter().find(|file| !is_statistic(file)) {
+            return invalid(format!("`files` names {file}, but plugins read only under /proc and /sys"));
+        }
+        if let Some(event) = self.tracepoints.iter().find(|event| !is_event(event)) {
+            return invalid(format!("`tracepoints` names {event}: write group/name, such as sched/sched_switch"));
+        }
+        if [self.files.len(), self.tracepoints.len(), self.processes.len()].iter().any(|&count| count > MAX_LIST) {
+            return invalid(format!("a list of capabilities has more than {MAX_LIST} entries: use a pattern"));
+        }
+        let ranges = [
+            ("memory_mib", self.memory_mib, 4096),
+            ("cpu_percent", self.cpu_percent, 100),
+            ("output_mib_per_s", self.output_mib_per_s, 4096),
+        ];
+        match ranges.into_iter().find(|&(_, value, most)| !(1..=most).contains(&value)) {
+            Some((name, value, most)) => invalid(format!("`{name}` is {value}, and must be from 1 to {most}")),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether every process is in scope.
+    pub fn sees_all_processes(&self) -> bool {
+        self.processes.contains(&ProcessScope::All)
+    }
+
+    /// One phrase for each thing that this allows.
+    pub fn in_words(&self) -> Vec<String> {
+        self.beyond(&Self { memory_mib: 0, cpu_percent: 0, output_mib_per_s: 0, ..Self::default() })
+    }
+
+    /// One phrase for each thing that this allows and `other` does not. Empty when `other` covers it all.
+    pub fn beyond(&self, other: &Self) -> Vec<String> {
+        fn listed<T: fmt::Display>(verb: &str, ours: &[T], covered: impl Fn(&T) -> bool) -> Option<String> {
+            let extra: Vec<String> = ours.iter().filter(|entry| !covered(entry)).map(T::to_string).collect();
+            (!extra.is_empty()).then(|| format!("{verb} {}", extra.join(", ")))
+        }
+        let flag = |ours: bool, theirs: bool, words: &str| (ours && !theirs).then(|| words.to_owned());
+        let phrases = [
+            listed("read the files", &self.files, |file| covered(&other.files, file)),
+            listed("record the kernel events", &self.tracepoints, |event| covered(&other.tracepoints, event)),
+            listed("observe", &self.processes, |scope| other.covers_scope(scope)),
+            flag(self.kernel_addresses, other.kernel_addresses, "see kernel addresses"),
+            flag(self.markers, other.markers, "read the trace markers of apps"),
+            flag(self.kernel_log, other.kernel_log, "read the kernel's log"),
+            flag(self.snapshots, other.snapshots, "ask the flight recorder for snapshots"),
+            (self.memory_mib > other.memory_mib).then(|| format!("use {} MiB of memory", self.memory_mib)),
+            (self.cpu_percent > other.cpu_percent).then(|| format!("use {}% of one CPU", self.cpu_percent)),
+            (self.output_mib_per_s > other.output_mib_per_s)
+                .then(|| format!("write {} MiB a second", self.output_mib_per_s)),
+        ];
+        phrases.into_iter().flatten().collect()
+    }
+
+    /// What both allow. Where two patterns only overlap, neither is kept.
+    pub fn intersection(&self, other: &Self) -> Self {
+        fn shared<T: Clone + PartialEq>(ours: &[T], theirs: &[T], covers: impl Fn(&[T], &T) -> bool) -> Vec<T> {
+            let mut both: Vec<T> = ours.iter().filter(|entry| covers(theirs, entry)).cloned().collect();
+            let narrower = theirs.iter().filter(|entry| covers(ours, entry) && !covers(&both, entry));
+            both.extend(narrower.cloned().collect::<Vec<T>>());
+            both
+        }
+        Self {
+            files: shared(&self.files, &other.files, covered),
+            tracepoints: shared(&self.tracepoints, &other.tracepoints, covered),
+            processes: shared(&self.processes, &other.processes, scope_covered),
+            kernel_addresses: self.kernel_addresses && other.kernel_addresses,
+            markers: self.markers && other.markers,
+            kernel_log: self.kernel_log && other.kernel_log,
+            snapshots: self.snapshots && other.snapshots,
+            memory_mib: self.memory_mib.min(other.memory_mib),
+            cpu_percent: self.cpu_percent.min(other.cpu_percent),
+            output_mib_per_s: self.output_mib_per_s.min(other.output_mib_per_s),
+        }
+    }
+
+    fn covers_scope(&self, scope: &ProcessScope) -> bool {
+        scope_covered(&self.processes, scope)
+    }
+}
+
+fn covered(by: &[Pattern], pattern: &Pattern) -> bool {
+    by.iter().any(|wider| wider.covers(pattern))
+}
+
+fn scope_covered(by: &[ProcessScope], scope: &ProcessScope) -> bool {
+    by.contains(&ProcessScope::All) || by.contains(scope)
+}
+
+/// Some processes: `all`, `pid:N`, `uid:N` or `name:COMM`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub enum ProcessScope {
+    /// Every process.
+    All,
+    /// One process, with its threads.
+    Pid(u32),
+    /// The processes with this real user id.
+    Uid(u32),
+    /// The processes whose main thread has this name, which the kernel cuts to 15 bytes.
+    Name(String),
+}
+
+impl std::str::FromStr for ProcessScope {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let scope = match text.split_once(':') {
+            None if text == "all" => Some(Self::All),
+            Some(("pid", number)) => number.parse().ok().map(Self::Pid),
+            Some(("uid", number)) => number.parse().ok().map(Self::Uid),
+            Some(("name", name)) if (1..=64).contains(&name.len()) => Some(Self::Name(name.to_owned())),
+            _ => None,
+        };
+        scope.ok_or_else(|| format!("{text:?} names no processes: write all, pid:N, uid:N or name:COMM"))
+    }
+}
+
+impl TryFrom<String> for ProcessScope {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<ProcessScope> for String {
+    fn from(scope: ProcessScope) -> Self {
+        match scope {
+            ProcessScope::All => "all".into(),
+            ProcessScope::Pid(pid) => format!("pid:{pid}"),
+            ProcessScope::Uid(uid) => format!("uid:{uid}"),
+            ProcessScope::Name(name) => format!("name:{name}"),
+        }
+    }
+}
+
+impl fmt::Display for ProcessScope {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::All => write!(f, "all processes"),
+            Self::Pid(pid) => write!(f, "process {pid}"),
+            Self::Uid(uid) => write!(f, "the processes of user {uid}"),
+            Self::Name(name) => write!(f, "processes named {name:?}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Capabilities {
+        Capabilities::from_toml(text).unwrap()
+    }
+
+    #[test]
+    fn an_upgrade_is_told_only_what_is_new() {
+        let old = parse("files = ['/proc/pressure/*']\nprocesses = ['all']");
+        let new = parse("files = ['/proc/pressure/io', '/proc/stat']\nprocesses = ['pid:1']\nmemory_mib = 65");
+        assert_eq!(new.beyond(&old), ["read the files /proc/stat", "use 65 MiB of memory"]);
+        assert_eq!(new.beyond(&new), [""; 0]);
+    }
+
+    #[test]
+    fn an_intersection_keeps_the_narrower_side_of_each() {
+        let asked = parse("files = ['/proc/pressure/*', '/proc/stat']\nprocesses = ['all']\nmarkers = true");
+        let granted = parse("files = ['/proc/pressure/io', '/proc/s*', '/sys/x']\nprocesses = ['uid:7']");
+        let both = parse("files = ['/proc/stat', '/proc/pressure/io']\nprocesses = ['uid:7']");
+        assert_eq!(asked.intersection(&granted), both);
+        assert_eq!(parse(&both.to_toml()), both);
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        for (text, fault) in [
+            ("files = ['/etc/shadow']", "only under /proc and /sys"),
+            ("tracepoints = ['sched_switch']", "group/name"),
+            ("processes = ['nginx']", "name:COMM"),
+            ("cpu_percent = 0", "from 1 to 100"),
+            ("network = true", "unknown field `network`"),
+        ] {
+            let error = Capabilities::from_toml(text).unwrap_err().to_string();
+            assert!(error.contains(fault), "{error}");
+        }
+    }
+}

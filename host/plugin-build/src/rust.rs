@@ -1,0 +1,69 @@
+//! Compiles a Rust plugin to a core module, to the same bytes wherever its sources are.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::toolchain::{self, TARGET};
+
+/// Given on the command line, so that a plugin's Cargo.toml needs no profile. Function names are kept for backtraces.
+const PROFILE: [&str; 6] =
+    ["inherits='release'", "opt-level=3", "lto=true", "codegen-units=1", "panic='abort'", "strip='debuginfo'"];
+
+pub fn compile(folder: &Path) -> Result<Vec<u8>> {
+    let toolchain = toolchain::find()
+        .with_context(|| format!("no Rust toolchain here has the target {TARGET}: run `rustup target add {TARGET}`"))?;
+    let cargo = |subcommand: &str| cargo(&toolchain, folder, subcommand);
+
+    // Fetched first, so that the registry's folder exists when it is remapped.
+    run(cargo("fetch"))?;
+    let mut metadata = cargo("metadata");
+    metadata.args(["--no-deps", "--format-version=1"]);
+    let metadata: Value = serde_json::from_str(&run(metadata)?)?;
+    let folder_of = |key: &str| metadata[key].as_str().map(PathBuf::from).context("cargo gave no metadata");
+    let target = folder_of("target_directory")?.join("wasm");
+
+    let mut remaps = vec![(folder_of("workspace_root")?, "/src"), (target.clone(), "/target")];
+    remaps.extend(registry_folders().into_iter().map(|registry| (registry, "/crates")));
+    let flags: Vec<String> =
+        remaps.iter().map(|(from, to)| format!("--remap-path-prefix={}={to}", from.display())).collect();
+
+    let mut build = cargo("build");
+    build.args(["--lib", "--target", TARGET, "--profile=plugin", "--message-format=json-render-diagnostics"]);
+    build.args(PROFILE.map(|setting| format!("--config=profile.plugin.{setting}")));
+    build.arg("--target-dir").arg(target).env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
+    let messages = run(build)?;
+    let module = messages
+        .lines()
+        .rev()
+        .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+        .flat_map(|message| message["filenames"].as_array().cloned().unwrap_or_default())
+        .find_map(|file| file.as_str().filter(|file| file.ends_with(".wasm")).map(PathBuf::from))
+        .context("cargo made no .wasm file: set `crate-type = [\"cdylib\"]` under [lib] in Cargo.toml")?;
+    fs::read(&module).with_context(|| format!("cannot read {}", module.display()))
+}
+
+fn cargo(toolchain: &Path, folder: &Path, subcommand: &str) -> Command {
+    let mut cargo = Command::new(toolchain.join("bin/cargo"));
+    cargo.arg(subcommand).current_dir(folder).env("RUSTC", toolchain.join("bin/rustc"));
+    // Left behind by an outer `cargo run` or `cargo test`, and meant for another toolchain.
+    for inherited in ["RUSTC_WORKSPACE_WRAPPER", "LD_LIBRARY_PATH", "CARGO_INCREMENTAL"] {
+        cargo.env_remove(inherited);
+    }
+    cargo
+}
+
+fn run(mut cargo: Command) -> Result<String> {
+    let output = cargo.stderr(Stdio::inherit()).output().context("cannot run cargo")?;
+    ensure!(output.status.success(), "cargo could not build the plugin: its messages are above");
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+fn registry_folders() -> Vec<PathBuf> {
+    let home = env::var_os("CARGO_HOME").map(PathBuf::from);
+    let home = home.unwrap_or_else(|| env::home_dir().unwrap_or_default().join(".cargo"));
+    fs::read_dir(home.join("registry/src")).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+}

@@ -1,0 +1,152 @@
+//! What a probe may do for one plugin and one caller. A probe call needs both the plugin's grant and the caller's
+//! right, and every probe asks [`Access`] for them.
+
+mod error;
+
+use hiprofiler_manifest::{Capabilities, ProcessScope};
+use procfs::process::Process;
+
+pub use error::{ErrorKind, ProbeError};
+
+/// The user behind a call who is neither root nor the daemon's owner.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Guest {
+    /// Their user id.
+    pub uid: u32,
+    /// Their primary group.
+    pub gid: u32,
+    /// Whether they have the separate permission to trace the whole system.
+    pub may_trace_system: bool,
+}
+
+/// One plugin's grant, joined with the rights of the caller who started the capture.
+#[derive(Debug, Clone)]
+pub struct Access {
+    /// What the operator granted, which is never more than the manifest asks for.
+    pub granted: Capabilities,
+    /// `None` when the caller may do whatever the daemon can.
+    pub guest: Option<Guest>,
+}
+
+impl Access {
+    /// Refuses a caller who may not see the whole system. `what` completes "... needs": "recording kernel events".
+    pub fn check_system_wide(&self, what: &str) -> Result<(), ProbeError> {
+        match self.guest {
+            Some(Guest { may_trace_system: false, uid, .. }) => Err(ProbeError::denied(format!(
+                "{what} needs the permission to trace the whole system, which user {uid} lacks: run as root, or \
+                 join the group that `tracing_group` names in the daemon's settings"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether [`check_process`](Self::check_process) passes for every process, so that it need not be asked.
+    pub fn sees_all_processes(&self) -> bool {
+        self.guest.is_none() && self.granted.sees_all_processes()
+    }
+
+    /// Refuses a process that is outside the grant, or that the caller could not ptrace.
+    ///
+    /// Read through the same `process` afterwards: it pins one process, where a pid could be reused.
+    pub fn check_process(&self, process: &Process) -> Result<(), ProbeError> {
+        if self.sees_all_processes() {
+            return Ok(());
+        }
+        let pid = process.pid();
+        let gone = || ProbeError::new(ErrorKind::NotFound, format!("process {pid} has exited"));
+        let status = Status::read(process).ok_or_else(gone)?;
+        let in_scope = |scope: &ProcessScope| match scope {
+            ProcessScope::All => true,
+            ProcessScope::Pid(wanted) => status.tgid == *wanted,
+            ProcessScope::Uid(wanted) => status.uids[0] == *wanted,
+            ProcessScope::Name(wanted) => status.tgid == pid as u32 && status.is_named(wanted),
+        };
+        if !self.granted.processes.iter().any(in_scope) {
+            return Err(ProbeError::denied(format!("process {pid} is not among those that the plugin was granted")));
+        }
+        match self.guest {
+            Some(guest) if !status.may_be_ptraced_by(guest) => Err(ProbeError::denied(format!(
+                "process {pid} is not one that user {} could debug: run as its owner, or as root",
+                guest.uid
+            ))),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// What /proc/PID/status says of a process's identity. procfs's own parser fails on a name that is not UTF-8.
+struct Status {
+    name: String,
+    tgid: u32,
+    /// Real, effective and saved.
+    uids: Vec<u32>,
+    gids: Vec<u32>,
+    has_capabilities: bool,
+    /// The kernel makes root the owner of a process's files when it is not dumpable.
+    file_owner: u32,
+}
+
+impl Status {
+    fn read(process: &Process) -> Option<Self> {
+        use std::io::Read;
+        use std::os::unix::fs::MetadataExt;
+
+        let mut file = process.open_relative("status").ok()?;
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes).ok()?;
+        let text = String::from_utf8_lossy(&bytes);
+        // The kernel escapes a newline in the name, so a name cannot forge a later line.
+        let value = |key: &str| text.split('\n').find_map(|line| line.strip_prefix(key)?.strip_prefix(":\t"));
+        let ids = |key: &str| value(key)?.split('\t').take(3).map(|id| id.parse().ok()).collect::<Option<Vec<u32>>>();
+        Some(Self {
+            name: value("Name")?.to_owned(),
+            tgid: value("Tgid")?.parse().ok()?,
+            uids: ids("Uid")?,
+            gids: ids("Gid")?,
+            has_capabilities: value("CapPrm")?.bytes().any(|digit| digit != b'0'),
+            file_owner: file.metadata().ok()?.uid(),
+        })
+    }
+
+    fn is_named(&self, wanted: &str) -> bool {
+        const KERNEL_NAME_BYTES: usize = 15;
+        self.name == wanted || self.name == wanted[..wanted.floor_char_boundary(KERNEL_NAME_BYTES)]
+    }
+
+    /// The kernel's own test, without the security modules that could narrow it further.
+    fn may_be_ptraced_by(&self, guest: Guest) -> bool {
+        self.uids.iter().all(|&uid| uid == guest.uid)
+            && self.gids.iter().all(|&gid| gid == guest.gid)
+            && self.file_owner == guest.uid
+            && !self.has_capabilities
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(processes: &str, guest: Option<Guest>) -> Result<(), ErrorKind> {
+        let granted = Capabilities::from_toml(&format!("processes = [{processes}]")).unwrap();
+        Access { granted, guest }.check_process(&Process::myself().unwrap()).map_err(|error| error.kind)
+    }
+
+    #[test]
+    fn a_process_needs_a_scope_that_names_it() {
+        let (pid, uid) = (std::process::id(), rustix::process::getuid().as_raw());
+        let name = std::fs::read_to_string("/proc/self/comm").unwrap();
+        for scope in ["'all'".into(), format!("'pid:{pid}'"), format!("'uid:{uid}'"), format!("'name:{}'", name.trim())]
+        {
+            assert_eq!(check(&scope, None), Ok(()), "{scope}");
+        }
+        for scope in [String::new(), format!("'pid:{}'", pid + 1), format!("'uid:{}'", uid + 1), "'name:x'".into()] {
+            assert_eq!(check(&scope, None), Err(ErrorKind::Denied), "{scope}");
+        }
+    }
+
+    #[test]
+    fn a_grant_does_not_lend_a_guest_another_users_process() {
+        let guest = Guest { uid: rustix::process::getuid().as_raw() + 1, gid: 0, may_trace_system: true };
+        assert_eq!(check("'all'", Some(guest)), Err(ErrorKind::Denied));
+    }
+}

@@ -1,0 +1,31 @@
+//! Generates a plugin's message types from the `[schema]` table of its `plugin.toml`. No protoc is needed.
+
+use std::error::Error;
+
+/// Call this from `build.rs`, and `hiprofiler_sdk::include_messages!()` from the plugin.
+///
+/// Exits with the compiler's message when a schema is wrong.
+pub fn generate() {
+    if let Err(error) = try_generate() {
+        eprintln!("error: the plugin's schema cannot be compiled: {error}");
+        std::process::exit(1);
+    }
+}
+
+fn try_generate() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=plugin.toml");
+    let manifest: toml::Table = std::fs::read_to_string("plugin.toml")?.parse()?;
+    let list = |key: &str| {
+        let values = manifest.get("schema").and_then(|schema| schema.get(key)?.as_array());
+        let texts = values.and_then(|values| values.iter().map(toml::Value::as_str).collect::<Option<Vec<&str>>>());
+        texts.ok_or_else(|| format!("plugin.toml needs a list of paths as `{key}` under [schema]"))
+    };
+    let (files, include) = (list("files")?, list("include")?);
+    for folder in &include {
+        println!("cargo::rerun-if-changed={folder}");
+    }
+    // The `Debug` form is the one with file, line and column.
+    let descriptors = protox::compile(files, include).map_err(|error| format!("{error:?}"))?;
+    // Maps in key order, so that the same input always gives the same bytes.
+    Ok(prost_build::Config::new().btree_map(["."]).include_file("messages.rs").compile_fds(descriptors)?)
+}

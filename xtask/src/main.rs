@@ -1,0 +1,31 @@
+//! Chores that cargo cannot express. Run them with `cargo xtask`.
+
+mod plugins;
+
+use std::path::Path;
+
+use anyhow::Result;
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Rebuild the built-in plugins in plugins-wasm/dist whose sources have changed
+    Plugins(plugins::Options),
+    /// Install the pinned WebAssembly toolchain, and print where it is
+    Toolchain,
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Plugins(options) => plugins::run(&options),
+        Task::Toolchain => {
+            println!("{}", hiprofiler_plugin_build::toolchain::install_pinned()?.display());
+            Ok(())
+        }
+    }
+}
+
+fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is a folder of the repository")
+}
