@@ -1,0 +1,110 @@
+//! Knows which message each record holds.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::LazyLock;
+
+use hiprofiler_htrace::Envelope;
+use hiprofiler_protos::v1::PluginSchema;
+use hiprofiler_protos::{SERVICE_DESCRIPTORS, UPSTREAM_DESCRIPTORS, UPSTREAM_PLUGINS, record_name};
+use hiprofiler_text::for_terminal;
+use prost::Message;
+use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
+
+static UPSTREAM: LazyLock<DescriptorPool> = LazyLock::new(|| built_in(UPSTREAM_DESCRIPTORS));
+static OWN: LazyLock<DescriptorPool> = LazyLock::new(|| built_in(SERVICE_DESCRIPTORS));
+
+fn built_in(descriptors: &[u8]) -> DescriptorPool {
+    DescriptorPool::decode(descriptors).expect("the build script has compiled these descriptors")
+}
+
+/// Why a record cannot be decoded.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Undecodable {
+    /// The trace has no schema for it, and it is not one of upstream's that we know.
+    NoSchema,
+    /// Its bytes are not the message that the schema names.
+    Misfit(String),
+}
+
+impl fmt::Display for Undecodable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoSchema => write!(f, "the trace has no schema for it"),
+            Self::Misfit(reason) => write!(f, "it does not fit its schema: {}", for_terminal(reason)),
+        }
+    }
+}
+
+/// The schemas met so far in a trace. A later one for the same plugin replaces the earlier.
+#[derive(Debug, Default)]
+pub struct Schemas {
+    by_record: HashMap<String, MessageDescriptor>,
+    by_plugin: HashMap<String, PluginSchema>,
+}
+
+impl Schemas {
+    /// Takes in the data of a `hiprofiler.schema` record.
+    pub fn learn(&mut self, data: &[u8]) -> Result<(), Undecodable> {
+        let schema = PluginSchema::decode(data).map_err(misfit)?;
+        if self.by_plugin.get(&schema.plugin) == Some(&schema) {
+            return Ok(());
+        }
+        let pool = DescriptorPool::decode(schema.descriptors.clone()).map_err(misfit)?;
+        let config = format!("{}{}", schema.plugin, record_name::CONFIG_SUFFIX);
+        let streams = schema.streams.iter().map(|stream| (&stream.record_name, &stream.message_type));
+        for (record, message) in streams.chain([(&config, &schema.config_type)]) {
+            if let Some(message) = pool.get_message_by_name(message) {
+                self.by_record.insert(record.clone(), message);
+            }
+        }
+        self.by_plugin.insert(schema.plugin.clone(), schema);
+        Ok(())
+    }
+
+    /// The message in the records of this name.
+    pub fn message_of(&self, record: &str) -> Option<MessageDescriptor> {
+        match record {
+            record_name::SCHEMA => OWN.get_message_by_name("hiprofiler.v1.PluginSchema"),
+            record_name::RECEIPT => OWN.get_message_by_name("hiprofiler.v1.Receipt"),
+            record_name::GAP => OWN.get_message_by_name("hiprofiler.v1.Gap"),
+            _ => self.by_record.get(record).cloned().or_else(|| Self::upstream_message_of(record)),
+        }
+    }
+
+    /// The message that upstream puts in the records of this name, whatever a trace says.
+    pub fn upstream_message_of(record: &str) -> Option<MessageDescriptor> {
+        let config_of = record.strip_suffix(record_name::CONFIG_SUFFIX);
+        let plugin = UPSTREAM_PLUGINS.iter().find(|plugin| plugin.name == config_of.unwrap_or(record))?;
+        UPSTREAM.get_message_by_name(if config_of.is_some() { plugin.config } else { plugin.result })
+    }
+
+    /// Decodes a record, and learns from it if it is a schema.
+    pub fn decode(&mut self, envelope: &Envelope<'_>) -> Result<DynamicMessage, Undecodable> {
+        if envelope.name == record_name::SCHEMA {
+            self.learn(envelope.data)?;
+        }
+        let decoded = decode_as(self.message_of(envelope.name).ok_or(Undecodable::NoSchema)?, envelope.data);
+        // Upstream's network-plugin sends either of two messages under its one name.
+        if decoded.is_err()
+            && envelope.name == "network-plugin"
+            && let Some(flow) = UPSTREAM.get_message_by_name("NetworkFlowData")
+        {
+            return decode_as(flow, envelope.data).or(decoded);
+        }
+        decoded
+    }
+}
+
+fn decode_as(message: MessageDescriptor, data: &[u8]) -> Result<DynamicMessage, Undecodable> {
+    let decoded = DynamicMessage::decode(message, data).map_err(misfit)?;
+    // Some unknown fields are what a newer writer sends. Nothing but unknown fields is another message altogether.
+    if decoded.unknown_fields().next().is_some() && decoded.fields().next().is_none() {
+        return Err(misfit("none of its fields is in the schema"));
+    }
+    Ok(decoded)
+}
+
+pub(crate) fn misfit(reason: impl ToString) -> Undecodable {
+    Undecodable::Misfit(reason.to_string())
+}
