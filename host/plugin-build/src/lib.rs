@@ -1,5 +1,7 @@
 //! Builds a plugin's sources into one self-describing file. Built-in plugins are made the same way as any other.
 
+#[path = "../../../plugins-wasm/sdk-build/src/imports.rs"]
+mod imports;
 mod rust;
 pub mod toolchain;
 
@@ -33,8 +35,8 @@ pub fn build(folder: &Path) -> Result<Built> {
 
 fn compile_schema(folder: &Path, manifest: &Manifest) -> Result<Vec<u8>> {
     let compile = || {
-        let mut compiler = protox::Compiler::new(manifest.schema.include.iter().map(|path| folder.join(path)))?;
-        compiler.include_imports(true).open_files(&manifest.schema.files)?;
+        let mut compiler = imports::compiler(manifest.schema.include.iter().map(|path| folder.join(path)));
+        compiler.open_files(&manifest.schema.files)?;
         Ok(compiler.encode_file_descriptor_set())
     };
     // The `Debug` form is the one with file, line and column.

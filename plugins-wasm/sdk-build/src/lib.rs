@@ -1,5 +1,7 @@
 //! Generates a plugin's message types from the `[schema]` table of its `plugin.toml`. No protoc is needed.
 
+mod imports;
+
 use std::error::Error;
 
 /// Call this from `build.rs`, and `hiprofiler_sdk::include_messages!()` from the plugin.
@@ -24,8 +26,12 @@ fn try_generate() -> Result<(), Box<dyn Error>> {
     for folder in &include {
         println!("cargo::rerun-if-changed={folder}");
     }
+    let mut compiler = imports::compiler(include.into_iter().map(Into::into));
     // The `Debug` form is the one with file, line and column.
-    let descriptors = protox::compile(files, include).map_err(|error| format!("{error:?}"))?;
+    compiler.include_source_info(true).open_files(files).map_err(|error| format!("{error:?}"))?;
+    let mut descriptors = compiler.file_descriptor_set();
+    // Options are for the analyzer. The plugin needs no types for them.
+    descriptors.file.retain(|file| ![imports::TRACKS, "google/protobuf/descriptor.proto"].contains(&file.name()));
     // Maps in key order, so that the same input always gives the same bytes.
     Ok(prost_build::Config::new().btree_map(["."]).include_file("messages.rs").compile_fds(descriptors)?)
 }
