@@ -1,0 +1,118 @@
+//! Puts the events of all CPUs in order of time.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
+
+use crate::{Cursor, Page, Record};
+
+/// Holds pages until no earlier event can arrive from another CPU.
+#[derive(Debug, Default)]
+pub struct Merger {
+    /// By CPU number.
+    queues: Vec<VecDeque<Pending>>,
+    /// Each CPU that has pages, under a time that its next event is not before.
+    earliest: BinaryHeap<Reverse<(u64, u32)>>,
+    /// The memory of pages that have been read.
+    spare: Vec<Vec<u8>>,
+}
+
+#[derive(Debug)]
+struct Pending {
+    entries: Vec<u8>,
+    cursor: Cursor,
+}
+
+impl Merger {
+    /// Adds a CPU's next page.
+    pub fn push(&mut self, cpu: u16, page: &Page) {
+        if self.queues.len() <= cpu.into() {
+            self.queues.resize_with(usize::from(cpu) + 1, VecDeque::new);
+        }
+        let queue = &mut self.queues[usize::from(cpu)];
+        if queue.is_empty() {
+            self.earliest.push(Reverse((page.timestamp_ns, cpu.into())));
+        }
+        let mut entries = self.spare.pop().unwrap_or_default();
+        page.entries.clone_into(&mut entries);
+        queue.push_back(Pending { entries, cursor: Cursor::new(page.timestamp_ns) });
+    }
+
+    /// Hands over each event up to `until_ns`, with its CPU. Returns how many pages were cut short by a fault.
+    #[inline]
+    pub fn drain(&mut self, until_ns: u64, mut visit: impl FnMut(u32, Record)) -> u64 {
+        let mut faults = 0;
+        while let Some(&Reverse((_, cpu))) = self.earliest.peek().filter(|first| first.0.0 <= until_ns) {
+            self.earliest.pop();
+            // This CPU runs on, at no cost in the heap, until another has an earlier event.
+            let limit_ns = self.earliest.peek().map_or(until_ns, |next| next.0.0.min(until_ns));
+            let queue = &mut self.queues[cpu as usize];
+            'cpu: while let Some(page) = queue.front_mut() {
+                let mut cursor = page.cursor;
+                loop {
+                    let before = cursor;
+                    match cursor.next(&page.entries) {
+                        Ok(Some(record)) if record.timestamp_ns <= limit_ns => visit(cpu, record),
+                        Ok(Some(later)) => {
+                            page.cursor = before;
+                            self.earliest.push(Reverse((later.timestamp_ns, cpu)));
+                            break 'cpu;
+                        }
+                        Ok(None) => break,
+                        Err(_) => faults += 1,
+                    }
+                }
+                self.spare.extend(queue.pop_front().map(|page| page.entries));
+            }
+        }
+        faults
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::{PageBuilder, PageLayout};
+
+    const LAYOUT: PageLayout = PageLayout { long_size: 8, page_size: 4096 };
+
+    proptest! {
+        #[test]
+        fn events_come_out_once_and_in_order(times in prop::collection::vec((0..500u64, 0..4u16), 0..80), until in 0..500u64) {
+            let mut times = times;
+            times.sort();
+            let mut merger = Merger::default();
+            for cpu in 0..4 {
+                let own: Vec<u64> = times.iter().filter(|event| event.1 == cpu).map(|event| event.0).collect();
+                for page in own.chunks(5) {
+                    let mut builder = PageBuilder::new(LAYOUT, page[0]);
+                    for &time in page {
+                        builder.push(time, &[0; 8]);
+                    }
+                    merger.push(cpu, &Page::parse(LAYOUT, &builder.finish(false)).unwrap());
+                }
+            }
+            let mut merged = Vec::new();
+            merger.drain(until, |cpu, record| merged.push((record.timestamp_ns, cpu as u16)));
+            prop_assert_eq!(merged.len(), times.iter().filter(|event| event.0 <= until).count());
+            merger.drain(u64::MAX, |cpu, record| merged.push((record.timestamp_ns, cpu as u16)));
+            prop_assert!(merged.is_sorted_by_key(|event| event.0));
+            merged.sort();
+            prop_assert_eq!(merged, times);
+        }
+    }
+
+    #[test]
+    fn a_fault_costs_only_the_rest_of_its_page() {
+        let mut merger = Merger::default();
+        for time in [10, 20] {
+            let mut builder = PageBuilder::new(LAYOUT, time);
+            let bytes = builder.push(time, &[0; 8]).push(time + 1, &[0; 4]).push(time + 2, &[0; 8]).finish(false);
+            merger.push(0, &Page::parse(LAYOUT, &bytes).unwrap());
+        }
+        let mut times = Vec::new();
+        assert_eq!(merger.drain(u64::MAX, |_, record| times.push(record.timestamp_ns)), 2);
+        assert_eq!(times, [10, 20]);
+    }
+}
