@@ -1,0 +1,23 @@
+//! Records kernel events in a private tracefs instance, and hands over its raw pages.
+//!
+//! [`Tracer`] is what a plugin gets, within its [`Access`](hiprofiler_access::Access). [`Tracefs`], [`Instance`] and
+//! [`PageReader`] are the parts that it is made of, which check no grant.
+
+mod conceal;
+mod instance;
+mod mount;
+mod pages;
+mod scope;
+mod threads;
+mod tracefs;
+mod tracer;
+
+pub use instance::{Clock, Instance, remove_stale_instances};
+pub use pages::{Batch, PageReader, PageSpan};
+pub use threads::Thread;
+pub use tracefs::{Folder, Tracefs};
+pub use tracer::{Options, Tracer, list_events};
+
+use hiprofiler_access::ProbeError;
+
+type Result<T> = std::result::Result<T, ProbeError>;

@@ -1,0 +1,289 @@
+//! Reads the raw pages of an instance's CPUs, oldest first, and knows when to.
+//!
+//! Reading goes in passes. A pass notes the time, and ends when each CPU has been read up to then, so a CPU that is
+//! never empty cannot hold it up. It always reads from the CPU that is furthest behind, so whoever puts the events in
+//! order holds back only a page or two of each.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hiprofiler_access::{ErrorKind, ProbeError};
+use hiprofiler_ftrace_format::tables::CpuStatistics;
+use hiprofiler_ftrace_format::{Page, PageLayout};
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fs::OFlags;
+use rustix::io::Errno;
+
+use crate::{Instance, Result};
+
+/// A batch ends with the page that takes it past this size.
+const BATCH_BYTES: usize = 256 << 10;
+/// An event gets its time before it can be read, so the latest ones may be missing from a CPU that seems empty.
+const IN_FLIGHT_NS: u64 = 1_000_000;
+const HOTPLUG_CHECK: Duration = Duration::from_secs(1);
+/// About the most that one CPU writes in a millisecond.
+const FASTEST_KIB_PER_MS: u32 = 100;
+/// Before Linux 6.1, `poll` ignores the fill mark. Waking at each event would make events of its own, for ever.
+const EARLY_WAKES_TO_DISTRUST_POLL: u32 = 3;
+
+/// One page in a batch's bytes. The next follows at once.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct PageSpan {
+    /// The CPU that wrote it.
+    pub cpu: u32,
+    /// Its size without its unused end.
+    pub length: u32,
+}
+
+/// What one [`PageReader::read`] gave.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Batch {
+    /// The pages. Those of one CPU are in order.
+    pub pages: Vec<PageSpan>,
+    /// Every event up to this time, of every CPU, is in this batch or an earlier one.
+    pub complete_until_ns: u64,
+    /// Events that the kernel lost since the last batch.
+    pub lost_events: u64,
+    /// Whether a pass ended, so that another read would give little.
+    pub caught_up: bool,
+    /// Whether tracing has been stopped.
+    pub stopped: bool,
+}
+
+#[derive(Debug)]
+struct Cpu {
+    number: u32,
+    pipe: File,
+    read_until_ns: u64,
+    reported_lost: u64,
+}
+
+/// The reader of one instance. Call [`read`](Self::read) when a descriptor is readable or the deadline has come.
+#[derive(Debug)]
+pub struct PageReader {
+    // Before the instance, so that the pipes are closed when it is removed.
+    cpus: Vec<Cpu>,
+    instance: Arc<Instance>,
+    layout: PageLayout,
+    period: Duration,
+    buffer_kib: u32,
+    fill_mark_bytes: usize,
+    /// The CPUs that this pass has yet to finish, as indices under how far they have been read.
+    behind: BinaryHeap<Reverse<(u64, usize)>>,
+    pass: Pass,
+    hotplug_checked: Instant,
+    early_wakes: u32,
+    stopped: bool,
+}
+
+#[derive(Debug)]
+struct Pass {
+    began: Instant,
+    until_ns: u64,
+    woken_by_poll: bool,
+    bytes: usize,
+}
+
+impl PageReader {
+    /// Opens the CPUs of an instance whose buffers have their final size. No event waits longer than `period`.
+    pub fn open(instance: Arc<Instance>, period: Duration) -> Result<Self> {
+        let layout = PageLayout::parse(&instance.read("events/header_page")?)
+            .map_err(|error| ProbeError::new(ErrorKind::Unsupported, error.to_string()))?;
+        let cpus = online_cpus(&instance)?;
+        let size = instance.read(&format!("per_cpu/cpu{}/buffer_size_kb", cpus.first().unwrap_or(&0)))?;
+        let buffer_kib: u32 = size.split_whitespace().next().and_then(|kib| kib.parse().ok()).unwrap_or(1).max(1);
+        // One batch's worth leaves the most room for a burst without making more calls.
+        let percent = (100 * (BATCH_BYTES >> 10) as u32 / buffer_kib).clamp(1, 25);
+        let has_fill_mark = instance.write("buffer_percent", percent).is_ok();
+        let now = Instant::now();
+        let mut reader = Self {
+            cpus: Vec::new(),
+            instance,
+            layout,
+            period,
+            buffer_kib,
+            fill_mark_bytes: ((buffer_kib as usize) << 10) * percent as usize / 100,
+            behind: BinaryHeap::new(),
+            pass: Pass { began: now, until_ns: 0, woken_by_poll: false, bytes: 0 },
+            hotplug_checked: now,
+            early_wakes: if has_fill_mark { 0 } else { EARLY_WAKES_TO_DISTRUST_POLL },
+            stopped: false,
+        };
+        reader.open_cpus(&cpus)?;
+        Ok(reader)
+    }
+
+    /// The layout of its pages.
+    pub fn layout(&self) -> PageLayout {
+        self.layout
+    }
+
+    /// The size of each CPU's buffer, as the kernel rounded it.
+    pub fn buffer_kib(&self) -> u32 {
+        self.buffer_kib
+    }
+
+    /// What to poll for reading. The set may change with each read.
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.cpus.iter().filter(|_| self.trusts_poll() && !self.stopped).map(|cpu| cpu.pipe.as_fd())
+    }
+
+    /// When to read even if no descriptor is ready. It has passed while a pass is unfinished, and is `None` once drained.
+    pub fn deadline(&self) -> Option<Instant> {
+        let time_to_fill = Duration::from_millis((self.buffer_kib / FASTEST_KIB_PER_MS).max(5).into());
+        let period = if self.trusts_poll() { self.period } else { self.period.min(time_to_fill) };
+        if self.behind.is_empty() { (!self.stopped).then(|| self.pass.began + period) } else { Some(self.pass.began) }
+    }
+
+    /// Begins the last pass, which reads all that is left. Stop the instance's writers first.
+    pub fn finish(&mut self) {
+        if !std::mem::replace(&mut self.stopped, true) {
+            self.look_for_new_cpus();
+            self.begin_pass(u64::MAX);
+        }
+    }
+
+    /// Whether the last pass has begun.
+    pub fn is_finishing(&self) -> bool {
+        self.stopped
+    }
+
+    /// Whether the last pass has ended.
+    pub fn is_drained(&self) -> bool {
+        self.stopped && self.behind.is_empty()
+    }
+
+    /// The statistics of each CPU that has been online.
+    pub fn statistics(&self) -> Result<Vec<(u32, CpuStatistics)>> {
+        self.cpus.iter().map(|cpu| Ok((cpu.number, statistics_of(&self.instance, cpu.number)?))).collect()
+    }
+
+    /// Replaces `bytes` with the next pages. Never waits.
+    pub fn read(&mut self, bytes: &mut Vec<u8>) -> Result<Batch> {
+        bytes.clear();
+        let mut batch = Batch { stopped: self.stopped, ..Batch::default() };
+        if self.behind.is_empty() && !self.stopped {
+            if self.hotplug_checked.elapsed() >= HOTPLUG_CHECK {
+                self.look_for_new_cpus();
+            }
+            let first = self.cpus.first().map_or(0, |cpu| cpu.number);
+            self.begin_pass(statistics_of(&self.instance, first)?.now_ns);
+        }
+        let mut overflowed = Vec::new();
+        while bytes.len() < BATCH_BYTES
+            && let Some(Reverse((_, index))) = self.behind.pop()
+        {
+            let cpu = &mut self.cpus[index];
+            cpu.read_until_ns = match append_page(cpu, self.layout, bytes)? {
+                Some(page) => {
+                    batch.pages.push(PageSpan { cpu: cpu.number, length: page.used_size as u32 });
+                    overflowed.extend(page.follows_loss.then_some(index));
+                    page.timestamp_ns
+                }
+                None => self.pass.until_ns,
+            };
+            if cpu.read_until_ns < self.pass.until_ns {
+                self.behind.push(Reverse((cpu.read_until_ns, index)));
+            }
+        }
+        self.pass.bytes += bytes.len();
+        batch.caught_up = self.behind.is_empty();
+        let all_read_ns = self.pass.until_ns - if self.stopped { 0 } else { IN_FLIGHT_NS.min(self.pass.until_ns) };
+        batch.complete_until_ns = self.behind.peek().map_or(all_read_ns, |next| next.0.0.min(all_read_ns));
+        if batch.caught_up && self.pass.woken_by_poll {
+            self.early_wakes = if self.pass.bytes < self.fill_mark_bytes / 4 { self.early_wakes + 1 } else { 0 };
+        }
+        if self.is_drained() {
+            overflowed = (0..self.cpus.len()).collect();
+        }
+        for index in overflowed {
+            batch.lost_events += self.newly_lost(index)?;
+        }
+        Ok(batch)
+    }
+
+    fn trusts_poll(&self) -> bool {
+        self.early_wakes < EARLY_WAKES_TO_DISTRUST_POLL
+    }
+
+    fn begin_pass(&mut self, until_ns: u64) {
+        let mut polled: Vec<_> = self.descriptors().map(|pipe| PollFd::from_borrowed_fd(pipe, PollFlags::IN)).collect();
+        let woken_by_poll = rustix::event::poll(&mut polled, Some(&Timespec::default())).is_ok_and(|ready| ready > 0);
+        self.pass = Pass { began: Instant::now(), until_ns, woken_by_poll, bytes: 0 };
+        self.behind = self.cpus.iter().enumerate().map(|(index, cpu)| Reverse((cpu.read_until_ns, index))).collect();
+    }
+
+    fn newly_lost(&mut self, index: usize) -> Result<u64> {
+        let statistics = statistics_of(&self.instance, self.cpus[index].number)?;
+        // A write that was under way when tracing stopped may end after the last read.
+        let lost = statistics.lost_events() + if self.is_drained() { statistics.entries } else { 0 };
+        Ok(lost.saturating_sub(std::mem::replace(&mut self.cpus[index].reported_lost, lost)))
+    }
+
+    /// A CPU that cannot be opened now is tried again at the next look.
+    fn look_for_new_cpus(&mut self) {
+        self.hotplug_checked = Instant::now();
+        _ = online_cpus(&self.instance).and_then(|online| self.open_cpus(&online));
+    }
+
+    /// A CPU that goes offline keeps its buffer, so it stays open.
+    fn open_cpus(&mut self, online: &[u32]) -> Result<()> {
+        for &number in online {
+            if let Err(place) = self.cpus.binary_search_by_key(&number, |cpu| cpu.number) {
+                let path = format!("per_cpu/cpu{number}/trace_pipe_raw");
+                let pipe = self.instance.open_file(&path, OFlags::RDONLY | OFlags::NONBLOCK)?;
+                self.cpus.insert(place, Cpu { number, pipe, read_until_ns: 0, reported_lost: 0 });
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Reads one page onto the end of `bytes`, without its unused end. `None` when the CPU has no event.
+fn append_page<'a>(cpu: &Cpu, layout: PageLayout, bytes: &'a mut Vec<u8>) -> Result<Option<Page<'a>>> {
+    let start = bytes.len();
+    bytes.reserve(layout.page_size.max(BATCH_BYTES + layout.page_size - start));
+    match rustix::io::retry_on_intr(|| rustix::io::read(&cpu.pipe, rustix::buffer::spare_capacity(bytes))) {
+        // ENODEV is from a CPU that has never been online.
+        Ok(0) | Err(Errno::AGAIN | Errno::NODEV) => return Ok(None),
+        Ok(_) => {}
+        Err(error) => return Err(ProbeError::from_io(format_args!("read the events of CPU {}", cpu.number), error)),
+    }
+    let cut = |error: hiprofiler_ftrace_format::PageError| ProbeError::new(ErrorKind::Failed, error.to_string());
+    bytes.truncate(start + Page::parse(layout, &bytes[start..]).map_err(cut)?.used_size);
+    Page::parse(layout, &bytes[start..]).map(Some).map_err(cut)
+}
+
+fn statistics_of(instance: &Instance, cpu: u32) -> Result<CpuStatistics> {
+    Ok(CpuStatistics::parse(&instance.read(&format!("per_cpu/cpu{cpu}/stats"))?))
+}
+
+/// tracefs lists every CPU that could ever be plugged in, which on a virtual machine may be hundreds.
+pub(crate) fn online_cpus(instance: &Instance) -> Result<Vec<u32>> {
+    let online = std::fs::read_to_string("/sys/devices/system/cpu/online").ok();
+    match online.and_then(|list| parse_cpu_list(&list)) {
+        Some(cpus) => Ok(cpus),
+        None => {
+            Ok(instance.list("per_cpu")?.iter().filter_map(|name| name.strip_prefix("cpu")?.parse().ok()).collect())
+        }
+    }
+}
+
+fn parse_cpu_list(list: &str) -> Option<Vec<u32>> {
+    let mut cpus = Vec::new();
+    for range in list.trim().split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        cpus.extend(first.parse::<u32>().ok()?..=last.parse().ok()?);
+    }
+    Some(cpus)
+}
+
+#[test]
+fn a_cpu_list_leaves_out_those_that_are_offline() {
+    assert_eq!(parse_cpu_list("0-2,5,7-8\n"), Some(vec![0, 1, 2, 5, 7, 8]));
+    assert_eq!(parse_cpu_list("\n"), None);
+}

@@ -1,0 +1,91 @@
+//! The process and the name of each thread: from /proc while it lives, and from the kernel's memory of it afterwards.
+
+use std::fs;
+
+use hiprofiler_ftrace_format::tables;
+use rustc_hash::FxHashMap;
+
+use crate::Tracefs;
+use crate::instance::pid_namespace;
+
+/// The kernel's `PROC_PID_INIT_INO`.
+const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
+
+/// A thread, by the numbers that its events carry.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Thread {
+    /// Its own id.
+    pub tid: i32,
+    /// Its process. Zero when that is not known.
+    pub tgid: i32,
+    /// Its name, in whatever bytes it chose. Empty when that is not known.
+    pub name: Vec<u8>,
+}
+
+/// Whether /proc numbers threads as events do, which it does not in a container.
+pub fn proc_has_kernel_ids() -> bool {
+    pid_namespace().is_none_or(|namespace| namespace == FIRST_PID_NAMESPACE)
+}
+
+/// The names in a folder that are numbers.
+pub fn numbers_in(folder: &str) -> impl Iterator<Item = i32> + use<> {
+    fs::read_dir(folder).into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+}
+
+/// Every living thread that `wanted` accepts.
+pub fn living(wanted: impl Fn(i32) -> bool) -> impl Iterator<Item = Thread> {
+    let processes = proc_has_kernel_ids().then(|| numbers_in("/proc")).into_iter().flatten();
+    let threads = processes.flat_map(|tgid| numbers_in(&format!("/proc/{tgid}/task")).map(move |tid| (tgid, tid)));
+    threads.filter(move |&(_, tid)| wanted(tid)).filter_map(|(tgid, tid)| named(tgid, tid))
+}
+
+fn named(tgid: i32, tid: i32) -> Option<Thread> {
+    const KERNEL_NAME_BYTES: usize = 15;
+    let mut name = fs::read(format!("/proc/{tgid}/task/{tid}/comm")).ok()?;
+    // /proc ends it with a newline, and gives kernel threads longer names than their events have.
+    name.truncate(name.len().saturating_sub(1).min(KERNEL_NAME_BYTES));
+    Some(Thread { tid, tgid, name })
+}
+
+fn if_living(tid: i32) -> Option<Thread> {
+    let status = fs::read(format!("/proc/{tid}/status")).ok().filter(|_| proc_has_kernel_ids())?;
+    let tgid = String::from_utf8_lossy(&status).split('\n').find_map(|line| line.strip_prefix("Tgid:\t")?.parse().ok());
+    named(tgid?, tid)
+}
+
+/// `saved_tgids` and `saved_cmdlines`, which are costly to read and so are kept.
+#[derive(Debug, Default)]
+pub struct Remembered {
+    threads: FxHashMap<i32, Thread>,
+    is_current: bool,
+}
+
+impl Remembered {
+    /// Notes that events of threads that are not here may have been read.
+    pub fn expire(&mut self) {
+        self.is_current = false;
+    }
+
+    /// A thread that lives or that the kernel remembers.
+    pub fn find(&mut self, tracefs: &Tracefs, tid: i32) -> Option<Thread> {
+        if_living(tid).or_else(|| {
+            if !std::mem::replace(&mut self.is_current, true) {
+                self.load(tracefs);
+            }
+            self.threads.get(&tid).cloned()
+        })
+    }
+
+    /// Either file may be missing, on an old kernel.
+    fn load(&mut self, tracefs: &Tracefs) {
+        let tgids = tracefs.read("saved_tgids").unwrap_or_default();
+        let unnamed = |(tid, tgid)| (tid, Thread { tid, tgid, name: Vec::new() });
+        self.threads = tables::saved_tgids(&tgids).map(unnamed).collect();
+        for (tid, name) in tables::saved_cmdlines(&tracefs.read_bytes("saved_cmdlines").unwrap_or_default()) {
+            // What the kernel prints once it has given the name's slot to another thread.
+            if name != b"<...>" {
+                self.threads.entry(tid).or_insert_with(|| unnamed((tid, 0)).1).name = name.to_vec();
+            }
+        }
+    }
+}

@@ -1,0 +1,259 @@
+//! One plugin's recording of kernel events, within its grant.
+
+use std::fs::File;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hiprofiler_access::{Access, ErrorKind, ProbeError};
+use hiprofiler_ftrace_format::EventFormat;
+use hiprofiler_ftrace_format::tables::{self, CpuStatistics};
+use rustix::fs::OFlags;
+
+use crate::conceal::Concealer;
+use crate::pages::online_cpus;
+use crate::scope::{self, Scope};
+use crate::threads::{self, Remembered};
+use crate::{Batch, Clock, Instance, PageReader, Result, Thread, Tracefs};
+
+const DEFAULT_BUFFER_KIB: u32 = 4096;
+const BUFFER_KIB: std::ops::RangeInclusive<u32> = 256..=65536;
+/// For the buffers of all CPUs together. The kernel cannot swap them out.
+const MOST_TOTAL_KIB: u64 = 1 << 20;
+/// Fewer reads than with 4 KiB, and still an allocation that the kernel seldom refuses.
+const PAGE_KIB: u32 = 16;
+const DEFAULT_PERIOD_MS: u32 = 250;
+const SHORTEST_PERIOD_MS: u32 = 5;
+const MOST_THREADS: usize = 1 << 16;
+
+/// How to record. Zero means the default.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Options {
+    /// The size of each CPU's buffer. [`Tracer::buffer_kib`] is what the limits leave of it.
+    pub buffer_kib: u32,
+    /// The clock of the timestamps.
+    pub clock: Clock,
+    /// The longest that an event waits to be read.
+    pub period_ms: u32,
+}
+
+/// The events that this kernel has and the plugin was granted, as `group/name`, sorted.
+pub fn list_events(access: &Access) -> Result<Vec<String>> {
+    access.check_system_wide("recording kernel events")?;
+    Ok(Tracefs::open()?.events()?.into_iter().filter(|event| is_granted(access, event)).collect())
+}
+
+fn is_granted(access: &Access, event: &str) -> bool {
+    access.granted.tracepoints.iter().any(|pattern| pattern.matches(event))
+}
+
+/// A private instance and its reader. Dropping it leaves tracefs as it was.
+#[derive(Debug)]
+pub struct Tracer {
+    /// When this closes, even because we were killed, the kernel stops tracing and frees the buffers.
+    _dead_mans_switch: Option<File>,
+    reader: PageReader,
+    instance: Arc<Instance>,
+    tracefs: Tracefs,
+    access: Access,
+    scope: Option<Scope>,
+    concealer: Option<Concealer>,
+    remembered: Remembered,
+    is_running: bool,
+}
+
+impl Tracer {
+    /// Makes an instance with no event enabled.
+    pub fn open(access: &Access, options: Options) -> Result<Self> {
+        access.check_system_wide("recording kernel events")?;
+        if access.granted.processes.is_empty() {
+            return Err(ProbeError::denied(
+                "the plugin may observe no process, so it would get no kernel event: it needs `processes` in its \
+                 manifest and its grant",
+            ));
+        }
+        let tracefs = Tracefs::open()?;
+        let instance = Arc::new(Instance::create(&tracefs, options.clock)?);
+        size_buffers(&instance, options.buffer_kib)?;
+        for option in ["record-cmd", "record-tgid", "disable_on_free"] {
+            instance.set_option(option, true)?;
+        }
+        // On a kernel that has this, events of system calls would carry what a process reads and writes.
+        if instance.has("syscall_user_buf_size") {
+            instance.write("syscall_user_buf_size", 0)?;
+        }
+        let scope = (!access.granted.sees_all_processes()).then(|| Scope::new(&instance, access)).transpose()?;
+        let period_ms = if options.period_ms == 0 { DEFAULT_PERIOD_MS } else { options.period_ms };
+        let period = Duration::from_millis(period_ms.max(SHORTEST_PERIOD_MS).into());
+        let period = if scope.is_some() { period.min(scope::RESCAN) } else { period };
+        Ok(Self {
+            _dead_mans_switch: instance.open_file("free_buffer", OFlags::WRONLY).ok(),
+            reader: PageReader::open(instance.clone(), period)?,
+            instance,
+            tracefs,
+            access: access.clone(),
+            scope,
+            concealer: (!access.granted.kernel_addresses || access.guest.is_some()).then(Concealer::default),
+            remembered: Remembered::default(),
+            is_running: false,
+        })
+    }
+
+    /// The text of `events/header_page`.
+    pub fn page_header(&self) -> Result<String> {
+        self.instance.read("events/header_page")
+    }
+
+    /// The size of each CPU's buffer.
+    pub fn buffer_kib(&self) -> u32 {
+        self.reader.buffer_kib()
+    }
+
+    /// Enables `group/name`, and returns its format file.
+    pub fn enable(&mut self, event: &str) -> Result<String> {
+        let is_name = |name: &str| {
+            (1..256).contains(&name.len())
+                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+        };
+        if !event.split_once('/').is_some_and(|(group, name)| is_name(group) && is_name(name)) {
+            let message = format!("{event:?} is not a kernel event: write group/name, such as sched/sched_switch");
+            return Err(ProbeError::new(ErrorKind::Invalid, message));
+        }
+        if !is_granted(&self.access, event) {
+            return Err(ProbeError::denied(format!("the plugin was not granted the kernel event {event}")));
+        }
+        let switch = format!("events/{event}/enable");
+        if !self.instance.has(&switch) {
+            return Err(ProbeError::new(ErrorKind::NotFound, format!("this kernel has no event {event}")));
+        }
+        let text = self.instance.read(&format!("events/{event}/format"))?;
+        let format = EventFormat::parse(&text, self.reader.layout().long_size)
+            .map_err(|error| ProbeError::new(ErrorKind::Unsupported, format!("cannot record {event}: {error}")))?;
+        if let Some(concealer) = &mut self.concealer {
+            concealer.add_event(format);
+        }
+        self.instance.write(&switch, 1)?;
+        Ok(text)
+    }
+
+    /// Begins to record. It does nothing after [`stop`](Self::stop).
+    pub fn start(&mut self) -> Result<()> {
+        self.is_running = !self.reader.is_finishing();
+        self.apply_scope()
+    }
+
+    /// Ends the recording. Read until [`is_drained`](Self::is_drained) afterwards.
+    pub fn stop(&mut self) -> Result<()> {
+        self.is_running = false;
+        let stopped = self.instance.set_tracing(false);
+        self.reader.finish();
+        stopped
+    }
+
+    /// What to poll for reading. The set may change with each read.
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.reader.descriptors()
+    }
+
+    /// When to read even if no descriptor is ready. `None` once it is drained.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.reader.deadline()
+    }
+
+    /// Whether it has been stopped, and all its events have been read.
+    pub fn is_drained(&self) -> bool {
+        self.reader.is_drained()
+    }
+
+    /// Replaces `bytes` with the next pages, about 256 KiB at most. Never waits.
+    pub fn read(&mut self, bytes: &mut Vec<u8>) -> Result<Batch> {
+        if self.scope.as_ref().is_some_and(Scope::is_due) {
+            self.apply_scope()?;
+        }
+        self.remembered.expire();
+        let mut batch = self.reader.read(bytes)?;
+        if let Some(concealer) = &mut self.concealer {
+            // How many events a fault hid is not known. It was at least one.
+            batch.lost_events += concealer.rewrite(self.reader.layout(), &mut batch.pages, bytes);
+        }
+        Ok(batch)
+    }
+
+    /// The statistics of each CPU that has been online.
+    pub fn statistics(&self) -> Result<Vec<(u32, CpuStatistics)>> {
+        self.reader.statistics()
+    }
+
+    /// The living threads in scope, up to 65,536 of them.
+    pub fn living_threads(&self) -> Result<Vec<Thread>> {
+        Ok(threads::living(self.scope_filter()?).take(MOST_THREADS).collect())
+    }
+
+    /// Those of `tids` that are in scope and that live, or that the kernel remembers.
+    pub fn find_threads(&mut self, tids: &[i32]) -> Result<Vec<Thread>> {
+        if tids.len() > MOST_THREADS {
+            return Err(ProbeError::new(
+                ErrorKind::TooLarge,
+                format!("ask for at most {MOST_THREADS} threads at once"),
+            ));
+        }
+        let is_in_scope = self.scope_filter()?;
+        let wanted = tids.iter().filter(|&&tid| is_in_scope(tid));
+        Ok(wanted.filter_map(|&tid| self.remembered.find(&self.tracefs, tid)).collect())
+    }
+
+    /// The kernel's constant strings, under the values that `const char *` fields have for them.
+    pub fn constant_strings(&self) -> Result<Vec<(u64, String)>> {
+        let token = |address| self.concealer.as_ref().map_or(address, |concealer| concealer.token(address));
+        let text = self.tracefs.read("printk_formats")?;
+        Ok(tables::printk_formats(&text).map(|(address, text)| (token(address), text)).collect())
+    }
+
+    fn scope_filter(&self) -> Result<impl Fn(i32) -> bool + use<>> {
+        let traced = self.scope.as_ref().map(|_| scope::traced_threads(&self.instance)).transpose()?;
+        Ok(move |tid| traced.as_ref().is_none_or(|traced| traced.contains(&tid)))
+    }
+
+    fn apply_scope(&mut self) -> Result<()> {
+        if let Some(scope) = &mut self.scope {
+            scope.scan(&self.instance, &self.access)?;
+        }
+        self.instance.set_tracing(self.is_running && self.scope.as_ref().is_none_or(Scope::has_filter))
+    }
+}
+
+fn size_buffers(instance: &Instance, wanted_kib: u32) -> Result<()> {
+    use procfs::Current;
+
+    let available_kib =
+        procfs::Meminfo::current().ok().and_then(|memory| memory.mem_available).map(|bytes| bytes >> 10);
+    let kib = buffer_kib(wanted_kib, online_cpus(instance)?.len(), available_kib);
+    let allocate = || instance.write("buffer_size_kb", kib);
+    // Large pages need Linux 6.8, and memory that is not fragmented.
+    if instance.write("buffer_subbuf_size_kb", PAGE_KIB).is_ok() {
+        if allocate().is_ok() {
+            return Ok(());
+        }
+        instance.write("buffer_subbuf_size_kb", 1)?;
+    }
+    allocate().map_err(|error| {
+        ProbeError::new(error.kind, format!("{error}: ask for a smaller buffer than {kib} KiB for each CPU"))
+    })
+}
+
+/// What the limits leave of `wanted_kib`. All CPUs together take at most a quarter of the memory that is available.
+fn buffer_kib(wanted_kib: u32, cpus: usize, available_kib: Option<u64>) -> u32 {
+    let total_kib = available_kib.map_or(MOST_TOTAL_KIB, |available| MOST_TOTAL_KIB.min(available / 4));
+    let wanted_kib = if wanted_kib == 0 { DEFAULT_BUFFER_KIB } else { wanted_kib };
+    wanted_kib.min((total_kib / cpus.max(1) as u64) as u32).clamp(*BUFFER_KIB.start(), *BUFFER_KIB.end())
+}
+
+#[test]
+fn buffers_shrink_with_many_cpus_or_little_memory() {
+    let plenty = Some(1 << 30);
+    assert_eq!(buffer_kib(0, 4, plenty), DEFAULT_BUFFER_KIB);
+    assert_eq!(buffer_kib(204_800, 4, plenty), 65536);
+    assert_eq!(buffer_kib(65536, 256, plenty), 4096);
+    assert_eq!(buffer_kib(65536, 4, Some(160 << 10)), 10240);
+    assert_eq!(buffer_kib(1, 4, None), 256);
+}

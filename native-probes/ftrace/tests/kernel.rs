@@ -1,0 +1,174 @@
+//! The probe against the real kernel.
+
+use std::process::{Child, Command, Stdio};
+
+use hiprofiler_access::{Access, ErrorKind, Guest};
+use hiprofiler_ftrace_format::{EventFormat, Merger, Page, PageLayout};
+use hiprofiler_ftrace_probe::{Options, Tracefs, Tracer, list_events};
+use hiprofiler_manifest::Capabilities;
+use hiprofiler_skip::require_root;
+use rustix::event::{PollFd, PollFlags, Timespec};
+
+const GETPPID: &str = "syscalls/sys_enter_getppid";
+
+fn access(grant: &str) -> Access {
+    Access { granted: Capabilities::from_toml(grant).unwrap(), guest: None }
+}
+
+fn started(grant: &str, event: &str, buffer_kib: u32) -> (Tracer, EventFormat) {
+    let options = Options { buffer_kib, ..Options::default() };
+    let mut tracer = Tracer::open(&access(&format!("tracepoints = ['*/*']\n{grant}")), options).unwrap();
+    let format = EventFormat::parse(&tracer.enable(event).unwrap(), 8).unwrap();
+    tracer.start().unwrap();
+    (tracer, format)
+}
+
+fn this_process() -> String {
+    format!("processes = ['pid:{}']", std::process::id())
+}
+
+struct Event {
+    tid: i32,
+    data: Vec<u8>,
+}
+
+/// The events that are left, and the count of those that were lost.
+fn drain(tracer: &mut Tracer) -> (Vec<Event>, u64) {
+    let layout = PageLayout::parse(&tracer.page_header().unwrap()).unwrap();
+    let (mut merger, mut bytes, mut events, mut lost, mut latest_ns) = (Merger::default(), vec![], vec![], 0, 0);
+    tracer.stop().unwrap();
+    while !tracer.is_drained() {
+        let batch = tracer.read(&mut bytes).unwrap();
+        let mut rest = bytes.as_slice();
+        for span in batch.pages {
+            merger
+                .push(span.cpu as u16, &Page::parse(layout, rest.split_off(..span.length as usize).unwrap()).unwrap());
+        }
+        let faults = merger.drain(batch.complete_until_ns, |_, record| {
+            assert!(record.timestamp_ns >= std::mem::replace(&mut latest_ns, record.timestamp_ns));
+            events.push(Event { tid: record.common.tid, data: record.data.to_vec() });
+        });
+        assert_eq!(faults, 0);
+        lost += batch.lost_events;
+    }
+    assert_eq!(tracer.deadline(), None);
+    (events, lost)
+}
+
+/// A shell that opens a file for each line that it reads.
+fn waiting_shell(name: &str) -> Child {
+    let script = format!("printf {name} >/proc/self/comm; echo; while read line; do : </dev/null; done");
+    let mut shell =
+        Command::new("sh").args(["-c", &script]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    std::io::Read::read_exact(shell.stdout.as_mut().unwrap(), &mut [0]).unwrap();
+    shell
+}
+
+fn run_to_its_end(mut shell: Child) -> i32 {
+    std::io::Write::write_all(&mut shell.stdin.take().unwrap(), b"\n\n\n").unwrap();
+    shell.wait().unwrap();
+    shell.id() as i32
+}
+
+#[test]
+fn every_format_of_this_kernel_parses() {
+    require_root!();
+    let tracefs = Tracefs::open().unwrap();
+    for event in tracefs.events().unwrap() {
+        let format = EventFormat::parse(&tracefs.read(&format!("events/{event}/format")).unwrap(), 8);
+        assert_eq!(format.map(|format| format.name).as_deref(), Ok(event.split_once('/').unwrap().1));
+    }
+}
+
+#[test]
+fn a_full_buffer_wakes_the_reader_and_its_losses_add_up() {
+    require_root!();
+    const CALLS: u64 = 100_000;
+    let (mut tracer, _) = started(&this_process(), GETPPID, 256);
+    for _ in 0..CALLS {
+        _ = rustix::process::getppid();
+    }
+    let mut pipes: Vec<_> = tracer.descriptors().map(|pipe| PollFd::from_borrowed_fd(pipe, PollFlags::IN)).collect();
+    assert!(pipes.is_empty() || rustix::event::poll(&mut pipes, Some(&Timespec::default())).unwrap() > 0);
+    let (events, lost) = drain(&mut tracer);
+    assert!(lost > 0 && !events.is_empty());
+    // The shells of the other tests are our children, and each asks for its parent once.
+    let others = events.iter().filter(|event| event.tid != rustix::thread::gettid().as_raw_pid()).count() as u64;
+    assert!((CALLS + others..CALLS + 8).contains(&(events.len() as u64 + lost)), "{} + {lost}", events.len());
+}
+
+#[test]
+fn a_scope_hides_the_events_and_names_of_other_processes() {
+    require_root!();
+    let name = format!("in{}", std::process::id());
+    let (inside, outside) = (waiting_shell(&name), waiting_shell("outside"));
+    let (mut tracer, _) = started(&format!("processes = ['name:{name}']"), "syscalls/sys_enter_openat", 0);
+    let named = tracer.find_threads(&[inside.id() as i32, outside.id() as i32]).unwrap();
+    assert_eq!(named.iter().map(|thread| &thread.name).collect::<Vec<_>>(), [name.as_bytes()]);
+    assert_eq!(tracer.living_threads().unwrap(), named);
+    run_to_its_end(outside);
+    let inside = run_to_its_end(inside);
+    assert_eq!(drain(&mut tracer).0.iter().map(|event| event.tid).collect::<Vec<_>>(), [inside; 3]);
+}
+
+#[test]
+fn a_scope_that_matches_nobody_records_nothing_until_somebody_does() {
+    require_root!();
+    let name = format!("late{}", std::process::id());
+    let (mut tracer, _) = started(&format!("processes = ['name:{name}']"), "syscalls/sys_enter_openat", 0);
+    let late = waiting_shell(&name);
+    while tracer.living_threads().unwrap().is_empty() {
+        std::thread::sleep(tracer.deadline().unwrap().saturating_duration_since(std::time::Instant::now()));
+        assert_eq!(tracer.read(&mut Vec::new()).unwrap().pages, []);
+    }
+    let late = run_to_its_end(late);
+    assert_eq!(drain(&mut tracer).0.iter().map(|event| event.tid).collect::<Vec<_>>(), [late; 3]);
+}
+
+#[test]
+fn a_thread_is_still_named_after_it_has_exited() {
+    require_root!();
+    let (mut tracer, _) = started("processes = ['all']", "sched/sched_switch", 0);
+    let tid = run_to_its_end(waiting_shell("brief"));
+    let found = tracer.find_threads(&[tid]).unwrap();
+    assert_eq!((found[0].tgid, found[0].name.as_slice()), (tid, &b"brief"[..]));
+}
+
+#[test]
+fn kernel_addresses_need_their_grant() {
+    require_root!();
+    for granted in [true, false] {
+        let (mut tracer, format) =
+            started(&format!("{}\nkernel_addresses = {granted}", this_process()), "kmem/kmalloc", 0);
+        drop(std::io::pipe());
+        let events = drain(&mut tracer).0;
+        assert!(!events.is_empty());
+        for event in events {
+            // Declared as a plain number, where `ptr` is a pointer.
+            assert_eq!(format.field("call_site").unwrap().integer(&event.data).unwrap() < 0, granted);
+            assert!(granted || format.field("ptr").unwrap().integer(&event.data).unwrap() >= 0);
+        }
+        assert!(tracer.constant_strings().unwrap().iter().all(|(address, _)| (address >> 63 == 1) == granted));
+    }
+}
+
+#[test]
+fn an_event_needs_the_grant_the_callers_right_and_the_kernel() {
+    require_root!();
+    let mut narrow = access("tracepoints = ['sched/sched_wak*', 'none/*']\nprocesses = ['all']");
+    let listed = list_events(&narrow).unwrap();
+    assert!(listed.iter().all(|event| event.starts_with("sched/sched_wak")) && listed.len() >= 3, "{listed:?}");
+    let mut tracer = Tracer::open(&narrow, Options::default()).unwrap();
+    for (event, outcome) in [
+        ("sched/sched_waking", Ok(())),
+        ("sched/sched_switch", Err(ErrorKind::Denied)),
+        ("none/such", Err(ErrorKind::NotFound)),
+        ("none/..", Err(ErrorKind::Invalid)),
+    ] {
+        assert_eq!(tracer.enable(event).map(drop).map_err(|error| error.kind), outcome, "{event}");
+    }
+    narrow.guest = Some(Guest { uid: 1000, gid: 1000, may_trace_system: false });
+    for refused in [narrow, access("tracepoints = ['*/*']")] {
+        assert_eq!(Tracer::open(&refused, Options::default()).unwrap_err().kind, ErrorKind::Denied);
+    }
+}
