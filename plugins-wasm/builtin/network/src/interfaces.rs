@@ -1,0 +1,59 @@
+//! /proc/net/dev.
+
+use std::collections::BTreeMap;
+
+use hiprofiler_proc::text;
+
+use crate::messages::{NetworkSystemData, NetworkSystemDetails};
+
+/// Bytes and packets received, then bytes and packets sent.
+type Counters = [u64; 4];
+
+/// The running totals of one network namespace.
+///
+/// A plain sum over the interfaces would fall whenever one goes away, as a container's does, and readers would show
+/// that as a vast or negative rate. So the totals add up each interface's growth instead.
+#[derive(Default)]
+pub struct Namespace {
+    totals: Counters,
+    by_interface: BTreeMap<Vec<u8>, Counters>,
+}
+
+impl Namespace {
+    pub fn sample(&mut self, file: &[u8]) -> NetworkSystemData {
+        let previous = std::mem::take(&mut self.by_interface);
+        let mut details = Vec::new();
+        // The two lines of headings have no colon, and no interface's name may have one.
+        for (name, columns) in text::fields(file).map(|(name, columns)| (name.trim_ascii(), columns)) {
+            let [rx_bytes, rx_packets, .., tx_bytes, tx_packets] = text::columns::<10>(columns);
+            let counters = [rx_bytes, rx_packets, tx_bytes, tx_packets];
+            let earlier = previous.get(name).copied().unwrap_or_default();
+            for ((total, now), then) in self.totals.iter_mut().zip(counters).zip(earlier) {
+                // A counter that fell was reset.
+                *total += now.checked_sub(then).unwrap_or(now);
+            }
+            self.by_interface.insert(name.to_vec(), counters);
+            details.push(NetworkSystemDetails {
+                r#type: text::lossy(name),
+                rx_bytes,
+                rx_packets,
+                tx_bytes,
+                tx_packets,
+            });
+        }
+        let [rx_bytes, rx_packets, tx_bytes, tx_packets] = self.totals;
+        NetworkSystemData { rx_bytes, rx_packets, tx_bytes, tx_packets, details, ..NetworkSystemData::default() }
+    }
+}
+
+#[test]
+fn totals_never_fall_when_an_interface_goes_or_is_reset() {
+    let mut namespace = Namespace::default();
+    let mut totals = |lines: &str| {
+        let data = namespace.sample(format!("Inter-|   Receive |  Transmit\n face |bytes|bytes\n{lines}").as_bytes());
+        [data.rx_bytes, data.rx_packets, data.tx_bytes, data.tx_packets]
+    };
+    assert_eq!(totals("  eth0:100 1 0 0 0 0 0 0 200 2 0\n veth1: 1000 10 0 0 0 0 0 0 0 0 0\n"), [1100, 11, 200, 2]);
+    assert_eq!(totals("  eth0:150 2 0 0 0 0 0 0 200 2 0\n"), [1150, 12, 200, 2]);
+    assert_eq!(totals("  eth0: 10 1 0 0 0 0 0 0 0 0 0\n"), [1160, 13, 200, 2]);
+}
