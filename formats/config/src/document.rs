@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use hiprofiler_encoding::{decode_text, decodes_exactly};
 use hiprofiler_protos::SERVICE_DESCRIPTORS;
 use hiprofiler_protos::upstream::CreateSessionRequest;
 use prost::Message;
@@ -9,7 +10,6 @@ use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
 
 use crate::bind::{Binder, is_plugin_name};
 use crate::diagnostic::{Diagnostic, Fault, Span, quoted};
-use crate::encoding::{decode_text, decodes_exactly};
 use crate::syntax::{self, Field, Form};
 
 const PLUGIN_CONFIGS: &str = "plugin_configs";

@@ -17,9 +17,8 @@
 mod bind;
 mod diagnostic;
 mod document;
-mod encoding;
 mod syntax;
 
 pub use diagnostic::Diagnostic;
 pub use document::{Document, parse_message};
-pub use encoding::decode_text;
+pub use hiprofiler_encoding::decode_text;

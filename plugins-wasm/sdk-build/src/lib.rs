@@ -4,6 +4,8 @@ mod imports;
 
 use std::error::Error;
 
+pub use imports::{compiler, read_source};
+
 /// Call this from `build.rs`, and `hiprofiler_sdk::include_messages!()` from the plugin.
 ///
 /// Exits with the compiler's message when a schema is wrong.
@@ -16,7 +18,7 @@ pub fn generate() {
 
 fn try_generate() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=plugin.toml");
-    let manifest: toml::Table = std::fs::read_to_string("plugin.toml")?.parse()?;
+    let manifest: toml::Table = read_source("plugin.toml".as_ref())?.parse()?;
     let list = |key: &str| {
         let values = manifest.get("schema").and_then(|schema| schema.get(key)?.as_array());
         let texts = values.and_then(|values| values.iter().map(toml::Value::as_str).collect::<Option<Vec<&str>>>());
@@ -26,7 +28,7 @@ fn try_generate() -> Result<(), Box<dyn Error>> {
     for folder in &include {
         println!("cargo::rerun-if-changed={folder}");
     }
-    let mut compiler = imports::compiler(include.into_iter().map(Into::into));
+    let mut compiler = compiler(include.into_iter().map(Into::into));
     // The `Debug` form is the one with file, line and column.
     compiler.include_source_info(true).open_files(files).map_err(|error| format!("{error:?}"))?;
     let mut descriptors = compiler.file_descriptor_set();

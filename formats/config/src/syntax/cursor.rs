@@ -1,7 +1,8 @@
 //! A position in the text, and the white space and comments between tokens.
 
+use hiprofiler_encoding::NO_BREAK_SPACE;
+
 use crate::diagnostic::Span;
-use crate::encoding::NO_BREAK_SPACE;
 
 pub(super) struct Cursor<'a> {
     pub text: &'a str,

@@ -1,10 +1,11 @@
 //! Numbers and strings.
 
+use hiprofiler_encoding::NO_BREAK_SPACE;
+
 use super::Form;
 use super::cursor::{Cursor, is_word};
 use super::hints::is_curly_quote;
 use crate::diagnostic::{Fault, quoted};
-use crate::encoding::NO_BREAK_SPACE;
 
 /// Reads the number at the cursor, whose sign has been read.
 pub(super) fn number(cursor: &mut Cursor<'_>, negative: bool) -> Result<Form, Fault> {

@@ -2,10 +2,11 @@
 
 use std::char::REPLACEMENT_CHARACTER;
 
+use hiprofiler_encoding::NO_BREAK_SPACE;
+
 use super::cursor::{Cursor, is_word, starts_word};
 use super::{Field, Form, Value, hints, literal};
 use crate::diagnostic::{Fault, Span, quoted};
-use crate::encoding::NO_BREAK_SPACE;
 
 /// The limit of protobuf's own decoders, so that a plugin can decode whatever we accept.
 const MAX_DEPTH: usize = 100;

@@ -2,7 +2,8 @@
 
 use std::char::REPLACEMENT_CHARACTER;
 
-pub(crate) const NO_BREAK_SPACE: char = '\u{a0}';
+/// What a web page puts in place of a space that it wants kept.
+pub const NO_BREAK_SPACE: char = '\u{a0}';
 const BYTE_ORDER_MARK: char = '\u{feff}';
 const DOS_END_OF_FILE: char = '\x1a';
 
@@ -11,8 +12,8 @@ const DOS_END_OF_FILE: char = '\x1a';
 /// Every kind of line end becomes `\n`. Bytes in any other encoding become U+FFFD, so they do no harm in a comment.
 ///
 /// ```
-/// assert_eq!(hiprofiler_config::decode_text(b"\xff\xfea\0\r\0\n\0"), "a\n");
-/// assert_eq!(hiprofiler_config::decode_text(b"\xef\xbb\xbfa # caf\xe9"), "a # caf\u{fffd}");
+/// assert_eq!(hiprofiler_encoding::decode_text(b"\xff\xfea\0\r\0\n\0"), "a\n");
+/// assert_eq!(hiprofiler_encoding::decode_text(b"\xef\xbb\xbfa # caf\xe9"), "a # caf\u{fffd}");
 /// ```
 pub fn decode_text(bytes: &[u8]) -> String {
     let text = match Encoding::of(bytes) {
@@ -25,7 +26,7 @@ pub fn decode_text(bytes: &[u8]) -> String {
 }
 
 /// Whether every U+FFFD in the decoded text was in the file too.
-pub(crate) fn decodes_exactly(bytes: &[u8]) -> bool {
+pub fn decodes_exactly(bytes: &[u8]) -> bool {
     matches!(Encoding::of(bytes), Encoding::Utf8) && str::from_utf8(bytes).is_ok()
 }
 
