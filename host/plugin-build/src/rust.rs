@@ -7,6 +7,8 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
+use crate::Language;
+use crate::sdk::{self, SDK_FOLDER};
 use crate::toolchain::{self, TARGET};
 
 /// Given on the command line, so that a plugin's Cargo.toml needs no profile. Function names are kept for backtraces.
@@ -14,19 +16,25 @@ const PROFILE: [&str; 6] =
     ["inherits='release'", "opt-level=3", "lto=true", "codegen-units=1", "panic='abort'", "strip='debuginfo'"];
 
 pub fn compile(folder: &Path) -> Result<Vec<u8>> {
-    let toolchain = toolchain::find()
-        .with_context(|| format!("no Rust toolchain here has the target {TARGET}: run `rustup target add {TARGET}`"))?;
+    let toolchain = toolchain::find().ok_or_else(toolchain::Missing::here)?;
     let cargo = |subcommand: &str| cargo(&toolchain, folder, subcommand);
+
+    let names_its_copy = fs::read_to_string(folder.join("Cargo.toml"))
+        .is_ok_and(|manifest| manifest.contains(&format!("\"{SDK_FOLDER}/")));
+    if names_its_copy && !folder.join(SDK_FOLDER).exists() {
+        sdk::unpack(Language::Rust, &folder.join(SDK_FOLDER))?;
+    }
 
     // Fetched first, so that the registry's folder exists when it is remapped.
     run(cargo("fetch"))?;
     let mut metadata = cargo("metadata");
     metadata.args(["--no-deps", "--format-version=1"]);
     let metadata: Value = serde_json::from_str(&run(metadata)?)?;
-    let folder_of = |key: &str| metadata[key].as_str().map(PathBuf::from).context("cargo gave no metadata");
-    let target = folder_of("target_directory")?.join("wasm");
+    let target = Path::new(metadata["target_directory"].as_str().context("cargo gave no metadata")?).join("wasm");
 
-    let mut remaps = vec![(folder_of("workspace_root")?, "/src"), (target.clone(), "/target")];
+    // Cargo names the workspace's own files by relative paths. Flags that do not depend on the project let several
+    // projects share a target folder.
+    let mut remaps = vec![(target.clone(), "/target")];
     remaps.extend(registry_folders().into_iter().map(|registry| (registry, "/crates")));
     let flags: Vec<String> =
         remaps.iter().map(|(from, to)| format!("--remap-path-prefix={}={to}", from.display())).collect();

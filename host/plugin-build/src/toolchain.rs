@@ -1,8 +1,8 @@
 //! Finds or installs a Rust toolchain that has the WebAssembly target.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fmt};
 
 use anyhow::{Context, Result, ensure};
 
@@ -33,16 +33,78 @@ pub fn find() -> Option<PathBuf> {
 pub fn install_pinned() -> Result<PathBuf> {
     let folder = pinned_folder();
     if !has_target(&folder) {
-        let status = Command::new("micromamba")
-            .args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"])
-            .arg(&folder)
-            .args([format!("rust={PINNED_RUST}"), format!("rust-std-{TARGET}={PINNED_RUST}")])
-            .status()
-            .context("cannot run micromamba, which installs the WebAssembly toolchain: put it on the PATH")?;
-        ensure!(status.success(), "micromamba could not install Rust {PINNED_RUST} in {}", folder.display());
+        Installer::Micromamba.run()?;
     }
     Ok(folder)
 }
+
+/// A program that can install the target.
+#[derive(Debug, Clone, Copy)]
+pub enum Installer {
+    /// Adds it to the user's own toolchain.
+    Rustup,
+    /// Installs the pinned toolchain, apart from any other.
+    Micromamba,
+}
+
+impl Installer {
+    fn words(self) -> Vec<String> {
+        let split = |line: String| line.split(' ').map(str::to_owned).collect::<Vec<_>>();
+        match self {
+            Self::Rustup => split(format!("rustup target add {TARGET}")),
+            Self::Micromamba => {
+                let packages = format!("rust={PINNED_RUST} rust-std-{TARGET}={PINNED_RUST}");
+                let command = split(format!("micromamba create --yes --quiet -c conda-forge {packages} --prefix"));
+                [command, vec![pinned_folder().display().to_string()]].concat()
+            }
+        }
+    }
+
+    /// Runs the command that this displays as.
+    pub fn run(self) -> Result<()> {
+        let words = self.words();
+        let status = Command::new(&words[0]).args(&words[1..]).stdout(std::io::stderr()).status();
+        let status = status.with_context(|| {
+            format!("cannot run {}, which installs the WebAssembly toolchain: put it on the PATH", words[0])
+        })?;
+        ensure!(status.success(), "`{self}` failed: its messages are above");
+        Ok(())
+    }
+}
+
+impl fmt::Display for Installer {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.words().join(" "))
+    }
+}
+
+/// The error of a build for which [`find`] found nothing.
+#[derive(Debug)]
+pub struct Missing {
+    /// Those that are on the PATH, the smallest download first.
+    pub installers: Vec<Installer>,
+}
+
+impl Missing {
+    pub(crate) fn here() -> Self {
+        let mut installers = vec![Installer::Rustup, Installer::Micromamba];
+        installers.retain(|installer| Command::new(&installer.words()[0]).arg("--version").output().is_ok());
+        Self { installers }
+    }
+}
+
+impl fmt::Display for Missing {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "no Rust toolchain here has the target {TARGET}. ")?;
+        if self.installers.is_empty() {
+            return write!(f, "Install Rust from https://rustup.rs, and then run:\n    {}", Installer::Rustup);
+        }
+        let commands: Vec<String> = self.installers.iter().map(Installer::to_string).collect();
+        write!(f, "To install one, run:\n    {}", commands.join("\n  or:\n    "))
+    }
+}
+
+impl std::error::Error for Missing {}
 
 fn has_target(root: &Path) -> bool {
     root.join("lib/rustlib").join(TARGET).is_dir()
