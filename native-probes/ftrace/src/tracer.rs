@@ -24,7 +24,8 @@ const MOST_TOTAL_KIB: u64 = 1 << 20;
 const PAGE_KIB: u32 = 16;
 const DEFAULT_PERIOD_MS: u32 = 250;
 const SHORTEST_PERIOD_MS: u32 = 5;
-const MOST_THREADS: usize = 1 << 16;
+const MOST_LIVING_THREADS: usize = 1 << 16;
+const MOST_THREADS: usize = 4096;
 
 /// How to record. Zero means the default.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -186,7 +187,7 @@ impl Tracer {
 
     /// The living threads in scope, up to 65,536 of them.
     pub fn living_threads(&self) -> Result<Vec<Thread>> {
-        Ok(threads::living(self.scope_filter()?).take(MOST_THREADS).collect())
+        Ok(threads::living(self.scope_filter()?).take(MOST_LIVING_THREADS).collect())
     }
 
     /// Those of `tids` that are in scope and that live, or that the kernel remembers.

@@ -31,6 +31,7 @@ mod error;
 #[doc(hidden)]
 pub mod export;
 pub mod files;
+pub mod ftrace;
 pub mod host;
 mod output;
 pub mod recorder;
