@@ -1,0 +1,94 @@
+//! The records that are not events: clocks, statistics, kernel symbols and thread names.
+
+use hiprofiler_sdk::ftrace::CpuStatistics;
+use hiprofiler_sdk::host::Clocks;
+use prost::Message;
+
+use crate::messages::clock_detail_msg::{ClockId, TimeSpec};
+use crate::messages::ftrace_cpu_stats_msg::Status;
+use crate::messages::{ClockDetailMsg, CommDictMsg, FtraceCpuStatsMsg, PerCpuStatsMsg, TracePluginResult};
+use crate::wire::{Buffer, FIELD_ROOM, Key};
+
+const NS_PER_S: u64 = 1_000_000_000;
+const SYMBOLS_RECORD_BYTES: usize = 1 << 20;
+const SYMBOLS_DETAIL: Key = Key::nested(5);
+const SYMBOL_ADDR: Key = Key::number(1);
+const SYMBOL_NAME: Key = Key::nested(2);
+
+pub fn clocks(now: Clocks, resolutions: Clocks, kernel_release: &str) -> Vec<u8> {
+    use ClockId::{Boottime, Monotonic, MonotonicCoarse, MonotonicRaw, Realtime, RealtimeCoarse};
+
+    let in_order = |of: Clocks| [of.boot, of.real, of.real_coarse, of.monotonic, of.monotonic_coarse, of.monotonic_raw];
+    let split = |ns: u64| Some(TimeSpec { tv_sec: (ns / NS_PER_S) as u32, tv_nsec: (ns % NS_PER_S) as u32 });
+    let ids = [Boottime, Realtime, RealtimeCoarse, Monotonic, MonotonicCoarse, MonotonicRaw];
+    let details = ids.into_iter().zip(in_order(now)).zip(in_order(resolutions)).map(|((id, time), resolution)| {
+        ClockDetailMsg { id: id.into(), time: split(time), resolution: split(resolution) }
+    });
+    TracePluginResult { clocks_detail: details.collect(), version: kernel_release.into(), ..Default::default() }
+        .encode_to_vec()
+}
+
+/// They travel alone, since SmartPerf ignores the rest of their record.
+pub fn statistics(status: Status, trace_clock: &str, cpus: &[CpuStatistics]) -> Vec<u8> {
+    let seconds = |ns: u64| ns as f64 / NS_PER_S as f64;
+    let per_cpu = cpus.iter().map(|cpu| PerCpuStatsMsg {
+        cpu: cpu.cpu.into(),
+        entries: cpu.entries,
+        overrun: cpu.overrun,
+        commit_overrun: cpu.commit_overrun,
+        bytes: cpu.bytes,
+        oldest_event_ts: seconds(cpu.oldest_event_ns),
+        now_ts: seconds(cpu.now_ns),
+        dropped_events: cpu.dropped_events,
+        read_events: cpu.read_events,
+    });
+    // SmartPerf crashes on statistics of no CPU.
+    let per_cpu_stats = if cpus.is_empty() { vec![PerCpuStatsMsg::default()] } else { per_cpu.collect() };
+    let statistics = FtraceCpuStatsMsg { status: status.into(), per_cpu_stats, trace_clock: trace_clock.into() };
+    TracePluginResult { ftrace_cpu_stats: vec![statistics], ..Default::default() }.encode_to_vec()
+}
+
+pub fn thread_names(names: Vec<(i32, String)>) -> Vec<u8> {
+    let comm_dict = names.into_iter().map(|(tid, comm)| CommDictMsg { tid, comm }).collect();
+    TracePluginResult { comm_dict, ..Default::default() }.encode_to_vec()
+}
+
+/// Writes the functions in the text of /proc/kallsyms, by rising address, and returns how many there were.
+pub fn symbols(kallsyms: &[u8], mut write: impl FnMut(&[u8])) -> usize {
+    let mut functions: Vec<_> = kallsyms.split(|&byte| byte == b'\n').filter_map(function).collect();
+    functions.sort_by_key(|&(address, _)| address);
+    let mut record = Buffer::default();
+    for (index, &(address, name)) in functions.iter().enumerate() {
+        record.append(3 * FIELD_ROOM + 3 * name.len(), |to| {
+            let symbol = to.open(SYMBOLS_DETAIL);
+            to.number(SYMBOL_ADDR, address);
+            to.text(SYMBOL_NAME, name);
+            to.close(symbol);
+        });
+        if record.as_slice().len() >= SYMBOLS_RECORD_BYTES || index + 1 == functions.len() {
+            write(record.as_slice());
+            record.clear();
+        }
+    }
+    functions.len()
+}
+
+/// Reads `ffffffffc0001000 t name\t[module]`. An address that the kernel hides is zero.
+fn function(line: &[u8]) -> Option<(u64, &[u8])> {
+    let mut words = line.split(u8::is_ascii_whitespace);
+    let address = u64::from_str_radix(str::from_utf8(words.next()?).ok()?, 16).ok()?;
+    let is_function = matches!(words.next()?, b"t" | b"T");
+    words.next().filter(|_| is_function && address != 0).map(|name| (address, name))
+}
+
+#[test]
+fn symbols_are_functions_only_sorted_and_in_records_of_bounded_size() {
+    let many: String = (0..60_000).map(|n| format!("{:x} t function_{n}\n", 0x1000 + n)).collect();
+    let text = format!("20 t late\t[module]\n10 T early\n18 D data\n0 T hidden\n{many}");
+    let mut records = Vec::new();
+    assert_eq!(symbols(text.as_bytes(), |record| records.push(record.to_vec())), 60_002);
+    assert!(records.len() == 2 && records[0].len() < SYMBOLS_RECORD_BYTES + 100);
+    let all = TracePluginResult::decode(records.concat().as_slice()).unwrap().symbols_detail;
+    let first: Vec<_> = all.iter().take(3).map(|symbol| (symbol.symbol_addr, symbol.symbol_name.as_str())).collect();
+    assert_eq!((all.len(), first), (60_002, vec![(0x10, "early"), (0x20, "late"), (0x1000, "function_0")]));
+}

@@ -1,0 +1,131 @@
+//! Kernel events, from any tracepoint, in the form that SmartPerf reads.
+
+mod categories;
+mod context;
+mod encoder;
+mod generic;
+mod kernel;
+mod plan;
+mod records;
+mod schema;
+mod settings;
+mod threads;
+mod wire;
+
+use hiprofiler_sdk::{Output, Plugin, Result, Wake, export_plugin, files, host, warn};
+
+use kernel::Kernel;
+use messages::TracePluginConfig;
+use messages::ftrace_cpu_stats_msg::Status;
+use records::{Records, Stream};
+use settings::Settings;
+
+hiprofiler_sdk::include_messages!();
+
+/// A snapshot follows a checkpoint, so one reads what waits in the kernel, unless that is a long backlog.
+const BATCHES_IN_A_CHECKPOINT: usize = 8;
+
+struct Ftrace {
+    settings: Settings,
+    /// `None` when only markers are recorded.
+    kernel: Option<Kernel>,
+    records: Records,
+    main: Output,
+    generic: Output,
+}
+
+impl Plugin for Ftrace {
+    type Config = TracePluginConfig;
+    /// Records are written as they are encoded, never returned.
+    type Report = ();
+
+    fn start(config: TracePluginConfig) -> Result<Self> {
+        let settings = Settings::new(config);
+        settings.warnings.iter().for_each(|warning| warn!("{warning}"));
+        let kernel = if settings.wants_kernel_events() { Kernel::prepare(&settings)? } else { None };
+        if kernel.is_none() && settings.markers.is_none() {
+            return Err("it has nothing to record: name an event that this kernel has in ftrace_events, such as \
+                        \"sched/sched_switch\", or a category in hitrace_categories"
+                .into());
+        }
+        let host::Context { kernel_release, clock_resolutions, .. } = host::get_context();
+        let clocks = context::clocks(host::now(), clock_resolutions, &kernel_release);
+        let records = Records::new(kernel_release, settings.trace_clock());
+        let plugin = Self { settings, kernel, records, main: Output::main(), generic: Output::named("generic") };
+
+        plugin.main.write_preamble(&clocks);
+        plugin.main.write_preamble(&plugin.statistics(Status::TraceStart)?);
+        if let Some(kernel) = &plugin.kernel {
+            if plugin.settings.kernel_symbols {
+                plugin.write_symbols();
+            }
+            kernel.tracer.start()?;
+        }
+        Ok(plugin)
+    }
+
+    fn report(&mut self, why: Wake) -> Result<Option<()>> {
+        if why == Wake::Probe {
+            self.read(false)?;
+        }
+        Ok(None)
+    }
+
+    fn checkpoint(&mut self) -> Result<()> {
+        for _ in 1..BATCHES_IN_A_CHECKPOINT {
+            if self.read(false)? {
+                break;
+            }
+        }
+        self.read(true)?;
+        self.write_thread_names();
+        Ok(())
+    }
+
+    fn stop(mut self) -> Result<()> {
+        self.read(true)?;
+        self.main.write_encoded(&self.statistics(Status::TraceEnd)?);
+        self.write_thread_names();
+        Ok(())
+    }
+}
+
+impl Ftrace {
+    /// Writes one batch of events, and returns whether no more are waiting.
+    fn read(&mut self, even_the_latest: bool) -> Result<bool> {
+        let progress =
+            self.kernel.as_mut().map(|kernel| kernel.read(&mut self.records, even_the_latest)).transpose()?;
+        self.records.flush(|stream, record| match stream {
+            Stream::Main => self.main.write_encoded(record),
+            Stream::Generic => self.generic.write_encoded(record),
+        });
+        if self.kernel.as_ref().is_some_and(|kernel| kernel.threads.is_full()) {
+            self.write_thread_names();
+        }
+        Ok(progress.is_none_or(|progress| progress.caught_up))
+    }
+
+    fn statistics(&self, status: Status) -> Result<Vec<u8>> {
+        let cpus = self.kernel.as_ref().map(|kernel| kernel.tracer.statistics()).transpose()?;
+        Ok(context::statistics(status, self.settings.trace_clock(), &cpus.unwrap_or_default()))
+    }
+
+    fn write_symbols(&self) {
+        match files::read("/proc/kallsyms")
+            .map(|text| context::symbols(&text, |record| self.main.write_preamble(record)))
+        {
+            Ok(0) => warn!("the kernel hides its symbols' addresses: set kernel.kptr_restrict to 1, and run as root"),
+            Ok(_) => {}
+            Err(error) => warn!("the trace has no kernel symbols: {error}"),
+        }
+    }
+
+    fn write_thread_names(&mut self) {
+        let names = self.kernel.as_mut().map(|kernel| kernel.threads.take_names()).unwrap_or_default();
+        if !names.is_empty() {
+            self.main.write_encoded(&context::thread_names(names));
+        }
+    }
+}
+
+export_plugin!(Ftrace);
