@@ -139,6 +139,26 @@ impl PageReader {
         if self.behind.is_empty() { (!self.stopped).then(|| self.pass.began + period) } else { Some(self.pass.began) }
     }
 
+    /// Begins a pass now, so that the deadline has passed until all that the kernel holds has been read.
+    pub fn flush(&mut self) -> Result<()> {
+        if !self.stopped {
+            if self.hotplug_checked.elapsed() >= HOTPLUG_CHECK {
+                self.look_for_new_cpus();
+            }
+            let first = self.cpus.first().map_or(0, |cpu| cpu.number);
+            self.begin_pass(statistics_of(&self.instance, first)?.now_ns);
+        }
+        Ok(())
+    }
+
+    /// The events that no batch has given or counted as lost. For a reader that is dropped before it is drained.
+    pub fn unread_events(&self) -> Result<u64> {
+        let unread = |(cpu, (_, now)): (&Cpu, (u32, CpuStatistics))| {
+            (now.entries + now.lost_events()).saturating_sub(cpu.reported_lost)
+        };
+        Ok(self.cpus.iter().zip(self.statistics()?).map(unread).sum())
+    }
+
     /// Begins the last pass, which reads all that is left. Stop the instance's writers first.
     pub fn finish(&mut self) {
         if !std::mem::replace(&mut self.stopped, true) {
@@ -166,12 +186,8 @@ impl PageReader {
     pub fn read(&mut self, bytes: &mut Vec<u8>) -> Result<Batch> {
         bytes.clear();
         let mut batch = Batch { stopped: self.stopped, ..Batch::default() };
-        if self.behind.is_empty() && !self.stopped {
-            if self.hotplug_checked.elapsed() >= HOTPLUG_CHECK {
-                self.look_for_new_cpus();
-            }
-            let first = self.cpus.first().map_or(0, |cpu| cpu.number);
-            self.begin_pass(statistics_of(&self.instance, first)?.now_ns);
+        if self.behind.is_empty() {
+            self.flush()?;
         }
         let mut overflowed = Vec::new();
         while bytes.len() < BATCH_BYTES

@@ -151,6 +151,16 @@ impl Tracer {
         stopped
     }
 
+    /// Makes the deadline one that has passed, until all that the kernel holds now has been read.
+    pub fn flush(&mut self) -> Result<()> {
+        self.reader.flush()
+    }
+
+    /// The events that no batch has given or counted as lost.
+    pub fn unread_events(&self) -> Result<u64> {
+        self.reader.unread_events()
+    }
+
     /// What to poll for reading. The set may change with each read.
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.reader.descriptors()

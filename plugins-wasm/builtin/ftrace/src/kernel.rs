@@ -69,8 +69,8 @@ impl Kernel {
         }))
     }
 
-    /// Encodes the next batch. `even_the_latest` holds nothing back.
-    pub fn read(&mut self, records: &mut Records, even_the_latest: bool) -> Result<Progress> {
+    /// Encodes the next batch.
+    pub fn read(&mut self, records: &mut Records) -> Result<()> {
         let progress = self.tracer.fetch()?;
         self.heed_losses(&progress, records);
         if progress.stopped && self.discard_at_stop {
@@ -80,14 +80,20 @@ impl Kernel {
                 count_loss("discard_cache_data was set", "events", discarded);
             }
         } else {
-            let Self { tracer, encoder, threads, .. } = self;
-            tracer.deliver(
-                even_the_latest,
-                #[inline(always)]
-                |event| encoder.encode(event, threads, records),
-            );
+            self.encode(records, false);
         }
-        Ok(progress)
+        Ok(())
+    }
+
+    /// Encodes the events that have been fetched. The hot loop: everything that an event needs is inlined here.
+    #[inline(never)]
+    pub fn encode(&mut self, records: &mut Records, even_the_latest: bool) {
+        let Self { tracer, encoder, threads, .. } = self;
+        tracer.deliver(
+            even_the_latest,
+            #[inline(always)]
+            |event| encoder.encode(event, threads, records),
+        );
     }
 
     fn heed_losses(&mut self, progress: &Progress, records: &mut Records) {

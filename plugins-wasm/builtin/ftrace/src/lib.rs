@@ -22,9 +22,6 @@ use settings::Settings;
 
 hiprofiler_sdk::include_messages!();
 
-/// A snapshot follows a checkpoint, so one reads what waits in the kernel, unless that is a long backlog.
-const BATCHES_IN_A_CHECKPOINT: usize = 8;
-
 struct Ftrace {
     settings: Settings,
     /// `None` when only markers are recorded.
@@ -65,44 +62,38 @@ impl Plugin for Ftrace {
     }
 
     fn report(&mut self, why: Wake) -> Result<Option<()>> {
-        if why == Wake::Probe {
-            self.read(false)?;
+        if let (Wake::Probe, Some(kernel)) = (why, &mut self.kernel) {
+            kernel.read(&mut self.records)?;
+        }
+        self.write_events();
+        if self.kernel.as_ref().is_some_and(|kernel| kernel.threads.is_full()) {
+            self.write_thread_names();
         }
         Ok(None)
     }
 
     fn checkpoint(&mut self) -> Result<()> {
-        for _ in 1..BATCHES_IN_A_CHECKPOINT {
-            if self.read(false)? {
-                break;
-            }
+        if let Some(kernel) = &mut self.kernel {
+            kernel.encode(&mut self.records, true);
         }
-        self.read(true)?;
+        self.write_events();
         self.write_thread_names();
         Ok(())
     }
 
     fn stop(mut self) -> Result<()> {
-        self.read(true)?;
+        self.checkpoint()?;
         self.main.write_encoded(&self.statistics(Status::TraceEnd)?);
-        self.write_thread_names();
         Ok(())
     }
 }
 
 impl Ftrace {
-    /// Writes one batch of events, and returns whether no more are waiting.
-    fn read(&mut self, even_the_latest: bool) -> Result<bool> {
-        let progress =
-            self.kernel.as_mut().map(|kernel| kernel.read(&mut self.records, even_the_latest)).transpose()?;
+    fn write_events(&mut self) {
         self.records.flush(|stream, record| match stream {
             Stream::Main => self.main.write_encoded(record),
             Stream::Generic => self.generic.write_encoded(record),
         });
-        if self.kernel.as_ref().is_some_and(|kernel| kernel.threads.is_full()) {
-            self.write_thread_names();
-        }
-        Ok(progress.is_none_or(|progress| progress.caught_up))
     }
 
     fn statistics(&self, status: Status) -> Result<Vec<u8>> {
