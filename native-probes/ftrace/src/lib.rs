@@ -14,7 +14,7 @@ mod tracer;
 
 pub use instance::{Clock, Instance, remove_stale_instances};
 pub use pages::{Batch, PageReader, PageSpan};
-pub use threads::Thread;
+pub use threads::{Thread, proc_has_kernel_ids};
 pub use tracefs::{Folder, Tracefs};
 pub use tracer::{Options, Tracer, list_events};
 
