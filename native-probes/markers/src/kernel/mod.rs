@@ -1,0 +1,195 @@
+//! Markers that programs write to the top-level `trace_marker`. The kernel vouches for their thread and time.
+
+mod instance;
+mod text;
+mod top_level;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hiprofiler_access::ProbeError;
+use hiprofiler_ftrace_probe::{Tracefs, proc_has_kernel_ids};
+use hiprofiler_marker_format::make_safe;
+
+use crate::process::{self, Status};
+use crate::selection::{Selection, UNCHECKED, Verdict};
+use crate::{Backlog, Batch, Marker, SOURCE_BYTES};
+use instance::OwnInstance;
+use top_level::TopLevel;
+
+/// While this many wait for the plugin, the rest wait in the kernel.
+const MAX_WAITING: usize = 1 << 15;
+/// How long a thread's process and name are believed.
+const FRESH: Duration = Duration::from_millis(250);
+const MAX_WRITERS: usize = 1 << 14;
+
+/// A marker as the kernel has it.
+struct Written {
+    time_ns: u64,
+    cpu: u32,
+    tid: u32,
+    text: Vec<u8>,
+}
+
+struct Writer {
+    tgid: u32,
+    comm: String,
+    verdict: Verdict,
+    checked: Instant,
+}
+
+pub struct Kernel {
+    tracefs: Tracefs,
+    instance: OwnInstance,
+    top_level: Option<TopLevel>,
+    selection: Arc<Selection>,
+    /// False in a container, where the kernel's ids mean nothing to /proc.
+    can_look_up: bool,
+    waiting: Vec<Written>,
+    writers: HashMap<u32, Writer>,
+    notes: Batch,
+    has_failed: bool,
+}
+
+impl Kernel {
+    pub fn open(selection: Arc<Selection>, without_copy: bool) -> Result<Self, ProbeError> {
+        let tracefs = Tracefs::open()?;
+        let instance = OwnInstance::open(&tracefs, !without_copy)?;
+        let top_level = (!instance.copies_markers).then(|| TopLevel::open(&tracefs)).transpose()?;
+        let mut notes = Batch::default();
+        if top_level.is_some() && tracefs.read("tracing_on")?.trim() == "0" {
+            notes.warn("the kernel refuses writes to trace_marker: write 1 to tracing_on in tracefs".into());
+        }
+        Ok(Self {
+            tracefs,
+            instance,
+            top_level,
+            selection,
+            can_look_up: proc_has_kernel_ids(),
+            waiting: Vec::new(),
+            writers: HashMap::new(),
+            notes,
+            has_failed: false,
+        })
+    }
+
+    pub fn stop(&mut self) {
+        self.instance.stop();
+        if let Some(mut top_level) = self.top_level.take() {
+            top_level.read(&self.tracefs, true, &mut self.waiting, &mut self.notes);
+        }
+    }
+
+    pub fn flush(&mut self) {
+        self.top_level.iter_mut().for_each(TopLevel::hurry);
+    }
+
+    /// How many markers are left after [`stop`](Self::stop). They are thrown away.
+    pub fn unread(&mut self) -> u64 {
+        let mut count = 0;
+        while !self.read_instance() {
+            count += self.waiting.drain(..).count();
+        }
+        (count + self.waiting.drain(..).count()) as u64
+    }
+
+    /// The thread that created a thread during the capture.
+    pub fn creator_of(&mut self, tid: u32) -> Option<u32> {
+        if self.instance.creator_of(tid).is_none() {
+            self.read_instance();
+        }
+        self.instance.creator_of(tid).filter(|_| self.can_look_up)
+    }
+
+    pub fn read(&mut self, batch: &mut Batch) -> Backlog {
+        let is_caught_up = self.read_instance();
+        if let Some(top_level) = self.top_level.as_mut().filter(|_| self.waiting.len() < MAX_WAITING) {
+            top_level.read(&self.tracefs, false, &mut self.waiting, &mut self.notes);
+        }
+        batch.append(std::mem::take(&mut self.notes));
+        // A thread may move between CPUs, so its markers are in order only once all CPUs have been read past them.
+        let is_complete = !self.instance.copies_markers || self.has_failed;
+        let until_ns = if is_complete || !is_caught_up { u64::MAX } else { self.instance.complete_until_ns };
+        let mut waiting = std::mem::take(&mut self.waiting);
+        waiting.sort_by_key(|written| written.time_ns);
+        let due = waiting.partition_point(|written| written.time_ns <= until_ns);
+        let mut bytes = 0;
+        let fits = |written: &&Written| {
+            bytes += size_of::<Marker>() + written.text.len();
+            bytes <= SOURCE_BYTES
+        };
+        let count = waiting[..due].iter().take_while(fits).count().max(due.min(1));
+        waiting.drain(..count).for_each(|written| self.hand_over(&written, batch));
+        self.waiting = waiting;
+        match count {
+            _ if count < due || !is_caught_up => Backlog::More,
+            0 if self.waiting.is_empty() => Backlog::Idle,
+            0..256 => Backlog::Quiet,
+            _ => Backlog::Busy,
+        }
+    }
+
+    /// Returns whether all that the instance held has been read.
+    fn read_instance(&mut self) -> bool {
+        while self.waiting.len() < MAX_WAITING && !self.has_failed {
+            match self.instance.read(&mut self.waiting, &mut self.notes) {
+                Ok(true) => return true,
+                Ok(false) => {}
+                Err(error) => {
+                    self.notes.warn(format!("later writes to trace_marker will be missing: {error}"));
+                    self.has_failed = true;
+                }
+            }
+        }
+        self.has_failed
+    }
+
+    fn hand_over(&mut self, written: &Written, batch: &mut Batch) {
+        let text = make_safe(&written.text).into_owned();
+        let parsed = hiprofiler_marker_format::Marker::parse(&text);
+        let tags = parsed.map_or(0, |marker| marker.tags());
+        if !self.selection.takes_tags(tags) {
+            return;
+        }
+        let &Written { time_ns, cpu, tid, .. } = written;
+        let writer = self.writer(tid, parsed.and_then(|marker| marker.pid));
+        match writer.verdict {
+            Verdict::Take => batch.markers.push(Marker {
+                time_ns,
+                cpu,
+                tid,
+                tgid: writer.tgid,
+                comm: writer.comm.clone(),
+                tags,
+                text,
+            }),
+            Verdict::Leave => {}
+            Verdict::Unknown => batch.lose(UNCHECKED, "markers", 1),
+        }
+    }
+
+    /// The pid in a marker stands in for that of a thread that has exited, but never opens a grant.
+    fn writer(&mut self, tid: u32, claimed_pid: Option<u32>) -> &Writer {
+        if self.writers.get(&tid).is_none_or(|writer| writer.checked.elapsed() >= FRESH) {
+            if self.writers.len() >= MAX_WRITERS {
+                self.writers.clear();
+            }
+            let checked = Instant::now();
+            let living = Status::read(tid).zip(process::comm(tid)).filter(|_| self.can_look_up);
+            let writer = match (living, self.writers.remove(&tid)) {
+                (Some((Status { tgid, .. }, comm)), _) => {
+                    Writer { tgid, comm, verdict: self.selection.judge(tgid, None), checked }
+                }
+                (None, Some(earlier)) if earlier.checked.elapsed() < 8 * FRESH => earlier,
+                (None, _) => {
+                    let tgid = claimed_pid.unwrap_or(0);
+                    let verdict = self.selection.sees_all_processes().then(|| self.selection.judge(tgid, None));
+                    Writer { tgid, comm: String::new(), verdict: verdict.unwrap_or(Verdict::Unknown), checked }
+                }
+            };
+            self.writers.insert(tid, writer);
+        }
+        &self.writers[&tid]
+    }
+}

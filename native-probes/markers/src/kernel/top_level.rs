@@ -1,0 +1,202 @@
+//! Markers from the top-level buffer, for kernels that cannot copy them to an instance.
+//!
+//! That buffer may be another tracer's, and the only way to read it without consuming it is as text, from its start.
+//! So each CPU's text is read again whenever its statistics change, and what is new is told by its time.
+
+use std::io::{BufRead, BufReader};
+use std::time::{Duration, Instant};
+
+use hiprofiler_access::{ErrorKind, ProbeError};
+use hiprofiler_ftrace_format::tables::CpuStatistics;
+use hiprofiler_ftrace_probe::Tracefs;
+use rustix::fs::OFlags;
+use rustix::time::ClockId;
+
+use super::Written;
+use super::text::Line;
+use crate::Batch;
+use crate::clock::{Offset, boot_time_ns, clock_ns};
+
+const LEAST_PAUSE: Duration = Duration::from_millis(50);
+/// The pause is this many times the CPU time of a reading.
+const PAUSE_FACTOR: u64 = 10;
+/// A marker gets its time before it can be read.
+const IN_FLIGHT_NS: u64 = 1_000_000;
+const NANOSECOND_CLOCKS: [&str; 7] = ["local", "global", "perf", "mono", "mono_raw", "boot", "tai"];
+/// With any of these the text has another form, or reading it stops the other tracer.
+const OBSTACLES: [&str; 8] =
+    ["raw", "hex", "bin", "fields", "latency-format", "nocontext-info", "printk-msg-only", "pause-on-trace"];
+
+pub struct TopLevel {
+    cpus: Vec<Cpu>,
+    clock: String,
+    offset: Offset,
+    read_ns: u64,
+    next_reading: Instant,
+    is_obstructed: bool,
+}
+
+#[derive(Default)]
+struct Cpu {
+    number: u32,
+    /// How many events had been written when it was last read to its end.
+    written: u64,
+    /// Whether it then held some that were too recent to take.
+    has_rest: bool,
+    /// On the buffer's clock.
+    taken_until_ns: u64,
+    /// On the boot clock.
+    last_marker_ns: u64,
+}
+
+impl TopLevel {
+    pub fn open(tracefs: &Tracefs) -> Result<Self, ProbeError> {
+        // The kernel keeps two pages a CPU until the buffer is first used, and then grows it to this size by itself.
+        if let Some((_, size)) = tracefs.read("buffer_size_kb")?.split_once("expanded: ") {
+            tracefs.write("buffer_size_kb", size.trim_end().trim_end_matches(')'))?;
+        }
+        let numbers = tracefs.list("per_cpu")?.into_iter().filter_map(|name| name.strip_prefix("cpu")?.parse().ok());
+        let cpus = numbers.map(|number| Cpu { number, ..Cpu::default() }).collect();
+        let (clock, offset, read_ns) = (String::new(), Offset::default(), boot_time_ns());
+        let mut top = Self { cpus, clock, offset, read_ns, next_reading: Instant::now(), is_obstructed: false };
+        top.cpus.retain_mut(|cpu| statistics(tracefs, cpu.number).map(|now| cpu.written = written(&now)).is_ok());
+        Ok(top)
+    }
+
+    pub fn hurry(&mut self) {
+        self.next_reading = Instant::now();
+    }
+
+    /// Unless `is_last`, does nothing if it is too soon.
+    pub fn read(&mut self, tracefs: &Tracefs, is_last: bool, into: &mut Vec<Written>, notes: &mut Batch) {
+        if !is_last && Instant::now() < self.next_reading {
+            return;
+        }
+        let began_ns = clock_ns(ClockId::ThreadCPUTime);
+        let result = self.read_cpus(tracefs, is_last, into, notes);
+        if let (Err(error), false) = (&result, self.is_obstructed) {
+            notes.warn(format!("writes to trace_marker cannot be read for now: {error}"));
+        }
+        self.is_obstructed = result.is_err();
+        if is_last && self.is_obstructed {
+            let unread = |cpu: &Cpu| Some(written(&statistics(tracefs, cpu.number).ok()?).saturating_sub(cpu.written));
+            notes.lose(
+                "the top-level trace buffer could not be read",
+                "events",
+                self.cpus.iter().filter_map(unread).sum(),
+            );
+        }
+        let pause = Duration::from_nanos((clock_ns(ClockId::ThreadCPUTime) - began_ns) * PAUSE_FACTOR);
+        self.next_reading = Instant::now() + pause.max(LEAST_PAUSE);
+    }
+
+    fn read_cpus(
+        &mut self,
+        tracefs: &Tracefs,
+        is_last: bool,
+        into: &mut Vec<Written>,
+        notes: &mut Batch,
+    ) -> Result<(), ProbeError> {
+        let clock = usable_clock(&tracefs.read("trace_clock")?, &tracefs.read("trace_options")?)
+            .map_err(|reason| ProbeError::new(ErrorKind::Unsupported, reason))?;
+        self.offset.follow_buffer(tracefs);
+        let offset_ns = self.offset.ns();
+        if std::mem::replace(&mut self.clock, clock) != self.clock {
+            self.cpus.iter_mut().for_each(|cpu| cpu.taken_until_ns = self.read_ns.saturating_add_signed(offset_ns));
+        }
+        let until_ns = if is_last { boot_time_ns() + IN_FLIGHT_NS } else { boot_time_ns() - IN_FLIGHT_NS };
+        for cpu in &mut self.cpus {
+            cpu.read(tracefs, until_ns.saturating_add_signed(offset_ns), offset_ns, into, notes)?;
+        }
+        self.read_ns = self.read_ns.max(until_ns);
+        Ok(())
+    }
+}
+
+impl Cpu {
+    fn read(
+        &mut self,
+        tracefs: &Tracefs,
+        until_ns: u64,
+        offset_ns: i64,
+        into: &mut Vec<Written>,
+        notes: &mut Batch,
+    ) -> Result<(), ProbeError> {
+        let before = statistics(tracefs, self.number)?;
+        // Clearing the buffer resets its statistics.
+        let seen = if written(&before) < self.written { 0 } else { self.written };
+        let gone = written(&before) - before.entries;
+        notes.lose(
+            "the top-level trace buffer was overwritten, or consumed by another tracer",
+            "events",
+            gone.saturating_sub(seen),
+        );
+        self.written = written(&before);
+        if self.written == seen && !std::mem::take(&mut self.has_rest) {
+            return Ok(());
+        }
+        let text = BufReader::new(tracefs.open_file(&format!("per_cpu/cpu{}/trace", self.number), OFlags::RDONLY)?);
+        let mut is_in_marker = false;
+        for line in text.split(b'\n') {
+            let line = line.map_err(|error| ProbeError::from_io("read the top-level trace buffer", error))?;
+            match (Line::parse(&line), into.last_mut()) {
+                (Line::Event { time_ns, .. }, _) if time_ns > until_ns => {
+                    self.has_rest = true;
+                    break;
+                }
+                (Line::Event { time_ns, tid, marker: Some(text) }, _) if time_ns > self.taken_until_ns => {
+                    // The text has microseconds, and markers within one must keep their order.
+                    self.last_marker_ns = time_ns.saturating_sub_signed(offset_ns).max(self.last_marker_ns + 1);
+                    into.push(Written {
+                        time_ns: self.last_marker_ns,
+                        cpu: self.number,
+                        tid,
+                        text: [text, b"\n"].concat(),
+                    });
+                    is_in_marker = true;
+                }
+                (Line::Other, Some(marker)) if is_in_marker => marker.text.extend(line.iter().chain(b"\n")),
+                _ => is_in_marker = false,
+            }
+        }
+        self.taken_until_ns = self.taken_until_ns.max(until_ns);
+        Ok(())
+    }
+}
+
+fn statistics(tracefs: &Tracefs, cpu: u32) -> Result<CpuStatistics, ProbeError> {
+    Ok(CpuStatistics::parse(&tracefs.read(&format!("per_cpu/cpu{cpu}/stats"))?))
+}
+
+fn written(statistics: &CpuStatistics) -> u64 {
+    statistics.entries + statistics.read_events + statistics.lost_events()
+}
+
+/// The buffer's clock, if its text can be read and timed.
+fn usable_clock(clocks: &str, options: &str) -> Result<String, String> {
+    let clock = clocks.split_once('[').and_then(|(_, rest)| rest.split_once(']')).map_or("", |(clock, _)| clock);
+    if !NANOSECOND_CLOCKS.contains(&clock) {
+        return Err(format!("the top-level trace_clock is {clock:?}, which does not count time: set it to boot"));
+    }
+    if !options.contains("pause-on-trace") {
+        return Err("before Linux 5.7, reading the top-level buffer would stop it: use the marker library".into());
+    }
+    match options.lines().find(|option| OBSTACLES.contains(option)) {
+        Some(option) => Err(format!("the top-level trace_options has {option}: undo that")),
+        None => Ok(clock.to_owned()),
+    }
+}
+
+#[test]
+fn a_buffer_that_reading_would_stop_or_that_has_no_times_is_left_alone() {
+    let usual = "noraw\ncontext-info\nnopause-on-trace\n";
+    assert_eq!(usable_clock("local [boot] counter\n", usual).as_deref(), Ok("boot"));
+    for (clocks, options, reason) in [
+        ("local boot [counter]\n", usual, "counter"),
+        ("[local]\n", "noraw\npause-on-trace\n", "has pause-on-trace"),
+        ("[local]\n", "raw\nnopause-on-trace\n", "has raw"),
+        ("[local]\n", "noraw\n", "5.7"),
+    ] {
+        assert!(usable_clock(clocks, options).unwrap_err().contains(reason), "{reason}");
+    }
+}

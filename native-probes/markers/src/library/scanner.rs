@@ -1,0 +1,85 @@
+//! Finds apps by their mappings: those that started before the capture, and those that cannot reach its socket.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
+use std::time::Duration;
+
+use rustix::time::ClockId;
+
+use super::memory::{Memory, Use};
+use super::registry::Registry;
+use crate::clock::clock_ns;
+use crate::process::{self, Status};
+
+const RING: &str = "/memfd:hiprofiler-markers (deleted)";
+const SWITCH: &str = "/memfd:hiprofiler-switch (deleted)";
+const LEAST_PAUSE: Duration = Duration::from_secs(2);
+/// The pause is this many times the CPU time of a scan, so that scans take at most 0.5% of a CPU.
+const PAUSE_FACTOR: u64 = 200;
+const MAX_MAPPINGS: usize = 64;
+
+struct Mapping {
+    /// Its name in `map_files`.
+    range: String,
+    inode: u64,
+    name: &'static str,
+}
+
+/// Scans until `stop` is disconnected. `first_scan` is dropped when the first scan is done.
+pub fn run(registry: &Registry, first_scan: Sender<()>, stop: &Receiver<()>) {
+    let mut first_scan = Some(first_scan);
+    loop {
+        let began_ns = clock_ns(ClockId::ThreadCPUTime);
+        process::numbers_in("/proc").for_each(|pid| scan(pid, registry));
+        first_scan.take();
+        let pause = Duration::from_nanos((clock_ns(ClockId::ThreadCPUTime) - began_ns) * PAUSE_FACTOR);
+        if stop.recv_timeout(pause.max(LEAST_PAUSE)) != Err(RecvTimeoutError::Timeout) {
+            return;
+        }
+    }
+}
+
+fn scan(pid: u32, registry: &Registry) {
+    let Ok(maps) = File::open(format!("/proc/{pid}/maps")) else { return };
+    let (mut maps, mut line, mut mappings) = (BufReader::new(maps), Vec::new(), Vec::new());
+    while mappings.len() < MAX_MAPPINGS && maps.read_until(b'\n', &mut line).is_ok_and(|size| size > 0) {
+        mappings.extend(Mapping::parse(&line));
+        line.clear();
+    }
+    for ring in mappings.iter().filter(|mapping| mapping.name == RING && registry.wants(pid, mapping.inode)) {
+        let open = || {
+            let ring = ring.open(pid, Use::Read)?;
+            let switch_inode = super::ring::switch_inode(&ring)?;
+            let switch = mappings.iter().find(|mapping| (mapping.name, mapping.inode) == (SWITCH, switch_inode))?;
+            // One that root made belongs to a process that has since given up its privileges.
+            let user = if ring.owner == 0 { *Status::read(pid)?.uids.first()? } else { ring.owner };
+            Some((user, ring, switch.open(pid, Use::Write)?))
+        };
+        if let Some((user, ring, switch)) = open() {
+            registry.admit(pid, user, ring, switch);
+        }
+    }
+}
+
+impl Mapping {
+    /// Only writable ones count: another capture maps the ring too, to read it.
+    fn parse(line: &[u8]) -> Option<Self> {
+        let name = [RING, SWITCH].into_iter().find(|name| line.trim_ascii_end().ends_with(name.as_bytes()))?;
+        let mut fields = str::from_utf8(line).ok()?.split_ascii_whitespace();
+        let (start, end) = fields.next()?.split_once('-')?;
+        let range = format!("{}-{}", start.trim_start_matches('0'), end.trim_start_matches('0'));
+        fields.next().filter(|permissions| permissions.starts_with("rw") && permissions.ends_with('s'))?;
+        Some(Self { range, inode: fields.nth(2)?.parse().ok()?, name })
+    }
+
+    /// `map_files` needs root. Without that, it takes the descriptor that the app keeps open.
+    fn open(&self, pid: u32, purpose: Use) -> Option<Memory> {
+        Memory::open(&format!("/proc/{pid}/map_files/{}", self.range), self.inode, purpose).or_else(|| {
+            process::numbers_in(&format!("/proc/{pid}/fd"))
+                .map(|number| format!("/proc/{pid}/fd/{number}"))
+                .filter(|link| fs::read_link(link).is_ok_and(|target| target.as_os_str() == self.name))
+                .find_map(|link| Memory::open(&link, self.inode, purpose))
+        })
+    }
+}

@@ -1,0 +1,99 @@
+//! Whose markers, and which, one capture takes.
+
+use hiprofiler_access::{Access, ErrorKind, ProbeError};
+use hiprofiler_marker_format::tags;
+use procfs::process::Process;
+
+use crate::process;
+
+const MAX_APPS: usize = 256;
+const KERNEL_NAME_BYTES: usize = 15;
+
+/// The cause of a loss.
+pub const UNCHECKED: &str = "a process exited before it could be checked";
+
+pub struct Selection {
+    access: Access,
+    pub tags: u64,
+    apps: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    Take,
+    Leave,
+    /// The process has exited, and it might have been wanted.
+    Unknown,
+}
+
+impl Selection {
+    pub fn new(access: &Access, tags: u64, apps: Vec<String>) -> Result<Self, ProbeError> {
+        if !access.granted.markers {
+            return Err(ProbeError::denied("the plugin was not granted `markers`"));
+        }
+        if access.granted.processes.is_empty() {
+            return Err(ProbeError::denied("the plugin was granted no `processes` whose markers it could read"));
+        }
+        if apps.len() > MAX_APPS {
+            return Err(ProbeError::new(ErrorKind::TooLarge, format!("name at most {MAX_APPS} apps")));
+        }
+        Ok(Self { access: access.clone(), tags: tags & tags::ALL | tags::ALWAYS, apps })
+    }
+
+    pub fn sees_all_processes(&self) -> bool {
+        self.access.sees_all_processes()
+    }
+
+    pub fn takes_tags(&self, tags: u64) -> bool {
+        tags == 0 || tags & self.tags != 0
+    }
+
+    /// `last_name` stands in for the name of a process that has exited. A name is its process's own choice anyway.
+    pub fn judge(&self, pid: u32, last_name: Option<&str>) -> Verdict {
+        let by_name = self.judge_name(pid, last_name);
+        if by_name == Verdict::Leave || self.sees_all_processes() {
+            return by_name;
+        }
+        match Process::new(pid as i32).map(|process| self.access.check_process(&process)) {
+            Ok(Ok(())) => by_name,
+            Ok(Err(error)) if error.kind != ErrorKind::NotFound => Verdict::Leave,
+            _ => Verdict::Unknown,
+        }
+    }
+
+    fn judge_name(&self, pid: u32, last_name: Option<&str>) -> Verdict {
+        if self.apps.is_empty() {
+            return Verdict::Take;
+        }
+        let Some(comm) = process::comm(pid).or(last_name.map(str::to_owned)) else { return Verdict::Unknown };
+        let program = process::program(pid).unwrap_or_default();
+        if self.apps.iter().any(|app| is_named(app, &comm, &program)) { Verdict::Take } else { Verdict::Leave }
+    }
+}
+
+/// The kernel's short name decides only where the command line does not show the longer name to be another.
+fn is_named(app: &str, comm: &str, program: &str) -> bool {
+    let file_name = program.rsplit('/').next().unwrap_or(program);
+    let is_cut_from = |name: &str| comm == &name[..name.floor_char_boundary(KERNEL_NAME_BYTES)];
+    !app.is_empty() && ([comm, program, file_name].contains(&app) || is_cut_from(app) && !is_cut_from(file_name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_named;
+
+    #[test]
+    fn an_app_is_named_by_its_comm_its_program_or_that_files_name() {
+        for app in ["worker", "/opt/bin/server", "server"] {
+            assert!(is_named(app, "worker", "/opt/bin/server"), "{app}");
+        }
+        assert!(!is_named("serve", "worker", "/opt/bin/server"));
+        assert!(!is_named("", "worker", ""));
+    }
+
+    #[test]
+    fn long_names_that_begin_alike_are_told_apart() {
+        assert!(is_named("com.example.app.one", "com.example.app", "python3"));
+        assert!(!is_named("com.example.app.one", "com.example.app", "com.example.app.two"));
+    }
+}

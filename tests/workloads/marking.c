@@ -1,0 +1,157 @@
+/* Uses and misuses the marker library: marking NAME SCENE [NUMBER].
+ * It takes the name, and prints "ready" once the library is set up. Then it waits for a line or the end of its input,
+ * plays the scene, and prints what a test needs to know. The scenes "late" and "limit" start at once.
+ */
+#include "hitrace_meter.c" /* so that a scene can lie where the library would not */
+
+#include <assert.h>
+#include <sys/wait.h>
+
+#define APP HITRACE_TAG_APP
+static long number;
+
+static void count_up(void)
+{
+    for (long value = 0; value < number; value++) {
+        CountTrace(APP, "n", value);
+    }
+}
+
+static void each_kind(void)
+{
+    HITRACE_METER(APP);
+    HITRACE_METER_FMT(HITRACE_TAG_ACE, "item %d", 7);
+    StartAsyncTrace(APP, "a|b\nE|1", -3);
+    FinishAsyncTrace(APP, "a|b\nE|1", -3);
+    CountTrace(HITRACE_TAG_ALWAYS, "always", INT64_MIN);
+    CountTrace(HITRACE_TAG_NEVER, "never", 1);
+}
+
+static void *mark_own_id(void *unused)
+{
+    prctl(PR_SET_NAME, "brief");
+    CountTrace(APP, "tid", gettid());
+    return unused;
+}
+
+static void brief_threads(void)
+{
+    pthread_t threads[16];
+    for (int index = 0; index < 16; index++) {
+        assert(pthread_create(&threads[index], NULL, mark_own_id, NULL) == 0);
+    }
+    for (int index = 0; index < 16; index++) {
+        pthread_join(threads[index], NULL);
+    }
+}
+
+static void fork_child(void)
+{
+    CountTrace(APP, "pid", getpid());
+    const pid_t child = fork();
+    CountTrace(APP, "pid", getpid());
+    if (child == 0) {
+        _exit(0);
+    }
+    waitpid(child, NULL, 0);
+}
+
+/* As a daemon does. The files that take the library's descriptors must stay empty and open, in a child too. */
+static void reuse_descriptors(void)
+{
+    for (int fd = 3; fd < 16; fd++) {
+        close(fd);
+        assert(memfd_create("reused", 0) == fd);
+    }
+}
+
+static void check_descriptors(void)
+{
+    int status = 0;
+    count_up();
+    const pid_t child = fork();
+    for (int fd = 3; fd < 16; fd++) {
+        assert(lseek(fd, 0, SEEK_END) == 0);
+    }
+    if (child == 0) {
+        _exit(0);
+    }
+    assert(waitpid(child, &status, 0) == child && status == 0);
+}
+
+/* NUMBER is another process of this test and of this user. */
+static void forge(void)
+{
+    CountTrace(APP, "honest", 0);
+    const uint64_t claims[] = {(uint64_t)number, 0, INT32_MAX};
+    for (int index = 0; index < 3; index++) {
+        this_thread.id = claims[index] | UINT64_C(1) << 32;
+        CountTrace(APP, "forged", index);
+    }
+    for (int fd = 3; fd < 16; fd++) {
+        char link[64], target[64] = "";
+        snprintf(link, sizeof link, "/proc/%ld/fd/%d", number, fd);
+        if (readlink(link, target, sizeof target - 1) > 0 && strstr(target, "hiprofiler-markers") != NULL) {
+            const int ring = open(link, O_RDWR);
+            const bool is_sealed = write(ring, "x", 1) < 0 && ftruncate(ring, 0) < 0 &&
+                                   mmap(NULL, 4096, PROT_WRITE, MAP_SHARED, ring, 0) == MAP_FAILED;
+            puts(is_sealed ? "sealed" : "writable");
+        }
+    }
+}
+
+static void await_off(void)
+{
+    puts(IsTagEnabled(APP) ? "on" : "off");
+    fflush(stdout);
+    while (IsTagEnabled(APP)) {
+        usleep(50000);
+    }
+    puts(hitrace_may_be_on(APP) ? "still asks" : "off");
+}
+
+static void without_resources(void)
+{
+    const struct rlimit none = {0, 0};
+    setrlimit((int)number, &none);
+    errno = EDOM;
+    each_kind();
+    assert(errno == EDOM && !hitrace_may_be_on(APP));
+}
+
+int main(int argc, char **argv)
+{
+    static const struct {
+        const char *name;
+        bool waits;
+        void (*before)(void), (*play)(void);
+    } scenes[] = {
+        {"kinds", true, each_kind, each_kind},
+        {"count", true, NULL, count_up},
+        {"fork", true, NULL, fork_child},
+        {"descriptors", true, reuse_descriptors, check_descriptors},
+        {"forge", true, NULL, forge},
+        {"off", true, NULL, await_off},
+        {"late", false, NULL, brief_threads},
+        {"limit", false, NULL, without_resources},
+    };
+    assert(argc >= 3);
+    prctl(PR_SET_NAME, argv[1]);
+    number = argc > 3 ? atol(argv[3]) : 0;
+    size_t index = 0;
+    while (strcmp(scenes[index].name, argv[2]) != 0) {
+        index++;
+        assert(index < sizeof scenes / sizeof *scenes);
+    }
+    if (scenes[index].waits) {
+        UpdateTraceLabel();
+        if (scenes[index].before != NULL) {
+            scenes[index].before();
+        }
+        puts("ready");
+        fflush(stdout);
+        getchar();
+    }
+    scenes[index].play();
+    return 0;
+}
