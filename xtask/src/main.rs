@@ -1,5 +1,6 @@
 //! Chores that cargo cannot express. Run them with `cargo xtask`.
 
+mod marker_cost;
 mod plugins;
 
 use std::path::Path;
@@ -10,6 +11,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Measure what a trace marker costs an app. Needs root
+    MarkerCost,
     /// Rebuild the built-in plugins in plugins-wasm/dist whose sources have changed
     Plugins(plugins::Options),
     /// Install the pinned WebAssembly toolchain, and print where it is
@@ -18,6 +21,7 @@ enum Task {
 
 fn main() -> Result<()> {
     match Task::parse() {
+        Task::MarkerCost => marker_cost::run(),
         Task::Plugins(options) => plugins::run(&options),
         Task::Toolchain => {
             println!("{}", hiprofiler_plugin_build::toolchain::install_pinned()?.display());
