@@ -1,0 +1,64 @@
+//! Compiles and instantiates a plugin, and puts its traps into words.
+
+use hiprofiler_seam::{Done, MAX_TEXT_BYTES};
+use hiprofiler_text::truncated;
+use wasmtime::component::Component;
+use wasmtime::{Error, Result, Store, Trap, WasmBacktrace, bail, format_err};
+
+use crate::engine::engine;
+use crate::imports::{self, Plugin, PluginPre, State};
+
+const MAX_FRAME_NAME_BYTES: usize = 256;
+
+/// Makes machine code from a plugin's file, and checks that it could be linked. No guest code runs.
+pub fn compile(file: &[u8]) -> Result<Vec<u8>> {
+    let component = Component::from_binary(engine(), file)
+        .map_err(|error| format_err!("it is not a valid component: {error:#}"))?;
+    link(&component)?;
+    component.serialize()
+}
+
+/// Runs the guest's initialisation.
+pub fn instantiate(store: &mut Store<State>, machine_code: &[u8]) -> Result<Plugin> {
+    // SAFETY: the daemon sends only what `compile` made, from a folder that nobody else can write.
+    let component = unsafe { Component::deserialize(engine(), machine_code) }?;
+    link(&component)?.instantiate(store)
+}
+
+fn link(component: &Component) -> Result<PluginPre<State>> {
+    let shape = component.component_type();
+    if let Some((name, _)) = shape.imports(engine()).find(|(name, _)| !name.starts_with("hiprofiler:")) {
+        bail!(
+            "it imports {name}, but a plugin has no WASI, files, clock or standard output: it may import only \
+             hiprofiler's interfaces. Build Rust for wasm32-unknown-unknown, and in C leave out stdio"
+        );
+    }
+    imports::linker()?.instantiate_pre(component).and_then(PluginPre::new).map_err(|error| {
+        format_err!(
+            "its interfaces are not those of hiprofiler {}: {error:#}. If it was built for a later release, upgrade \
+             hiprofiler",
+            env!("CARGO_PKG_VERSION")
+        )
+    })
+}
+
+/// The account of a call that trapped or could not be made.
+pub fn explain(error: &Error, state: &State) -> Done {
+    let failure = match (error.downcast_ref::<Trap>(), &state.last_error) {
+        (Some(Trap::Interrupt), _) => {
+            format!("it used more than its limit of {} ms of CPU time in one call", state.limits.call_cpu_ms)
+        }
+        (Some(Trap::StackOverflow), _) => "it exhausted its stack".into(),
+        // A panic or a failed assertion logs its text, and then executes `unreachable`.
+        (Some(Trap::UnreachableCodeReached), Some(logged)) => logged.clone(),
+        _ => error.root_cause().to_string(),
+    };
+    // Only the printed form has demangled names: "  0:   0x1f2 - module.wasm!function".
+    let printed = error.downcast_ref::<WasmBacktrace>().map(WasmBacktrace::to_string).unwrap_or_default();
+    let names = printed.lines().filter_map(|line| Some(line.split_once(" - ")?.1.split_once('!')?.1));
+    Done {
+        failure: Some(truncated(&failure, MAX_TEXT_BYTES).to_owned()),
+        backtrace: names.map(|name| truncated(name, MAX_FRAME_NAME_BYTES).to_owned()).collect(),
+        ..Done::default()
+    }
+}

@@ -1,0 +1,47 @@
+//! `hiprofiler:plugin/outputs`. Records go one way, with no reply to wait for.
+
+use hiprofiler_seam::from_worker::Message;
+use hiprofiler_seam::reply::Reply;
+use hiprofiler_seam::request::Request;
+use hiprofiler_seam::{MAX_RECORD_BYTES, Write};
+use wasmtime::component::Resource;
+use wasmtime::{Result, ensure};
+
+use super::core_bindings::hiprofiler::plugin::outputs::{Host, HostOutput, Output};
+use super::{State, unexpected_reply};
+
+impl State {
+    pub fn write_record(&mut self, write: Write, record: &[u8]) -> Result<()> {
+        let size = record.len();
+        ensure!(size <= MAX_RECORD_BYTES, "it wrote a record of {size} bytes, over the limit of {MAX_RECORD_BYTES}");
+        Ok(self.queue(Message::Write(write), record)?)
+    }
+}
+
+impl Host for State {}
+
+impl HostOutput for State {
+    fn new(&mut self, name: String) -> Result<Resource<Output>> {
+        let Ok((Some(Reply::Handle(stream)), _)) = self.request(Request::OpenOutput(name))? else {
+            return unexpected_reply();
+        };
+        self.new_resource(stream)
+    }
+
+    fn write(&mut self, output: Resource<Output>, message: Vec<u8>) -> Result<()> {
+        self.write_record(Write { stream: output.rep(), preamble: false }, &message)
+    }
+
+    fn write_preamble(&mut self, output: Resource<Output>, message: Vec<u8>) -> Result<()> {
+        self.write_record(Write { stream: output.rep(), preamble: true }, &message)
+    }
+
+    fn flush(&mut self, _output: Resource<Output>) -> Result<()> {
+        Ok(self.channel.flush()?)
+    }
+
+    fn drop(&mut self, _output: Resource<Output>) -> Result<()> {
+        self.open_handles -= 1;
+        Ok(())
+    }
+}

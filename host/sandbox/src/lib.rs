@@ -1,0 +1,16 @@
+//! Runs a plugin behind two walls: wasmtime, inside a confined worker process.
+//!
+//! The daemon holds a [`Worker`]. The process behind it runs [`worker_main`], and reaches the world only through
+//! the seam.
+
+mod confine;
+mod engine;
+mod guest;
+mod imports;
+mod limiter;
+mod serve;
+mod worker;
+
+pub use engine::engine_hash;
+pub use serve::{WORKER_FLAG, serve, worker_main};
+pub use worker::{Failure, Host, Tap, Violation, Worker};

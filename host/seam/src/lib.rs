@@ -1,0 +1,20 @@
+//! The one seam between the daemon and a worker: the messages in `proto/`, and their framing on a socket.
+
+mod channel;
+
+pub use channel::{Channel, ChannelError};
+pub use messages::*;
+
+#[allow(missing_docs, clippy::all, clippy::allow_attributes_without_reason, reason = "generated")]
+mod messages {
+    include!(concat!(env!("OUT_DIR"), "/hiprofiler.seam.rs"));
+}
+
+/// The most that a worker may send in one message, its bulk apart.
+pub const MAX_REQUEST_BYTES: usize = 256 << 10;
+/// The largest record that a plugin may write.
+pub const MAX_RECORD_BYTES: usize = 16 << 20;
+/// Longer log lines and failures are cut to this.
+pub const MAX_TEXT_BYTES: usize = 4096;
+/// About how much a probe hands over in one reply.
+pub const BATCH_BYTES: usize = 256 << 10;

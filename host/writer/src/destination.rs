@@ -1,0 +1,98 @@
+//! Where a trace goes, and whose it is.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use cap_std::fs::Dir;
+
+use crate::WriteError;
+
+/// A folder that is held open, and a name in it.
+#[derive(Debug, Clone)]
+pub struct Destination {
+    pub(crate) folder: Arc<Dir>,
+    pub(crate) name: PathBuf,
+    /// The whole path, for messages.
+    path: PathBuf,
+    pub(crate) owner: Option<(u32, u32)>,
+    pub(crate) mode: u32,
+}
+
+impl Destination {
+    /// Any path that this process can write. Missing folders are made.
+    pub fn anywhere(path: &Path) -> Result<Self, WriteError> {
+        Self::open(path, path.to_owned(), |parent| {
+            std::fs::create_dir_all(parent)?;
+            Dir::open_ambient_dir(parent, cap_std::ambient_authority())
+        })
+    }
+
+    /// A path inside `root`, which neither `..` nor a link can leave. `root_path` is for messages.
+    pub fn inside(root: &Dir, root_path: &Path, relative: &Path) -> Result<Self, WriteError> {
+        Self::open(relative, root_path.join(relative), |parent| {
+            root.create_dir_all(parent).and_then(|()| root.open_dir(parent))
+        })
+    }
+
+    /// Gives the files to this user and group. They are the writer's otherwise.
+    pub fn owned_by(self, owner: Option<(u32, u32)>) -> Self {
+        Self { owner, ..self }
+    }
+
+    /// Lets every user read the files. A trace tells much about a machine, so by default only its owner can.
+    pub fn readable_by_all(self) -> Self {
+        Self { mode: 0o644, ..self }
+    }
+
+    /// The path that was asked for.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn open(
+        path: &Path,
+        shown: PathBuf,
+        open_folder: impl FnOnce(&Path) -> io::Result<Dir>,
+    ) -> Result<Self, WriteError> {
+        let names_a_folder = path.as_os_str().as_encoded_bytes().ends_with(b"/");
+        let Some(name) = path.file_name().filter(|_| !names_a_folder) else {
+            return Err(WriteError::new(&shown, refusal("it names a folder. Add a name for the file")));
+        };
+        let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let folder = open_folder(parent).map_err(|error| WriteError::new(&shown, error))?;
+        Ok(Self { folder: Arc::new(folder), name: name.into(), path: shown, owner: None, mode: 0o600 })
+    }
+
+    /// A trace is renamed into place, and root must not do that to /dev/null or /dev/stdout.
+    pub(crate) fn check_replaceable(&self, name: &Path) -> Result<(), WriteError> {
+        let fault = match self.folder.symlink_metadata(name) {
+            Ok(found) if found.is_file() => return Ok(()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+            Ok(found) if found.is_dir() => refusal("it is a folder. Add a name for the file"),
+            Ok(found) if found.is_symlink() => refusal("it is a symbolic link. Name the file itself"),
+            Ok(_) => refusal("it is a device, pipe or socket, and a trace needs a regular file"),
+            Err(error) => error,
+        };
+        Err(WriteError::new(&self.shown(name), fault))
+    }
+
+    pub(crate) fn shown(&self, name: &Path) -> PathBuf {
+        self.path.with_file_name(name)
+    }
+
+    /// The name with `suffix` before its extension.
+    pub(crate) fn name_with(&self, suffix: &str) -> PathBuf {
+        let mut name = self.name.file_stem().unwrap_or_default().to_owned();
+        name.push(suffix);
+        if let Some(extension) = self.name.extension() {
+            name.push(".");
+            name.push(extension);
+        }
+        name.into()
+    }
+}
+
+fn refusal(why: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, why)
+}
