@@ -1,0 +1,197 @@
+//! Checks a request, and settles what a capture will run.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use hiprofiler_protos::UPSTREAM_PLUGINS;
+use hiprofiler_protos::upstream::profiler_session_config::BufferConfig;
+use hiprofiler_protos::upstream::profiler_session_config::buffer_config::Policy;
+use hiprofiler_protos::upstream::{CreateSessionRequest, ProfilerPluginConfig};
+use hiprofiler_protos::v1::KeepLast;
+use tonic::Status;
+
+use super::Ledger;
+use crate::Limits;
+use crate::caller::Caller;
+use crate::catalog::{Catalog, Plugin};
+use crate::clock::StampClock;
+
+const PAGE_BYTES: usize = 4096;
+const DEFAULT_PAGES: u32 = 16384;
+const MAX_PAGES: u32 = 131_072;
+const DEFAULT_SPLIT_MIB: u32 = 200;
+const MAX_PLUGINS: usize = 256;
+
+#[derive(Debug, Clone)]
+pub struct Plan {
+    pub caller: Caller,
+    pub limits: Limits,
+    pub seats: Vec<Seat>,
+    /// The plugins that were asked for and that this daemon does not have.
+    pub missing: Vec<String>,
+    pub warnings: Vec<String>,
+    pub duration: Option<Duration>,
+    pub keep_last: Option<KeepLast>,
+    pub split_at_bytes: Option<u64>,
+    pub max_bytes: Option<u64>,
+    /// Whether a stop abandons the records that the reader has not taken yet.
+    pub discard_at_stop: bool,
+}
+
+/// One plugin's place in a capture.
+#[derive(Debug, Clone)]
+pub struct Seat {
+    pub plugin: Arc<Plugin>,
+    pub config: Bytes,
+    pub sample_interval_ms: u32,
+    pub clock: StampClock,
+    pub buffer_bytes: usize,
+    pub policy: Policy,
+    pub ledger: Arc<Ledger>,
+}
+
+impl Seat {
+    pub fn new(plugin: Arc<Plugin>, limits: &Limits) -> Self {
+        Self {
+            config: Bytes::new(),
+            sample_interval_ms: plugin.package.manifest.sample_interval_ms,
+            clock: StampClock::default(),
+            buffer_bytes: DEFAULT_PAGES as usize * PAGE_BYTES,
+            policy: Policy::Recycle,
+            ledger: Arc::new(Ledger::new(&plugin, limits)),
+            plugin,
+        }
+    }
+
+    /// Returns a warning, if there is one.
+    fn configure(&mut self, config: &ProfilerPluginConfig) -> Result<Option<String>, Status> {
+        let (name, digest) = (self.plugin.name(), &self.plugin.package.digest);
+        if !config.plugin_sha256.is_empty() && !config.plugin_sha256.trim().eq_ignore_ascii_case(digest) {
+            return Err(Status::failed_precondition(format!(
+                "the config pins {name} to {:?}, but the one here is {digest}: install that version, or change plugin_sha256",
+                config.plugin_sha256
+            )));
+        }
+        // A copy, so that the whole request is not kept alive.
+        self.config = Bytes::copy_from_slice(&config.config_data);
+        if config.sample_interval != 0 {
+            self.sample_interval_ms = config.sample_interval;
+        }
+        let reason = match StampClock::named(&config.clock) {
+            _ if config.clock.is_empty() => return Ok(None),
+            None => "no such clock can stamp a record",
+            Some(clock)
+                if clock != StampClock::default() && UPSTREAM_PLUGINS.iter().any(|known| known.name == name) =>
+            {
+                "SmartPerf would misplace its records"
+            }
+            Some(clock) => {
+                self.clock = clock;
+                return Ok(None);
+            }
+        };
+        Ok(Some(format!("{name} uses the clock \"realtime\" and not {:?}: {reason}", config.clock)))
+    }
+}
+
+impl Plan {
+    /// A capture with no plugin and no end.
+    pub fn empty(caller: Caller, limits: Limits) -> Self {
+        Self {
+            caller,
+            limits,
+            seats: Vec::new(),
+            missing: Vec::new(),
+            warnings: Vec::new(),
+            duration: None,
+            keep_last: None,
+            split_at_bytes: None,
+            max_bytes: None,
+            discard_at_stop: false,
+        }
+    }
+
+    /// The plan for a capture that ends up in a file.
+    pub fn new(
+        request: &CreateSessionRequest,
+        catalog: &Catalog,
+        caller: Caller,
+        limits: Limits,
+    ) -> Result<Self, Status> {
+        let session = request.session_config.clone().unwrap_or_default();
+        let split_mib =
+            if session.split_file_max_size_mb == 0 { DEFAULT_SPLIT_MIB } else { session.split_file_max_size_mb };
+        let mut plan = Self {
+            duration: (session.sample_duration != 0).then(|| Duration::from_millis(session.sample_duration.into())),
+            split_at_bytes: session.split_file.then_some(u64::from(split_mib) << 20),
+            max_bytes: (session.result_max_size != 0).then_some(u64::from(session.result_max_size) << 10),
+            discard_at_stop: session.discard_cache_data,
+            ..Self::empty(caller, limits)
+        };
+        check_buffers(&session.buffers, request.plugin_configs.len())?;
+        let mut named = BTreeSet::new();
+        for (index, config) in request.plugin_configs.iter().enumerate() {
+            if config.name.is_empty() {
+                return Err(Status::invalid_argument(format!("plugin_configs number {} has no name", index + 1)));
+            } else if !named.insert(&config.name) {
+                let name = &config.name;
+                return Err(Status::invalid_argument(format!("the config names {name:?} twice: merge the two blocks")));
+            }
+            let Some(plugin) = catalog.find(&config.name)? else {
+                plan.missing.push(hiprofiler_text::truncated(&config.name, 64).to_owned());
+                continue;
+            };
+            let mut seat = Seat::new(plugin, &limits);
+            plan.warnings.extend(seat.configure(config)?);
+            if let Some(buffer) = session.buffers.get(index).or(session.buffers.first()) {
+                seat.policy = buffer.policy();
+                seat.buffer_bytes = if buffer.pages == 0 { DEFAULT_PAGES } else { buffer.pages } as usize * PAGE_BYTES;
+            }
+            plan.seats.push(seat);
+        }
+        if !plan.missing.is_empty() {
+            let available = Vec::from_iter(catalog.names()).join(", ");
+            let message = format!("not available here: {}. The plugins here are {available}", plan.missing.join(", "));
+            if plan.seats.is_empty() {
+                return Err(Status::not_found(message));
+            }
+            plan.warnings.push(message);
+        } else if plan.seats.is_empty() {
+            plan.warnings.push("the config names no plugin, so the trace will be empty".into());
+        }
+        Ok(plan)
+    }
+
+    /// Replaces the configs of the plugins with these names, all of them or none.
+    pub fn update(&mut self, configs: &[ProfilerPluginConfig]) -> Result<(), Status> {
+        let mut updated = self.clone();
+        for config in configs.iter().filter(|config| !self.missing.contains(&config.name)) {
+            let seat = updated.seats.iter_mut().find(|seat| seat.plugin.name() == config.name).ok_or_else(|| {
+                Status::invalid_argument(format!(
+                    "update_configs names {:?}, which is not in this session",
+                    config.name
+                ))
+            })?;
+            updated.warnings.extend(seat.configure(config)?.filter(|warning| !self.warnings.contains(warning)));
+        }
+        *self = updated;
+        Ok(())
+    }
+}
+
+fn check_buffers(buffers: &[BufferConfig], plugins: usize) -> Result<(), Status> {
+    let fault = if plugins > MAX_PLUGINS {
+        format!("the config names {plugins} plugins, and the limit is {MAX_PLUGINS}")
+    } else if buffers.len() > 1 && buffers.len() != plugins {
+        format!("the config has {} buffers for {plugins} plugins: give one for all, or one for each", buffers.len())
+    } else if let Some(buffer) = buffers.iter().find(|buffer| buffer.pages > MAX_PAGES) {
+        format!("a buffer has {} pages, and the limit is {MAX_PAGES}", buffer.pages)
+    } else if let Some(buffer) = buffers.iter().find(|buffer| Policy::try_from(buffer.policy).is_err()) {
+        format!("a buffer has the policy {}: write RECYCLE or FLATTEN", buffer.policy)
+    } else {
+        return Ok(());
+    };
+    Err(Status::invalid_argument(fault))
+}

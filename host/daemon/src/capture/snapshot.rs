@@ -1,0 +1,101 @@
+//! Snapshots of a flight recorder. One shares the buffers' records, so taking it copies and interrupts nothing.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use hiprofiler_protos::v1::file_piece::{Begin, End, Piece};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tonic::Status;
+
+use super::Capture;
+use super::feed::into_pieces;
+use crate::{clock, lock};
+
+/// How long a snapshot waits for the plugins to hand over what they hold. It goes ahead without those that do not.
+const FLUSH_PATIENCE: Duration = Duration::from_secs(3);
+/// A snapshot keeps its records alive until it has been read, so this bounds what slow readers cost.
+const MAX_UNREAD: usize = 2;
+
+/// The pieces of one whole file.
+pub struct Snapshot {
+    pieces: Box<dyn Iterator<Item = Piece> + Send>,
+    _slot: OwnedSemaphorePermit,
+}
+
+impl Iterator for Snapshot {
+    type Item = Piece;
+
+    fn next(&mut self) -> Option<Piece> {
+        self.pieces.next()
+    }
+}
+
+/// The reasons for which plugins want snapshots.
+pub type SnapshotRequests = mpsc::Receiver<String>;
+
+#[derive(Debug)]
+pub struct Channel {
+    requests: mpsc::Sender<String>,
+    receiver: Mutex<Option<SnapshotRequests>>,
+    slots: Arc<Semaphore>,
+}
+
+impl Default for Channel {
+    fn default() -> Self {
+        let (requests, receiver) = mpsc::channel(1);
+        Self { requests, receiver: Mutex::new(Some(receiver)), slots: Arc::new(Semaphore::new(MAX_UNREAD)) }
+    }
+}
+
+impl Capture {
+    /// For the one who writes the snapshots that plugins ask for.
+    pub fn snapshot_requests(&self) -> Option<SnapshotRequests> {
+        lock(&self.snapshots.receiver).take()
+    }
+
+    /// Applies the limit on how often snapshots are taken, and counts this one as taken.
+    pub fn admit_snapshot(&self) -> Result<(), Status> {
+        let least = Duration::from_millis(self.limits().snapshot_interval_ms.get().into());
+        let mut last = lock(&self.last_snapshot);
+        if let Some(wait) = last.and_then(|last| least.checked_sub(last.elapsed())) {
+            let wait = wait.as_millis() + 1;
+            return Err(Status::resource_exhausted(format!(
+                "the last snapshot was too recent: try again in {wait} ms"
+            )));
+        }
+        *last = Some(Instant::now());
+        Ok(())
+    }
+
+    /// Passes on a plugin's wish, which has been admitted.
+    pub(super) fn request_snapshot(&self, lane: usize, reason: String) {
+        if self.snapshots.requests.try_send(reason).is_err() {
+            self.plan.seats[lane].ledger.count_loss("earlier snapshots were still being written", "snapshots", 1);
+        }
+    }
+
+    pub async fn snapshot(&self, reason: String) -> Result<Snapshot, Status> {
+        let slot = self.snapshots.slots.clone().try_acquire_owned();
+        let slot =
+            slot.map_err(|_| Status::resource_exhausted("earlier snapshots are still being read: try again later"))?;
+        let (asked_ns, mut changes) = (clock::boot_ns(), self.changed.subscribe());
+        let cut = self.request_cut();
+        let flushed = changes.wait_for(|()| lock(&self.buffers).has_reached(&cut));
+        let _ = tokio::time::timeout(FLUSH_PATIENCE, flushed).await.map(drop);
+
+        let mut buffers = lock(&self.buffers);
+        buffers.expire(asked_ns);
+        let preambles: Vec<_> = buffers.lanes.iter().flat_map(|lane| lane.preamble.iter().cloned()).collect();
+        let mut kept: Vec<_> = buffers.lanes.iter().flat_map(|lane| lane.peek_all()).collect();
+        drop(buffers);
+        // Stable, and each lane is in order already.
+        kept.sort_by_key(|&(time_ns, _)| time_ns);
+        let clocks = clock::snapshot_at(kept.first().map_or(asked_ns, |&(time_ns, _)| time_ns));
+        let kept = kept.into_iter().map(|(_, record)| record).collect();
+        let records = [self.head(), preambles, kept, vec![self.receipt_record(false)]].concat();
+
+        let begin = Piece::Begin(Begin { clocks: Some(clocks), reason });
+        let end = Piece::End(End { duration_ns: clock::boot_ns() - clocks.boot });
+        Ok(Snapshot { pieces: Box::new([begin].into_iter().chain(into_pieces(records)).chain([end])), _slot: slot })
+    }
+}

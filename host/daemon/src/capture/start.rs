@@ -1,0 +1,75 @@
+//! Starts a capture in two steps, so that its plugins begin together however long one takes to compile.
+
+use std::sync::{Arc, Condvar, Mutex, OnceLock};
+
+use hiprofiler_protos::v1::plugin_receipt::State;
+use hiprofiler_sandbox::Tap;
+use rustix::event::{EventfdFlags, eventfd};
+use tokio::sync::{mpsc, watch};
+use tonic::Status;
+
+use super::driver::{Gates, drive};
+use super::{Buffers, Capture, Events, Plan, snapshot};
+use crate::catalog::Catalog;
+use crate::clock;
+
+impl Capture {
+    pub fn new(plan: Plan) -> Result<Arc<Self>, Status> {
+        let bells = plan.seats.iter().map(|_| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK));
+        Ok(Arc::new(Self {
+            bells: bells.collect::<Result<_, _>>().map_err(|error| cannot_start(&error))?,
+            buffers: Mutex::new(Buffers::new(&plan)),
+            room: Condvar::new(),
+            changed: watch::Sender::new(()),
+            began: OnceLock::new(),
+            stopped_ns: OnceLock::new(),
+            warnings: Mutex::default(),
+            events: Events::default(),
+            last_snapshot: Mutex::default(),
+            snapshots: snapshot::Channel::default(),
+            plan,
+        }))
+    }
+
+    /// Returns when every plugin is armed or has failed. Fails when none is left. `tap` is for the first plugin.
+    pub async fn start(self: &Arc<Self>, catalog: &Arc<Catalog>, mut tap: Option<Box<dyn Tap>>) -> Result<(), Status> {
+        // Nothing is ever sent on these: each opens when the last of its senders is dropped.
+        let (loaded, mut all_loaded) = mpsc::channel(1);
+        let (armed, mut all_armed) = mpsc::channel(1);
+        let mut releases = Vec::new();
+        for (lane, seat) in self.plan.seats.iter().enumerate() {
+            let (release, released) = std::sync::mpsc::channel();
+            releases.push(release);
+            let gates = Gates { loaded: Some(loaded.clone()), released, armed: Some(armed.clone()) };
+            let (capture, catalog, tap) = (self.clone(), catalog.clone(), tap.take());
+            seat.ledger.set_outcome(Ok(State::Running));
+            let thread = std::thread::Builder::new().name("broker".into());
+            if let Err(error) = thread.spawn(move || drive(&capture, lane, &catalog, gates, tap)) {
+                self.retire(lane, Err(format!("its thread cannot be started: {error}").into()), false);
+            }
+        }
+        drop((loaded, armed));
+        all_loaded.recv().await;
+        self.began.get_or_init(clock::snapshot);
+        drop(releases);
+        all_armed.recv().await;
+
+        let plugins = self.receipt(false).plugins;
+        if !plugins.is_empty() && plugins.iter().all(|plugin| plugin.state() == State::Failed) {
+            let failures = plugins.iter().map(|plugin| format!("{} cannot start: {}", plugin.plugin, plugin.failure));
+            return Err(Status::failed_precondition(failures.collect::<Vec<_>>().join("; ")));
+        }
+        if let Some(duration) = self.plan.duration {
+            let capture = self.clone();
+            tokio::spawn(async move {
+                let _ = tokio::time::timeout(duration, capture.finished()).await;
+                capture.stop();
+            });
+        }
+        Ok(())
+    }
+}
+
+fn cannot_start(error: &dyn std::fmt::Display) -> Status {
+    Status::resource_exhausted(format!("the daemon cannot start another capture: {error}"))
+}

@@ -1,0 +1,88 @@
+//! The kernel's clocks.
+
+use std::time::Duration;
+
+use hiprofiler_htrace::Stamp;
+use hiprofiler_protos::v1::ClockSnapshot;
+
+/// The names that a plugin's `clock` may have, with Linux's numbers.
+const NAMED: [(&str, libc::clockid_t); 9] = [
+    ("realtime", libc::CLOCK_REALTIME),
+    ("mono", libc::CLOCK_MONOTONIC),
+    ("mono_raw", libc::CLOCK_MONOTONIC_RAW),
+    ("realtime_coarse", libc::CLOCK_REALTIME_COARSE),
+    ("mono_coarse", libc::CLOCK_MONOTONIC_COARSE),
+    ("boot", libc::CLOCK_BOOTTIME),
+    ("realtime_alarm", libc::CLOCK_REALTIME),
+    ("boot_alarm", libc::CLOCK_BOOTTIME),
+    ("tai", libc::CLOCK_TAI),
+];
+
+/// The clock that stamps a plugin's records.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub struct StampClock(libc::clockid_t);
+
+impl StampClock {
+    pub fn named(name: &str) -> Option<Self> {
+        NAMED.iter().find(|(known, _)| *known == name).map(|&(_, id)| Self(id))
+    }
+
+    pub fn stamp(self) -> Stamp {
+        Stamp { clock_id: self.0 as u32, time_ns: read(libc::clock_gettime, self.0) }
+    }
+}
+
+pub fn boot_ns() -> u64 {
+    read(libc::clock_gettime, libc::CLOCK_BOOTTIME)
+}
+
+pub fn thread_cpu_time() -> Duration {
+    Duration::from_nanos(read(libc::clock_gettime, libc::CLOCK_THREAD_CPUTIME_ID))
+}
+
+pub fn snapshot() -> ClockSnapshot {
+    read_all(libc::clock_gettime)
+}
+
+pub fn resolutions() -> ClockSnapshot {
+    read_all(libc::clock_getres)
+}
+
+/// What the clocks read at the earlier boot time `boot_ns`, going by their present offsets.
+pub fn snapshot_at(boot_ns: u64) -> ClockSnapshot {
+    let now = snapshot();
+    let back = |reading: u64| reading.saturating_sub(now.boot.saturating_sub(boot_ns));
+    ClockSnapshot {
+        boot: back(now.boot),
+        real: back(now.real),
+        real_coarse: back(now.real_coarse),
+        monotonic: back(now.monotonic),
+        monotonic_coarse: back(now.monotonic_coarse),
+        monotonic_raw: back(now.monotonic_raw),
+    }
+}
+
+type Reader = unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> libc::c_int;
+
+fn read_all(reader: Reader) -> ClockSnapshot {
+    let once = || {
+        let clocks = ClockSnapshot {
+            boot: read(reader, libc::CLOCK_BOOTTIME),
+            monotonic: read(reader, libc::CLOCK_MONOTONIC),
+            real: read(reader, libc::CLOCK_REALTIME),
+            monotonic_raw: read(reader, libc::CLOCK_MONOTONIC_RAW),
+            real_coarse: read(reader, libc::CLOCK_REALTIME_COARSE),
+            monotonic_coarse: read(reader, libc::CLOCK_MONOTONIC_COARSE),
+        };
+        (read(reader, libc::CLOCK_BOOTTIME) - clocks.boot, clocks)
+    };
+    // Being preempted between two readings would shift one clock against the others in the whole trace.
+    [once(), once(), once()].into_iter().min_by_key(|&(took, _)| took).unwrap_or_default().1
+}
+
+fn read(reader: Reader, clock: libc::clockid_t) -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `reader` is `clock_gettime` or `clock_getres`, which write one `timespec` or nothing.
+    unsafe { reader(clock, &mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}

@@ -1,0 +1,115 @@
+//! `settings.toml` in the daemon's home. Every key is optional.
+
+use std::net::SocketAddr;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+
+use crate::Home;
+
+/// The daemon's settings.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// The TCP address, on loopback.
+    pub listen: Option<SocketAddr>,
+    /// The group, by name or number, whose members may use the Unix socket.
+    pub group: Option<Group>,
+    /// The group whose members, once admitted, may also trace the whole system.
+    pub tracing_group: Option<Group>,
+    /// Where the daemon writes the traces of offline clients. `output` in its home by default.
+    pub output_folder: Option<PathBuf>,
+    /// The `[limits]` table.
+    pub limits: Limits,
+}
+
+/// A group of users.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(untagged, expecting = "a group's name or number")]
+pub enum Group {
+    Number(u32),
+    Name(String),
+}
+
+/// What holds for every plugin and caller. A plugin's memory, CPU share and output rate are part of its grant.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    /// The size of a plugin's file.
+    pub upload_mib: NonZeroU32,
+    /// The time that compiling a plugin may take.
+    pub compile_seconds: NonZeroU32,
+    /// The memory that compiling a plugin may take.
+    pub compile_memory_mib: NonZeroU32,
+    /// The CPU time of one callback, in the worker, and again in the daemon on its behalf.
+    pub call_cpu_ms: NonZeroU32,
+    /// How long the daemon waits for one callback.
+    pub call_seconds: NonZeroU32,
+    /// The outputs and probes that a plugin may have open.
+    pub handles: NonZeroU32,
+    /// The log of one plugin in one capture.
+    pub log_kib: NonZeroU32,
+    /// The sessions that may exist at once.
+    pub sessions: NonZeroU32,
+    /// How many of those one caller may have, unless it is root or the daemon's owner.
+    pub sessions_per_guest: NonZeroU32,
+    /// The least time between two snapshots of one capture.
+    pub snapshot_interval_ms: NonZeroU32,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        let limit = |value| NonZeroU32::new(value).unwrap_or(NonZeroU32::MIN);
+        Self {
+            upload_mib: limit(16),
+            compile_seconds: limit(120),
+            compile_memory_mib: limit(1024),
+            call_cpu_ms: limit(5000),
+            call_seconds: limit(60),
+            handles: limit(32),
+            log_kib: limit(64),
+            sessions: limit(64),
+            sessions_per_guest: limit(8),
+            snapshot_interval_ms: limit(2000),
+        }
+    }
+}
+
+impl Limits {
+    /// [`upload_mib`](Self::upload_mib) in bytes.
+    pub fn upload_bytes(&self) -> u64 {
+        u64::from(self.upload_mib.get()) << 20
+    }
+
+    pub(crate) fn call_cpu(&self) -> Duration {
+        Duration::from_millis(self.call_cpu_ms.get().into())
+    }
+}
+
+impl Settings {
+    /// Reads the settings in `home`. A missing file means the defaults.
+    pub fn read(home: &Home) -> Result<Self> {
+        let path = home.path().join("settings.toml");
+        let read = || match std::fs::read(&path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => anyhow::Ok(Self::default()),
+            bytes => Ok(toml::from_str(&hiprofiler_encoding::decode_text(&bytes?))?),
+        };
+        read().with_context(|| format!("cannot use the settings in {}", path.display()))
+    }
+}
+
+impl Group {
+    pub(crate) fn id(&self) -> Result<u32> {
+        let name = match self {
+            Self::Number(id) => return Ok(*id),
+            Self::Name(name) => name,
+        };
+        let c_name = std::ffi::CString::new(name.as_str())?;
+        // SAFETY: the name ends in NUL. The entry is read at once, and only start-up looks up groups.
+        let id = unsafe { libc::getgrnam(c_name.as_ptr()).as_ref().map(|entry| entry.gr_gid) };
+        id.with_context(|| format!("the settings name the group {name:?}, which does not exist: run `groupadd {name}`"))
+    }
+}

@@ -1,0 +1,206 @@
+//! Runs one capture, and writes its files. `hiprofiler_cmd` and `hiprofiler record` both do it this way.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use hiprofiler_protos::v1::capture_event::Event;
+use hiprofiler_protos::v1::capture_request::{Action, Start, Stop};
+use hiprofiler_protos::v1::file_piece::Piece;
+use hiprofiler_protos::v1::log_line::Level;
+use hiprofiler_protos::v1::plugin_receipt::State;
+use hiprofiler_protos::v1::{CaptureEvent, CaptureRequest, FilePiece, Receipt};
+use hiprofiler_text::{for_terminal, size};
+use hiprofiler_writer::{Naming, TraceWriter};
+use indicatif::{ProgressBar, ProgressStyle};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::Streaming;
+
+use crate::client::Client;
+use crate::messages::{self, refusal};
+use crate::output;
+
+/// sudo and `timeout` can deliver one Ctrl-C twice.
+const REPEATED_SIGNAL: Duration = Duration::from_secs(1);
+const PROGRESS_TICK: Duration = Duration::from_millis(200);
+
+/// A capture whose plugins are armed, and whose file is in place.
+pub struct Recording {
+    pub session_id: u32,
+    requests: mpsc::UnboundedSender<CaptureRequest>,
+    events: Streaming<CaptureEvent>,
+    trace: TraceWriter,
+    snapshots: TraceWriter,
+    snapshot_reason: String,
+    signals: [Signal; 3],
+    duration: Option<Duration>,
+    bytes: u64,
+    /// The warnings that the user has seen.
+    said: HashSet<String>,
+    progress: ProgressBar,
+}
+
+impl Recording {
+    /// From here on, a signal ends the capture with a complete file.
+    pub async fn start(client: &mut Client, mut start: Start, path: &Path) -> Result<Self> {
+        let session = start.request.as_ref().and_then(|request| request.session_config.clone()).unwrap_or_default();
+        let naming = if session.split_file { Naming::Split(session.split_file_max_num) } else { Naming::Single };
+        let destination = output::destination(path)?;
+        let trace = TraceWriter::create(destination.clone(), naming)?;
+        let snapshots = TraceWriter::create(destination, Naming::Numbered)?;
+        let signals = [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, hang_up_unless_ignored()?];
+        let duration = (start.duration_ms != 0).then(|| Duration::from_millis(start.duration_ms));
+        start.label = std::path::absolute(path)?.display().to_string();
+
+        let (requests, unsent) = mpsc::unbounded_channel();
+        requests.send(CaptureRequest { action: Some(Action::Start(start)) })?;
+        let events = client.api.capture(UnboundedReceiverStream::new(unsent)).await.map_err(refusal)?.into_inner();
+        let (said, progress, snapshot_reason) = (HashSet::new(), ProgressBar::hidden(), String::new());
+        let mut recording = Self {
+            session_id: 0,
+            requests,
+            events,
+            trace,
+            snapshots,
+            snapshot_reason,
+            signals,
+            duration,
+            bytes: 0,
+            said,
+            progress,
+        };
+        while recording.trace.paths().is_empty() {
+            let event = recording.events.message().await.map_err(refusal)?;
+            recording.handle(event.and_then(|event| event.event).context("the daemon ended the capture at once")?)?;
+        }
+        Ok(recording)
+    }
+
+    /// Records until the duration is over, a signal comes, or `until` is ready. Then prints the summary.
+    pub async fn finish(mut self, until: impl Future<Output = ()>) -> Result<Receipt> {
+        self.progress = progress_bar(self.duration);
+        let result = self.run(until).await;
+        self.progress.finish_and_clear();
+        let receipt = result.map_err(|error| match self.trace.paths().last() {
+            Some(path) => anyhow!("{error:#}\n{} holds what was recorded until then", path.display()),
+            None => error,
+        })?;
+        self.say_warnings(&receipt);
+        let _ = hiprofiler_records::write_receipt_summary(&receipt, &mut std::io::stderr());
+        for path in self.trace.paths() {
+            messages::note(&format!(
+                "Wrote {} ({})",
+                path.display(),
+                size(path.metadata().map_or(0, |file| file.len()))
+            ));
+        }
+        // Closing our side tells the daemon that the file is complete, and its answer that the session is gone.
+        drop(self.requests);
+        let _ = self.events.message().await;
+        if !receipt.plugins.is_empty() && receipt.plugins.iter().all(|plugin| plugin.state() == State::Failed) {
+            bail!("every plugin failed, so the trace ends early");
+        }
+        Ok(receipt)
+    }
+
+    async fn run(&mut self, until: impl Future<Output = ()>) -> Result<Receipt> {
+        let mut until = std::pin::pin!(until);
+        let (mut is_stopping, mut signalled) = (false, None::<Instant>);
+        let mut ticks = tokio::time::interval(PROGRESS_TICK);
+        loop {
+            let [interrupt, terminate, hang_up] = &mut self.signals;
+            let any_signal = async {
+                tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {}, _ = hang_up.recv() => {} }
+            };
+            tokio::select! {
+                event = self.events.message() => {
+                    let event = event.map_err(refusal)?.context("the daemon ended the capture without a receipt")?;
+                    match event.event.map(|event| self.handle(event)).transpose()?.flatten() {
+                        Some(receipt) => return Ok(receipt),
+                        None => continue,
+                    }
+                }
+                _ = ticks.tick(), if !self.progress.is_hidden() => {
+                    self.progress.set_position(self.progress.elapsed().as_millis() as u64);
+                    self.progress.set_message(if is_stopping { "finishing".into() } else { size(self.bytes) });
+                    continue;
+                }
+                () = any_signal => {
+                    if signalled.get_or_insert_with(Instant::now).elapsed() > REPEATED_SIGNAL {
+                        bail!("interrupted again before the capture had finished");
+                    }
+                }
+                () = &mut until, if !is_stopping => {}
+            }
+            is_stopping = true;
+            // Fails only when the call has ended, which the next message will say.
+            let _ = self.requests.send(CaptureRequest { action: Some(Action::Stop(Stop {})) });
+        }
+    }
+
+    /// Returns the final receipt, when this event is the last.
+    fn handle(&mut self, event: Event) -> Result<Option<Receipt>> {
+        match event {
+            Event::Started(started) => {
+                self.session_id = started.session_id;
+                self.say_warnings(&started.receipt.unwrap_or_default());
+            }
+            Event::Trace(FilePiece { piece: Some(piece) }) => {
+                self.trace.write(&piece)?;
+                self.bytes += if let Piece::Records(records) = piece { records.len() as u64 } else { 0 };
+            }
+            Event::Snapshot(FilePiece { piece: Some(piece) }) => {
+                self.snapshots.write(&piece)?;
+                match (piece, self.snapshots.paths().last()) {
+                    (Piece::Begin(begin), _) => self.snapshot_reason = for_terminal(&begin.reason).into_owned(),
+                    (Piece::End(_), Some(path)) => {
+                        let note = format!("Wrote the snapshot {} ({})", path.display(), self.snapshot_reason);
+                        self.progress.suspend(|| messages::note(&note));
+                    }
+                    _ => {}
+                }
+            }
+            Event::Finished(receipt) => return Ok(Some(receipt)),
+            // From a later release.
+            Event::Trace(_) | Event::Snapshot(_) => {}
+        }
+        Ok(None)
+    }
+
+    fn say_warnings(&mut self, receipt: &Receipt) {
+        let of_plugins = receipt.plugins.iter().flat_map(|plugin| {
+            let logged = plugin.log.iter().filter(|line| line.level() >= Level::Warning && line.text != plugin.failure);
+            let lines = logged.map(|line| format!("{}: {}", plugin.plugin, line.text));
+            // The summary names the failures at the end.
+            let failed = plugin.state() == State::Failed && !receipt.is_final;
+            lines.chain(failed.then(|| format!("{} cannot record: {}", plugin.plugin, plugin.failure)))
+        });
+        for warning in receipt.warnings.iter().cloned().chain(of_plugins) {
+            if self.said.insert(warning.clone()) {
+                messages::warning(&for_terminal(&warning));
+            }
+        }
+    }
+}
+
+/// Under nohup, a closed terminal must not end the capture.
+fn hang_up_unless_ignored() -> Result<Signal> {
+    // SAFETY: a zeroed `sigaction` is valid, and with no new action the call only fills it in.
+    let is_ignored = unsafe {
+        let mut present: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut present) == 0 && present.sa_sigaction == libc::SIG_IGN
+    };
+    Ok(signal(if is_ignored { SignalKind::terminate() } else { SignalKind::hangup() })?)
+}
+
+/// Drawn only on a terminal.
+fn progress_bar(duration: Option<Duration>) -> ProgressBar {
+    let (bar, template) = match duration {
+        Some(duration) => (ProgressBar::new(duration.as_millis() as u64), "{elapsed:>4} [{bar:30}] {msg}"),
+        None => (ProgressBar::no_length(), "{elapsed:>4} recording, Ctrl-C to stop: {msg}"),
+    };
+    bar.with_style(ProgressStyle::with_template(template).expect("the templates are valid").progress_chars("=> "))
+}

@@ -1,0 +1,124 @@
+//! A connection to a daemon: the one that runs here, a private one, or one at the other end of ssh.
+
+pub mod local;
+pub mod ssh;
+
+use std::io;
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::process::Child;
+
+use anyhow::{Context, Result};
+use hiprofiler_daemon::Home;
+use hiprofiler_protos::v1::profiler_client::ProfilerClient;
+use hiprofiler_protos::v1::{GetDaemonRequest, ListPluginsRequest, Plugin};
+use hyper_util::rt::TokioIo;
+use prost_reflect::{DescriptorPool, MessageDescriptor};
+use tonic::transport::{Channel, Endpoint};
+
+use crate::messages::{self, refusal};
+
+/// Room for the largest record, and for the schemas and logs of many plugins.
+const MAX_MESSAGE_BYTES: usize = 64 << 20;
+/// Large enough that a batch crosses in one frame, and that the daemon seldom waits for a window update.
+const FRAME_BYTES: u32 = 1 << 20;
+const WINDOW_BYTES: u32 = 4 << 20;
+
+/// The option that every command that talks to a daemon has.
+#[derive(Debug, Clone, Default, clap::Args)]
+pub struct Target {
+    /// Use the daemon on another machine, through your own ssh
+    #[arg(long = "target", value_name = "ssh://[USER@]HOST[:PORT]", global = true)]
+    pub remote: Option<ssh::Remote>,
+}
+
+impl Target {
+    /// The daemon that is running, or else a private one.
+    pub async fn connect(&self) -> Result<Client> {
+        let (socket, child) = match &self.remote {
+            Some(remote) => remote.connect(None).map(|(socket, ssh)| (socket, Some(ssh)))?,
+            None => local::running_or_private(&Home::from_environment())?,
+        };
+        Client::over(socket, child).await
+    }
+
+    /// Every daemon that may have sessions: the shared one first, then those that commands started for themselves.
+    pub async fn connect_all(&self) -> Result<Vec<Client>> {
+        let home = Home::from_environment();
+        let (mut clients, private) = match &self.remote {
+            None => (Vec::from_iter(Client::running(&home).await?), home.private_daemons()),
+            Some(_) => {
+                let mut client = self.connect().await?;
+                let daemon = client.api.get_daemon(GetDaemonRequest {}).await.map_err(refusal)?.into_inner();
+                (vec![client], daemon.private_daemons.into_iter().filter(|&pid| pid != daemon.pid).collect())
+            }
+        };
+        for pid in private {
+            let connected = match &self.remote {
+                Some(remote) => remote.connect(Some(pid)).ok().map(|(socket, ssh)| (socket, Some(ssh))),
+                None => Home::connect(&home.private_socket(pid)).ok().map(|socket| (socket, None)),
+            };
+            // One that does not answer has just ended, or was killed.
+            if let Some((socket, child)) = connected {
+                clients.extend(Client::over(socket, child).await.ok());
+            }
+        }
+        Ok(clients)
+    }
+}
+
+pub struct Client {
+    pub api: ProfilerClient<Channel>,
+    socket: UnixStream,
+    /// A private daemon or ssh, either of which ends when the socket closes.
+    child: Option<Child>,
+}
+
+impl Client {
+    /// The shared daemon, if one is running.
+    pub async fn running(home: &Home) -> Result<Option<Self>> {
+        match local::running(home)? {
+            Some(socket) => Self::over(socket, None).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    pub async fn over(socket: UnixStream, child: Option<Child>) -> Result<Self> {
+        socket.set_nonblocking(true)?;
+        let mut unused = Some(socket.try_clone()?);
+        // Only once: a daemon that is reached again would not be the one that has the session.
+        let connector = tower::service_fn(move |_| {
+            let socket = unused.take().ok_or(io::Error::from(io::ErrorKind::NotConnected));
+            std::future::ready(socket.and_then(tokio::net::UnixStream::from_std).map(TokioIo::new))
+        });
+        let endpoint = Endpoint::from_static("http://localhost")
+            .max_frame_size(FRAME_BYTES)
+            .initial_stream_window_size(WINDOW_BYTES)
+            .initial_connection_window_size(WINDOW_BYTES);
+        let channel = endpoint.connect_with_connector(connector).await.context("the daemon does not answer")?;
+        Ok(Self { api: ProfilerClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES), socket, child })
+    }
+
+    /// The daemon's plugins, with the schemas of those named.
+    pub async fn plugins(&mut self, schemas_of: Vec<String>) -> Result<Vec<Plugin>> {
+        let listed = self.api.list_plugins(ListPluginsRequest { schemas_of }).await.map_err(refusal)?.into_inner();
+        listed.warnings.iter().for_each(|warning| messages::warning(warning));
+        Ok(listed.plugins)
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        let _ = self.socket.shutdown(Shutdown::Both);
+        if let Some(child) = &mut self.child {
+            // So that its workers and tracefs instances are gone when the command returns.
+            let _ = child.wait();
+        }
+    }
+}
+
+/// The message of the named plugin's config, when the list has its schema.
+pub fn config_type(plugins: &[Plugin], name: &str) -> Option<MessageDescriptor> {
+    let schema = plugins.iter().find(|plugin| plugin.name == name)?.schema.as_ref()?;
+    DescriptorPool::decode(schema.descriptors.clone()).ok()?.get_message_by_name(&schema.config_type)
+}

@@ -1,0 +1,116 @@
+//! Reaches another machine's daemon by running `hiprofilerd --stdio` there, through the user's own ssh.
+
+use std::io::Read;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+use std::str::FromStr;
+
+use anyhow::{Context, Result, bail};
+
+/// The line after which gRPC begins. Whatever a login script prints comes before it.
+pub const GREETING: &str = "hiprofiler-stdio 1";
+const MAX_NOISE_BYTES: usize = 64 << 10;
+const SHELL_COMMAND_NOT_FOUND: i32 = 127;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Remote {
+    /// `[USER@]HOST`.
+    destination: String,
+    port: Option<u16>,
+}
+
+impl FromStr for Remote {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parse = || {
+            let authority = text.strip_prefix("ssh://")?.trim_end_matches('/');
+            let (destination, port) = match authority.rsplit_once(':') {
+                Some((destination, port)) if !authority.ends_with(']') => (destination, Some(port.parse().ok()?)),
+                _ => (authority, None),
+            };
+            let destination = destination.replace(['[', ']'], "");
+            // Nothing that ssh could take for an option, or that a ProxyCommand's shell would act on.
+            let is_plain = destination.chars().all(|c| c.is_alphanumeric() || "@.-_:%".contains(c));
+            let is_named = destination.split('@').all(|part| !part.is_empty() && !part.starts_with('-'));
+            (is_plain && is_named).then_some(Self { destination, port })
+        };
+        parse().ok_or_else(|| "write ssh://HOST, or ssh://USER@HOST:PORT".to_owned())
+    }
+}
+
+impl Remote {
+    /// Joins the daemon there, or with a pid one of its private daemons.
+    pub fn connect(&self, private_daemon: Option<u32>) -> Result<(UnixStream, Child)> {
+        let setting =
+            |name, default: &str| std::env::var(name).ok().filter(|value| !value.is_empty()).unwrap_or(default.into());
+        let daemon = setting("HIPROFILER_REMOTE_DAEMON", "hiprofilerd");
+        let (mut ours, theirs) = UnixStream::pair()?;
+
+        // Through a shell, as git runs GIT_SSH_COMMAND, so that the setting may have options.
+        let mut ssh = Command::new("sh");
+        ssh.arg("-c").arg(format!("exec {} \"$@\"", setting("HIPROFILER_SSH", "ssh"))).args(["ssh", "-T"]);
+        ssh.args(self.port.iter().flat_map(|port| ["-p".to_owned(), port.to_string()]));
+        ssh.args(["--", &self.destination, &daemon, "--stdio"]);
+        ssh.args(private_daemon.map(|pid| format!("--private-daemon={pid}")));
+        ssh.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
+        // SAFETY: `signal` is safe between fork and exec. ssh keeps the terminal, for its prompts, and leaves an
+        // ignored signal ignored, so Ctrl-C ends the capture and not its connection.
+        unsafe {
+            ssh.pre_exec(|| {
+                libc::signal(libc::SIGINT, libc::SIG_IGN);
+                Ok(())
+            })
+        };
+        let mut child = ssh.spawn().context("cannot run ssh")?;
+        drop(ssh);
+
+        if wait_for_greeting(&mut ours) {
+            return Ok((ours, child));
+        }
+        drop(ours);
+        let host = &self.destination;
+        match child.wait()?.code() {
+            Some(SHELL_COMMAND_NOT_FOUND) => bail!(
+                "either ssh is missing here or {daemon} is missing on {host}: install it, or set \
+                 HIPROFILER_REMOTE_DAEMON to the command that runs it there"
+            ),
+            _ => bail!("cannot reach the daemon on {host}: check that `ssh {host} {daemon} --version` works"),
+        }
+    }
+}
+
+/// A byte at a time, since what follows is not ours to read.
+fn wait_for_greeting(socket: &mut UnixStream) -> bool {
+    let (wanted, mut seen, mut byte) = (format!("\n{GREETING}\n"), Vec::new(), [0]);
+    while seen.len() < MAX_NOISE_BYTES && !seen.ends_with(wanted.as_bytes()) && socket.read_exact(&mut byte).is_ok() {
+        seen.push(byte[0]);
+    }
+    seen.ends_with(wanted.as_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn user_port_and_ipv6_are_understood() {
+        for (text, destination, port) in [
+            ("ssh://board", "board", None),
+            ("ssh://me@board.lab:2222/", "me@board.lab", Some(2222)),
+            ("ssh://[::1]", "::1", None),
+            ("ssh://me@[::1]:22", "me@::1", Some(22)),
+        ] {
+            assert_eq!(text.parse(), Ok(Remote { destination: destination.into(), port }));
+        }
+    }
+
+    #[test]
+    fn nothing_but_a_host_is_passed_to_ssh() {
+        for text in ["board", "ssh://", "ssh://-oProxyCommand=x", "ssh://a@-x", "ssh://a b", "ssh://a;b", "ssh://a:x"] {
+            assert!(text.parse::<Remote>().is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! `hiprofiler` and its subcommands, one module each.
+
+mod dump;
+mod info;
+mod plugin;
+mod record;
+mod session;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+/// A system profiler for Linux, whose plugins are sandboxed WebAssembly components.
+#[derive(Parser)]
+#[command(name = "hiprofiler", version)]
+enum Command {
+    /// Record a trace
+    Record(record::Options),
+    /// Show a trace's plugins, time span and receipts
+    Info(info::Options),
+    /// Print a trace's records, one JSON object a line
+    Dump(dump::Options),
+    /// Write, inspect and install plugins
+    #[command(subcommand)]
+    Plugin(plugin::Command),
+    /// List, snapshot and stop running captures
+    Session(session::Options),
+}
+
+/// The entry of `hiprofiler`.
+pub fn main() -> Result<ExitCode> {
+    match Command::parse() {
+        Command::Record(options) => record::run(options),
+        Command::Info(options) => info::run(&options),
+        Command::Dump(options) => dump::run(&options),
+        Command::Plugin(command) => plugin::run(command),
+        Command::Session(options) => session::run(options),
+    }
+}
+
+/// Seconds, with a fraction or a unit: `1.5`, `200ms`, `30s`, `5m`, `2h`.
+pub(crate) fn parse_seconds(text: &str) -> Result<f64, String> {
+    let units = [("ms", 0.001), ("s", 1.0), ("m", 60.0), ("h", 3600.0), ("", 1.0)];
+    let seconds =
+        units.iter().find_map(|(unit, scale)| Some(text.trim().strip_suffix(unit)?.parse::<f64>().ok()? * scale));
+    seconds
+        .filter(|seconds| seconds.abs() < 1e9)
+        .ok_or_else(|| "write seconds, such as 5 or 0.5, or add ms, m or h".into())
+}
+
+#[test]
+fn the_options_are_consistent() {
+    <Command as clap::CommandFactory>::command().debug_assert();
+}
+
+#[test]
+fn seconds_take_fractions_and_units() {
+    assert_eq!(["1.5", "250ms", "3s", "2m", "1h"].map(parse_seconds), [1.5, 0.25, 3.0, 120.0, 3600.0].map(Ok));
+    assert!(["", "soon", "inf", "NaN", "1,5"].map(parse_seconds).iter().all(Result::is_err));
+}

@@ -1,0 +1,175 @@
+//! `hiprofiler plugin install`: shows what a plugin asks for, gets the operator's consent, and uploads it.
+
+use std::io::{IsTerminal, Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail, ensure};
+use hiprofiler_manifest::{Capabilities, Package, Pattern, ProcessScope};
+use hiprofiler_protos::v1::install_plugin_request::{Header, Part};
+use hiprofiler_protos::v1::{GetDaemonRequest, InstallPluginRequest};
+use hiprofiler_text::{for_terminal, size};
+
+use crate::client::Target;
+use crate::messages::{self, refusal};
+
+const PIECE_BYTES: usize = 256 << 10;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The .wasm file that `plugin build` wrote
+    file: PathBuf,
+    /// Consent without being asked
+    #[arg(short, long)]
+    yes: bool,
+    /// Allow a name that belongs to a built-in plugin, or to one of upstream's
+    #[arg(long)]
+    replace_built_in: bool,
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten, next_help_heading = "Granting less than it asks for")]
+    narrowing: Narrowing,
+}
+
+#[derive(clap::Args, Default, PartialEq)]
+struct Narrowing {
+    /// Only these files, such as '/proc/pressure/*'
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+    files: Option<Vec<Pattern>>,
+    /// Only these kernel events, such as 'sched/*'
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+    tracepoints: Option<Vec<Pattern>>,
+    /// Only these processes: pid:N, uid:N or name:COMM
+    #[arg(long, value_name = "SCOPE", value_delimiter = ',')]
+    processes: Option<Vec<ProcessScope>>,
+    /// None of these
+    #[arg(long, value_name = "CAPABILITY", value_delimiter = ',')]
+    deny: Vec<Deniable>,
+    /// At most this much memory
+    #[arg(long, value_name = "MIB")]
+    memory_mib: Option<u32>,
+    /// At most this share of one CPU
+    #[arg(long, value_name = "PERCENT")]
+    cpu_percent: Option<u32>,
+    /// At most this output rate
+    #[arg(long, value_name = "MIB")]
+    output_mib_per_s: Option<u32>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Deniable {
+    Files,
+    Tracepoints,
+    Processes,
+    KernelAddresses,
+    Markers,
+    KernelLog,
+    Snapshots,
+}
+
+impl Narrowing {
+    fn apply(self, to: &Capabilities) -> Result<Capabilities> {
+        let mut wanted = Capabilities {
+            files: self.files.unwrap_or_else(|| to.files.clone()),
+            tracepoints: self.tracepoints.unwrap_or_else(|| to.tracepoints.clone()),
+            processes: self.processes.unwrap_or_else(|| to.processes.clone()),
+            memory_mib: self.memory_mib.unwrap_or(to.memory_mib),
+            cpu_percent: self.cpu_percent.unwrap_or(to.cpu_percent),
+            output_mib_per_s: self.output_mib_per_s.unwrap_or(to.output_mib_per_s),
+            ..to.clone()
+        };
+        for denied in self.deny {
+            match denied {
+                Deniable::Files => wanted.files.clear(),
+                Deniable::Tracepoints => wanted.tracepoints.clear(),
+                Deniable::Processes => wanted.processes.clear(),
+                Deniable::KernelAddresses => wanted.kernel_addresses = false,
+                Deniable::Markers => wanted.markers = false,
+                Deniable::KernelLog => wanted.kernel_log = false,
+                Deniable::Snapshots => wanted.snapshots = false,
+            }
+        }
+        wanted.check()?;
+        Ok(to.intersection(&wanted))
+    }
+}
+
+pub async fn run(options: Options) -> Result<ExitCode> {
+    let mut client = options.target.connect().await?;
+    let limit = client.api.get_daemon(GetDaemonRequest {}).await.map_err(refusal)?.into_inner().max_upload_bytes;
+    let file = read(&options.file, limit)?;
+    let package = Package::read(&file).with_context(|| format!("{} is not a usable plugin", options.file.display()))?;
+    let (name, asked) = (&package.manifest.name, &package.manifest.capabilities);
+
+    let plugins = client.plugins(Vec::new()).await?;
+    let previous = plugins.iter().find(|plugin| plugin.name == *name && !plugin.built_in);
+    let previous = previous
+        .map(|old| anyhow::Ok((Capabilities::from_toml(&old.requested)?, Capabilities::from_toml(&old.granted)?)));
+    let previous = previous.transpose()?;
+    let news = previous.as_ref().map(|(requested, _)| asked.beyond(requested));
+    let is_narrowed = options.narrowing != Narrowing::default();
+    let (granted, needs_consent) = match &previous {
+        Some((_, granted)) if !is_narrowed && news.as_ref().is_some_and(Vec::is_empty) => {
+            (asked.intersection(granted), false)
+        }
+        _ => (options.narrowing.apply(asked)?, true),
+    };
+
+    let mut out = std::io::stdout();
+    writeln!(out, "{name} {}: {}", package.manifest.version, for_terminal(&package.manifest.description))?;
+    writeln!(out, "sha256 {}", package.digest)?;
+    let mut section = |title: &str, phrases: Vec<String>| {
+        let lines: String = phrases.iter().map(|phrase| format!("  {}\n", for_terminal(phrase))).collect();
+        if lines.is_empty() { Ok(()) } else { write!(out, "{title}\n{lines}") }
+    };
+    section("It will be allowed to:", granted.in_words())?;
+    section("It asks for more, and will not be allowed to:", asked.beyond(&granted))?;
+    if let Some((_, before)) = &previous {
+        section("The installed version is not allowed to:", granted.beyond(before))?;
+    }
+    for pattern in granted.files.iter().filter(|pattern| !hiprofiler_files::is_served(pattern)) {
+        messages::warning(&format!("no plugin can read {pattern}, whatever it is granted"));
+    }
+    if needs_consent && !options.yes {
+        ask_for_consent()?;
+    }
+
+    let header = Header {
+        size: file.len() as u64,
+        grant: needs_consent.then(|| granted.to_toml()),
+        replace_built_in: options.replace_built_in,
+    };
+    let pieces = file.chunks(PIECE_BYTES).map(|piece| Part::Content(piece.to_vec().into()));
+    let parts: Vec<_> = [Part::Header(header)]
+        .into_iter()
+        .chain(pieces)
+        .map(|part| InstallPluginRequest { part: Some(part) })
+        .collect();
+    client.api.install_plugin(tokio_stream::iter(parts)).await.map_err(refusal)?;
+    writeln!(std::io::stdout(), "Installed {name}. Try it: hiprofiler record --plugin {name} --duration 3")?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
+    let mut file = Vec::new();
+    let read = std::fs::File::open(path).and_then(|opened| opened.take(limit.saturating_add(1)).read_to_end(&mut file));
+    read.with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(
+        file.len() as u64 <= limit,
+        "{} is over the limit of {} (`upload_mib` in the daemon's settings)",
+        path.display(),
+        size(limit)
+    );
+    Ok(file)
+}
+
+fn ask_for_consent() -> Result<()> {
+    if !std::io::stdin().is_terminal() {
+        bail!("this needs your consent, and there is no terminal to ask on: pass --yes");
+    }
+    eprint!("Install it? [y/N] ");
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer)?;
+    ensure!(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"), "nothing was installed");
+    Ok(())
+}

@@ -1,0 +1,55 @@
+//! `hiprofiler plugin list` and `remove`.
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use hiprofiler_manifest::Capabilities;
+use hiprofiler_protos::v1::RemovePluginRequest;
+use hiprofiler_text::{for_terminal, truncated};
+
+use crate::client::Target;
+use crate::messages::{self, refusal};
+
+#[derive(clap::Args)]
+pub struct ListOptions {
+    /// Show each plugin's whole digest and its grant
+    #[arg(short, long)]
+    long: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(clap::Args)]
+pub struct RemoveOptions {
+    /// The plugin's name
+    name: String,
+    #[command(flatten)]
+    target: Target,
+}
+
+pub async fn list(options: ListOptions) -> Result<ExitCode> {
+    let plugins = options.target.connect().await?.plugins(Vec::new()).await?;
+    let width = plugins.iter().map(|plugin| plugin.name.len()).max().unwrap_or(0);
+    let mut lines = vec![format!("{:width$}  {:9} {:12}  {:9}  DESCRIPTION", "NAME", "VERSION", "DIGEST", "ORIGIN")];
+    for plugin in &plugins {
+        let origin = if plugin.built_in { "built in" } else { "installed" };
+        let (name, version, digest) = (&plugin.name, &plugin.version, truncated(&plugin.digest, 12));
+        lines.push(format!("{name:width$}  {version:9} {digest:12}  {origin:9}  {}", plugin.description));
+        if options.long {
+            lines.push(format!("    sha256 {}", plugin.digest));
+            lines.extend(
+                Capabilities::from_toml(&plugin.granted)?.in_words().iter().map(|words| format!("    may {words}")),
+            );
+        }
+    }
+    lines.iter().try_for_each(|line| writeln!(std::io::stdout(), "{}", for_terminal(line)))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+pub async fn remove(options: RemoveOptions) -> Result<ExitCode> {
+    let request = RemovePluginRequest { name: options.name.clone() };
+    options.target.connect().await?.api.remove_plugin(request).await.map_err(refusal)?;
+    messages::note(&format!("Removed {}", options.name));
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,99 @@
+//! `hiprofiler record`: a capture with no config to write.
+
+mod processes;
+mod sources;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use hiprofiler_protos::v1::KeepLast;
+use hiprofiler_protos::v1::capture_request::Start;
+
+use super::parse_seconds;
+use crate::capture::Recording;
+use crate::client::Target;
+use crate::launch::Launched;
+use crate::messages;
+use sources::{Sources, Subject};
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("subject").args(["pid", "app", "all", "command"]))]
+pub struct Options {
+    /// The trace
+    #[arg(short, long, value_name = "FILE", default_value = "hiprofiler_data.htrace")]
+    output: PathBuf,
+    /// How long to record [default: until Ctrl-C, or until the processes have exited]
+    #[arg(long, value_name = "SECONDS", value_parser = positive_milliseconds)]
+    duration: Option<u64>,
+    /// These processes. Scheduling and markers are always of the whole system
+    #[arg(short, long, value_delimiter = ',', value_parser = clap::value_parser!(i32).range(1..))]
+    pid: Vec<i32>,
+    /// The processes with this name, for memory and markers
+    #[arg(long, value_name = "NAME")]
+    app: Option<String>,
+    /// The whole system, which is the default
+    #[arg(short)]
+    all: bool,
+    /// Keep only the last seconds, in memory. `session snapshot` or a plugin saves them, and so does the end
+    #[arg(long, value_name = "SECONDS", value_parser = positive_milliseconds)]
+    keep_last: Option<u64>,
+    /// Keep at most this many MiB, in the same way [default with --keep-last: 64 for each plugin]
+    #[arg(long, value_name = "MIB", value_parser = clap::value_parser!(u32).range(1..))]
+    keep_last_mb: Option<u32>,
+    #[command(flatten)]
+    target: Target,
+    /// Run this, and record until it exits. Under sudo it runs as you
+    #[arg(last = true)]
+    command: Vec<OsString>,
+    #[command(flatten, next_help_heading = "What to record")]
+    sources: Sources,
+}
+
+fn positive_milliseconds(text: &str) -> Result<u64, String> {
+    let seconds = parse_seconds(text)?;
+    if seconds > 0.0 { Ok((seconds * 1000.0).ceil() as u64) } else { Err("it must be more than zero".into()) }
+}
+
+pub fn run(options: Options) -> Result<ExitCode> {
+    options.sources.check()?;
+    let is_local = options.target.remote.is_none();
+    ensure!(
+        is_local || options.command.is_empty(),
+        "the daemon launches nothing: start the command over ssh yourself, and use -p or --app"
+    );
+    let mut launched = (!options.command.is_empty()).then(|| Launched::hold(&options.command)).transpose()?;
+    let watched = launched.as_ref().map_or_else(|| options.pid.clone(), |launched| vec![launched.pid() as i32]);
+    let subject = match &options.app {
+        Some(name) if is_local => Subject { pids: processes::named(name), app: Some(name.clone()) },
+        app => Subject { pids: watched.clone(), app: app.clone() },
+    };
+    let keep_last = (options.keep_last.is_some() || options.keep_last_mb.is_some()).then(|| KeepLast {
+        milliseconds: options.keep_last.unwrap_or(0),
+        bytes: u64::from(options.keep_last_mb.unwrap_or(0)) << 20,
+    });
+
+    crate::block_on(async {
+        let exited = processes::all_exited(if is_local { &watched } else { &[] })?;
+        let mut client = options.target.connect().await?;
+        let request = Some(options.sources.to_request(&subject, &mut client).await?);
+        let start = Start { request, keep_last, duration_ms: options.duration.unwrap_or(0), label: String::new() };
+        let recording = Recording::start(&mut client, start, &options.output).await?;
+        let id = recording.session_id;
+        messages::note(&match keep_last {
+            Some(_) => format!("Recording as session {id}. Save it with: hiprofiler session snapshot {id} -o FILE"),
+            None => format!("Recording as session {id}"),
+        });
+        let released = launched.as_mut().map_or(Ok(()), Launched::release);
+        let recorded = recording.finish(exited).await;
+        match launched.map(Launched::end).transpose()? {
+            Some(Some(status)) if !status.success() && released.is_ok() => {
+                messages::note(&format!("The command ended with {status}"))
+            }
+            Some(None) => messages::warning("the command is still running, after SIGTERM"),
+            _ => {}
+        }
+        released.and(recorded).map(|_| ExitCode::SUCCESS)
+    })
+}

@@ -1,0 +1,129 @@
+//! Turns `--sched`, `--markers`, `--memory` and `--plugin` into the config that a user would have written.
+
+use std::fmt::Write;
+
+use anyhow::{Context, Result, bail, ensure};
+use hiprofiler_protos::upstream::{CreateSessionRequest, ProfilerPluginConfig};
+use prost_reflect::MessageDescriptor;
+
+use crate::client::{Client, config_type};
+use crate::messages;
+
+/// Wakings name the waker, and the task events keep names right through fork, exec and exit.
+const SCHED_EVENTS: [&str; 8] = [
+    "sched/sched_switch",
+    "sched/sched_waking",
+    "sched/sched_wakeup",
+    "sched/sched_wakeup_new",
+    "sched/sched_process_exit",
+    "sched/sched_process_free",
+    "task/task_newtask",
+    "task/task_rename",
+];
+const FTRACE_BUFFER_KB: u32 = 8192;
+const MEMINFO_COUNTERS: &str = "PMEM_MEM_TOTAL, PMEM_MEM_FREE, PMEM_MEM_AVAILABLE, PMEM_BUFFERS, PMEM_CACHED, \
+    PMEM_ACTIVE, PMEM_INACTIVE, PMEM_SWAP_TOTAL, PMEM_SWAP_FREE, PMEM_DIRTY, PMEM_ANON_PAGES, PMEM_MAPPED, \
+    PMEM_SHMEM, PMEM_SLAB, PMEM_KERNEL_STACK, PMEM_PAGE_TABLES";
+const VMSTAT_COUNTERS: &str = "VMEMINFO_PGFAULT, VMEMINFO_PGMAJFAULT, VMEMINFO_PSWPIN, VMEMINFO_PSWPOUT";
+
+#[derive(clap::Args)]
+pub struct Sources {
+    /// Context switches, wake-ups, and the births, renames and deaths of threads
+    #[arg(long)]
+    sched: bool,
+    /// The slices and counters that apps mark
+    #[arg(long)]
+    markers: bool,
+    /// The memory of the system and of the processes
+    #[arg(long)]
+    memory: bool,
+    /// A plugin, with its config as it would stand inside config_data { }. Repeat it for several
+    #[arg(long, value_name = "NAME[:CONFIG_TEXT]")]
+    plugin: Vec<String>,
+    /// The time between two samples of the polled plugins [default: each plugin's own, usually 1000]
+    #[arg(long, value_name = "MS", value_parser = clap::value_parser!(u32).range(1..))]
+    interval: Option<u32>,
+}
+
+/// The processes to record. With neither field, all of them.
+pub struct Subject {
+    pub pids: Vec<i32>,
+    pub app: Option<String>,
+}
+
+impl Sources {
+    pub fn check(&self) -> Result<()> {
+        let any = self.sched || self.markers || self.memory || !self.plugin.is_empty();
+        ensure!(any, "say what to record, with --sched, --markers, --memory or --plugin NAME");
+        Ok(())
+    }
+
+    pub async fn to_request(&self, subject: &Subject, client: &mut Client) -> Result<CreateSessionRequest> {
+        let texts = self.config_texts(subject)?;
+        let plugins = client.plugins(texts.iter().map(|(name, _)| name.clone()).collect()).await?;
+        let mut configs: Vec<ProfilerPluginConfig> = Vec::new();
+        for (name, text) in texts {
+            let data = config_type(&plugins, &name)
+                .map(|message| encode(&name, &text, &message))
+                .transpose()?
+                .unwrap_or_default();
+            match configs.iter_mut().find(|config| config.name == name) {
+                // Joined encodings merge, so `--plugin ftrace-plugin:...` adds to `--sched`.
+                Some(config) => config.config_data = [&config.config_data[..], &data].concat().into(),
+                None => configs.push(ProfilerPluginConfig {
+                    name,
+                    config_data: data.into(),
+                    sample_interval: self.interval.unwrap_or(0),
+                    ..ProfilerPluginConfig::default()
+                }),
+            }
+        }
+        Ok(CreateSessionRequest { request_id: 1, session_config: None, plugin_configs: configs })
+    }
+
+    fn config_texts(&self, subject: &Subject) -> Result<Vec<(String, String)>> {
+        let mut texts = Vec::new();
+        if self.sched || self.markers {
+            texts.push(("ftrace-plugin".to_owned(), self.ftrace_config(subject)?));
+        }
+        if self.memory {
+            texts.push(("memory-plugin".to_owned(), memory_config(subject)?));
+        }
+        for plugin in &self.plugin {
+            let (name, text) = plugin.split_once(':').unwrap_or((plugin, ""));
+            texts.push((name.trim().to_owned(), text.to_owned()));
+        }
+        Ok(texts)
+    }
+
+    fn ftrace_config(&self, subject: &Subject) -> Result<String> {
+        let events = SCHED_EVENTS.iter().filter(|_| self.sched).chain(self.markers.then_some(&"ftrace/print"));
+        let mut text = format!("buffer_size_kb: {FTRACE_BUFFER_KB} ftrace_events: {:?}", Vec::from_iter(events));
+        if let Some(app) = subject.app.as_ref().filter(|_| self.markers) {
+            let escaped: String = app.bytes().map(|byte| format!("\\{byte:03o}")).collect();
+            write!(text, " hitrace_apps: \"{escaped}\"")?;
+        }
+        Ok(text)
+    }
+}
+
+fn memory_config(subject: &Subject) -> Result<String> {
+    let processes = match (subject.pids.as_slice(), &subject.app) {
+        ([], None) => "report_process_tree: true".to_owned(),
+        ([], Some(app)) => {
+            bail!("--memory finds no process named {app:?} on this machine: start it first, or give its pid with -p")
+        }
+        (pids, _) => format!("report_process_mem_info: true pid: {pids:?}"),
+    };
+    Ok(format!(
+        "{processes} report_sysmem_mem_info: true sys_meminfo_counters: [{MEMINFO_COUNTERS}] \
+         report_sysmem_vmem_info: true sys_vmeminfo_counters: [{VMSTAT_COUNTERS}]"
+    ))
+}
+
+fn encode(name: &str, text: &str, message: &MessageDescriptor) -> Result<Vec<u8>> {
+    let (data, warnings) =
+        hiprofiler_config::parse_message(text.as_bytes(), message).with_context(|| format!("the config of {name}"))?;
+    warnings.iter().for_each(|warning| messages::warning(&format!("the config of {name}: {warning}")));
+    Ok(data)
+}

@@ -1,0 +1,127 @@
+//! `hiprofiler session`.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Result, bail, ensure};
+use hiprofiler_protos::v1::file_piece::Piece;
+use hiprofiler_protos::v1::{EndSessionRequest, ListSessionsRequest, Session, SnapshotRequest};
+use hiprofiler_text::{for_terminal, size};
+use hiprofiler_writer::{Naming, TraceWriter};
+
+use crate::client::{Client, Target};
+use crate::messages::{self, refusal};
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// List the captures that you may control
+    List {
+        /// Print one JSON object a session
+        #[arg(long)]
+        json: bool,
+    },
+    /// Save what a flight recorder holds now. It goes on recording
+    Snapshot {
+        /// From `session list`
+        id: u32,
+        /// The trace to write
+        #[arg(short, long, value_name = "FILE")]
+        output: PathBuf,
+    },
+    /// End a capture, and return when its file is complete
+    Stop {
+        /// From `session list`
+        id: u32,
+    },
+}
+
+pub fn run(options: Options) -> Result<ExitCode> {
+    crate::block_on(async {
+        let mut daemons = Vec::new();
+        for mut client in options.target.connect_all().await? {
+            let sessions = match client.api.list_sessions(ListSessionsRequest {}).await {
+                Ok(listed) => listed.into_inner().sessions,
+                // A private daemon that has just ended.
+                Err(lost) if std::error::Error::source(&lost).is_some() => continue,
+                Err(status) => return Err(refusal(status)),
+            };
+            daemons.push((client, sessions));
+        }
+        match options.command {
+            Command::List { json } => list(daemons.iter().flat_map(|(_, sessions)| sessions).collect(), json)?,
+            Command::Snapshot { id, output } => snapshot(daemon_with(id, daemons)?, id, &output).await?,
+            Command::Stop { id } => {
+                daemon_with(id, daemons)?
+                    .api
+                    .end_session(EndSessionRequest { session_id: id })
+                    .await
+                    .map_err(refusal)?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    })
+}
+
+fn daemon_with(id: u32, daemons: Vec<(Client, Vec<Session>)>) -> Result<Client> {
+    let mut matching = daemons.into_iter().filter(|(_, sessions)| sessions.iter().any(|session| session.id == id));
+    match (matching.next(), matching.next()) {
+        (Some((client, _)), None) => Ok(client),
+        (None, _) => bail!("you have no session {id}: see `hiprofiler session list`"),
+        _ => bail!("two daemons each have a session {id}: end one of the two with Ctrl-C or SIGTERM to its command"),
+    }
+}
+
+fn list(sessions: Vec<&Session>, json: bool) -> Result<()> {
+    let mut out = std::io::stdout().lock();
+    if !json {
+        writeln!(
+            out,
+            "{:>7}  {:8} {:>9} {:>10}  {:10} PLUGINS AND OUTPUT",
+            "ID", "STATE", "TIME", "RECORDED", "CREATOR"
+        )?;
+    }
+    for session in sessions {
+        let Session { id, state, creator, label, plugins, elapsed_ms, bytes, keep_last, .. } = session;
+        let line = if json {
+            let keep_last =
+                keep_last.map(|keep| serde_json::json!({"milliseconds": keep.milliseconds, "bytes": keep.bytes}));
+            let object = serde_json::json!({
+                "id": id, "state": state, "creator": creator, "output": label, "plugins": plugins,
+                "elapsed_ms": elapsed_ms, "bytes": bytes, "keep_last": keep_last,
+            });
+            // serde_json leaves some of the characters that a terminal acts on, and only inside strings.
+            let escaped =
+                |c: char| if hiprofiler_text::is_active(c) { format!("\\u{:04x}", c as u32) } else { c.into() };
+            object.to_string().chars().map(escaped).collect()
+        } else {
+            let (seconds, bytes, plugins) = (*elapsed_ms as f64 / 1000.0, size(*bytes), plugins.join(", "));
+            let output = if label.is_empty() { "FetchData" } else { label };
+            let kind = if keep_last.is_some() { " (flight recorder)" } else { "" };
+            format!("{id:>7}  {state:8} {seconds:>7.1} s {bytes:>10}  {creator:10} {plugins} -> {output}{kind}")
+        };
+        writeln!(out, "{}", for_terminal(&line))?;
+    }
+    Ok(())
+}
+
+async fn snapshot(mut client: Client, session_id: u32, path: &Path) -> Result<()> {
+    let mut writer = TraceWriter::create(crate::output::destination(path)?, Naming::Single)?;
+    let mut pieces = client.api.snapshot(SnapshotRequest { session_id }).await.map_err(refusal)?.into_inner();
+    let mut is_whole = false;
+    while let Some(piece) = pieces.message().await.map_err(refusal)? {
+        is_whole = matches!(piece.piece, Some(Piece::End(_)));
+        piece.piece.map(|piece| writer.write(&piece)).transpose()?;
+    }
+    ensure!(is_whole, "the daemon ended the snapshot early");
+    messages::note(&format!("Wrote {} ({})", path.display(), size(path.metadata()?.len())));
+    Ok(())
+}

@@ -1,0 +1,91 @@
+//! `hiprofilerd`, and the daemons that the other programs start.
+
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, SocketAddr};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use hiprofiler_daemon::{Home, Mode};
+
+use crate::client::{local, ssh};
+
+/// Makes any of our programs a private daemon, whose standard input is the socket to its command.
+pub(crate) const PRIVATE_FLAG: &str = "--internal-private-daemon";
+/// Makes any of our programs the shared daemon, with the default options.
+pub(crate) const SHARED_FLAG: &str = "--internal-shared-daemon";
+
+/// The hiprofiler daemon. It stays in the foreground, and SIGTERM finishes every capture and ends it.
+///
+/// HIPROFILER_HOME holds its socket, settings.toml, token and plugins. That is /var/lib/hiprofiler for root, and
+/// ~/.local/state/hiprofiler for other users.
+#[derive(Parser)]
+#[command(name = "hiprofilerd", version)]
+struct Options {
+    /// The TCP address, on loopback [default: upstream's port, usually 127.0.0.1:50051, or else a free one]
+    #[arg(long, value_name = "127.0.0.1:PORT")]
+    listen: Option<SocketAddr>,
+    /// Let every local user record over TCP with no token, as upstream does. They cannot manage plugins
+    #[arg(long)]
+    no_auth: bool,
+    /// Join standard input and output to this machine's daemon, or to a private one. `--target ssh://` runs this
+    #[arg(long, conflicts_with_all = ["listen", "no_auth"])]
+    stdio: bool,
+    /// With --stdio: join the private daemon that has this pid
+    #[arg(long, value_name = "PID", requires = "stdio", hide = true)]
+    private_daemon: Option<u32>,
+}
+
+/// The entry of `hiprofilerd`.
+pub fn main() -> Result<ExitCode> {
+    let Options { listen, no_auth, stdio, private_daemon } = Options::parse();
+    if stdio { relay(private_daemon) } else { serve(Mode::Shared { listen, no_auth }) }
+}
+
+pub(crate) fn shared_main() -> Result<ExitCode> {
+    serve(Mode::Shared { listen: None, no_auth: false })
+}
+
+pub(crate) fn private_main() -> Result<ExitCode> {
+    serve(Mode::Private(io::stdin().as_fd().try_clone_to_owned()?.into()))
+}
+
+fn serve(mode: Mode) -> Result<ExitCode> {
+    let _ = rustix::thread::set_name(c"hiprofilerd");
+    crate::output::report_file_size_limit_as_error();
+    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
+    crate::block_on(hiprofiler_daemon::serve(Home::from_environment(), mode)).map(|()| ExitCode::SUCCESS)
+}
+
+fn relay(private_daemon: Option<u32>) -> Result<ExitCode> {
+    let home = Home::from_environment();
+    let (socket, private) = match private_daemon {
+        Some(pid) => (Home::connect(&home.private_socket(pid))?, None),
+        None => local::running_or_private(&home)?,
+    };
+    let mut stdout = std::fs::File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    writeln!(stdout, "\n{}", ssh::GREETING)?;
+    let to_daemon = socket.try_clone()?;
+    std::thread::spawn(move || {
+        pump(io::stdin(), &to_daemon);
+        to_daemon.shutdown(Shutdown::Both)
+    });
+    pump(&socket, stdout);
+    UnixStream::shutdown(&socket, Shutdown::Both)?;
+    if let Some(mut daemon) = private {
+        daemon.wait()?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Copies until either side closes.
+fn pump(mut from: impl Read, mut to: impl Write) {
+    let mut buffer = vec![0; 256 << 10];
+    while let Ok(count @ 1..) = from.read(&mut buffer) {
+        if to.write_all(&buffer[..count]).is_err() {
+            return;
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! The three programs. Each can also become a daemon, a worker or a launcher, by running itself again with an
+//! internal flag, so one copied file is enough to record with.
+
+mod capture;
+mod client;
+pub mod commands;
+pub mod daemon;
+mod launch;
+mod messages;
+mod output;
+pub mod upstream_cmd;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+/// Runs `main`, unless the first argument gives this process another role.
+pub fn run(main: fn() -> Result<ExitCode>) -> ExitCode {
+    let result = match std::env::args_os().nth(1).as_deref().and_then(|flag| flag.to_str()) {
+        Some(hiprofiler_sandbox::WORKER_FLAG) => return hiprofiler_sandbox::worker_main(),
+        Some(launch::LAUNCHER_FLAG) => return launch::launcher_main(),
+        Some(daemon::PRIVATE_FLAG) => daemon::private_main(),
+        Some(daemon::SHARED_FLAG) => daemon::shared_main(),
+        _ => main(),
+    };
+    result.unwrap_or_else(|error| {
+        let is_broken_pipe = |cause: &std::io::Error| cause.kind() == std::io::ErrorKind::BrokenPipe;
+        // As in `hiprofiler dump FILE | head`.
+        if error.root_cause().downcast_ref().is_some_and(is_broken_pipe) {
+            return ExitCode::SUCCESS;
+        }
+        messages::error(&error);
+        ExitCode::FAILURE
+    })
+}
+
+/// Everything here runs on one thread: the work is in the plugins' own threads and processes.
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = tokio::task::LocalSet::new().block_on(&runtime, work);
+    runtime.shutdown_background();
+    result
+}

@@ -1,0 +1,5 @@
+//! End-to-end tests. They drive the real programs, against the real kernel, with real components.
+
+mod support;
+
+mod command;

@@ -1,0 +1,76 @@
+//! A trace, as `hiprofiler dump` shows it.
+
+use std::cell::OnceCell;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use hiprofiler_htrace::{Envelope, Frames, HEADER_SIZE, Header};
+use hiprofiler_protos::record_name;
+use hiprofiler_protos::v1::{PluginReceipt, Receipt};
+use prost::Message;
+use serde_json::Value;
+
+use super::{CommandExt, Finished};
+
+pub struct Trace {
+    pub path: PathBuf,
+    pub header: Header,
+    /// What the recording command printed, and any command that it launched.
+    pub stdout: String,
+    pub stderr: String,
+    bytes: Vec<u8>,
+    dumped: OnceCell<Vec<Value>>,
+}
+
+impl Trace {
+    /// Asserts that the file is one whole section, with the right length, count and digest.
+    #[track_caller]
+    pub fn open(path: &Path) -> Self {
+        let bytes = std::fs::read(path).unwrap();
+        let (header, payload) = (Header::parse(&bytes).unwrap(), &bytes[HEADER_SIZE..]);
+        let mut frames = Frames::new(payload);
+        assert_eq!(header.payload_size, payload.len() as u64);
+        assert_eq!(header.segments as usize, 2 * frames.by_ref().count());
+        assert!(frames.rest().is_empty() && header.clocks.boot != 0);
+        let digest: String = header.digest.iter().map(|byte| format!("{byte:02x}")).collect();
+        assert_eq!(digest, hiprofiler_manifest::digest(payload));
+        Self { path: path.into(), header, stdout: String::new(), stderr: String::new(), bytes, dumped: OnceCell::new() }
+    }
+
+    pub fn with_output(self, finished: Finished) -> Self {
+        Self { stdout: finished.stdout, stderr: finished.stderr, ..self }
+    }
+
+    /// Works on a file that is being written, or is not there yet.
+    pub fn count_records(path: &Path, name: &str) -> usize {
+        let bytes = std::fs::read(path).unwrap_or_default();
+        let records = Frames::new(bytes.get(HEADER_SIZE..).unwrap_or_default()).filter_map(Envelope::parse);
+        records.filter(|record| record.name == name).count()
+    }
+
+    /// Every record, undecoded. For traces too large to dump.
+    pub fn envelopes(&self) -> impl Iterator<Item = Envelope<'_>> {
+        Frames::new(&self.bytes[HEADER_SIZE..]).map(|body| Envelope::parse(body).unwrap())
+    }
+
+    /// The decoded `data` of each record with this name.
+    pub fn records(&self, name: &str) -> Vec<&Value> {
+        let dumped = self.dumped.get_or_init(|| {
+            let dump = Command::new(env!("CARGO_BIN_EXE_hiprofiler")).arg("dump").arg(&self.path).run().ok();
+            dump.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        });
+        dumped.iter().filter(|record| record["name"] == name).map(|record| &record["data"]).collect()
+    }
+
+    /// The last receipt.
+    pub fn receipt(&self) -> Receipt {
+        let last = self.envelopes().filter(|record| record.name == record_name::RECEIPT).last();
+        Receipt::decode(last.expect("the trace has no receipt").data).unwrap()
+    }
+
+    /// One plugin's part of the last receipt.
+    #[track_caller]
+    pub fn plugin(&self, name: &str) -> PluginReceipt {
+        self.receipt().plugins.into_iter().find(|plugin| plugin.plugin == name).expect("the plugin has no receipt")
+    }
+}
