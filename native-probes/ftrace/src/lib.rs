@@ -12,6 +12,7 @@ mod threads;
 mod tracefs;
 mod tracer;
 
+pub use hiprofiler_ftrace_format::tables::CpuStatistics;
 pub use instance::{Clock, Instance, remove_stale_instances};
 pub use pages::{Batch, PageReader, PageSpan};
 pub use threads::{Thread, proc_has_kernel_ids};

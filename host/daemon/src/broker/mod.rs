@@ -4,6 +4,7 @@
 //! for, and that the operator, the caller's rights or the kernel refuse, is a [`ProbeError`] for the plugin to handle.
 
 mod files;
+mod ftrace;
 mod records;
 mod sources;
 
@@ -96,6 +97,7 @@ impl Broker {
             Request::Close(handle) => self.sources.close(handle).map(|()| None),
             Request::RequestSnapshot(reason) => self.request_snapshot(&reason),
             Request::Files(request) => self.files(request, bulk),
+            Request::Ftrace(request) => self.ftrace(request, bulk),
         }
     }
 

@@ -39,7 +39,6 @@ impl Sources {
     }
 
     /// Returns the probe's handle.
-    #[allow(dead_code, reason = "for the streaming probes")]
     pub fn insert(&mut self, source: impl Source) -> Result<u32, Refusal> {
         let handle = self.open.iter().position(Option::is_none).unwrap_or(self.open.len());
         if handle >= self.limit {
@@ -50,11 +49,14 @@ impl Sources {
         Ok(handle as u32)
     }
 
-    #[allow(dead_code, reason = "for the streaming probes")]
     pub fn get<S: Source>(&mut self, handle: u32) -> Result<&mut S, Refusal> {
         self.used = true;
         let source = self.open.get_mut(handle as usize).and_then(Option::as_deref_mut);
         source.and_then(|source| (source as &mut dyn Any).downcast_mut()).ok_or_else(unknown_handle)
+    }
+
+    pub fn has<S: Source>(&self) -> bool {
+        self.open.iter().flatten().any(|source| (&**source as &dyn Any).is::<S>())
     }
 
     pub fn close(&mut self, handle: u32) -> Result<(), Refusal> {

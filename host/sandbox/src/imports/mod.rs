@@ -2,6 +2,7 @@
 //! decides nothing, and the daemon checks each limit again.
 
 mod files;
+mod ftrace;
 mod host;
 mod outputs;
 mod recorder;
@@ -37,6 +38,7 @@ pub fn linker() -> Result<Linker<State>> {
     let mut linker = Linker::new(crate::engine::engine());
     Plugin::add_to_linker::<State, HasSelf<State>>(&mut linker, |state| state)?;
     files::add_to_linker(&mut linker)?;
+    ftrace::add_to_linker(&mut linker)?;
     recorder::add_to_linker(&mut linker)?;
     Ok(linker)
 }
@@ -99,7 +101,6 @@ impl State {
     }
 
     /// The `drop` of a probe's resource.
-    #[allow(dead_code, reason = "for the streaming probes")]
     fn close_probe<T: 'static>(&mut self, resource: Resource<T>) -> Result<()> {
         self.open_handles -= 1;
         self.request(Request::Close(resource.rep())).map(drop)
