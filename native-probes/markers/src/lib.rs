@@ -79,7 +79,10 @@ impl MarkerProbe {
 
     /// The next batch, which may be empty. Never waits.
     pub fn read(&mut self) -> Batch {
-        self.collect();
+        // A plugin reads all of its probes whenever one is due, which may be thousands of times a second.
+        if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            self.collect();
+        }
         std::mem::take(&mut self.batch)
     }
 
@@ -89,10 +92,12 @@ impl MarkerProbe {
         self.deadline = self.deadline.map(|_| Instant::now());
     }
 
-    /// Stops, and returns how many markers were left unread.
-    pub fn abandon(&mut self) -> u64 {
+    /// Stops, and counts what is left unread as lost.
+    pub fn abandon(&mut self) -> Batch {
         self.stop();
-        self.library.unread() + self.kernel.as_mut().map_or(0, Kernel::unread)
+        let unread = self.library.unread() + self.kernel.as_mut().map_or(0, Kernel::unread);
+        self.batch.lose("the plugin left markers unread", "markers", unread);
+        std::mem::take(&mut self.batch)
     }
 
     /// Takes no later markers. Those up to now remain to be read.

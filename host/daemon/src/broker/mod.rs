@@ -5,6 +5,7 @@
 
 mod files;
 mod ftrace;
+mod markers;
 mod records;
 mod sources;
 
@@ -98,6 +99,7 @@ impl Broker {
             Request::RequestSnapshot(reason) => self.request_snapshot(&reason),
             Request::Files(request) => self.files(request, bulk),
             Request::Ftrace(request) => self.ftrace(request, bulk),
+            Request::Markers(request) => self.markers(request),
         }
     }
 

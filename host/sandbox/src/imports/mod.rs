@@ -4,6 +4,7 @@
 mod files;
 mod ftrace;
 mod host;
+mod markers;
 mod outputs;
 mod recorder;
 
@@ -39,6 +40,7 @@ pub fn linker() -> Result<Linker<State>> {
     Plugin::add_to_linker::<State, HasSelf<State>>(&mut linker, |state| state)?;
     files::add_to_linker(&mut linker)?;
     ftrace::add_to_linker(&mut linker)?;
+    markers::add_to_linker(&mut linker)?;
     recorder::add_to_linker(&mut linker)?;
     Ok(linker)
 }

@@ -122,7 +122,7 @@ fn markers_that_are_never_read_are_counted() {
     let mut app = App::ready(&name, "count", 50);
     let mut probe = capture(Options { without_copy_trace_marker: true, ..options(&name) });
     app.play();
-    assert!(probe.abandon() >= 50);
+    assert!(lost(&probe.abandon(), "unread") >= 50);
 }
 
 #[test]

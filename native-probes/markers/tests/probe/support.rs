@@ -113,7 +113,7 @@ pub fn finish(mut probe: MarkerProbe) -> Batch {
     while probe.deadline().is_some() {
         all.append(probe.read());
     }
-    assert_eq!(probe.abandon(), 0);
+    assert_eq!(probe.abandon(), Batch::default());
     all
 }
 

@@ -5,6 +5,7 @@ mod context;
 mod encoder;
 mod generic;
 mod kernel;
+mod markers;
 mod plan;
 mod records;
 mod schema;
@@ -12,6 +13,7 @@ mod settings;
 mod threads;
 mod wire;
 
+use hiprofiler_sdk::markers::Reader;
 use hiprofiler_sdk::{Output, Plugin, Result, Wake, export_plugin, files, host, warn};
 
 use kernel::Kernel;
@@ -26,6 +28,7 @@ struct Ftrace {
     settings: Settings,
     /// `None` when only markers are recorded.
     kernel: Option<Kernel>,
+    markers: Option<Reader>,
     records: Records,
     main: Output,
     generic: Output,
@@ -40,7 +43,14 @@ impl Plugin for Ftrace {
         let settings = Settings::new(config);
         settings.warnings.iter().for_each(|warning| warn!("{warning}"));
         let kernel = if settings.wants_kernel_events() { Kernel::prepare(&settings)? } else { None };
-        if kernel.is_none() && settings.markers.is_none() {
+        let markers = match settings.markers.as_ref().map(|wanted| markers::open(wanted, settings.options.clock)) {
+            Some(Err(error)) if kernel.is_some() => {
+                warn!("markers are not recorded: {error}");
+                None
+            }
+            opened => opened.transpose()?,
+        };
+        if kernel.is_none() && markers.is_none() {
             return Err("it has nothing to record: name an event that this kernel has in ftrace_events, such as \
                         \"sched/sched_switch\", or a category in hitrace_categories"
                 .into());
@@ -48,7 +58,8 @@ impl Plugin for Ftrace {
         let host::Context { kernel_release, clock_resolutions, .. } = host::get_context();
         let clocks = context::clocks(host::now(), clock_resolutions, &kernel_release);
         let records = Records::new(kernel_release, settings.trace_clock());
-        let plugin = Self { settings, kernel, records, main: Output::main(), generic: Output::named("generic") };
+        let plugin =
+            Self { settings, kernel, markers, records, main: Output::main(), generic: Output::named("generic") };
 
         plugin.main.write_preamble(&clocks);
         plugin.main.write_preamble(&plugin.statistics(Status::TraceStart)?);
@@ -64,6 +75,9 @@ impl Plugin for Ftrace {
     fn report(&mut self, why: Wake) -> Result<Option<()>> {
         if let (Wake::Probe, Some(kernel)) = (why, &mut self.kernel) {
             kernel.read(&mut self.records)?;
+        }
+        if let (Wake::Probe, Some(reader)) = (why, &self.markers) {
+            markers::read(reader, &mut self.records)?;
         }
         self.write_events();
         if self.kernel.as_ref().is_some_and(|kernel| kernel.threads.is_full()) {

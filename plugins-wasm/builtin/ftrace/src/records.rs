@@ -92,7 +92,6 @@ impl Records {
         generic.append(&mut self.generic, event, thread);
     }
 
-    #[cfg_attr(not(test), expect(dead_code, reason = "for markers"))]
     pub fn add_print(&mut self, print: Print) {
         let common = Common { id: 0, flags: 0, preempt_count: 0, tid: print.tid };
         let thread = Identity::new(print.tgid, print.comm);
