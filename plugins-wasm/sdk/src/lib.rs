@@ -33,6 +33,7 @@ pub mod export;
 pub mod files;
 pub mod ftrace;
 pub mod host;
+pub mod kernel_log;
 pub mod markers;
 mod output;
 pub mod recorder;
