@@ -5,6 +5,7 @@
 
 mod files;
 mod ftrace;
+mod kernel_log;
 mod markers;
 mod records;
 mod sources;
@@ -100,6 +101,7 @@ impl Broker {
             Request::Files(request) => self.files(request, bulk),
             Request::Ftrace(request) => self.ftrace(request, bulk),
             Request::Markers(request) => self.markers(request),
+            Request::KernelLog(request) => self.kernel_log(request),
         }
     }
 

@@ -4,6 +4,7 @@
 mod files;
 mod ftrace;
 mod host;
+mod kernel_log;
 mod markers;
 mod outputs;
 mod recorder;
@@ -41,6 +42,7 @@ pub fn linker() -> Result<Linker<State>> {
     files::add_to_linker(&mut linker)?;
     ftrace::add_to_linker(&mut linker)?;
     markers::add_to_linker(&mut linker)?;
+    kernel_log::add_to_linker(&mut linker)?;
     recorder::add_to_linker(&mut linker)?;
     Ok(linker)
 }
