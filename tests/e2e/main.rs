@@ -4,3 +4,4 @@ mod support;
 
 mod command;
 mod kernel_log;
+mod markers;

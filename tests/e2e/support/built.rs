@@ -28,7 +28,7 @@ pub fn built_plugin(folder: &str) -> PathBuf {
     })
 }
 
-fn once(name: &str, build: impl FnOnce(&Path)) -> PathBuf {
+pub(super) fn once(name: &str, build: impl FnOnce(&Path)) -> PathBuf {
     static BUILT: Mutex<BTreeMap<String, Arc<OnceLock<()>>>> = Mutex::new(BTreeMap::new());
     let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
     let built = BUILT.lock().unwrap().entry(name.to_owned()).or_default().clone();

@@ -3,6 +3,7 @@
 #![allow(dead_code, unused_imports, reason = "scaffolding")]
 
 mod built;
+pub mod markers;
 mod process;
 mod site;
 mod trace;
