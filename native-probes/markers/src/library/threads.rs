@@ -16,7 +16,7 @@ pub type CreatorOf<'a> = dyn FnMut(u32) -> Option<u32> + 'a;
 pub struct Thread {
     /// In our namespace.
     pub tid: u32,
-    /// `None` if it exited before we looked.
+    /// Read at its first marker, since threads are named after they start. `None` if it had exited by then.
     pub comm: Option<String>,
     checked_ns: u64,
     /// If so, it wrote nothing after `checked_ns`.
@@ -44,7 +44,7 @@ impl Threads {
     pub fn find(&mut self, claimed: u32, time_ns: u64, now_ns: u64, creator_of: &mut CreatorOf) -> Option<&Thread> {
         let is_current = |thread: &Thread| match thread.has_exited {
             true => time_ns <= thread.checked_ns,
-            false => now_ns.saturating_sub(thread.checked_ns) < FRESH_NS,
+            false => thread.comm.is_some() && now_ns.saturating_sub(thread.checked_ns) < FRESH_NS,
         };
         if !self.known.get(&claimed).is_some_and(is_current) {
             self.look_up(claimed, now_ns, creator_of);
@@ -102,7 +102,7 @@ impl Threads {
         for tid in process::numbers_in(&format!("/proc/{}/task", self.pid)).take(MAX_THREADS) {
             let inner = |_| Status::read(format_args!("{}/task/{tid}", self.pid))?.ids.pop();
             if let Some(claimed) = self.inner_pid.map_or(Some(tid), inner) {
-                self.insert(claimed, Thread { tid, comm: self.comm(tid), checked_ns: now_ns, has_exited: false });
+                self.insert(claimed, Thread { tid, comm: None, checked_ns: now_ns, has_exited: false });
             }
         }
     }
