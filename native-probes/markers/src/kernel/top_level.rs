@@ -136,10 +136,13 @@ impl Cpu {
             return Ok(());
         }
         let text = BufReader::new(tracefs.open_file(&format!("per_cpu/cpu{}/trace", self.number), OFlags::RDONLY)?);
+        let is_future = |time_ns: u64| time_ns.saturating_sub_signed(offset_ns) > boot_time_ns() + IN_FLIGHT_NS;
         let mut is_in_marker = false;
         for line in text.split(b'\n') {
             let line = line.map_err(|error| ProbeError::from_io("read the top-level trace buffer", error))?;
             match (Line::parse(&line), into.last_mut()) {
+                // Text inside another event can look like a line. One from the future must not hide the rest.
+                (Line::Event { time_ns, .. }, _) if time_ns > until_ns && is_future(time_ns) => is_in_marker = false,
                 (Line::Event { time_ns, .. }, _) if time_ns > until_ns => {
                     self.has_rest = true;
                     break;
