@@ -10,11 +10,14 @@ use hiprofiler_seam::reply::Reply;
 use hiprofiler_seam::{MarkersReply, MarkersRequest, markers_reply};
 
 use super::sources::Source;
-use super::{Answer, Broker, undeclared};
+use super::{Answer, Broker, Refusal, undeclared};
 use crate::capture::Ledger;
 
 /// Set to 1, it makes the daemon read `trace_marker` as on a kernel that cannot copy it.
 const NO_COPY_VARIABLE: &str = "HIPROFILER_NO_COPY_TRACE_MARKER";
+
+/// Each costs a search of /proc, two threads and a kernel buffer, which no quota of the plugin's covers.
+const MAX_OPENS: u32 = 8;
 
 impl Broker {
     pub(super) fn markers(&mut self, request: MarkersRequest) -> Answer {
@@ -35,6 +38,10 @@ impl Broker {
     fn open_markers(&mut self, open: Open) -> Answer {
         if !self.declared().markers {
             return Err(undeclared("read markers"));
+        }
+        self.marker_opens += 1;
+        if self.marker_opens > MAX_OPENS {
+            return Err(Refusal::Violation(format!("it opened markers more than its limit of {MAX_OPENS} times")));
         }
         let clock = match open.clock() {
             open::Clock::Boot => Clock::Boot,

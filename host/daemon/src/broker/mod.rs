@@ -52,6 +52,7 @@ pub struct Broker {
     sample_interval_ms: u32,
     records: Records,
     files: Option<FileProbe>,
+    marker_opens: u32,
     pub sources: Sources,
     /// The reading of this thread's CPU clock at which the present call has had its share.
     cpu_deadline: Duration,
@@ -69,6 +70,7 @@ impl Broker {
             sample_interval_ms: seat.sample_interval_ms,
             records: Records::new(capture.clone(), lane, seat),
             files: None,
+            marker_opens: 0,
             sources: Sources::new(seat.ledger.clone(), capture.limits().handles.get() as usize),
             cpu_deadline: Duration::ZERO,
             wanted_snapshot: None,
