@@ -110,6 +110,14 @@ static void await_off(void)
     puts(hitrace_may_be_on(APP) ? "still asks" : "off");
 }
 
+static void beat(void)
+{
+    for (int beats = 0; beats < 2400; beats++) {
+        CountTrace(APP, "beat", beats);
+        usleep(50000);
+    }
+}
+
 static void without_resources(void)
 {
     const struct rlimit none = {0, 0};
@@ -132,6 +140,7 @@ int main(int argc, char **argv)
         {"descriptors", true, reuse_descriptors, check_descriptors},
         {"forge", true, NULL, forge},
         {"off", true, NULL, await_off},
+        {"beat", true, NULL, beat},
         {"late", false, NULL, brief_threads},
         {"limit", false, NULL, without_resources},
     };

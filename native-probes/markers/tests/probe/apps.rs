@@ -160,6 +160,32 @@ fn an_app_with_its_own_pids_and_clock_appears_with_ours() {
 }
 
 #[test]
+fn an_app_that_cannot_reach_the_socket_is_found_by_a_later_search() {
+    require_root!();
+    require_program!("unshare");
+    let name = unique_name();
+    let mut probe = capture(options(&name));
+    let hidden = ["--mount", "sh", "-c", r#"mount -t tmpfs none /dev/shm && exec "$@""#, "sh"];
+    let mut app = App::ready_in_namespaces(&hidden, &name, "beat");
+    app.release();
+    let found = (0..2400).find_map(|_| {
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        probe.read().markers.pop()
+    });
+    assert_eq!(found.map(|marker| marker.tgid), Some(app.pid()));
+}
+
+#[test]
+fn the_socket_of_a_killed_capture_is_removed_by_the_next() {
+    let stale = format!("/dev/shm/hiprofiler-markers.1.{}", unique_name());
+    drop(std::os::unix::net::UnixListener::bind(&stale).unwrap());
+    // Another test's child may hold the socket between its fork and its exec.
+    let is_removed =
+        |_| finish(capture(options(&unique_name()))).markers.is_empty() && !std::fs::exists(&stale).unwrap();
+    assert!((0..20).any(is_removed));
+}
+
+#[test]
 fn rust_guards_end_their_slices() {
     let pid = std::process::id();
     let probe =
