@@ -20,21 +20,21 @@ enum Route {
 pub struct Encoder(Vec<(Route, Clue)>);
 
 impl Encoder {
-    /// Adds the next kind of event, and returns its fields that will be missing from the trace.
+    /// Adds a kind of event, and returns its fields that will be missing from the trace.
     pub fn add<'a>(&mut self, kind: &'a EventType, is_recorded: bool) -> Vec<&'a str> {
         let (route, left_out) = match Plan::new(kind) {
             _ if !is_recorded => (Route::Unrecorded, Vec::new()),
             Some((plan, left_out)) => (Route::Planned(plan), left_out),
             None => (Route::Generic(Generic::new(kind)), Vec::new()),
         };
-        assert_eq!(kind.index, self.0.len(), "{} was enabled twice", kind.name);
-        self.0.push((route, Clue::of(kind)));
+        self.0.resize_with(self.0.len().max(kind.index + 1), || (Route::Unrecorded, Clue::Nothing));
+        self.0[kind.index] = (route, Clue::of(kind));
         left_out
     }
 
     #[inline(always)]
     pub fn encode(&self, event: &Event, threads: &mut ThreadTable<impl Directory>, records: &mut Records) {
-        let (route, clue) = &self.0[event.kind.index];
+        let Some((route, clue)) = self.0.get(event.kind.index) else { return };
         let thread = threads.running(event, *clue);
         match route {
             Route::Planned(plan) => records.add_planned(plan, event, thread),

@@ -2,11 +2,11 @@
 
 use hiprofiler_sdk::ftrace::{self, Progress, Threads, Tracer};
 use hiprofiler_sdk::host::count_loss;
-use hiprofiler_sdk::{Result, info, warn};
+use hiprofiler_sdk::{ErrorKind, Result, info, warn};
 
 use crate::encoder::Encoder;
 use crate::records::Records;
-use crate::settings::Settings;
+use crate::settings::{Selection, Settings};
 use crate::threads::{FOLLOWED_EVENTS, ThreadTable};
 
 /// Under a lasting overflow, threads are looked up anew only this often.
@@ -26,12 +26,9 @@ impl Kernel {
     /// Gets ready to start. `None` when this kernel has none of the events.
     pub fn prepare(settings: &Settings) -> Result<Option<Self>> {
         let available = ftrace::list_events()?;
-        let (selected, warnings) = settings.select(&available);
-        warnings.iter().for_each(|warning| warn!("{warning}"));
-        if selected.is_empty() {
-            return Ok(None);
-        }
-        let mut tracer = Tracer::open(settings.options)?;
+        let selection = settings.select(&available);
+        let (selected, mut tracer) = (&selection.events, Tracer::open(settings.options)?);
+        warn_of_what_is_missing(&selection, &mut tracer);
         if tracer.buffer_kib() < settings.options.buffer_kib {
             let (given, asked) = (tracer.buffer_kib(), settings.options.buffer_kib);
             warn!(
@@ -40,7 +37,7 @@ impl Kernel {
         }
 
         let (mut encoder, mut left_out, mut is_recording) = (Encoder::default(), Vec::new(), false);
-        for event in &selected {
+        for event in selected {
             match tracer.enable(event) {
                 Ok(kind) => {
                     is_recording = true;
@@ -103,6 +100,25 @@ impl Kernel {
         if self.has_unheeded_loss && self.batches_since_doubt >= BATCHES_BETWEEN_DOUBTS {
             self.threads.doubt_all();
             (self.has_unheeded_loss, self.batches_since_doubt) = (false, 0);
+        }
+    }
+}
+
+fn warn_of_what_is_missing(selection: &Selection, tracer: &mut Tracer) {
+    let mut lacking = Vec::new();
+    for &event in &selection.absent_events {
+        // Only by trying does a plugin learn that an event was kept from it.
+        let is_whole_name = event.split('/').map(str::is_empty).eq([false, false]);
+        match is_whole_name.then(|| tracer.enable(event)) {
+            Some(Err(error)) if error.kind == ErrorKind::Denied => warn!("{error}"),
+            _ => lacking.push(event),
+        }
+    }
+    for (what, names) in
+        [("lacks the events", &lacking), ("has no event of the categories", &selection.empty_categories)]
+    {
+        if !names.is_empty() {
+            warn!("this kernel {what} {}", names.join(", "));
         }
     }
 }

@@ -111,22 +111,27 @@ impl Settings {
         !self.named_events.is_empty() || !self.kernel_categories.is_empty()
     }
 
-    /// Those of the `available` events that are wanted, and a warning for what is wanted and not there.
-    pub fn select<'a>(&self, available: &'a [String]) -> (BTreeSet<&'a str>, Vec<String>) {
-        let mut selected = BTreeSet::new();
+    /// Sorts what is wanted by whether it is among the `available` events.
+    pub fn select<'a>(&'a self, available: &'a [String]) -> Selection<'a> {
+        let mut events = BTreeSet::new();
         let mut select = |wanted: &str| {
             let found = available.iter().filter(|event| stands_for(wanted, event));
-            found.map(|event| selected.insert(event.as_str())).count()
+            found.map(|event| events.insert(event.as_str())).count()
         };
-        let absent: Vec<&str> = self.named_events.iter().map(String::as_str).filter(|name| select(name) == 0).collect();
-        let mut is_empty =
+        let absent_events = self.named_events.iter().map(String::as_str).filter(|name| select(name) == 0).collect();
+        let is_empty =
             |name: &&str| categories::kernel_events(name).into_iter().flatten().map(&mut select).sum::<usize>() == 0;
-        let empty: Vec<&str> = self.kernel_categories.iter().map(String::as_str).filter(&mut is_empty).collect();
-        let warnings =
-            [("this kernel lacks the events", absent), ("this kernel has no event of the categories", empty)];
-        let warnings = warnings.iter().filter(|(_, names)| !names.is_empty());
-        (selected, warnings.map(|(fault, names)| format!("{fault} {}", names.join(", "))).collect())
+        let empty_categories = self.kernel_categories.iter().map(String::as_str).filter(is_empty).collect();
+        Selection { events, absent_events, empty_categories }
     }
+}
+
+#[derive(Debug)]
+pub struct Selection<'a> {
+    pub events: BTreeSet<&'a str>,
+    /// As the user wrote them.
+    pub absent_events: Vec<&'a str>,
+    pub empty_categories: Vec<&'a str>,
 }
 
 fn tidied(names: &[String]) -> impl Iterator<Item = &str> {
@@ -171,8 +176,7 @@ mod tests {
             ("sched/*", &available[1..3]),
             ("sched/sched_w*", &available[2..3]),
         ] {
-            let (selected, warnings) = settings(&[wanted], &[]).select(&available);
-            assert!(selected.iter().eq(expected) && warnings.is_empty(), "{wanted}: {selected:?}");
+            assert!(settings(&[wanted], &[]).select(&available).events.iter().eq(expected), "{wanted}");
         }
     }
 
@@ -180,12 +184,9 @@ mod tests {
     fn what_the_kernel_lacks_is_named_and_the_rest_is_kept() {
         let available = owned(&["sched/sched_switch", "sched/sched_waking", "task/task_rename"]);
         let settings = settings(&["task/task_rename", "ion/ion_stat", "ftrace/print"], &["sched", "binder", "ace"]);
-        let (selected, warnings) = settings.select(&available);
-        assert_eq!(Vec::from_iter(selected), ["sched/sched_switch", "task/task_rename"]);
-        assert_eq!(
-            warnings,
-            ["this kernel lacks the events ion/ion_stat", "this kernel has no event of the categories binder"]
-        );
+        let Selection { events, absent_events, empty_categories } = settings.select(&available);
+        assert_eq!(Vec::from_iter(events), ["sched/sched_switch", "task/task_rename"]);
+        assert_eq!((absent_events, empty_categories), (vec!["ion/ion_stat"], vec!["binder"]));
         assert_eq!(settings.markers, Some(Markers { print_was_named: true, tags: 1 << 39, apps: vec![] }));
     }
 
