@@ -1,5 +1,6 @@
 //! Chores that cargo cannot express. Run them with `cargo xtask`.
 
+mod bench;
 mod marker_cost;
 mod plugins;
 
@@ -11,6 +12,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Measure what recording costs, beside the kernel's own text. Needs root
+    Bench(bench::Options),
     /// Measure what a trace marker costs an app. Needs root
     MarkerCost,
     /// Rebuild the built-in plugins in plugins-wasm/dist whose sources have changed
@@ -21,6 +24,7 @@ enum Task {
 
 fn main() -> Result<()> {
     match Task::parse() {
+        Task::Bench(options) => bench::run(&options),
         Task::MarkerCost => marker_cost::run(),
         Task::Plugins(options) => plugins::run(&options),
         Task::Toolchain => {
