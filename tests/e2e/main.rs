@@ -3,5 +3,6 @@
 mod support;
 
 mod command;
+mod ftrace;
 mod kernel_log;
 mod markers;

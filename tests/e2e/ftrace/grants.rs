@@ -1,0 +1,86 @@
+//! A plugin gets the tracepoints, the processes and the addresses that it was granted, and no others.
+
+use hiprofiler_manifest::Package;
+
+use super::events::{events, in_full, records};
+use super::*;
+
+const EXAMPLE: &str = "runqueue-latency";
+
+fn example() -> std::path::PathBuf {
+    built_plugin("plugins-wasm/examples/runqueue-latency")
+}
+
+fn try_example(site: &Site) -> Finished {
+    site.hiprofiler(&["record", "--duration", "1", "--plugin", EXAMPLE]).run()
+}
+
+#[test]
+fn the_example_counts_one_wait_for_each_switch() {
+    require_root!();
+    let (_alone, site, mut pingpong) = (alone(), Site::new(), held_pingpong(5000));
+    site.install(&example(), &["--processes", &format!("pid:{}", pingpong.pid())]);
+    let capture = site.capture(&plugin_config(EXAMPLE, 50, "thread_names: ['ping', 'pong']"));
+    release(&mut pingpong);
+    let output = pingpong.wait().ok().stdout;
+    let trace = capture.stop();
+
+    assert_eq!(trace.plugin(EXAMPLE).losses, []);
+    let histograms = trace.records(EXAMPLE);
+    let buckets = histograms.iter().flat_map(|histogram| histogram["buckets"].as_array().unwrap());
+    let waits: u64 = buckets.map(|bucket| bucket["waits"].as_u64().unwrap()).sum();
+    let switches: usize = players(&output).iter().map(|player| player.2).sum();
+    // A thread may be switched before it has its name, and after it has read its count.
+    assert!(waits.abs_diff(switches as u64) < 20, "{waits} waits and {switches} switches");
+}
+
+#[test]
+fn an_event_that_was_not_granted_is_an_error_for_the_plugin() {
+    require_root!();
+    let site = Site::new();
+    site.install(&example(), &["--tracepoints", "sched/sched_wak*"]);
+    try_example(&site).fails_with("the plugin was not granted the kernel event sched/sched_switch");
+    site.install(&example(), &["--deny", "processes"]);
+    try_example(&site).fails_with("the plugin may observe no process");
+}
+
+#[test]
+fn an_event_that_the_manifest_does_not_name_stops_the_plugin() {
+    require_root!();
+    let (site, mut file) = (Site::new(), std::fs::read(example()).unwrap());
+    // The manifest is the file's last section.
+    let at = file.windows(12).rposition(|part| part == b"sched_switch").unwrap();
+    file[at] = b'x';
+    assert!(Package::read(&file).unwrap().manifest.capabilities.tracepoints[0].matches("sched/xched_switch"));
+    std::fs::write(site.path("other.wasm"), file).unwrap();
+    site.install(&site.path("other.wasm"), &[]);
+    try_example(&site)
+        .fails_with("enabled the kernel event \"sched/sched_switch\", which its manifest does not ask for");
+}
+
+#[test]
+fn a_narrowed_plugin_sees_no_other_process_event_or_address() {
+    require_root!();
+    let (site, mut inside, mut outside) = (Site::new(), held_pingpong(10), held_pingpong(10));
+    let scope = format!("pid:{}", inside.pid());
+    narrow(&site, &["--processes", &scope, "--tracepoints", "kmem/kmalloc", "--deny", "kernel-addresses"]);
+    let capture = site.capture(&config(&["kmem/kmalloc", "sched/sched_switch"], "parse_ksyms: true"));
+    let pid = inside.pid() as i32;
+    release(&mut outside);
+    release(&mut inside);
+    outside.wait().ok();
+    let [(_, ping, _), (_, pong, _)] = players(&inside.wait().ok().stdout);
+    let trace = capture.stop();
+
+    assert_contains(&warnings(&trace), "the plugin was not granted the kernel event sched/sched_switch");
+    assert_contains(&warnings(&trace), "the trace has no kernel symbols");
+    let events = events(&trace);
+    assert!(events.iter().any(|(head, _)| head.tgid == pid));
+    for (head, event) in events {
+        assert!([pid, ping, pong].contains(&head.common.tid), "{head:?}");
+        let allocation = &in_full(&event)["kmalloc_format"];
+        assert_eq!(allocation["call_site"].as_u64().unwrap() >> 48, 1, "{allocation}");
+        assert!(allocation["ptr"].as_u64().unwrap() >> 48 <= 1, "{allocation}");
+    }
+    assert!(records(&trace).flat_map(|record| record.names).all(|name| [pid, ping, pong].contains(&name.tid)));
+}
