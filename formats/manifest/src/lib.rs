@@ -3,10 +3,12 @@
 
 mod capabilities;
 mod manifest;
+mod outputs;
 mod package;
 mod pattern;
 
 pub use capabilities::{Capabilities, ProcessScope};
 pub use manifest::{MANIFEST_FILE, Manifest, ManifestError, Schema};
+pub use outputs::{Place, Section, SideFile};
 pub use package::{Package, PackageError, digest};
 pub use pattern::Pattern;

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use crate::Capabilities;
+use crate::{Capabilities, Section, SideFile};
 
 /// The manifest's name in a plugin's source folder.
 pub const MANIFEST_FILE: &str = "plugin.toml";
 
 const NEWEST_FORMAT: u32 = 1;
 const MAX_STREAMS: usize = 16;
+const SECTION_MESSAGE: &str = "hiprofiler.v1.PerfDataPiece";
 
 /// Who a plugin is and what it needs.
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
@@ -36,6 +37,11 @@ pub struct Manifest {
     /// The message type of each further stream, by the stream's name.
     #[serde(default)]
     pub streams: BTreeMap<String, String>,
+    /// The stream that becomes the trace's perf.data section.
+    pub section: Option<Section>,
+    /// The outputs that go to files of their own, by name.
+    #[serde(default)]
+    pub side_files: BTreeMap<String, SideFile>,
     /// What it asks for.
     #[serde(default)]
     pub capabilities: Capabilities,
@@ -106,13 +112,38 @@ impl Manifest {
         std::iter::once(("", self.schema.result.as_str())).chain(further)
     }
 
+    /// The names that the plugin may open: those of [`all_streams`](Self::all_streams), then its side files.
+    pub fn all_outputs(&self) -> impl Iterator<Item = &str> {
+        self.all_streams().map(|(stream, _)| stream).chain(self.side_files.keys().map(String::as_str))
+    }
+
     /// The name that a stream's records have in a trace.
     pub fn record_name(&self, stream: &str) -> String {
         if stream.is_empty() { self.name.clone() } else { format!("{}.{stream}", self.name) }
     }
 
+    fn check_section(&self, section: &Section) -> Result<(), String> {
+        if !self.all_streams().any(|stream| stream == (&section.stream, SECTION_MESSAGE)) {
+            return Err(format!("the section's stream {:?} must be declared, as {SECTION_MESSAGE}", section.stream));
+        }
+        let copy = |field: &String| SideFile { field: field.clone(), default: String::new() }.check(&self.name);
+        copy(&section.copy_field).and(copy(&section.split_copy_field))
+    }
+
+    fn check_side_files(&self) -> Result<(), String> {
+        if self.side_files.len() > MAX_STREAMS {
+            return Err(format!("it has {} side files, and the limit is {MAX_STREAMS}", self.side_files.len()));
+        }
+        self.side_files.iter().try_for_each(|(name, file)| match self.streams.contains_key(name) {
+            true => Err(format!("{name:?} is both a stream and a side file")),
+            false => check_word("the side file", name).and(file.check(&self.name)),
+        })
+    }
+
     fn check(&self) -> Result<(), String> {
         Self::check_name(&self.name)?;
+        self.section.iter().try_for_each(|section| self.check_section(section))?;
+        self.check_side_files()?;
         self.streams.keys().try_for_each(|stream| check_word("the stream", stream))?;
         if self.streams.len() > MAX_STREAMS {
             return Err(format!("it has {} streams, and the limit is {MAX_STREAMS}", self.streams.len()));

@@ -1,11 +1,11 @@
 //! A plugin's file: a WebAssembly component with two custom sections at its top level.
 
-use hiprofiler_protos::v1::{PluginSchema, StreamSchema};
+use hiprofiler_protos::v1::{PluginSchema, SectionSchema, SideFileSchema, StreamSchema};
 use prost_reflect::DescriptorPool;
 use sha2::{Digest, Sha256};
 use wasmparser::{BinaryReader, Parser};
 
-use crate::{Manifest, ManifestError};
+use crate::{Manifest, ManifestError, Section, SideFile};
 
 const MANIFEST_SECTION: &str = "hiprofiler.manifest";
 const SCHEMA_SECTION: &str = "hiprofiler.schema";
@@ -103,6 +103,16 @@ impl Package {
             record_name: self.manifest.record_name(stream),
             message_type: message.to_owned(),
         };
+        let section = |section: &Section| SectionSchema {
+            record_name: self.manifest.record_name(&section.stream),
+            copy_field: section.copy_field.clone(),
+            split_copy_field: section.split_copy_field.clone(),
+        };
+        let side_file = |(name, file): (&String, &SideFile)| SideFileSchema {
+            record_name: self.manifest.record_name(name),
+            field: file.field.clone(),
+            default_name: file.default.clone(),
+        };
         PluginSchema {
             plugin: self.manifest.name.clone(),
             version: self.manifest.version.clone(),
@@ -110,6 +120,8 @@ impl Package {
             descriptors: self.descriptors.clone().into(),
             config_type: self.manifest.schema.config.clone(),
             streams: self.manifest.all_streams().map(stream).collect(),
+            section: self.manifest.section.as_ref().map(section),
+            side_files: self.manifest.side_files.iter().map(side_file).collect(),
         }
     }
 }

@@ -38,6 +38,7 @@ pub struct Recording {
     signals: [Signal; 3],
     duration: Option<Duration>,
     bytes: u64,
+    lacks_an_output: bool,
     /// The warnings that the user has seen.
     said: HashSet<String>,
     progress: ProgressBar,
@@ -49,7 +50,11 @@ impl Recording {
         let session = start.request.as_ref().and_then(|request| request.session_config.clone()).unwrap_or_default();
         let naming = if session.split_file { Naming::Split(session.split_file_max_num) } else { Naming::Single };
         let destination = output::destination(path)?;
-        let trace = TraceWriter::create(destination.clone(), naming)?;
+        let mut trace = TraceWriter::create(destination.clone(), naming)?;
+        trace.allow_side_files(|path| output::destination(path).map_err(|error| error.to_string()));
+        for config in start.request.iter().flat_map(|request| &request.plugin_configs) {
+            trace.set_config(&config.name, &config.config_data);
+        }
         let snapshots = TraceWriter::create(destination, Naming::Numbered)?;
         let signals = [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, hang_up_unless_ignored()?];
         let duration = (start.duration_ms != 0).then(|| Duration::from_millis(start.duration_ms));
@@ -69,6 +74,7 @@ impl Recording {
             signals,
             duration,
             bytes: 0,
+            lacks_an_output: false,
             said,
             progress,
         };
@@ -90,7 +96,7 @@ impl Recording {
         })?;
         self.say_warnings(&receipt);
         let _ = hiprofiler_records::write_receipt_summary(&receipt, &mut std::io::stderr());
-        for path in self.trace.paths() {
+        for path in [self.trace.paths(), self.trace.side_paths()].concat() {
             messages::note(&format!(
                 "Wrote {} ({})",
                 path.display(),
@@ -102,6 +108,8 @@ impl Recording {
         let _ = self.events.message().await;
         if !receipt.plugins.is_empty() && receipt.plugins.iter().all(|plugin| plugin.state() == State::Failed) {
             bail!("every plugin failed, so the trace ends early");
+        } else if self.lacks_an_output {
+            bail!("the trace has everything, but an output named in a warning above was not written");
         }
         Ok(receipt)
     }
@@ -150,6 +158,10 @@ impl Recording {
             }
             Event::Trace(FilePiece { piece: Some(piece) }) => {
                 self.trace.write(&piece)?;
+                for failure in self.trace.take_failures() {
+                    self.lacks_an_output = true;
+                    self.progress.suspend(|| messages::warning(&for_terminal(&failure)));
+                }
                 self.bytes += if let Piece::Records(records) = piece { records.len() as u64 } else { 0 };
             }
             Event::Snapshot(FilePiece { piece: Some(piece) }) => {

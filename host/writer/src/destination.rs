@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cap_std::fs::Dir;
+use cap_std::fs::{Dir, MetadataExt};
 
 use crate::WriteError;
 
@@ -75,6 +75,17 @@ impl Destination {
             Err(error) => error,
         };
         Err(WriteError::new(&self.shown(name), fault))
+    }
+
+    /// The same folder and name, with a dot and `suffix` after it.
+    pub(crate) fn with_suffix(&self, suffix: &str) -> Self {
+        let name = self.name.with_added_extension(suffix);
+        Self { path: self.shown(&name), name, ..self.clone() }
+    }
+
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        let folder = |of: &Self| of.folder.dir_metadata().ok().map(|found| (found.dev(), found.ino()));
+        self.name == other.name && folder(self) == folder(other)
     }
 
     pub(crate) fn shown(&self, name: &Path) -> PathBuf {

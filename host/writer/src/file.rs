@@ -1,26 +1,20 @@
 //! One file with one section of records.
 
-use std::fs::File;
-use std::io;
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 
-use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
-use hiprofiler_htrace::{Clocks, Frames, HEADER_SIZE, Header};
+use hiprofiler_htrace::{Clocks, Envelope, Frames, HEADER_SIZE, Header, LENGTH_SIZE};
 use hiprofiler_protos::v1::ClockSnapshot;
 use sha2::{Digest, Sha256};
 
+use crate::hidden::HiddenFile;
 use crate::{Destination, WriteError};
+
+const COPY_BYTES: usize = 256 << 10;
 
 /// Data is written before the header that counts it, so the header never promises more than the file holds.
 #[derive(Debug)]
 pub struct TraceFile {
-    file: File,
-    folder: Arc<Dir>,
-    /// Set until the file is renamed into place.
-    hidden_name: Option<PathBuf>,
-    shown: PathBuf,
+    pub disk: HiddenFile,
     header: Header,
     digest: Sha256,
     /// How long after the header's clocks the present run began.
@@ -29,42 +23,10 @@ pub struct TraceFile {
 
 impl TraceFile {
     pub fn create(destination: &Destination) -> Result<Self, WriteError> {
-        let failed = |error| WriteError::new(destination.path(), error);
-        let mut random = [0; 8];
-        rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())
-            .map_err(|error| failed(error.into()))?;
-        let hidden_name = PathBuf::from(format!(".hiprofiler-{:016x}", u64::from_ne_bytes(random)));
-        let mut options = OpenOptions::new();
-        options.write(true).create_new(true).mode(destination.mode);
-        let trace = Self {
-            file: destination.folder.open_with(&hidden_name, &options).map_err(failed)?.into_std(),
-            folder: destination.folder.clone(),
-            hidden_name: Some(hidden_name),
-            shown: destination.path().to_owned(),
-            header: Header::default(),
-            digest: Sha256::new(),
-            run_offset_ns: 0,
-        };
-        if let Some((uid, gid)) = destination.owner {
-            // Some file systems have no owners, and the trace is still worth writing.
-            let _ = std::os::unix::fs::fchown(&trace.file, Some(uid), Some(gid));
-        }
+        let disk = HiddenFile::create(destination)?;
+        let trace = Self { disk, header: Header::default(), digest: Sha256::new(), run_offset_ns: 0 };
         trace.write_header()?;
         Ok(trace)
-    }
-
-    pub fn is_published(&self) -> bool {
-        self.hidden_name.is_none()
-    }
-
-    pub fn publish(&mut self, destination: &Destination, name: &Path) -> Result<(), WriteError> {
-        destination.check_replaceable(name)?;
-        self.shown = destination.shown(name);
-        if let Some(hidden_name) = &self.hidden_name {
-            self.folder.rename(hidden_name, &self.folder, name).map_err(|error| self.error(error))?;
-        }
-        self.hidden_name = None;
-        Ok(())
     }
 
     pub fn begin(&mut self, clocks: ClockSnapshot) {
@@ -77,17 +39,57 @@ impl TraceFile {
 
     pub fn append(&mut self, records: &[u8]) -> Result<(), WriteError> {
         let at = self.size();
-        let Err(error) = self.file.write_all_at(records, at) else { return self.commit(records) };
+        let Err(error) = self.disk.write_at(records, at) else { return self.commit(records) };
         // Keeps the whole records that fitted. Neither cutting back nor rewriting the header needs new space.
-        let written = self.file.metadata().map_or(0, |metadata| metadata.len().saturating_sub(at));
+        let written = self.disk.file.metadata().map_or(0, |metadata| metadata.len().saturating_sub(at));
         let _ = self.commit(&records[..records.len().min(written as usize)]);
-        let _ = self.file.set_len(self.size());
-        Err(self.error(error))
+        let _ = self.disk.file.set_len(self.size());
+        Err(error)
     }
 
     pub fn end(&mut self, duration_ns: u64) -> Result<(), WriteError> {
         self.header.duration_ns = self.run_offset_ns.saturating_add(duration_ns);
         self.write_header()
+    }
+
+    /// A new hidden file with this one's times, and those of its records whose names `keep` accepts.
+    pub fn copy(&self, destination: &Destination, keep: impl Fn(&str) -> bool) -> Result<Self, WriteError> {
+        let mut copy = Self::create(destination)?;
+        (copy.header.clocks, copy.header.duration_ns) = (self.header.clocks, self.header.duration_ns);
+        let mut batch = Vec::new();
+        self.for_each_record(|record, frame| {
+            batch.extend_from_slice(if keep(record.name) { frame } else { &[] });
+            if batch.len() >= COPY_BYTES { copy.append(&std::mem::take(&mut batch)) } else { Ok(()) }
+        })?;
+        copy.append(&batch)?;
+        Ok(copy)
+    }
+
+    /// Reads the records back, each with its whole frame.
+    pub fn for_each_record(
+        &self,
+        mut visit: impl FnMut(Envelope<'_>, &[u8]) -> Result<(), WriteError>,
+    ) -> Result<(), WriteError> {
+        let failed = |error| self.disk.error(error);
+        let mut reader = BufReader::with_capacity(COPY_BYTES, &self.disk.file);
+        reader.seek(SeekFrom::Start(HEADER_SIZE as u64)).map_err(failed)?;
+        let (mut reader, mut frame) = (reader.take(self.header.payload_size), Vec::new());
+        while reader.limit() > 0 {
+            let mut length = [0; LENGTH_SIZE];
+            reader.read_exact(&mut length).map_err(failed)?;
+            frame.clear();
+            length
+                .chain(reader.by_ref().take(u32::from_le_bytes(length).into()))
+                .read_to_end(&mut frame)
+                .map_err(failed)?;
+            let record = Frames::new(&frame).next().and_then(Envelope::parse);
+            visit(record.ok_or_else(|| failed(io::Error::other("another program has changed it")))?, &frame)?;
+        }
+        Ok(())
+    }
+
+    pub fn size(&self) -> u64 {
+        HEADER_SIZE as u64 + self.header.payload_size
     }
 
     fn commit(&mut self, written: &[u8]) -> Result<(), WriteError> {
@@ -100,23 +102,7 @@ impl TraceFile {
         self.write_header()
     }
 
-    fn size(&self) -> u64 {
-        HEADER_SIZE as u64 + self.header.payload_size
-    }
-
     fn write_header(&self) -> Result<(), WriteError> {
-        self.file.write_all_at(&self.header.to_bytes(), 0).map_err(|error| self.error(error))
-    }
-
-    fn error(&self, error: io::Error) -> WriteError {
-        WriteError::new(&self.shown, error)
-    }
-}
-
-impl Drop for TraceFile {
-    fn drop(&mut self) {
-        if let Some(hidden_name) = &self.hidden_name {
-            let _ = self.folder.remove_file(hidden_name);
-        }
+        self.disk.write_at(&self.header.to_bytes(), 0)
     }
 }

@@ -3,15 +3,19 @@
 mod destination;
 mod error;
 mod file;
+mod hidden;
+mod outputs;
+mod section;
 
 use std::collections::VecDeque;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use hiprofiler_protos::v1::file_piece::Piece;
 
 pub use destination::Destination;
 pub use error::WriteError;
 use file::TraceFile;
+use outputs::{Outputs, Resolver};
 
 const DEFAULT_SPLIT_FILES: u32 = 10;
 
@@ -35,6 +39,9 @@ pub struct TraceWriter {
     file: Option<TraceFile>,
     number: u32,
     names: VecDeque<PathBuf>,
+    outputs: Outputs,
+    /// Set when a file with a trailing section has taken the name of `file`, which can then only be read.
+    is_replaced: bool,
 }
 
 impl TraceWriter {
@@ -47,12 +54,35 @@ impl TraceWriter {
         let trial = TraceFile::create(&destination)?;
         // Snapshots may never come, and their hidden file would outlive a kill.
         let file = (naming != Naming::Numbered).then_some(trial);
-        Ok(Self { destination, naming, file, number: 0, names: VecDeque::new() })
+        let mut outputs = Outputs::default();
+        outputs.is_split = matches!(naming, Naming::Split(_));
+        Ok(Self { destination, naming, file, number: 0, names: VecDeque::new(), outputs, is_replaced: false })
+    }
+
+    /// Lets side files and copies of the section be written. `resolve` opens the way to a path, or says why not.
+    pub fn allow_side_files(&mut self, resolve: impl Fn(&Path) -> Result<Destination, String> + Send + 'static) {
+        self.outputs.resolver = Some(Resolver(Box::new(resolve)));
+    }
+
+    /// Gives the caller's config for a plugin, which is the only place that a side file's path is taken from.
+    pub fn set_config(&mut self, plugin: &str, config: &[u8]) {
+        self.outputs.configs.insert(plugin.to_owned(), config.to_vec());
+    }
+
+    /// What could not be written outside the records since this was last asked. The records still have it.
+    pub fn take_failures(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.outputs.failures)
+    }
+
+    /// The side files and copies that have been written.
+    pub fn side_paths(&self) -> Vec<PathBuf> {
+        self.outputs.paths().collect()
     }
 
     /// Writes one piece. After an error, the file holds the whole records that fitted.
     pub fn write(&mut self, piece: &Piece) -> Result<(), WriteError> {
         let mut file = match self.file.take() {
+            Some(file) if std::mem::take(&mut self.is_replaced) => self.resume(&file)?,
             Some(file) => file,
             None => TraceFile::create(&self.destination)?,
         };
@@ -61,8 +91,14 @@ impl TraceWriter {
                 file.begin(begin.clocks.unwrap_or_default());
                 Ok(())
             }
-            Piece::Records(records) => file.append(records).and_then(|()| self.publish(&mut file)),
-            Piece::End(end) => file.end(end.duration_ns),
+            Piece::Records(records) => {
+                file.append(&self.outputs.route(records, &self.destination)).and_then(|()| self.publish(&mut file))
+            }
+            Piece::End(end) => file.end(end.duration_ns).map(|()| {
+                let is_replaced =
+                    self.names.back().is_some_and(|name| self.outputs.finish(&file, &self.destination, name));
+                self.is_replaced = is_replaced && self.naming == Naming::Single;
+            }),
         };
         if self.naming == Naming::Single || !matches!(piece, Piece::End(_)) {
             self.file = Some(file);
@@ -75,12 +111,20 @@ impl TraceWriter {
         self.names.iter().map(|name| self.destination.shown(name)).collect()
     }
 
+    /// Goes back to a file with only records, for a capture that has been started again.
+    fn resume(&mut self, replaced: &TraceFile) -> Result<TraceFile, WriteError> {
+        let mut file = replaced.copy(&self.destination, |_| true)?;
+        file.disk.publish()?;
+        self.outputs.resume();
+        Ok(file)
+    }
+
     fn publish(&mut self, file: &mut TraceFile) -> Result<(), WriteError> {
-        if file.is_published() {
+        if file.disk.is_published() {
             return Ok(());
         }
         let name = self.next_name();
-        file.publish(&self.destination, &name)?;
+        file.disk.publish_as(&name)?;
         self.names.push_back(name);
         if let Naming::Split(most) = self.naming {
             let most = if most == 0 { DEFAULT_SPLIT_FILES } else { most } as usize;

@@ -8,6 +8,8 @@ use sha2::{Digest, Sha256};
 
 use super::*;
 
+mod outputs;
+
 fn begin(boot: u64) -> Piece {
     Piece::Begin(Begin { clocks: Some(ClockSnapshot { boot, ..ClockSnapshot::default() }), reason: String::new() })
 }

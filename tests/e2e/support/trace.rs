@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use hiprofiler_htrace::{Envelope, Frames, HEADER_SIZE, Header};
+use hiprofiler_htrace::{Envelope, Frames, HEADER_SIZE, Header, SectionKind};
 use hiprofiler_protos::record_name;
 use hiprofiler_protos::v1::{PluginReceipt, Receipt};
 use prost::Message;
@@ -15,6 +15,7 @@ use super::{CommandExt, Finished};
 pub struct Trace {
     pub path: PathBuf,
     pub header: Header,
+    pub perf_data: Option<Vec<u8>>,
     /// What the recording command printed, and any command that it launched.
     pub stdout: String,
     pub stderr: String,
@@ -23,18 +24,32 @@ pub struct Trace {
 }
 
 impl Trace {
-    /// Asserts that the file is one whole section, with the right length, count and digest.
+    /// Asserts that the file is one whole section of records, and at most a perf.data section, each with the right length, count and digest.
     #[track_caller]
     pub fn open(path: &Path) -> Self {
-        let bytes = std::fs::read(path).unwrap();
-        let (header, payload) = (Header::parse(&bytes).unwrap(), &bytes[HEADER_SIZE..]);
+        let mut bytes = std::fs::read(path).unwrap();
+        let header = Header::parse(&bytes).unwrap();
+        let trailing = bytes.split_off(HEADER_SIZE + header.payload_size as usize);
+        let perf_data = (!trailing.is_empty()).then(|| {
+            let header = Header::parse(&trailing).unwrap();
+            assert_eq!(header.kind, SectionKind::PerfData);
+            check_payload(&header, &trailing[HEADER_SIZE..]);
+            trailing[HEADER_SIZE..].to_vec()
+        });
+        let payload = &bytes[HEADER_SIZE..];
         let mut frames = Frames::new(payload);
-        assert_eq!(header.payload_size, payload.len() as u64);
         assert_eq!(header.segments as usize, 2 * frames.by_ref().count());
         assert!(frames.rest().is_empty() && header.clocks.boot != 0);
-        let digest: String = header.digest.iter().map(|byte| format!("{byte:02x}")).collect();
-        assert_eq!(digest, hiprofiler_manifest::digest(payload));
-        Self { path: path.into(), header, stdout: String::new(), stderr: String::new(), bytes, dumped: OnceCell::new() }
+        check_payload(&header, payload);
+        Self {
+            path: path.into(),
+            header,
+            perf_data,
+            stdout: String::new(),
+            stderr: String::new(),
+            bytes,
+            dumped: OnceCell::new(),
+        }
     }
 
     pub fn with_output(self, finished: Finished) -> Self {
@@ -73,4 +88,11 @@ impl Trace {
     pub fn plugin(&self, name: &str) -> PluginReceipt {
         self.receipt().plugins.into_iter().find(|plugin| plugin.plugin == name).expect("the plugin has no receipt")
     }
+}
+
+#[track_caller]
+fn check_payload(header: &Header, payload: &[u8]) {
+    assert_eq!(header.payload_size, payload.len() as u64);
+    let digest: String = header.digest.iter().map(|byte| format!("{byte:02x}")).collect();
+    assert_eq!(digest, hiprofiler_manifest::digest(payload));
 }

@@ -120,7 +120,7 @@ impl Broker {
     }
 
     fn open_output(&self, name: &str) -> Answer {
-        match self.plugin.package.manifest.all_streams().position(|(stream, _)| stream == name) {
+        match self.plugin.package.manifest.all_outputs().position(|output| output == name) {
             Some(index) => Ok(Some(Reply::Handle(index as u32))),
             None => Err(undeclared(format_args!("opened the output {name:?}"))),
         }

@@ -34,7 +34,7 @@ impl Records {
             capture,
             lane,
             ledger: seat.ledger.clone(),
-            names: manifest.all_streams().map(|(stream, _)| manifest.record_name(stream)).collect(),
+            names: manifest.all_outputs().map(|output| manifest.record_name(output)).collect(),
             clock: seat.clock,
             mib_per_s,
             allowance: Allowance::new(bytes_per_s, (bytes_per_s * BURST_SECONDS).max(MAX_RECORD_BYTES as f64 + 1024.0)),

@@ -82,7 +82,12 @@ impl IProfilerService for UpstreamService {
                 let destination = self.0.output_folder.resolve(&config.result_file, caller)?;
                 let label = destination.path().display().to_string();
                 let naming = if config.split_file { Naming::Split(config.split_file_max_num) } else { Naming::Single };
-                (Delivery::Offline(Box::new(TraceWriter::create(destination, naming).map_err(write_status)?)), label)
+                let mut writer = TraceWriter::create(destination, naming).map_err(write_status)?;
+                let folder = self.0.output_folder.clone();
+                writer.allow_side_files(move |path| {
+                    folder.resolve(&path.to_string_lossy(), caller).map_err(|status| status.message().to_owned())
+                });
+                (Delivery::Offline(Box::new(writer)), label)
             }
         };
         let loaded = plan.seats.iter().map(|seat| ProfilerPluginState {

@@ -15,7 +15,7 @@ use crate::capture::{Capture, Feed};
 /// Upstream's clients always write here, so it stands for the output folder.
 const UPSTREAM_FOLDER: &str = "/data/local/tmp";
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct OutputFolder(pub PathBuf);
 
 impl OutputFolder {
@@ -85,9 +85,16 @@ impl Writing {
         let (done, result) = oneshot::channel();
         let (runtime, written) = (tokio::runtime::Handle::current(), capture.clone());
         let spawned = std::thread::Builder::new().name("writer".into()).spawn(move || {
+            written.plan().seats.iter().for_each(|seat| writer.set_config(seat.plugin.name(), &seat.config));
             let mut feed = Feed::new(written.clone());
-            let outcome =
-                std::iter::from_fn(|| runtime.block_on(feed.next())).try_for_each(|piece| writer.write(&piece));
+            let outcome = std::iter::from_fn(|| runtime.block_on(feed.next())).try_for_each(|piece| {
+                let result = writer.write(&piece);
+                for failure in writer.take_failures() {
+                    tracing::warn!("{}", hiprofiler_text::for_terminal(&failure));
+                    written.warn(failure);
+                }
+                result
+            });
             if let Err(error) = &outcome {
                 tracing::warn!("{}", hiprofiler_text::for_terminal(&error.to_string()));
                 written.abandon("the file could not be written");
