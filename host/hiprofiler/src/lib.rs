@@ -18,6 +18,7 @@ use anyhow::Result;
 pub fn run(main: fn() -> Result<ExitCode>) -> ExitCode {
     let result = match std::env::args_os().nth(1).as_deref().and_then(|flag| flag.to_str()) {
         Some(hiprofiler_sandbox::WORKER_FLAG) => return hiprofiler_sandbox::worker_main(),
+        Some(hiprofiler_stacks::HELPER_FLAG) => return hiprofiler_stacks::helper_main(),
         Some(launch::LAUNCHER_FLAG) => return launch::launcher_main(),
         Some(daemon::PRIVATE_FLAG) => daemon::private_main(),
         Some(daemon::SHARED_FLAG) => daemon::shared_main(),

@@ -3,7 +3,6 @@
 //! The daemon holds a [`Worker`]. The process behind it runs [`worker_main`], and reaches the world only through
 //! the seam.
 
-mod confine;
 mod engine;
 mod guest;
 mod imports;

@@ -4,14 +4,15 @@ use std::os::fd::FromRawFd;
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 
+use hiprofiler_confine::{confine, escapes};
 use hiprofiler_seam::call::Call;
 use hiprofiler_seam::{Channel, ChannelError, Done, MAX_RECORD_BYTES, MAX_TEXT_BYTES, Write, from_worker, to_worker};
 use hiprofiler_text::truncated;
 use wasmtime::{Result, Store, bail, ensure, format_err};
 
 use crate::engine::{self, EPOCH_TICK_MS};
+use crate::guest;
 use crate::imports::{Plugin, State, Wake};
-use crate::{confine, guest};
 
 /// The first argument by which any of our programs becomes a worker. It must then call [`worker_main`].
 pub const WORKER_FLAG: &str = "--internal-worker";
@@ -26,7 +27,7 @@ pub fn worker_main() -> ExitCode {
     let mut channel = Channel::new(unsafe { UnixStream::from_raw_fd(0) });
     let _ = rustix::thread::set_name(c"hiprofiler-wasm");
     engine::engine();
-    if let Err(error) = engine::start_epoch_timer().map_err(Into::into).and_then(|()| confine::confine(data_bytes)) {
+    if let Err(error) = engine::start_epoch_timer().map_err(Into::into).and_then(|()| confine(data_bytes, &[])) {
         // Taken as the answer to the daemon's first call.
         let done = Done { failure: Some(format!("its worker cannot be confined: {error}")), ..Done::default() };
         let _ = channel.send(&hiprofiler_seam::FromWorker { message: Some(from_worker::Message::Done(done)) }, &[]);
@@ -79,7 +80,7 @@ fn run(store: &mut Store<State>, plugin: &mut Option<Plugin>, call: Call, bulk: 
     let answer = match (call, plugin.as_ref().map(Plugin::hiprofiler_plugin_callbacks)) {
         (Call::Compile(_), None) => return guest::compile(bulk),
         (Call::CheckConfinement(_), _) => {
-            let escapes = confine::escapes();
+            let escapes = escapes();
             ensure!(escapes.is_empty(), "a worker can {}", escapes.join(", "));
             Ok(())
         }

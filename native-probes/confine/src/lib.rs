@@ -1,4 +1,4 @@
-//! The second wall: what is left to a worker if a plugin ever breaks out of wasmtime.
+//! What is left to a worker if a plugin breaks out of wasmtime, and to the stacks helper if a binary subverts it.
 
 use std::error::Error;
 use std::io;
@@ -38,7 +38,8 @@ const ALLOWED: &[libc::c_long] = &[
 ];
 
 /// Confines this process, which must have one thread, for good. `data_bytes` caps all of its writable memory.
-pub fn confine(data_bytes: u64) -> Result<(), Box<dyn Error>> {
+/// `more_calls` are the system calls that it needs beyond a worker's.
+pub fn confine(data_bytes: u64, more_calls: &[libc::c_long]) -> Result<(), Box<dyn Error>> {
     close_inherited_descriptors();
     for (resource, wanted) in [(Resource::Data, data_bytes), (Resource::Stack, STACK_BYTES), (Resource::Core, 0)] {
         let limit = Some(wanted.min(rustix::process::getrlimit(resource).maximum.unwrap_or(u64::MAX)));
@@ -58,7 +59,7 @@ pub fn confine(data_bytes: u64) -> Result<(), Box<dyn Error>> {
         .create()?
         .restrict_self()?;
 
-    let rules = ALLOWED.iter().map(|&call| (call, Vec::new())).collect();
+    let rules = ALLOWED.iter().chain(more_calls).map(|&call| (call, Vec::new())).collect();
     let refusal = SeccompAction::Errno(libc::EPERM as u32);
     let filter = SeccompFilter::new(rules, refusal, SeccompAction::Allow, std::env::consts::ARCH.try_into()?)?;
     seccompiler::apply_filter(&BpfProgram::try_from(filter)?)

@@ -1,0 +1,183 @@
+//! One ELF file, with its separate debug files. Each part is parsed when it is first needed.
+
+pub(crate) mod data;
+mod lines;
+mod plt;
+mod symbols;
+
+use std::cell::OnceCell;
+use std::fs::File;
+use std::ops::Range;
+
+use bytes::Bytes;
+use object::{Object, ObjectSection, ObjectSegment};
+
+use crate::unwind::CallFrames;
+use crate::{Detail, Name, Segment, SymbolTable};
+
+/// Why a file is of no use.
+#[derive(Debug, thiserror::Error)]
+pub enum BinaryError {
+    /// It cannot be mapped.
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    /// It is damaged, or of another format.
+    #[error("it is not a valid ELF file: {0}")]
+    NotElf(#[from] object::Error),
+    /// It is a zip file without the library.
+    #[error("the archive has no uncompressed library there")]
+    NoMember,
+}
+
+/// An executable or a library, of any little-endian architecture.
+pub struct Binary {
+    bytes: Bytes,
+    build_id: Vec<u8>,
+    segments: Vec<Segment>,
+    has_code: bool,
+    /// The debug file's name and checksum.
+    debug_link: Option<(String, u32)>,
+    companions: Vec<Binary>,
+    symbols: OnceCell<SymbolTable>,
+    lines: OnceCell<Option<lines::Lines>>,
+    call_frames: OnceCell<CallFrames>,
+}
+
+impl Binary {
+    /// From a whole file's bytes.
+    pub fn parse(bytes: impl Into<Bytes>) -> Result<Self, BinaryError> {
+        let bytes = bytes.into();
+        let file = object::File::parse(&*bytes)?;
+        let segments = file.segments().map(|segment| {
+            let (offset, size) = segment.file_range();
+            Segment { address: segment.address(), offset, size, is_executable: segment.permissions().executable() }
+        });
+        let link = file.gnu_debuglink().ok().flatten();
+        Ok(Self {
+            build_id: file.build_id().ok().flatten().unwrap_or_default().to_vec(),
+            segments: segments.collect(),
+            has_code: file.section_by_name(".text").is_none_or(|text| text.file_range().is_some()),
+            debug_link: link.map(|(name, checksum)| (String::from_utf8_lossy(name).into(), checksum)),
+            companions: Vec::new(),
+            symbols: OnceCell::new(),
+            lines: OnceCell::new(),
+            call_frames: OnceCell::new(),
+            bytes: bytes.clone(),
+        })
+    }
+
+    /// From an open file, which is mapped and must not change.
+    pub fn from_file(file: &File) -> Result<Self, BinaryError> {
+        Self::parse(data::map(file)?)
+    }
+
+    /// From a library inside a zip file or an APK.
+    pub fn from_archive_member(file: &File, member: &str) -> Result<Self, BinaryError> {
+        let bytes = data::map(file)?;
+        let (_, range) = data::archive_member(&bytes, |name, _| name == member).ok_or(BinaryError::NoMember)?;
+        Self::parse(bytes.slice(range))
+    }
+
+    /// From a file that a process mapped at `offset`. For an archive, also gives the member's name and place.
+    pub(crate) fn from_mapped(file: &File, offset: u64) -> Result<(Self, String, Range<usize>), BinaryError> {
+        let bytes = data::map(file)?;
+        let (member, range) = match bytes.starts_with(b"PK") {
+            true => data::archive_member(&bytes, |_, range| range.contains(&offset)).ok_or(BinaryError::NoMember)?,
+            false => (String::new(), 0..bytes.len()),
+        };
+        Ok((Self::parse(bytes.slice(range.clone()))?, member, range))
+    }
+
+    /// The whole file.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// Empty if it has none.
+    pub fn build_id(&self) -> &[u8] {
+        &self.build_id
+    }
+
+    /// Whether it has this build id. perf.data pads a short one with zeros, and cuts a long one to 20 bytes.
+    pub fn has_build_id(&self, wanted: &[u8]) -> bool {
+        let padded = |id: &[u8]| std::array::from_fn::<u8, 20, _>(|index| id.get(index).copied().unwrap_or(0));
+        !self.build_id.is_empty() && padded(&self.build_id) == padded(wanted)
+    }
+
+    /// The parts that are loaded.
+    pub fn segments(&self) -> &[Segment] {
+        &self.segments
+    }
+
+    /// False for a file that holds debug info alone.
+    pub fn has_code(&self) -> bool {
+        self.has_code
+    }
+
+    /// The name of its separate debug file, or nothing.
+    pub fn debug_link(&self) -> &str {
+        self.debug_link.as_ref().map_or("", |(name, _)| name)
+    }
+
+    /// The debug files and unstripped copies that were attached.
+    pub fn companions(&self) -> &[Binary] {
+        &self.companions
+    }
+
+    /// Adds a debug file or an unstripped copy, if it has the same build id or the checksum in the debug link.
+    pub fn attach(&mut self, companion: Binary) {
+        let has_checksum = |&(_, wanted): &(String, u32)| {
+            let mut checksum = flate2::Crc::new();
+            checksum.update(&companion.bytes);
+            checksum.sum() == wanted
+        };
+        let belongs = match self.build_id.is_empty() {
+            true => self.debug_link.as_ref().is_some_and(has_checksum),
+            false => self.build_id == companion.build_id,
+        };
+        if belongs {
+            self.companions.push(companion);
+            (self.symbols, self.lines, self.call_frames) = Default::default();
+        }
+    }
+
+    /// The file's own virtual address for a file offset.
+    pub fn address_of(&self, offset: u64) -> Option<u64> {
+        let segment = self.segments.iter().find(|segment| offset.wrapping_sub(segment.offset) < segment.size)?;
+        segment.address.checked_add(offset - segment.offset)
+    }
+
+    /// What is at a file offset.
+    pub fn name(&self, offset: u64, detail: Detail) -> Name {
+        let Some(address) = self.address_of(offset) else { return Name { address: offset, ..Name::default() } };
+        let symbol = self.symbols.get_or_init(|| symbols::read(self.files())).find(address);
+        let lines = (detail == Detail::Lines).then(|| self.lines.get_or_init(|| self.files().find_map(lines::read)));
+        let mut lines = lines.and_then(Option::as_ref).map(|lines| lines::find(lines, address)).unwrap_or_default();
+        // Debug info may give a bare name, or none, where the symbol has the full one.
+        if let (Some(outermost), Some(symbol)) = (lines.last_mut(), &symbol) {
+            outermost.function.clone_from(&symbol.name);
+        }
+        Name { address, symbol, lines }
+    }
+
+    pub(crate) fn call_frames(&self) -> &CallFrames {
+        self.call_frames.get_or_init(|| {
+            let section = |name: &str| {
+                let (address, bytes) = self.files().find_map(|(bytes, file)| data::section(bytes, &file, name))?;
+                Some((address, data::reader(bytes)))
+            };
+            let file = self.files().next().map(|(_, file)| file);
+            CallFrames::new(
+                section,
+                file.as_ref().map_or(0, Object::entry),
+                file.iter().flat_map(plt::ranges).collect(),
+            )
+        })
+    }
+
+    /// This file, then its companions.
+    fn files(&self) -> impl Iterator<Item = (&Bytes, object::File<'_>)> {
+        let all = std::iter::once(self).chain(&self.companions);
+        all.filter_map(|binary| Some((&binary.bytes, object::File::parse(&*binary.bytes).ok()?)))
+    }
+}

@@ -1,0 +1,84 @@
+//! Gathers functions from symtab, dynsym, `.gnu_debugdata` and the PLT.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+
+use bytes::Bytes;
+use object::{Architecture, Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
+
+use super::{data, plt};
+use crate::SymbolTable;
+
+struct Function<'a> {
+    address: u64,
+    size: u64,
+    /// How far it may reach if it has no size, as in assembly.
+    limit: u64,
+    name: Cow<'a, str>,
+    is_weak: bool,
+    is_local: bool,
+}
+
+pub(super) fn read<'a>(files: impl Iterator<Item = (&'a Bytes, object::File<'a>)>) -> SymbolTable {
+    let files: Vec<_> = files.collect();
+    let unpacked = files.first().and_then(|(bytes, file)| mini_debug_info(bytes, file)).unwrap_or_default();
+    let mini = object::File::parse(&*unpacked).ok();
+
+    let mut all = Vec::new();
+    for file in files.iter().map(|(_, file)| file).chain(&mini) {
+        all.extend(file.symbols().filter_map(|symbol| function(file, &symbol)));
+        // dynsym leaves most functions out, so the distance to its next entry says nothing of a size.
+        all.extend(file.dynamic_symbols().filter_map(|symbol| function(file, &symbol)).filter(|f| f.size > 0));
+    }
+    // Among aliases, perf's choice: sized, strong, global, with the fewest underscores, and then the longest.
+    all.sort_by_key(|f| {
+        let underscores = f.name.bytes().take_while(|&byte| byte == b'_').count();
+        (f.address, f.size == 0, f.is_weak, f.is_local, underscores, Reverse(f.name.len()))
+    });
+    all.dedup_by_key(|function| function.address);
+    let mut covered_to = 0;
+    all.retain(|function| {
+        let is_inner_label = function.size == 0 && function.address < covered_to;
+        covered_to = covered_to.max(function.address.saturating_add(function.size));
+        !is_inner_label
+    });
+
+    let name_at = |address| Some(&*all[all.binary_search_by_key(&address, |f| f.address).ok()?].name);
+    let stubs = files.first().map(|(_, file)| plt::stubs(file, name_at)).unwrap_or_default();
+    let sized = all.iter().enumerate().map(|(index, function)| {
+        let end = all.get(index + 1).map_or(function.limit, |next| next.address.min(function.limit));
+        let size = if function.size > 0 { function.size } else { end.saturating_sub(function.address) };
+        (function.address, size, &*function.name)
+    });
+    SymbolTable::new(sized.chain(stubs.iter().map(|(address, size, name)| (*address, *size, name.as_str()))))
+}
+
+fn mini_debug_info(bytes: &Bytes, file: &object::File) -> Option<Vec<u8>> {
+    let (_, packed) = data::section(bytes, file, ".gnu_debugdata")?;
+    let mut unpacked = Vec::new();
+    lzma_rs::xz_decompress(&mut &packed[..], &mut unpacked).ok().map(|()| unpacked)
+}
+
+fn function<'a>(file: &object::File<'a>, symbol: &object::Symbol<'a, '_>) -> Option<Function<'a>> {
+    let is_label = matches!(symbol.kind(), SymbolKind::Unknown | SymbolKind::Label);
+    if symbol.kind() != SymbolKind::Text && !is_label {
+        return None;
+    }
+    let section = file.section_by_index(symbol.section_index()?).ok()?;
+    // Without the version, as in `memcpy@@GLIBC_2.14`.
+    let name = symbol.name_bytes().ok()?.split(|&byte| byte == b'@').next()?;
+    let is_code = !is_label || section.kind() == SectionKind::Text || section.name() == Ok(".text");
+    // Arm's `$x` and `$d` mark code and data, and the compilers' annotations start with a dot.
+    if !is_code || matches!(name, [] | [b'$' | b'.', ..]) {
+        return None;
+    }
+    let thumb_bit = u64::from(file.architecture() == Architecture::Arm);
+    Some(Function {
+        address: symbol.address() & !thumb_bit,
+        size: symbol.size(),
+        limit: section.address().saturating_add(section.size()),
+        name: String::from_utf8_lossy(name),
+        is_weak: symbol.is_weak(),
+        is_local: symbol.is_local(),
+    })
+}

@@ -1,0 +1,88 @@
+//! The helper process, and the daemon's hold on it. Nothing that comes from the helper is trusted.
+
+mod serve;
+pub(crate) mod wire;
+
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+pub use serve::helper_main;
+use wire::{Reply, Request};
+
+/// The first argument with which one of our programs becomes the helper, by calling [`helper_main`].
+pub const HELPER_FLAG: &str = "--internal-stacks-helper";
+
+/// Enough to unpack the debug info of a large program on a slow machine.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Where the helper runs.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Placement {
+    /// In this program, run again and confined.
+    #[default]
+    ThisProgram,
+    /// In another program that calls [`helper_main`], confined.
+    Program(PathBuf),
+    /// In a thread, not confined. For tests, whose own program cannot become the helper.
+    Thread,
+}
+
+pub(crate) struct Helper {
+    socket: UnixStream,
+    child: Option<Child>,
+    buffer: Vec<u8>,
+}
+
+impl Helper {
+    pub(crate) fn start(placement: &Placement) -> io::Result<Self> {
+        let (socket, theirs) = UnixStream::pair()?;
+        socket.set_read_timeout(Some(PATIENCE))?;
+        socket.set_write_timeout(Some(PATIENCE))?;
+        rustix::net::sockopt::set_socket_send_buffer_size(&socket, 1 << 20)?;
+        let child = match placement {
+            Placement::ThisProgram => Some(spawn(Path::new("/proc/self/exe"), theirs)?),
+            Placement::Program(program) => Some(spawn(program, theirs)?),
+            Placement::Thread => std::thread::Builder::new().spawn(move || serve::serve(&theirs)).map(|_| None)?,
+        };
+        let mut helper = Self { socket, child, buffer: Vec::new() };
+        // It speaks first, to say whether it could confine itself.
+        match helper.receive()?.failure {
+            failure if failure.is_empty() => Ok(helper),
+            failure => Err(io::Error::other(failure)),
+        }
+    }
+
+    /// After an error, drop the helper.
+    pub(crate) fn ask(&mut self, request: &Request, bulk: &[&[u8]], file: Option<BorrowedFd>) -> io::Result<Reply> {
+        wire::send(&self.socket, request, bulk, file)?;
+        self.receive()
+    }
+
+    fn receive(&mut self) -> io::Result<Reply> {
+        Ok(wire::receive(&self.socket, &mut self.buffer)?.0)
+    }
+
+    pub(crate) fn pid(&self) -> Option<u32> {
+        self.child.as_ref().map(Child::id)
+    }
+}
+
+impl Drop for Helper {
+    fn drop(&mut self) {
+        if let Some(child) = &mut self.child {
+            let _ = child.kill().and_then(|()| child.wait());
+        }
+    }
+}
+
+fn spawn(program: &Path, socket: UnixStream) -> io::Result<Child> {
+    let mut command = Command::new(program);
+    // In a group of its own, out of reach of Ctrl-C.
+    command.arg0("hiprofiler-stacks").arg(HELPER_FLAG).env_clear().current_dir("/").process_group(0);
+    command.stdin(OwnedFd::from(socket)).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
+}

@@ -1,0 +1,149 @@
+//! The helper's side: it parses what it is handed, and can open nothing.
+
+use std::error::Error;
+use std::fs::File;
+use std::io;
+use std::os::fd::FromRawFd;
+use std::os::unix::fs::FileExt;
+use std::os::unix::net::UnixStream;
+use std::process::ExitCode;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use rustix::process::{Resource, Rlimit};
+use rustix::time::{ClockId, clock_gettime};
+
+use super::wire::request::Kind;
+use super::wire::{self, LoadRequest, Loaded, NameRequest, Reply, Request, UnwindRequest};
+use crate::target::{Stamp, nanoseconds};
+use crate::{Binary, Detail, Name, Registers, Space, SymbolTable};
+
+/// Mapped files do not count: this is for tables and for debug info that was compressed.
+const DATA_BYTES: u64 = 2 << 30;
+const MAX_JIT_MAP_BYTES: u64 = 256 << 20;
+const MORE_CALLS: &[libc::c_long] = &[libc::SYS_recvmsg, libc::SYS_fstat, libc::SYS_pread64];
+
+/// Confines this process, and serves the daemon on standard input until that closes.
+pub fn helper_main() -> ExitCode {
+    // SAFETY: the daemon passes the socket as standard input, and nothing else in this process uses that.
+    let socket = unsafe { UnixStream::from_raw_fd(0) };
+    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
+    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let result = match hiprofiler_confine::confine(DATA_BYTES, MORE_CALLS) {
+        Ok(()) => serve(&socket),
+        Err(error) => wire::send(
+            &socket,
+            &Reply { failure: format!("it cannot be confined: {error}"), ..Reply::default() },
+            &[],
+            None,
+        ),
+    };
+    if result.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+pub(super) fn serve(socket: &UnixStream) -> io::Result<()> {
+    let (mut library, mut buffer, mut reply) = (Library::default(), Vec::new(), Reply::default());
+    loop {
+        reply.cpu_time_ns = nanoseconds(clock_gettime(ClockId::ThreadCPUTime));
+        wire::send(socket, &reply, &[], None)?;
+        let (request, bulk, file) = match wire::receive(socket, &mut buffer) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(()),
+            received => received?,
+        };
+        let answer = library.answer(request, bulk, file.map(File::from));
+        reply = answer.unwrap_or_else(|error| Reply { failure: error.to_string(), ..Reply::default() });
+    }
+}
+
+#[derive(Default)]
+struct Library {
+    binaries: FxHashMap<u32, Watched>,
+    jit_maps: FxHashMap<u32, SymbolTable>,
+}
+
+/// A mapping shows a file as it is now, so one that was overwritten in place must no longer be read.
+struct Watched {
+    binary: Binary,
+    files: Vec<(File, Stamp)>,
+}
+
+impl Watched {
+    fn is_intact(&self) -> bool {
+        self.files.iter().all(|(file, stamp)| Stamp::of(file).is_ok_and(|now| now == *stamp))
+    }
+}
+
+impl Library {
+    fn answer(&mut self, request: Request, bulk: &[u8], file: Option<File>) -> Result<Reply, Box<dyn Error>> {
+        let file = file.ok_or("too many files are open: raise `ulimit -Hn`");
+        let mut reply = Reply::default();
+        match request.kind.ok_or("the request is empty")? {
+            Kind::Load(request) => reply.loaded = Some(self.load(&request, file?)?),
+            Kind::Attach(id) => {
+                let (file, watched) = (file?, self.binaries.get_mut(&id).ok_or("the binary is not loaded")?);
+                let (stamp, before) = (Stamp::of(&file)?, watched.binary.companions().len());
+                watched.binary.attach(Binary::from_file(&file)?);
+                if watched.binary.companions().len() > before {
+                    watched.files.push((file, stamp));
+                }
+            }
+            Kind::LoadJitMap(id) => {
+                let file = file?;
+                let mut text = vec![0; Stamp::of(&file)?.size.min(MAX_JIT_MAP_BYTES) as usize];
+                file.read_exact_at(&mut text, 0)?;
+                self.jit_maps.insert(id, SymbolTable::from_perf_map(&String::from_utf8_lossy(&text)));
+            }
+            Kind::Unwind(request) => reply.stacks = self.unwind(&request, bulk).ok_or("the samples are damaged")?,
+            Kind::Name(request) => reply.names = self.names(&request)?,
+        }
+        Ok(reply)
+    }
+
+    fn load(&mut self, request: &LoadRequest, file: File) -> Result<Loaded, Box<dyn Error>> {
+        let stamp = Stamp::of(&file)?;
+        let (binary, member, range) = Binary::from_mapped(&file, request.offset)?;
+        if !request.build_id.is_empty() && !binary.has_build_id(&request.build_id) {
+            return Err("another file has taken its place".into());
+        }
+        let loaded = Loaded {
+            build_id: binary.build_id().into(),
+            segments: binary.segments().into(),
+            debug_link: binary.debug_link().into(),
+            member,
+            start: range.start as u64,
+            end: range.end as u64,
+        };
+        self.binaries.insert(request.file, Watched { binary, files: vec![(file, stamp)] });
+        Ok(loaded)
+    }
+
+    fn unwind(&self, request: &UnwindRequest, mut bulk: &[u8]) -> Option<Vec<wire::Stack>> {
+        let spaces: Vec<Space> = request.spaces.iter().map(Space::from).collect();
+        let mut checked = FxHashSet::default();
+        let mut unwind = |sample: &wire::Sample| {
+            let (space, stack) = (spaces.get(sample.space as usize)?, bulk.split_off(..sample.stack_bytes as usize)?);
+            let code_at = |address| {
+                let location = space.locate(address)?;
+                let id = location.file.0;
+                let is_intact = |watched: &&Watched| checked.contains(&id) || watched.is_intact() && checked.insert(id);
+                Some(self.binaries.get(&id).filter(is_intact).map(|watched| (&watched.binary, location.offset)))
+            };
+            Some(wire::Stack::new(crate::unwind(Registers::from_words(&sample.registers)?, stack, code_at)))
+        };
+        request.samples.iter().map(&mut unwind).collect()
+    }
+
+    fn names(&self, request: &NameRequest) -> Result<Vec<Name>, &'static str> {
+        const OVERWRITTEN: &str = "it was overwritten during the capture";
+        let offsets = request.offsets.iter().copied();
+        if let Some(map) = self.jit_maps.get(&request.file) {
+            return Ok(offsets.map(|address| Name { address, symbol: map.find(address), lines: Vec::new() }).collect());
+        }
+        let Some(watched) = self.binaries.get(&request.file) else { return Ok(Vec::new()) };
+        if !watched.is_intact() {
+            return Err(OVERWRITTEN);
+        }
+        let detail = if request.wants_lines { Detail::Lines } else { Detail::Symbols };
+        let names = offsets.map(|offset| watched.binary.name(offset, detail)).collect();
+        watched.is_intact().then_some(names).ok_or(OVERWRITTEN)
+    }
+}

@@ -1,0 +1,82 @@
+//! A range of a process's memory, as the kernel reports it.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+/// An executable range of a process's memory: a `PERF_RECORD_MMAP2`, or a line of /proc/PID/maps.
+///
+/// Give `inode` or `build_id`. With neither, the file cannot be told from one that took its place, and gives no names.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Mapping {
+    /// Its first address.
+    pub start: u64,
+    /// The address after its last.
+    pub end: u64,
+    /// The file offset of `start`.
+    pub offset: u64,
+    /// As the kernel wrote it. Empty, `//anon` or a name in brackets for memory that is no file.
+    pub path: PathBuf,
+    /// The file's identity on this machine.
+    pub inode: Option<Inode>,
+    /// Empty if not known.
+    pub build_id: Vec<u8>,
+}
+
+/// A file's identity on this machine.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Inode {
+    /// Of the device.
+    pub major: u32,
+    /// Of the device.
+    pub minor: u32,
+    /// The inode's number.
+    pub number: u64,
+}
+
+impl Mapping {
+    /// The executable mappings in the text of /proc/PID/maps.
+    pub fn parse_maps(text: &[u8]) -> Vec<Self> {
+        text.split(|&byte| byte == b'\n').filter_map(Self::parse_line).collect()
+    }
+
+    fn parse_line(line: &[u8]) -> Option<Self> {
+        let mut fields = line.splitn(6, |&byte| byte == b' ');
+        let mut field = || str::from_utf8(fields.next()?).ok();
+        let (range, rights, offset, device, number) = (field()?, field()?, field()?, field()?, field()?);
+        let hex = |text| u64::from_str_radix(text, 16).ok();
+        let ((start, end), (major, minor)) = (range.split_once('-')?, device.split_once(':')?);
+        let inode = Inode { major: hex(major)? as u32, minor: hex(minor)? as u32, number: number.parse().ok()? };
+        rights.contains('x').then_some(Self {
+            start: hex(start)?,
+            end: hex(end)?,
+            offset: hex(offset)?,
+            path: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
+            inode: (inode.number != 0).then_some(inode),
+            build_id: Vec::new(),
+        })
+    }
+
+    /// Whether it is memory that a JIT could have filled.
+    pub fn is_anonymous(&self) -> bool {
+        let path = self.path.as_os_str().as_bytes();
+        let prefixes = ["//anon", "[anon", "[heap]", "[stack", "/dev/zero", "/anon_hugepage", "/SYSV"];
+        path.is_empty() || prefixes.iter().any(|prefix| path.starts_with(prefix.as_bytes()))
+    }
+
+    /// The path that the file has, or had before it was deleted.
+    pub fn original_path(&self) -> &Path {
+        let path = self.path.as_os_str().as_bytes();
+        Path::new(OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)))
+    }
+}
+
+#[test]
+fn only_executable_lines_are_kept_and_paths_keep_their_spaces() {
+    let maps = b"1000-2000 r--p 00000000 fe:01 7   /a\n2000-3000 r-xp 00001000 fe:01 7      /my app (deleted)\n\
+                 5000-6000 rwxp 00000000 00:00 0 \n";
+    let [file, jit] = &Mapping::parse_maps(maps)[..] else { panic!("two mappings are executable") };
+    assert_eq!((file.start, file.offset, file.original_path()), (0x2000, 0x1000, Path::new("/my app")));
+    assert_eq!(file.inode, Some(Inode { major: 0xfe, minor: 1, number: 7 }));
+    assert!(jit.is_anonymous() && !file.is_anonymous());
+}

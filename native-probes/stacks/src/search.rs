@@ -1,0 +1,82 @@
+//! Where copies of a binary, and its separate debug files, may be.
+
+use std::fs::File;
+use std::path::{Component, Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags};
+
+use crate::Binary;
+
+const DEBUG_FOLDER: &str = "/usr/lib/debug";
+
+fn by_build_id(folder: &Path, build_id: &[u8]) -> Option<PathBuf> {
+    let (first, rest) = build_id.split_first().filter(|(_, rest)| !rest.is_empty())?;
+    Some(folder.join(format!(".build-id/{first:02x}/{}", hex::encode(rest))))
+}
+
+/// `path` comes from a target or a trace, so it must not lead out of `folder`.
+fn under(folder: &Path, path: &Path) -> PathBuf {
+    folder.join(path.components().filter(|part| matches!(part, Component::Normal(_))).collect::<PathBuf>())
+}
+
+/// Where in a symfs folder to keep a copy of a binary, so that it is found again.
+pub fn cache_path(folder: &Path, path: &str, build_id: &[u8]) -> PathBuf {
+    by_build_id(folder, build_id).unwrap_or_else(|| under(folder, Path::new(path)))
+}
+
+/// The places in symfs folders: by build id, by the whole path, and by the file's name.
+pub(crate) fn in_symfs(folders: &[PathBuf], path: &Path, build_id: &[u8]) -> Vec<PathBuf> {
+    let in_folder = |folder: &PathBuf| {
+        let by_name = path.file_name().map(|name| folder.join(name));
+        by_build_id(folder, build_id).into_iter().chain([under(folder, path)]).chain(by_name)
+    };
+    folders.iter().flat_map(in_folder).flat_map(|place| [place.with_added_extension("debug"), place]).collect()
+}
+
+/// The places where a distribution or a build puts debug files, as gdb knows them.
+pub(crate) fn installed(path: &Path, build_id: &[u8], debug_link: &str) -> Vec<PathBuf> {
+    let by_id = by_build_id(Path::new(DEBUG_FOLDER), build_id).map(|place| place.with_extension("debug"));
+    let mut places = Vec::from_iter(by_id);
+    if let (Some(folder), Some(link)) = (path.parent(), Path::new(debug_link).file_name()) {
+        let folders = [folder.into(), folder.join(".debug"), under(Path::new(DEBUG_FOLDER), folder)];
+        places.extend(folders.map(|folder| folder.join(link)));
+    }
+    places
+}
+
+/// Finds a recorded binary on this machine, with its debug files, for the analyzer.
+///
+/// A file must have the build id, if that is known. If not, only `symfs` is searched, unless `trusts_path`.
+pub fn find_binary(symfs: &[PathBuf], path: &str, build_id: &[u8], trusts_path: bool) -> Option<Binary> {
+    let mut places = in_symfs(symfs, Path::new(path), build_id);
+    if (trusts_path || !build_id.is_empty()) && path.starts_with('/') {
+        places.push(path.into());
+    }
+    if let Some((archive, _)) = path.split_once("!/") {
+        let archives = in_symfs(symfs, Path::new(archive), &[]).into_iter();
+        places.extend(archives.map(|place| PathBuf::from(format!("{}{}", place.display(), &path[archive.len()..]))));
+    }
+    let matches = |binary: &Binary| build_id.is_empty() || binary.has_build_id(build_id);
+    let mut found: Vec<Binary> = places.iter().filter_map(|place| open(place)).filter(matches).collect();
+    // A debug file has no code, so its segments do not say where anything was mapped.
+    let mut binary = found.remove(found.iter().position(Binary::has_code)?);
+    let installed = installed(Path::new(path), binary.build_id(), binary.debug_link());
+    for companion in found.into_iter().chain(installed.iter().filter_map(|place| open(place))) {
+        binary.attach(companion);
+    }
+    Some(binary)
+}
+
+fn open(place: &Path) -> Option<Binary> {
+    let regular = |path: &Path| {
+        let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
+        path.is_file().then(|| rustix::fs::open(path, flags, Mode::empty()).ok().map(File::from))?
+    };
+    match regular(place) {
+        Some(file) => Binary::from_file(&file).ok(),
+        None => {
+            let (archive, member) = place.to_str()?.split_once("!/")?;
+            Binary::from_archive_member(&regular(Path::new(archive))?, member).ok()
+        }
+    }
+}

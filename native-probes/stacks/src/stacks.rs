@@ -1,0 +1,200 @@
+//! The daemon's side: it decides which files may be read, and parses none of them.
+
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use hiprofiler_access::Guest;
+use rustc_hash::FxHashMap;
+
+use crate::helper::Placement;
+use crate::helper::wire::{self, NameRequest, Request, UnwindRequest, request};
+use crate::history::{History, Region, Space};
+use crate::target::{Files, Viewpoints};
+use crate::{Address, Detail, FileId, FileInfo, FileKind, Frame, Location, Mapping, Name, RawSample, Stack};
+
+const MAX_BATCH_BYTES: usize = 1 << 20;
+const MAX_BATCH_NAMES: usize = 1024;
+
+/// How a [`Stacks`] works.
+#[derive(Debug, Clone, Default)]
+pub struct Options {
+    /// Where the helper runs.
+    pub helper: Placement,
+    /// Folders with unstripped copies or debug files. Only a file with the right build id is used.
+    pub symfs: Vec<PathBuf>,
+    /// The caller, if not root or the daemon's owner. `symfs` is read with their rights.
+    pub guest: Option<Guest>,
+}
+
+/// Unwinds and names for one capture. It checks no grant: give it only processes that the plugin may see, and kernel
+/// addresses only if it may see those.
+///
+/// The helper starts at first use, and ends with this value or with the thread that started it.
+pub struct Stacks {
+    history: History,
+    viewpoints: Viewpoints,
+    files: Files,
+}
+
+impl Stacks {
+    /// Knows no process yet.
+    pub fn new(options: Options) -> Self {
+        Self { history: History::default(), viewpoints: Viewpoints::default(), files: Files::new(options) }
+    }
+
+    /// Reads what a running process has mapped for execution, and returns each mapping with the location of its start.
+    ///
+    /// The first call for a process holds for all earlier times too. A later one replaces its mappings from now on.
+    pub fn seed(&mut self, pid: u32) -> io::Result<Vec<(Mapping, Location)>> {
+        let mappings = Mapping::parse_maps(&std::fs::read(format!("/proc/{pid}/maps"))?);
+        let now_ns = crate::target::boot_time_ns();
+        let viewpoint = self.viewpoints.refresh(pid);
+        let mut space = Space::default();
+        let mut located = Vec::new();
+        for mapping in mappings {
+            let location = self.files.identify(&viewpoint, now_ns, &mapping);
+            space.insert(Region { start: mapping.start, end: mapping.end, location });
+            located.push((mapping, location));
+        }
+        self.history.replace(pid, if self.history.knows(pid) { now_ns } else { 0 }, space);
+        Ok(located)
+    }
+
+    /// Notes a new executable mapping, which hides whatever was there, and returns the location of its start.
+    pub fn map(&mut self, pid: u32, time_ns: u64, mapping: &Mapping) -> Location {
+        let location = self.files.identify(&self.viewpoints.get(pid), time_ns, mapping);
+        self.history.map(pid, time_ns, Region { start: mapping.start, end: mapping.end, location });
+        location
+    }
+
+    /// Notes a new process. A new thread, whose `child` is its `parent`, changes nothing.
+    pub fn fork(&mut self, parent: u32, child: u32, time_ns: u64) {
+        if parent == child {
+            return;
+        }
+        self.history.fork(parent, child, time_ns);
+        self.viewpoints.fork(parent, child, time_ns);
+        // From here on the two compile different code into the same memory, and each writes a map of its own.
+        let regions = self.history.at(child, time_ns).map_or(&[][..], Space::regions).iter();
+        let compiled = regions.filter(|region| self.file(region.location.file).kind == FileKind::Jit);
+        for Region { start, end, .. } in compiled.copied().collect::<Vec<_>>() {
+            self.map(child, time_ns, &Mapping { start, end, ..Mapping::default() });
+        }
+    }
+
+    /// Notes that a process began another program.
+    pub fn exec(&mut self, pid: u32, time_ns: u64) {
+        self.history.replace(pid, time_ns, Space::default());
+        self.viewpoints.refresh(pid);
+    }
+
+    /// Notes that a process's main thread ended. It is forgotten once the whole process is gone.
+    pub fn exit(&mut self, pid: u32, time_ns: u64) {
+        self.viewpoints.exit(pid, time_ns);
+    }
+
+    /// Frees what only an earlier time would need. Locations stay good.
+    pub fn forget_before(&mut self, time_ns: u64) {
+        self.history.forget_before(time_ns);
+        for pid in self.viewpoints.take_ended_before(time_ns) {
+            self.history.remove(pid);
+        }
+    }
+
+    /// Where an address of a process, or of the kernel, was at that time.
+    pub fn locate(&self, pid: u32, time_ns: u64, address: Address) -> Location {
+        locate(self.history.at(pid, time_ns), address)
+    }
+
+    /// What a location's file is.
+    pub fn file(&self, file: FileId) -> &FileInfo {
+        self.files.info(file)
+    }
+
+    /// One stack for each sample. If the helper has died, each has only its innermost frame.
+    pub fn unwind(&mut self, samples: &[RawSample]) -> Vec<Stack> {
+        let mut stacks = Vec::with_capacity(samples.len());
+        while stacks.len() < samples.len() {
+            let rest = &samples[stacks.len()..];
+            let mut bytes = 0;
+            let fits = |sample: &&RawSample| {
+                bytes += sample.stack.len() + size_of_val(&sample.registers);
+                bytes <= MAX_BATCH_BYTES
+            };
+            self.unwind_batch(&rest[..rest.iter().take_while(fits).count().max(1)], &mut stacks);
+        }
+        stacks
+    }
+
+    fn unwind_batch(&mut self, samples: &[RawSample], stacks: &mut Vec<Stack>) {
+        let mut request = UnwindRequest::default();
+        let mut indexes = FxHashMap::<Option<*const Space>, u32>::default();
+        for sample in samples {
+            let space = self.history.at(sample.pid, sample.time_ns);
+            let index = *indexes.entry(space.map(std::ptr::from_ref)).or_insert_with(|| {
+                request.spaces.push(space.map(wire::Space::from).unwrap_or_default());
+                request.spaces.len() as u32 - 1
+            });
+            let registers = sample.registers.to_words();
+            request.samples.push(wire::Sample { space: index, registers, stack_bytes: sample.stack.len() as u32 });
+        }
+        let bulk: Vec<&[u8]> = samples.iter().map(|sample| sample.stack).collect();
+        let reply = self.files.ask(&Request::from(request::Kind::Unwind(request)), &bulk);
+        let mut unwound = reply.unwrap_or_default().stacks.into_iter();
+        for sample in samples {
+            let (addresses, is_whole) = match unwound.next() {
+                Some(stack) => (stack.addresses(), stack.is_whole),
+                None => (vec![Address::Instruction(sample.registers.pc())], false),
+            };
+            let space = self.history.at(sample.pid, sample.time_ns);
+            let frames = addresses.into_iter().map(|address| Frame { address, location: locate(space, address) });
+            stacks.push(Stack { frames: frames.collect(), is_whole });
+        }
+    }
+
+    /// One name for each location. A name that cannot be found has no symbol.
+    ///
+    /// A JIT may write its map late, so a location in [`FileKind::Jit`] that has no symbol now
+    /// may have one later.
+    pub fn names(&mut self, locations: &[Location], detail: Detail) -> Vec<Name> {
+        let mut names: Vec<Name> = locations.iter().map(|&location| self.files.name_without_helper(location)).collect();
+        let mut by_file = FxHashMap::<FileId, Vec<usize>>::default();
+        for (index, location) in locations.iter().enumerate() {
+            by_file.entry(location.file).or_default().push(index);
+        }
+        // A file at a time, so that one which kills the helper costs only its own names.
+        for (file, indexes) in by_file {
+            for indexes in indexes.chunks(MAX_BATCH_NAMES) {
+                let offsets = indexes.iter().map(|&index| locations[index].offset).collect();
+                let request = NameRequest { file: file.0, offsets, wants_lines: detail == Detail::Lines };
+                for (&index, name) in indexes.iter().zip(self.files.names(request)) {
+                    names[index] = name;
+                }
+            }
+        }
+        names
+    }
+
+    /// Why names or stacks are missing, as sentences for the user. Each is given once.
+    pub fn take_warnings(&mut self) -> Vec<String> {
+        self.files.take_warnings()
+    }
+
+    /// The helper's process, if it is running in one.
+    pub fn helper_pid(&self) -> Option<u32> {
+        self.files.helper_pid()
+    }
+
+    /// The CPU time that the helper has used, by its own account.
+    pub fn helper_cpu_time(&self) -> Duration {
+        self.files.helper_cpu_time()
+    }
+}
+
+fn locate(space: Option<&Space>, address: Address) -> Location {
+    let address = address.for_lookup();
+    let is_kernel = address >> 63 == 1;
+    let elsewhere = Location { file: if is_kernel { FileId::KERNEL } else { FileId::UNKNOWN }, offset: address };
+    space.and_then(|space| space.locate(address)).unwrap_or(elsewhere)
+}

@@ -1,0 +1,283 @@
+//! Gives each version of each mapped file an id, and hands it to the helper.
+
+use std::fs::File;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use super::Stamp;
+use super::kernel::{kernel_build_id, own_vdso};
+use super::link::Link;
+use super::rights::Rights;
+use super::viewpoint::Viewpoint;
+use crate::helper::wire::request::Kind;
+use crate::helper::wire::{LoadRequest, Loaded, NameRequest, Reply, Request};
+use crate::{FileId, FileInfo, FileKind, Location, Mapping, Name, Options, SymbolTable, search};
+
+const VDSO: &str = "[vdso]";
+
+pub(crate) struct Files {
+    /// By id.
+    entries: Vec<Entry>,
+    /// An archive holds several binaries, each in its range of the file.
+    by_stamp: FxHashMap<(Stamp, PathBuf), Vec<(Range<u64>, FileId)>>,
+    by_process: FxHashMap<(u32, u64), FileId>,
+    /// The vDSO, and files that could not be opened.
+    by_path: FxHashMap<(PathBuf, Vec<u8>), FileId>,
+    kernel: Option<SymbolTable>,
+    symfs: Vec<PathBuf>,
+    callers_rights: Rights,
+    link: Link,
+}
+
+struct Entry {
+    info: FileInfo,
+    source: Source,
+}
+
+/// How to find a file again. No descriptor is kept, since a machine has more binaries than a process may hold open.
+#[derive(Clone)]
+enum Source {
+    /// With the reason, which is told only if a name is asked for.
+    Nothing(Option<String>),
+    Vdso,
+    Mapped {
+        viewpoint: Viewpoint,
+        time_ns: u64,
+        mapping: Mapping,
+    },
+    /// With the version of the map that the helper has.
+    Jit(Viewpoint, Option<Stamp>),
+}
+
+impl Files {
+    pub(crate) fn new(options: Options) -> Self {
+        let (uid, gid) = options.guest.map_or((0, 0), |guest| (guest.uid, guest.gid));
+        let mut files = Self {
+            entries: Vec::new(),
+            by_stamp: FxHashMap::default(),
+            by_process: FxHashMap::default(),
+            by_path: FxHashMap::default(),
+            kernel: None,
+            symfs: options.symfs,
+            callers_rights: Rights { uid, gid, groups: Vec::new() },
+            link: Link::new(options.helper),
+        };
+        files.add("[unknown]".into(), FileKind::Unreadable, Source::Nothing(None));
+        let kernel = files.add("[kernel.kallsyms]".into(), FileKind::Kernel, Source::Nothing(None));
+        files.entry(kernel).info.build_id = kernel_build_id().unwrap_or_default();
+        files
+    }
+
+    fn add(&mut self, path: String, kind: FileKind, source: Source) -> FileId {
+        self.entries.push(Entry { info: FileInfo { path, kind, build_id: Vec::new(), segments: Vec::new() }, source });
+        FileId(self.entries.len() as u32 - 1)
+    }
+
+    fn entry(&mut self, file: FileId) -> &mut Entry {
+        &mut self.entries[file.0 as usize]
+    }
+
+    pub(crate) fn info(&self, file: FileId) -> &FileInfo {
+        &self.entries.get(file.0 as usize).unwrap_or(&self.entries[0]).info
+    }
+
+    /// The location of a mapping's start.
+    pub(crate) fn identify(&mut self, viewpoint: &Viewpoint, time_ns: u64, mapping: &Mapping) -> Location {
+        self.revive();
+        if mapping.is_anonymous() {
+            let key = (viewpoint.pid, viewpoint.started_ns);
+            let file = self.by_process.get(&key).copied().unwrap_or_else(|| {
+                self.add(
+                    format!("/tmp/perf-{}.map", viewpoint.pid),
+                    FileKind::Jit,
+                    Source::Jit(viewpoint.clone(), None),
+                )
+            });
+            self.by_process.insert(key, file);
+            return Location { file, offset: mapping.start };
+        }
+        // A 32-bit process has another vDSO than ours.
+        if mapping.path == Path::new(VDSO) && mapping.start >> 32 != 0 {
+            return Location { file: self.by_path(Path::new(VDSO), &[], Source::Vdso), offset: 0 };
+        }
+        let opened = viewpoint.open_mapped(time_ns, mapping).and_then(|file| Ok((Stamp::of(&file)?, file)));
+        let (stamp, opened) = match opened {
+            Ok(opened) => opened,
+            Err(error) => return self.unreadable(mapping, error.to_string()),
+        };
+        let key = (stamp, mapping.original_path().to_owned());
+        let is_wanted = |info: &FileInfo| {
+            mapping.build_id.is_empty() || !info.build_id.is_empty() && mapping.build_id.starts_with(&info.build_id)
+        };
+        let mut known = self.by_stamp.get(&key).into_iter().flatten();
+        let (range, file) =
+            match known.find(|(range, file)| range.contains(&mapping.offset) && is_wanted(self.info(*file))) {
+                Some(known) => known.clone(),
+                None => {
+                    let source = Source::Mapped { viewpoint: viewpoint.clone(), time_ns, mapping: mapping.clone() };
+                    let file = self.add(key.1.to_string_lossy().into(), FileKind::Unreadable, source);
+                    let range = self.load(file, &opened).unwrap_or(0..u64::MAX);
+                    self.by_stamp.entry(key).or_default().push((range.clone(), file));
+                    (range, file)
+                }
+            };
+        Location { file, offset: mapping.offset.saturating_sub(range.start) }
+    }
+
+    fn unreadable(&mut self, mapping: &Mapping, reason: String) -> Location {
+        let has_build_id = |entry: &Entry| entry.info.kind == FileKind::Elf && entry.info.build_id == mapping.build_id;
+        let file = match self.entries.iter().position(has_build_id).filter(|_| !mapping.build_id.is_empty()) {
+            Some(index) => FileId(index as u32),
+            None => {
+                let source = Source::Nothing(mapping.path.is_absolute().then_some(reason));
+                self.by_path(mapping.original_path(), &mapping.build_id, source)
+            }
+        };
+        Location { file, offset: mapping.offset }
+    }
+
+    fn by_path(&mut self, path: &Path, build_id: &[u8], source: Source) -> FileId {
+        // The root keeps our vDSO apart from another that is unreadable.
+        let key = (if matches!(source, Source::Vdso) { "/".into() } else { path.to_owned() }, build_id.to_vec());
+        if let Some(&file) = self.by_path.get(&key) {
+            return file;
+        }
+        let file = self.add(path.to_string_lossy().into(), FileKind::Unreadable, source);
+        self.entry(file).info.build_id = build_id.into();
+        self.by_path.insert(key, file);
+        self.reload(file);
+        file
+    }
+
+    /// Has the helper read a file and its debug files, and returns the binary's range in it.
+    fn load(&mut self, file: FileId, opened: &File) -> Option<Range<u64>> {
+        // Until this succeeds, the file is not offered to another helper: it may be what kills them.
+        let source = std::mem::replace(&mut self.entry(file).source, Source::Nothing(None));
+        let (viewpoint, mapping) = match &source {
+            Source::Mapped { viewpoint, mapping, .. } => (Some(viewpoint), mapping.clone()),
+            _ => (None, Mapping::default()),
+        };
+        let request = LoadRequest { file: file.0, offset: mapping.offset, build_id: mapping.build_id.clone() };
+        let Loaded { build_id, segments, debug_link, member, start, end } =
+            match self.link.ask(&Kind::Load(request).into(), &[], Some(opened)) {
+                Ok(reply) => reply.loaded?,
+                Err(reason) => {
+                    self.entry(file).source = Source::Nothing(Some(reason));
+                    return None;
+                }
+            };
+        let mut path = self.info(file).path.clone();
+        if !member.is_empty() {
+            path = format!("{}!/{member}", mapping.original_path().display());
+        }
+        let installed = search::installed(Path::new(&path), &build_id, &debug_link).into_iter();
+        let installed = installed.filter_map(|place| viewpoint?.open(&place, |_| true).ok());
+        let given = search::in_symfs(&self.symfs, Path::new(&path), &build_id).into_iter();
+        for companion in
+            given.filter_map(|place| self.callers_rights.open(None, &place, |_| true).ok()).chain(installed)
+        {
+            // What is not a debug file for this binary is simply not used.
+            let _ = self.link.ask(&Kind::Attach(file.0).into(), &[], Some(&companion));
+        }
+        let source = if self.link.is_alive() { source } else { Source::Nothing(None) };
+        *self.entry(file) = Entry { info: FileInfo { path, kind: FileKind::Elf, build_id, segments }, source };
+        Some(start..end)
+    }
+
+    fn reload(&mut self, file: FileId) {
+        let opened = match &mut self.entry(file).source {
+            Source::Nothing(_) => return,
+            Source::Jit(_, stamp) => return *stamp = None,
+            Source::Vdso => own_vdso(),
+            Source::Mapped { viewpoint, time_ns, mapping } => viewpoint.open_mapped(*time_ns, mapping),
+        };
+        match opened {
+            Ok(opened) => drop(self.load(file, &opened)),
+            Err(error) => self.entry(file).source = Source::Nothing(Some(error.to_string())),
+        }
+    }
+
+    fn revive(&mut self) {
+        while self.link.revive() {
+            for file in (0..self.entries.len() as u32).map(FileId) {
+                if self.link.is_alive() {
+                    self.reload(file);
+                }
+            }
+        }
+    }
+
+    pub(crate) fn ask(&mut self, request: &Request, bulk: &[&[u8]]) -> Option<Reply> {
+        self.revive();
+        self.link.ask(request, bulk, None).ok()
+    }
+
+    /// The kernel's own list is trusted, so it is read here.
+    pub(crate) fn name_without_helper(&mut self, location: Location) -> Name {
+        let table = (location.file == FileId::KERNEL).then(|| {
+            self.kernel.get_or_insert_with(|| {
+                let table = SymbolTable::from_kallsyms(&std::fs::read_to_string("/proc/kallsyms").unwrap_or_default());
+                if table.is_empty() {
+                    let remedy = "run as root, with the sysctl kernel.kptr_restrict below 2";
+                    self.link
+                        .warn(format!("kernel functions have no names, as /proc/kallsyms hides addresses: {remedy}"));
+                }
+                table
+            })
+        });
+        Name {
+            address: location.offset,
+            symbol: table.and_then(|table| table.find(location.offset)),
+            lines: Vec::new(),
+        }
+    }
+
+    /// Empty if the file gives no names.
+    pub(crate) fn names(&mut self, mut request: NameRequest) -> Vec<Name> {
+        let file = FileId(request.file);
+        // Debug info is the likeliest cause of a death, so the second try leaves it out.
+        for is_last_try in [false, true] {
+            self.revive();
+            match self.entries.get_mut(file.0 as usize).map(|entry| &mut entry.source) {
+                None | Some(Source::Nothing(None)) => break,
+                Some(Source::Nothing(Some(reason))) => {
+                    let reason = reason.clone();
+                    self.link.warn(format!("{} gives no names: {reason}", self.info(file).path));
+                    break;
+                }
+                Some(Source::Jit(viewpoint, stamp)) => {
+                    if let Ok(map) = viewpoint.open_jit_map()
+                        && std::mem::replace(stamp, Stamp::of(&map).ok()) != *stamp
+                    {
+                        let _ = self.link.ask(&Kind::LoadJitMap(file.0).into(), &[], Some(&map));
+                    }
+                }
+                Some(_) => {}
+            }
+            match self.link.ask(&Kind::Name(request.clone()).into(), &[], None) {
+                Ok(reply) => return reply.names,
+                Err(reason) if is_last_try || self.link.is_alive() => {
+                    self.link.warn(format!("{} gives no names: {reason}", self.info(file).path));
+                    self.entry(file).source = Source::Nothing(None);
+                }
+                Err(_) => request.wants_lines = false,
+            }
+        }
+        Vec::new()
+    }
+
+    pub(crate) fn take_warnings(&mut self) -> Vec<String> {
+        self.link.take_warnings()
+    }
+
+    pub(crate) fn helper_pid(&self) -> Option<u32> {
+        self.link.pid()
+    }
+
+    pub(crate) fn helper_cpu_time(&self) -> Duration {
+        self.link.cpu_time()
+    }
+}

@@ -1,0 +1,32 @@
+//! The code that the running kernel brings.
+
+use std::fs::File;
+use std::io::{self, Write};
+
+use crate::Mapping;
+
+/// A copy of this process's vDSO, which is that of every 64-bit process.
+pub fn own_vdso() -> io::Result<File> {
+    let mappings = Mapping::parse_maps(&std::fs::read("/proc/self/maps")?);
+    let vdso = mappings.iter().find(|mapping| mapping.path.as_os_str() == "[vdso]").ok_or(io::ErrorKind::NotFound)?;
+    // SAFETY: the kernel maps the vDSO readable for the life of the process, and nothing here unmaps or writes it.
+    let bytes = unsafe { std::slice::from_raw_parts(vdso.start as *const u8, (vdso.end - vdso.start) as usize) };
+    let mut copy = File::from(rustix::fs::memfd_create("vdso", rustix::fs::MemfdFlags::CLOEXEC)?);
+    copy.write_all(bytes).map(|()| copy)
+}
+
+/// The running kernel's build id.
+pub fn kernel_build_id() -> Option<Vec<u8>> {
+    const NT_GNU_BUILD_ID: usize = 3;
+    let notes = std::fs::read("/sys/kernel/notes").ok()?;
+    let mut rest = &notes[..];
+    loop {
+        let mut word = || Some(u32::from_ne_bytes(rest.split_off(..4)?.try_into().ok()?) as usize);
+        let (name_bytes, value_bytes, kind) = (word()?, word()?, word()?);
+        let name = rest.split_off(..name_bytes.next_multiple_of(4))?;
+        let value = rest.split_off(..value_bytes.next_multiple_of(4))?;
+        if name == b"GNU\0" && kind == NT_GNU_BUILD_ID {
+            return Some(value[..value_bytes].to_vec());
+        }
+    }
+}

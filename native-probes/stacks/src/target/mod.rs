@@ -1,0 +1,28 @@
+//! Opens the files of processes that are not trusted.
+
+mod files;
+mod identity;
+mod kernel;
+mod link;
+mod rights;
+mod viewpoint;
+
+use rustix::time::{ClockId, Timespec, clock_gettime};
+
+pub(crate) use files::Files;
+pub(crate) use identity::Stamp;
+pub use kernel::{kernel_build_id, own_vdso};
+pub(crate) use viewpoint::Viewpoints;
+
+pub(crate) fn nanoseconds(time: Timespec) -> u64 {
+    (time.tv_sec as u64).saturating_mul(1_000_000_000).saturating_add(time.tv_nsec as u64)
+}
+
+pub(crate) fn boot_time_ns() -> u64 {
+    nanoseconds(clock_gettime(ClockId::Boottime))
+}
+
+/// A boot time, on the clock of files' timestamps.
+fn wall_time(time_ns: u64) -> std::time::SystemTime {
+    std::time::SystemTime::now() - std::time::Duration::from_nanos(boot_time_ns().saturating_sub(time_ns))
+}
