@@ -10,6 +10,9 @@ use rustc_hash::FxHashMap;
 
 const SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
 
+/// From a stub's code and address to its slot.
+type Decoder = fn(&[u8], u64) -> Option<u64>;
+
 pub(super) fn ranges(file: &object::File) -> Vec<Range<u64>> {
     let sections = SECTIONS.iter().filter_map(|name| file.section_by_name(name));
     sections.map(|section| section.address()..section.address().saturating_add(section.size())).collect()
@@ -26,7 +29,7 @@ pub(super) fn stubs<'a>(file: &object::File<'a>, name_at: impl Fn(u64) -> Option
     let mut stubs = Vec::new();
     for section in SECTIONS.iter().filter_map(|name| file.section_by_name(name)) {
         let code = section.data().unwrap_or_default();
-        let (step, size, decode): (usize, u64, fn(&[u8], u64) -> Option<u64>) = match file.architecture() {
+        let (step, size, decode): (usize, u64, Decoder) = match file.architecture() {
             Architecture::X86_64 if section.name() == Ok(".plt.got") && code.starts_with(JUMP) => (8, 8, x86_64_slot),
             Architecture::X86_64 => (16, 16, x86_64_slot),
             Architecture::Aarch64 => (4, 16, aarch64_slot),

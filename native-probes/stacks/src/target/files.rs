@@ -18,11 +18,13 @@ use crate::{FileId, FileInfo, FileKind, Location, Mapping, Name, Options, Symbol
 
 const VDSO: &str = "[vdso]";
 
+/// An archive holds several binaries, each in its range of the file.
+type Members = Vec<(Range<u64>, FileId)>;
+
 pub(crate) struct Files {
     /// By id.
     entries: Vec<Entry>,
-    /// An archive holds several binaries, each in its range of the file.
-    by_stamp: FxHashMap<(Stamp, PathBuf), Vec<(Range<u64>, FileId)>>,
+    by_stamp: FxHashMap<(Stamp, PathBuf), Members>,
     by_process: FxHashMap<(u32, u64), FileId>,
     /// The vDSO, and files that could not be opened.
     by_path: FxHashMap<(PathBuf, Vec<u8>), FileId>,

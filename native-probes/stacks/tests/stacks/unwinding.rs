@@ -1,0 +1,64 @@
+use hiprofiler_skip::require_program;
+use hiprofiler_stacks::*;
+
+use crate::support::*;
+
+fn unwound(workshop: &Workshop, mode: &str) -> (Vec<String>, bool) {
+    let mut subject = workshop.start(&format!("./subject {mode}"));
+    let snapshot = subject.snapshot(Arch::HOST);
+    let mut stacks = seeded(&subject, options());
+    (snapshot.functions(&mut stacks), snapshot.unwind(&mut stacks).is_whole)
+}
+
+#[test]
+fn stacks_without_frame_pointers_are_whole_until_they_outgrow_the_copy() {
+    let workshop = Workshop::with_subject("");
+    let (functions, is_whole) = unwound(&workshop, "plain");
+    assert!(functions[..3] == NAMED && functions.last().unwrap() == "_start" && is_whole, "{functions:?}");
+
+    let (functions, is_whole) = unwound(&workshop, "thread");
+    assert!(functions[..3] == ["leaf", "middle", "worker"] && is_whole, "{functions:?}");
+
+    let (functions, is_whole) = unwound(&workshop, "signal");
+    assert!(functions[2] == "handler" && functions.contains(&"main".into()) && is_whole, "{functions:?}");
+
+    let (functions, is_whole) = unwound(&workshop, "deep");
+    assert!(functions.len() > 50 && functions[2..].iter().all(|name| name == "recurse") && !is_whole, "{functions:?}");
+}
+
+#[test]
+fn debug_frame_and_frame_pointers_stand_in_for_eh_frame() {
+    for flags in ["-g", "-fno-omit-frame-pointer", "-static -DSTATIC -fasynchronous-unwind-tables"] {
+        let workshop = Workshop::with_subject(&format!("-fno-asynchronous-unwind-tables -fno-unwind-tables {flags}"));
+        assert_eq!(unwound(&workshop, "plain").0[..3], NAMED, "{flags}");
+    }
+}
+
+#[test]
+fn an_arm_stack_with_signed_return_addresses_is_whole() {
+    require_program!("aarch64-linux-gnu-gcc");
+    require_program!("qemu-aarch64");
+    let workshop = Workshop::new();
+    workshop.run(
+        "aarch64-linux-gnu-gcc -O1 -fomit-frame-pointer -mbranch-protection=pac-ret -static -DSTATIC subject.c -o arm",
+    );
+    let snapshot = workshop.start("qemu-aarch64 -cpu max ./arm").snapshot(Arch::Aarch64);
+    let binary = Binary::parse(std::fs::read(workshop.path("arm")).unwrap()).unwrap();
+    let base = binary.segments()[0].address;
+    let (frames, is_whole) =
+        unwind(snapshot.registers, &snapshot.stack, |address| Some(Some((&binary, address.checked_sub(base)?))));
+    let name = |frame: &Address| binary.name(frame.for_lookup() - base, Detail::Symbols).symbol.unwrap().name;
+    let functions: Vec<String> = frames.iter().map(name).collect();
+    assert!(functions[..3] == NAMED && functions.last().unwrap() == "_start" && is_whole, "{functions:?}");
+}
+
+#[test]
+fn a_batch_larger_than_one_message_keeps_its_order() {
+    let workshop = Workshop::with_subject("");
+    let mut subject = workshop.start("./subject deep");
+    let Snapshot { pid, time_ns, registers, stack } = subject.snapshot(Arch::HOST);
+    let sample = |index: usize| RawSample { pid, time_ns, registers, stack: &stack[..index * 1024] };
+    let stacks = seeded(&subject, options()).unwind(&(0..64).map(sample).collect::<Vec<_>>());
+    let depths: Vec<usize> = stacks.iter().map(|stack| stack.frames.len()).collect();
+    assert!(depths.len() == 64 && depths.is_sorted() && depths[0] == 1 && depths[63] > 55, "{depths:?}");
+}
