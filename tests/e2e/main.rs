@@ -2,7 +2,16 @@
 
 mod support;
 
+mod callers;
 mod command;
 mod ftrace;
 mod kernel_log;
 mod markers;
+mod flight_recorder;
+mod misbehaving;
+mod other_clients;
+mod plugin_install;
+mod record;
+mod remote;
+mod robustness;
+mod upstream_api;

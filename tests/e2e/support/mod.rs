@@ -4,7 +4,9 @@
 
 mod built;
 pub mod markers;
+pub mod grpc;
 mod process;
+pub mod puppet;
 mod site;
 mod trace;
 
@@ -13,7 +15,7 @@ use std::time::{Duration, Instant};
 
 pub use built::{built_plugin, workload};
 pub use hiprofiler_skip::{require, require_program, require_root};
-pub use process::{CommandExt, Finished, Running};
+pub use process::{CommandExt, Finished, Running, children_of, is_gone, proc_status, signal};
 pub use rustix::process::Signal;
 pub use site::{Capture, Daemon, Site};
 pub use trace::Trace;

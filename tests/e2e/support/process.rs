@@ -96,6 +96,23 @@ pub fn children_of(parent: u32) -> Vec<u32> {
     pids.filter(is_child).collect()
 }
 
+/// A line of /proc/PID/status, without its key and unit.
+pub fn proc_status(pid: u32, key: &str) -> Option<String> {
+    let status = String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/status")).ok()?).into_owned();
+    let value = status.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
+    Some(value.trim().trim_end_matches(" kB").to_owned())
+}
+
+/// Whether a process has exited. An orphan stays a zombie where init is slow to reap it.
+pub fn is_gone(pid: u32) -> bool {
+    proc_status(pid, "State").is_none_or(|state| state.starts_with('Z'))
+}
+
+/// For a descendant of a process that the test started.
+pub fn signal(pid: u32, signal: Signal) {
+    kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
+}
+
 impl Drop for Running {
     fn drop(&mut self) {
         let _ = self.child.kill();

@@ -59,6 +59,16 @@ impl Site {
         self.path("home")
     }
 
+    pub fn token(&self) -> String {
+        fs::read_to_string(self.home().join("token")).unwrap().trim().to_owned()
+    }
+
+    /// The sessions of every daemon in the home, as `session list --json` shows them.
+    pub fn sessions(&self) -> Vec<serde_json::Value> {
+        let listed = self.hiprofiler(&["session", "list", "--json"]).run().ok();
+        listed.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
     pub fn settings(&self, toml: &str) {
         fs::write(self.home().join("settings.toml"), toml).unwrap();
     }

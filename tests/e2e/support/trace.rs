@@ -6,7 +6,7 @@ use std::process::Command;
 
 use hiprofiler_htrace::{Envelope, Frames, HEADER_SIZE, Header, SectionKind};
 use hiprofiler_protos::record_name;
-use hiprofiler_protos::v1::{PluginReceipt, Receipt};
+use hiprofiler_protos::v1::{Gap, PluginReceipt, Receipt};
 use prost::Message;
 use serde_json::Value;
 
@@ -27,29 +27,28 @@ impl Trace {
     /// Asserts that the file is one whole section of records, and at most a perf.data section, each with the right length, count and digest.
     #[track_caller]
     pub fn open(path: &Path) -> Self {
-        let mut bytes = std::fs::read(path).unwrap();
-        let header = Header::parse(&bytes).unwrap();
-        let trailing = bytes.split_off(HEADER_SIZE + header.payload_size as usize);
-        let perf_data = (!trailing.is_empty()).then(|| {
+        let mut trace = Self::so_far(path);
+        let trailing = trace.bytes.split_off(HEADER_SIZE + trace.header.payload_size as usize);
+        trace.perf_data = (!trailing.is_empty()).then(|| {
             let header = Header::parse(&trailing).unwrap();
             assert_eq!(header.kind, SectionKind::PerfData);
             check_payload(&header, &trailing[HEADER_SIZE..]);
             trailing[HEADER_SIZE..].to_vec()
         });
-        let payload = &bytes[HEADER_SIZE..];
+        let (header, payload) = (&trace.header, &trace.bytes[HEADER_SIZE..]);
         let mut frames = Frames::new(payload);
         assert_eq!(header.segments as usize, 2 * frames.by_ref().count());
         assert!(frames.rest().is_empty() && header.clocks.boot != 0);
-        check_payload(&header, payload);
-        Self {
-            path: path.into(),
-            header,
-            perf_data,
-            stdout: String::new(),
-            stderr: String::new(),
-            bytes,
-            dumped: OnceCell::new(),
-        }
+        check_payload(header, payload);
+        trace
+    }
+
+    /// The whole records of a file that is being written, or whose writer was killed.
+    pub fn so_far(path: &Path) -> Self {
+        let bytes = std::fs::read(path).unwrap();
+        let header = Header::parse(&bytes).unwrap();
+        let (stdout, stderr) = (String::new(), String::new());
+        Self { path: path.into(), header, perf_data: None, stdout, stderr, bytes, dumped: OnceCell::new() }
     }
 
     pub fn with_output(self, finished: Finished) -> Self {
@@ -75,6 +74,13 @@ impl Trace {
             dump.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
         });
         dumped.iter().filter(|record| record["name"] == name).map(|record| &record["data"]).collect()
+    }
+
+    pub fn gaps(&self) -> Vec<Gap> {
+        self.envelopes()
+            .filter(|record| record.name == record_name::GAP)
+            .map(|gap| Gap::decode(gap.data).unwrap())
+            .collect()
     }
 
     /// The last receipt.

@@ -1,0 +1,103 @@
+//! `--target ssh://`, against an sshd that the test starts on loopback.
+
+use std::fs;
+use std::os::unix::process::CommandExt as _;
+use std::process::Command;
+
+use crate::support::*;
+
+struct Sshd {
+    _process: Running,
+    target: String,
+    client: String,
+}
+
+impl Sshd {
+    /// Logs in to the `device` site, which has our programs on its PATH.
+    fn start(device: &Site) -> Self {
+        let path = |name: &str| device.path(name).display().to_string();
+        for key in ["host-key", "user-key"] {
+            Command::new("ssh-keygen").args(["-q", "-t", "ed25519", "-N", "", "-f", &path(key)]).run().ok();
+        }
+        device.program("hiprofilerd");
+        // sshd insists on this folder, which only its service would make.
+        fs::create_dir_all("/run/sshd").unwrap();
+        let (process, port) = wait_for("a free port", || {
+            let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+            let settings = [
+                format!("ListenAddress 127.0.0.1:{port}"),
+                format!("HostKey {}\nAuthorizedKeysFile {}", path("host-key"), path("user-key.pub")),
+                format!("SetEnv PATH={}:/usr/bin:/bin HIPROFILER_HOME={}", path("bin"), path("home")),
+                // As a talkative login script would.
+                "ForceCommand printf 'Welcome'; eval \"exec $SSH_ORIGINAL_COMMAND\"".into(),
+                "StrictModes no\nPasswordAuthentication no\nKbdInteractiveAuthentication no\nUsePAM yes\nPidFile none"
+                    .into(),
+            ];
+            fs::write(path("sshd_config"), settings.join("\n")).unwrap();
+            let mut process = Command::new(hiprofiler_skip::find_program("sshd")?)
+                .args(["-D", "-e", "-f", &path("sshd_config")])
+                .start();
+            wait_until("sshd", || {
+                process.stderr().contains("listening") || process.child.try_wait().unwrap().is_some()
+            });
+            process.stderr().contains("listening").then_some((process, port))
+        });
+        fs::write(
+            path("known_hosts"),
+            format!("[127.0.0.1]:{port} {}", fs::read_to_string(path("host-key.pub")).unwrap()),
+        )
+        .unwrap();
+        let client = format!(
+            "ssh -F none -o BatchMode=yes -o IdentitiesOnly=yes -o UserKnownHostsFile={} -i {}",
+            path("known_hosts"),
+            path("user-key")
+        );
+        Self { _process: process, target: format!("ssh://root@127.0.0.1:{port}"), client }
+    }
+
+    fn aim(&self, mut command: Command) -> Command {
+        command.env("HIPROFILER_SSH", &self.client).args(["--target", &self.target]);
+        command
+    }
+}
+
+#[test]
+fn upload_record_snapshot_and_dump_with_and_without_a_daemon_on_the_device() {
+    require_root!();
+    require_program!("sshd");
+    let (laptop, device) = (Site::uncached(), Site::new());
+    let sshd = Sshd::start(&device);
+    let remote = |arguments: &[&str]| sshd.aim(laptop.hiprofiler(arguments));
+    remote(&["plugin", "install", "--yes"]).arg(puppet::file()).run().ok();
+    assert!(device.home().join("plugins/puppet.toml").exists() && !laptop.home().join("plugins").exists());
+
+    for has_daemon in [false, true] {
+        let _daemon = has_daemon.then(|| device.daemon(&[]));
+        let arguments = ["record", "--plugin", "puppet:tag: 'from afar'", "--keep-last", "600", "-o", "t"];
+        let mut recording = remote(&arguments).process_group(0).start();
+        recording.wait_for_text("Recording as session");
+        let session: serde_json::Value =
+            serde_json::from_str(&remote(&["session", "list", "--json"]).run().ok().stdout).unwrap();
+        remote(&["session", "snapshot", &session["id"].to_string(), "-o", "snapshot"]).run().ok();
+        // Ctrl-C reaches ssh too, and must not cut the connection.
+        rustix::process::kill_process_group(rustix::process::Pid::from_child(&recording.child), Signal::INT).unwrap();
+        recording.wait().ok();
+        puppet::assert_complete(&Trace::open(&laptop.path("t")), "puppet");
+        for file in ["t", "snapshot"] {
+            assert_contains(
+                &laptop.hiprofiler(&["dump", file]).run().ok().stdout,
+                "\"tag\":\"from afar\",\"sequence\":1",
+            );
+            assert!(!device.path(file).exists());
+        }
+    }
+
+    let mut upstream = sshd.aim(laptop.hiprofiler_cmd(&["-c", "-", "-o", "u", "-t", "0.1", "-s", "-k"]));
+    upstream.input(plugin_config("puppet", 10, "")).run().ok();
+    puppet::assert_complete(&Trace::open(&laptop.path("u")), "puppet");
+    remote(&["record", "--memory"]).args(["--", "true"]).run().fails_with("the daemon launches nothing");
+    remote(&["plugin", "list"])
+        .env("HIPROFILER_REMOTE_DAEMON", "absent")
+        .run()
+        .fails_with("absent is missing on root@127.0.0.1");
+}
