@@ -20,8 +20,13 @@ impl Sshd {
             Command::new("ssh-keygen").args(["-q", "-t", "ed25519", "-N", "", "-f", &path(key)]).run().ok();
         }
         device.program("hiprofilerd");
-        // sshd insists on this folder, which only its service would make.
-        fs::create_dir_all("/run/sshd").unwrap();
+        // sshd needs an account and a folder that only its package would make, so it gets its own view of both.
+        let accounts = format!("tester:*:0:0::{}:/bin/sh\nsshd:*:65534:65534::/:/bin/false\n", path(""));
+        fs::write(path("passwd"), accounts).unwrap();
+        let script = "mount --bind passwd /etc/passwd && mount -t tmpfs -o mode=755 tmpfs /run && mkdir /run/sshd &&
+            { test -d /var/empty || { mount -t tmpfs tmpfs /var && mkdir /var/empty; }; } &&
+            exec \"$0\" -D -e -f \"$PWD/sshd_config\"";
+        let sshd = hiprofiler_skip::find_program("sshd").unwrap().canonicalize().unwrap();
         let (process, port) = wait_for("a free port", || {
             let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
             let settings = [
@@ -30,17 +35,16 @@ impl Sshd {
                 format!("SetEnv PATH={}:/usr/bin:/bin HIPROFILER_HOME={}", path("bin"), path("home")),
                 // As a talkative login script would.
                 "ForceCommand printf 'Welcome'; eval \"exec $SSH_ORIGINAL_COMMAND\"".into(),
-                "StrictModes no\nPasswordAuthentication no\nKbdInteractiveAuthentication no\nUsePAM yes\nPidFile none"
-                    .into(),
+                "StrictModes no\nPasswordAuthentication no\nKbdInteractiveAuthentication no\nPidFile none".into(),
             ];
             fs::write(path("sshd_config"), settings.join("\n")).unwrap();
-            let mut process = Command::new(hiprofiler_skip::find_program("sshd")?)
-                .args(["-D", "-e", "-f", &path("sshd_config")])
-                .start();
+            let mut process = device.command("unshare").args(["-m", "sh", "-c", script]).arg(&sshd).start();
             wait_until("sshd", || {
                 process.stderr().contains("listening") || process.child.try_wait().unwrap().is_some()
             });
-            process.stderr().contains("listening").then_some((process, port))
+            let said = process.stderr();
+            assert!(said.contains("listening") || said.contains("already in use"), "{said}");
+            said.contains("listening").then_some((process, port))
         });
         fs::write(
             path("known_hosts"),
@@ -52,7 +56,7 @@ impl Sshd {
             path("known_hosts"),
             path("user-key")
         );
-        Self { _process: process, target: format!("ssh://root@127.0.0.1:{port}"), client }
+        Self { _process: process, target: format!("ssh://tester@127.0.0.1:{port}"), client }
     }
 
     fn aim(&self, mut command: Command) -> Command {
@@ -99,5 +103,5 @@ fn upload_record_snapshot_and_dump_with_and_without_a_daemon_on_the_device() {
     remote(&["plugin", "list"])
         .env("HIPROFILER_REMOTE_DAEMON", "absent")
         .run()
-        .fails_with("absent is missing on root@127.0.0.1");
+        .fails_with("absent is missing on tester@127.0.0.1");
 }

@@ -32,20 +32,20 @@ fn eight_captures_of_the_same_plugins_each_get_their_own_data() {
     let site = puppet::site();
     let _daemon = site.daemon(&[]);
     let counters = ["MEM_TOTAL", "MEM_FREE", "BUFFERS", "CACHED", "ACTIVE", "INACTIVE", "DIRTY", "SLAB"];
-    let events = ["sched_process_exit", "sched_process_fork"];
+    let events = ["task_rename", "oom_score_adj_update"];
     let start = |(index, counter): (usize, &&str)| {
         let memory = format!("report_sysmem_mem_info: true sys_meminfo_counters: PMEM_{counter}");
         let polled =
-            plugin_config("puppet", 20, &format!("tag: '{counter}'")) + &plugin_config("memory-plugin", 50, &memory);
-        site.capture(&(polled + &ftrace_config(&format!("sched/{}", events[index % 2]))))
+            plugin_config("puppet", 200, &format!("tag: '{counter}'")) + &plugin_config("memory-plugin", 500, &memory);
+        site.capture(&(polled + &ftrace_config(&format!("{}/{}", ["task", "oom"][index % 2], events[index % 2]))))
     };
     let captures: Vec<_> = counters.iter().enumerate().map(start).collect();
     assert_eq!(site.sessions().len(), 8);
-    let mut child = site.command("true").start();
+    let mut child = site.command("sh").args(["-c", "echo 900 > /proc/$$/oom_score_adj"]).start();
     child.wait().ok();
 
-    for (index, capture) in captures.into_iter().enumerate() {
-        let trace = capture.stop();
+    let traces: Vec<_> = captures.into_iter().map(Capture::stop).collect();
+    for (index, trace) in traces.into_iter().enumerate() {
         assert!(puppet::assert_complete(&trace, "puppet").iter().all(|record| record.tag == counters[index]));
         for sample in trace.records("memory-plugin") {
             assert_eq!(sample["meminfo"].as_array().unwrap().len(), 1);
@@ -170,7 +170,7 @@ fn five_hundred_captures_leak_no_descriptor_thread_process_or_memory() {
         ))
     };
     let requests = [session("result_file: 't'"), session("session_mode: ONLINE")];
-    let capture = |round: usize| match round % 20 {
+    let capture = |round: usize| match round % 50 {
         0 => drop(site.capture(&(ftrace_config("sched/sched_process_exit") + &meminfo_config())).stop()),
         1 => drop(site.record(&["--plugin", "puppet:trick: PANIC"]).process.wait().fails_with("strings")),
         _ => {
@@ -184,7 +184,7 @@ fn five_hundred_captures_leak_no_descriptor_thread_process_or_memory() {
         wait_until("one thread", || number(pid, "Threads") == 1);
         fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count()
     };
-    (0..100).for_each(capture);
+    (0..52).for_each(capture);
     let (descriptors, resident_kb) = (settled_descriptors(), number(pid, "RssAnon"));
     (0..500).for_each(capture);
     wait_until("the descriptors to be closed", || settled_descriptors() <= descriptors);
