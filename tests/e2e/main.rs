@@ -4,10 +4,10 @@ mod support;
 
 mod callers;
 mod command;
+mod flight_recorder;
 mod ftrace;
 mod kernel_log;
 mod markers;
-mod flight_recorder;
 mod misbehaving;
 mod other_clients;
 mod plugin_install;

@@ -3,7 +3,7 @@
 use hiprofiler_seam::{Done, MAX_TEXT_BYTES};
 use hiprofiler_text::truncated;
 use wasmtime::component::Component;
-use wasmtime::{Error, Result, Store, Trap, WasmBacktrace, bail, format_err};
+use wasmtime::{Error, FrameInfo, Result, Store, Trap, WasmBacktrace, bail, format_err};
 
 use crate::engine::engine;
 use crate::imports::{self, Plugin, PluginPre, State};
@@ -53,12 +53,15 @@ pub fn explain(error: &Error, state: &State) -> Done {
         (Some(Trap::UnreachableCodeReached), Some(logged)) => logged.clone(),
         _ => error.root_cause().to_string(),
     };
-    // Only the printed form has demangled names: "  0:   0x1f2 - module.wasm!function".
-    let printed = error.downcast_ref::<WasmBacktrace>().map(WasmBacktrace::to_string).unwrap_or_default();
-    let names = printed.lines().filter_map(|line| Some(line.split_once(" - ")?.1.split_once('!')?.1));
+    let frames = error.downcast_ref::<WasmBacktrace>().map(WasmBacktrace::frames).unwrap_or_default();
+    let name = |frame: &FrameInfo| match frame.func_name() {
+        // The alternate form leaves out Rust's hashes.
+        Some(name) => format!("{:#}", rustc_demangle::demangle(truncated(name, MAX_TEXT_BYTES))),
+        None => format!("<wasm function {}>", frame.func_index()),
+    };
     Done {
         failure: Some(truncated(&failure, MAX_TEXT_BYTES).to_owned()),
-        backtrace: names.map(|name| truncated(name, MAX_FRAME_NAME_BYTES).to_owned()).collect(),
+        backtrace: frames.iter().map(|frame| truncated(&name(frame), MAX_FRAME_NAME_BYTES).to_owned()).collect(),
         ..Done::default()
     }
 }

@@ -3,8 +3,8 @@
 #![allow(dead_code, unused_imports, reason = "scaffolding")]
 
 mod built;
-pub mod markers;
 pub mod grpc;
+pub mod markers;
 mod process;
 pub mod puppet;
 mod site;

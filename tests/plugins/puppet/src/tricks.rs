@@ -6,6 +6,7 @@ use hiprofiler_sdk::{Output, Result, files, info};
 
 use crate::messages::puppet::Trick;
 
+#[inline(never)]
 pub fn perform(trick: Trick) -> Result<()> {
     match trick {
         Trick::None => {}
