@@ -6,9 +6,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use hiprofiler_manifest::Capabilities;
+use hiprofiler_sandbox::{Failure, Worker};
+use hiprofiler_seam::call::Load;
 use serde::Deserialize;
 
 use crate::Home;
+
+/// What a worker needs beside the plugin's linear memory: wasmtime, and copies of requests, replies and records.
+const WORKER_OVERHEAD_BYTES: u64 = 256 << 20;
 
 /// The daemon's settings.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -82,6 +88,18 @@ impl Limits {
     /// [`upload_mib`](Self::upload_mib) in bytes.
     pub fn upload_bytes(&self) -> u64 {
         u64::from(self.upload_mib.get()) << 20
+    }
+
+    /// The limits that a worker itself enforces on a plugin with this grant.
+    pub fn load(&self, granted: &Capabilities) -> Load {
+        let memory_bytes = u64::from(granted.memory_mib) << 20;
+        Load { memory_bytes, call_cpu_ms: self.call_cpu_ms.get(), handles: self.handles.get() }
+    }
+
+    /// Starts a worker with room for that plugin.
+    pub fn spawn_worker(&self, plugin: &str, load: &Load) -> Result<Worker, Failure> {
+        let patience = Duration::from_secs(self.call_seconds.get().into());
+        Worker::spawn(plugin, load.memory_bytes + WORKER_OVERHEAD_BYTES, patience)
     }
 
     pub(crate) fn call_cpu(&self) -> Duration {

@@ -28,7 +28,8 @@ pub struct Trial {
 
 impl Trial {
     /// Runs it, with the limits and the cache in `home`. A plugin's failure is in the receipt, and is no error.
-    pub async fn run(self, home: &Home) -> Result<Receipt> {
+    /// It ends early once `stop` is ready.
+    pub async fn run(self, home: &Home, stop: impl Future<Output = ()>) -> Result<Receipt> {
         let (catalog, limits) = open_catalog(home)?;
         let mut seat = Seat::new(Arc::new(Plugin::from_file(self.file).map_err(plain)?), &limits);
         seat.config = self.config.into();
@@ -38,7 +39,14 @@ impl Trial {
         let capture = Capture::new(plan).map_err(plain)?;
         if capture.start(&Arc::new(catalog), Some(self.tap)).await.is_ok() {
             let mut feed = Feed::new(capture.clone());
-            while feed.next().await.is_some() {}
+            let mut drained = std::pin::pin!(async { while feed.next().await.is_some() {} });
+            tokio::select! {
+                () = &mut drained => {}
+                () = stop => {
+                    capture.stop();
+                    drained.await;
+                }
+            }
         }
         Ok(capture.receipt(true))
     }

@@ -75,10 +75,15 @@ pub struct Worker {
 impl Worker {
     /// Starts this program again as a worker, with at most `data_bytes` of writable memory. `label` shows in `ps`.
     pub fn spawn(label: &str, data_bytes: u64, patience: Duration) -> Result<Self, Failure> {
-        let spawn = || {
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0("hiprofiler-wasm").args([WORKER_FLAG, &data_bytes.to_string(), label]);
+        Self::start(command, patience)
+    }
+
+    /// Starts a program that calls [`serve`](crate::serve) on its standard input. Nothing here confines it.
+    pub fn start(mut command: Command, patience: Duration) -> Result<Self, Failure> {
+        let mut spawn = || {
             let (channel, theirs) = Channel::pair()?;
-            let mut command = Command::new("/proc/self/exe");
-            command.arg0("hiprofiler-wasm").args([WORKER_FLAG, &data_bytes.to_string(), label]);
             // In a group of its own, out of reach of Ctrl-C.
             command.env_clear().current_dir("/").process_group(0);
             let child = command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
@@ -98,13 +103,18 @@ impl Worker {
     /// Makes machine code from a plugin's file, in a worker of its own that runs no guest code.
     pub fn compile(file: &[u8], data_bytes: u64, patience: Duration) -> Result<Vec<u8>, Failure> {
         let mut worker = Self::spawn("compile", data_bytes, patience)?;
-        worker.exchange(Call::Compile(Compile {}), file, None).map_err(|failure| {
+        worker.make_machine_code(file).map_err(|failure| {
             if worker.final_cpu_time.is_none() {
                 return failure;
             }
             let (memory, seconds) = (hiprofiler_text::size(data_bytes), patience.as_secs());
             format!("it could not be compiled within the limits of {memory} and {seconds} s: {failure}").into()
         })
+    }
+
+    /// Has this worker compile a plugin's file.
+    pub fn make_machine_code(&mut self, file: &[u8]) -> Result<Vec<u8>, Failure> {
+        self.exchange(Call::Compile(Compile {}), file, None)
     }
 
     /// Has a real worker try to open files and sockets, and fails if it can.

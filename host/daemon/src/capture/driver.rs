@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use hiprofiler_protos::upstream::profiler_plugin_state::Event;
 use hiprofiler_protos::v1::plugin_receipt::State;
 use hiprofiler_sandbox::{Failure, Tap, Worker};
-use hiprofiler_seam::call::{Call, Checkpoint, Load, Report, Start, Stop};
+use hiprofiler_seam::call::{Call, Checkpoint, Report, Start, Stop};
 use rustix::event::{PollFd, PollFlags, poll};
 use tokio::sync::mpsc;
 
@@ -18,8 +18,6 @@ use crate::broker::Broker;
 use crate::catalog::Catalog;
 use crate::{clock, lock};
 
-/// What a worker needs beside the plugin's linear memory: wasmtime, and copies of requests, replies and records.
-const WORKER_OVERHEAD_BYTES: u64 = 256 << 20;
 /// The CPU time that a plugin may use at once, whatever its share.
 const CPU_BURST_SECONDS: f64 = 1.0;
 /// How long the probes of a plugin that did not read them are left alone, so that it does not spin.
@@ -92,9 +90,8 @@ impl<'a> Driver<'a> {
     ) -> Result<Self, Failure> {
         let (seat, limits) = (&capture.plan.seats[lane], capture.limits());
         let machine_code = catalog.machine_code(&seat.plugin)?;
-        let memory_bytes = u64::from(seat.plugin.granted.memory_mib) << 20;
-        let patience = Duration::from_secs(limits.call_seconds.get().into());
-        let mut worker = Worker::spawn(seat.plugin.name(), memory_bytes + WORKER_OVERHEAD_BYTES, patience)?;
+        let load = limits.load(&seat.plugin.granted);
+        let mut worker = limits.spawn_worker(seat.plugin.name(), &load)?;
         if let Some(tap) = tap {
             worker.set_tap(tap);
         }
@@ -111,7 +108,6 @@ impl<'a> Driver<'a> {
             probes_paused_until: now,
             announced_data: false,
         };
-        let load = Load { memory_bytes, call_cpu_ms: limits.call_cpu_ms.get(), handles: limits.handles.get() };
         driver.call(Call::Load(load), &machine_code)?;
         Ok(driver)
     }
