@@ -7,8 +7,8 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use toml::{Table, Value};
 
-/// The crates that a plugin names. Those of ours that they depend on come with them.
-const RUST_SDK: [&str; 2] = ["hiprofiler-sdk", "hiprofiler-sdk-build"];
+/// The crates that a plugin may name. Those of ours that they depend on come with them.
+const RUST_SDK: [&str; 3] = ["hiprofiler-marker-format", "hiprofiler-sdk", "hiprofiler-sdk-build"];
 
 /// Each file's path in a copy of the SDK, and its path here.
 type Files = BTreeMap<PathBuf, PathBuf>;

@@ -1,6 +1,7 @@
 //! Chores that cargo cannot express. Run them with `cargo xtask`.
 
 mod bench;
+mod cross_check;
 mod marker_cost;
 mod plugins;
 
@@ -14,6 +15,8 @@ use clap::Parser;
 enum Task {
     /// Measure what recording costs, beside the kernel's own text. Needs root
     Bench(bench::Options),
+    /// Check that every plugin gives the same bytes here and on aarch64 under qemu-user. Needs root
+    CrossCheck,
     /// Measure what a trace marker costs an app. Needs root
     MarkerCost,
     /// Rebuild the built-in plugins in plugins-wasm/dist whose sources have changed
@@ -25,6 +28,7 @@ enum Task {
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Bench(options) => bench::run(&options),
+        Task::CrossCheck => cross_check::run(),
         Task::MarkerCost => marker_cost::run(),
         Task::Plugins(options) => plugins::run(&options),
         Task::Toolchain => {

@@ -17,7 +17,11 @@ const PROFILE: [&str; 6] =
 
 pub fn compile(folder: &Path) -> Result<Vec<u8>> {
     let toolchain = toolchain::find().ok_or_else(toolchain::Missing::here)?;
-    let cargo = |subcommand: &str| cargo(&toolchain, folder, subcommand);
+    let cargo = |subcommand: &str| {
+        let mut cargo = toolchain::cargo(&toolchain);
+        cargo.arg(subcommand).current_dir(folder);
+        cargo
+    };
 
     let names_its_copy = fs::read_to_string(folder.join("Cargo.toml"))
         .is_ok_and(|manifest| manifest.contains(&format!("\"{SDK_FOLDER}/")));
@@ -52,16 +56,6 @@ pub fn compile(folder: &Path) -> Result<Vec<u8>> {
         .find_map(|file| file.as_str().filter(|file| file.ends_with(".wasm")).map(PathBuf::from))
         .context("cargo made no .wasm file: set `crate-type = [\"cdylib\"]` under [lib] in Cargo.toml")?;
     fs::read(&module).with_context(|| format!("cannot read {}", module.display()))
-}
-
-fn cargo(toolchain: &Path, folder: &Path, subcommand: &str) -> Command {
-    let mut cargo = Command::new(toolchain.join("bin/cargo"));
-    cargo.arg(subcommand).current_dir(folder).env("RUSTC", toolchain.join("bin/rustc"));
-    // Left behind by an outer `cargo run` or `cargo test`, and meant for another toolchain.
-    for inherited in ["RUSTC_WORKSPACE_WRAPPER", "LD_LIBRARY_PATH", "CARGO_INCREMENTAL"] {
-        cargo.env_remove(inherited);
-    }
-    cargo
 }
 
 fn run(mut cargo: Command) -> Result<String> {

@@ -38,6 +38,17 @@ pub fn install_pinned() -> Result<PathBuf> {
     Ok(folder)
 }
 
+/// The cargo of the toolchain at `root`.
+pub fn cargo(root: &Path) -> Command {
+    let mut cargo = Command::new(root.join("bin/cargo"));
+    cargo.env("RUSTC", root.join("bin/rustc"));
+    // Left behind by an outer `cargo run` or `cargo test`, and meant for another toolchain.
+    for inherited in ["RUSTC_WORKSPACE_WRAPPER", "LD_LIBRARY_PATH", "CARGO_INCREMENTAL"] {
+        cargo.env_remove(inherited);
+    }
+    cargo
+}
+
 /// A program that can install the target.
 #[derive(Debug, Clone, Copy)]
 pub enum Installer {

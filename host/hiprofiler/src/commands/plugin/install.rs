@@ -1,10 +1,10 @@
 //! `hiprofiler plugin install`: shows what a plugin asks for, gets the operator's consent, and uploads it.
 
-use std::io::{IsTerminal, Read, Write};
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use hiprofiler_manifest::{Capabilities, Package, Pattern, ProcessScope};
 use hiprofiler_protos::v1::install_plugin_request::{Header, Part};
 use hiprofiler_protos::v1::{GetDaemonRequest, InstallPluginRequest};
@@ -150,7 +150,7 @@ pub async fn run(options: Options) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
+pub(super) fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
     let mut file = Vec::new();
     let read = std::fs::File::open(path).and_then(|opened| opened.take(limit.saturating_add(1)).read_to_end(&mut file));
     read.with_context(|| format!("cannot read {}", path.display()))?;
@@ -164,12 +164,10 @@ fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
 }
 
 fn ask_for_consent() -> Result<()> {
-    if !std::io::stdin().is_terminal() {
-        bail!("this needs your consent, and there is no terminal to ask on: pass --yes");
-    }
-    eprint!("Install it? [y/N] ");
-    let mut answer = String::new();
-    std::io::stdin().read_line(&mut answer)?;
-    ensure!(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"), "nothing was installed");
+    let agreed = super::ask("Install it?")?;
+    ensure!(
+        agreed.context("this needs your consent, and there is no terminal to ask on: pass --yes")?,
+        "nothing was installed"
+    );
     Ok(())
 }

@@ -1,14 +1,25 @@
 //! `hiprofiler plugin`.
 
+mod author;
 mod install;
 mod manage;
+mod test;
 
+use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use anyhow::Result;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Make a folder with a small, working plugin
+    New(author::NewOptions),
+    /// Build a plugin's folder into one .wasm file
+    Build(author::BuildOptions),
+    /// Show a plugin's manifest, digest, schemas and what it asks for, without running it
+    Inspect(author::InspectOptions),
+    /// Run a plugin with no daemon, print its records and log, and record or replay its probes
+    Test(test::Options),
     /// Upload a plugin to the daemon, and grant it what it asks for, or less
     Install(install::Options),
     /// List the daemon's plugins
@@ -19,8 +30,23 @@ pub enum Command {
 
 pub fn run(command: Command) -> Result<ExitCode> {
     match command {
+        Command::New(options) => author::new(&options),
+        Command::Build(options) => author::build(&options),
+        Command::Inspect(options) => author::inspect(&options),
+        Command::Test(options) => test::run(&options),
         Command::Install(options) => crate::block_on(install::run(options)),
         Command::List(options) => crate::block_on(manage::list(options)),
         Command::Remove(options) => crate::block_on(manage::remove(options)),
     }
+}
+
+/// `None` when there is no terminal to ask on.
+fn ask(question: &str) -> Result<Option<bool>> {
+    if !std::io::stdin().is_terminal() {
+        return Ok(None);
+    }
+    eprint!("{question} [y/N] ");
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer)?;
+    Ok(Some(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")))
 }
