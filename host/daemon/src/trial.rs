@@ -12,6 +12,9 @@ use crate::capture::{Capture, Feed, Plan, Seat};
 use crate::catalog::{Catalog, Plugin};
 use crate::{Home, Settings};
 
+/// A short capture would never reach a checkpoint, and that callback needs trying too.
+const CHECKPOINT_PERIOD: Duration = Duration::from_millis(700);
+
 /// What to try.
 pub struct Trial {
     /// The plugin's file. It is granted all that its manifest asks for.
@@ -39,13 +42,18 @@ impl Trial {
         let capture = Capture::new(plan).map_err(plain)?;
         if capture.start(&Arc::new(catalog), Some(self.tap)).await.is_ok() {
             let mut feed = Feed::new(capture.clone());
-            let mut drained = std::pin::pin!(async { while feed.next().await.is_some() {} });
-            tokio::select! {
-                () = &mut drained => {}
-                () = stop => {
-                    capture.stop();
-                    drained.await;
+            let drain = async { while feed.next().await.is_some() {} };
+            let steer = async {
+                let mut stop = std::pin::pin!(stop);
+                while tokio::time::timeout(CHECKPOINT_PERIOD, &mut stop).await.is_err() {
+                    capture.request_cut();
                 }
+                capture.stop();
+                std::future::pending().await
+            };
+            tokio::select! {
+                () = drain => {}
+                () = steer => {}
             }
         }
         Ok(capture.receipt(true))

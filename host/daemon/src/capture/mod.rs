@@ -171,7 +171,7 @@ impl Capture {
     }
 
     /// Asks every plugin to hand over what it holds and end its segment. Returns the segment that each is then in.
-    fn request_cut(&self) -> Vec<u64> {
+    pub fn request_cut(&self) -> Vec<u64> {
         let cut = lock(&self.buffers).request_cut();
         self.ring_all();
         cut
