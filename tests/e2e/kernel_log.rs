@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::support::*;
 
 /// Makes the kernel log two lines of level info that name `interface`.
-fn provoke_lines(site: &Site, interface: &str) {
+pub fn provoke_lines(site: &Site, interface: &str) {
     let script = "ip link set lo name $0 && ip link set $0 promisc on && ip link set $0 promisc off";
     site.command("unshare").args(["--net", "sh", "-c", script, interface]).run().ok();
 }

@@ -3,6 +3,7 @@
 mod support;
 
 mod callers;
+mod authoring;
 mod command;
 mod flight_recorder;
 mod ftrace;

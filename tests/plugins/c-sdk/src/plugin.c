@@ -95,6 +95,7 @@ static bool decodes(const char *bytes, size_t size) {
 }
 
 static int checkpoint(void) {
+    hp_log(HP_DEBUG, "checkpoint");
     hp_count_loss("a test", "things", 3);
     return 0;
 }
