@@ -2,8 +2,8 @@
 
 mod support;
 
-mod callers;
 mod authoring;
+mod callers;
 mod command;
 mod flight_recorder;
 mod ftrace;
