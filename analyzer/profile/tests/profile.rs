@@ -1,0 +1,101 @@
+//! Small profiles whose answers can be worked out by eye.
+
+use hiprofiler_profile::diff::{Diff, Scale};
+use hiprofiler_profile::report::{Direction, Options, Report};
+use hiprofiler_profile::{Filter, Frame, Key, Profile, Sample, Unit, export};
+
+/// From stacks whose functions have bars between them, outermost first. One that begins with a bar is truncated.
+fn profile(stacks: &[(&str, u64)]) -> Profile {
+    let mut profile = Profile::new("cpu", Unit::Count);
+    for &(text, weight) in stacks {
+        let names = text.rsplit('|').filter(|name| !name.is_empty());
+        let frames: Vec<_> = names.map(|name| profile.frame(Frame::named(name, "/bin/app"))).collect();
+        let (stack, thread) = (profile.stack(frames, !text.starts_with('|')), profile.thread(1, 2, "app"));
+        profile.samples.push(Sample { stack, thread, weight, count: 1, time_ns: 0 });
+    }
+    profile
+}
+
+fn written(write: impl FnOnce(&mut Vec<u8>) -> std::io::Result<()>) -> String {
+    let mut text = Vec::new();
+    write(&mut text).unwrap();
+    String::from_utf8(text).unwrap()
+}
+
+const STACKS: [(&str, u64); 4] = [("main|a|a|burn", 50), ("main|b|c|burn", 30), ("main", 15), ("|burn", 5)];
+
+#[test]
+fn recursion_is_charged_once_and_truncated_stacks_have_their_own_root() {
+    let profile = profile(&STACKS);
+    let report = Report::new(&profile, &Options { children: true, ..Options::default() });
+    let rows: Vec<_> =
+        report.rows.iter().map(|row| (row.label.symbol.unwrap(), row.children_weight, row.self_weight)).collect();
+    assert_eq!(
+        rows,
+        [("main", 95, 15), ("burn", 85, 85), ("a", 50, 0), ("b", 30, 0), ("c", 30, 0), ("[truncated]", 5, 0)]
+    );
+    assert_eq!((report.total_weight, report.truncated_weight), (100, 5));
+}
+
+#[test]
+fn trees_run_down_from_a_caller_and_up_from_a_callee() {
+    let profile = profile(&STACKS);
+    let text = |tree| {
+        let options =
+            Options { keys: vec![Key::Symbol], tree: Some(tree), top: 2, least_percent: 6.0, children: false };
+        written(|out| Report::new(&profile, &options).write(out))
+    };
+    let down = "    95.00%  15.00%     95  main
+          |-- 15.00%-- [hit in function]
+          |-- 50.00%-- a
+          |            a
+          |            burn
+          |-- 30.00%-- b
+";
+    assert!(text(Direction::Caller).contains(down), "{}", text(Direction::Caller));
+    let up = "|-- 30.00%-- c\n          |            b\n          |            main\n\n  (2 of 6 rows";
+    assert!(text(Direction::Callee).contains(up), "{}", text(Direction::Callee));
+}
+
+#[test]
+fn filters_choose_by_the_innermost_function_or_by_any() {
+    let total = |filter: Filter| {
+        let mut profile = profile(&[("main|draw(int)|burn", 4), ("main|draw(int)", 2), ("main|drawing", 1)]);
+        filter.apply(&mut profile);
+        profile.total()
+    };
+    assert_eq!(total(Filter { symbols: vec!["draw".into()], ..Filter::default() }), 2);
+    assert_eq!(total(Filter { under: vec!["draw".into()], libraries: vec!["app".into()], ..Filter::default() }), 6);
+    assert_eq!(total(Filter { tids: vec![1], ..Filter::default() }), 0);
+}
+
+#[test]
+fn a_diff_ignores_length_and_puts_the_cause_before_its_caller() {
+    let before = profile(&[("main|a|slow", 10), ("main|b", 45), ("main|c", 45)]);
+    let longer = profile(&[("main|a|slow", 20), ("main|b", 90), ("main|c", 90)]);
+    let slower = profile(&[("main|a|slow", 100), ("main|b", 50), ("main|c", 50)]);
+    let changes = |after, scale| -> Vec<_> {
+        let diff = Diff::new([&before, after], &[Key::Symbol], scale, 3);
+        diff.changes.iter().map(|change| (change.label.symbol.unwrap(), change.children_change)).collect()
+    };
+    assert_eq!(changes(&longer, Scale::Normalised), []);
+    assert_eq!(changes(&slower, Scale::Normalised), [("slow", 40.0), ("a", 40.0), ("b", -20.0)]);
+    assert_eq!(changes(&longer, Scale::Absolute)[0], ("main", 100.0));
+}
+
+#[test]
+fn hostile_names_stay_text() {
+    let profile = profile(&[("main|</title><script>&;\n\x1b", 3)]);
+    assert_eq!(written(|out| export::folded(&profile, true, out)), "app;main;</title><script>&:\\n\\u{1b} 3\n");
+    let svg = written(|out| export::flamegraph(&profile, false, out));
+    assert!(svg.matches("<script>").count() == 1 && svg.contains("&lt;/title&gt;&lt;script&gt;&amp;;\\n"));
+    assert!(!written(|out| Report::new(&profile, &Options::default()).write(out)).contains('\x1b'));
+}
+
+#[test]
+fn huge_weights_and_deep_stacks_overflow_nothing() {
+    let deep = "f|".repeat(20_000);
+    let profile = profile(&[(&deep, u64::MAX), ("g", u64::MAX)]);
+    let report = Report::new(&profile, &Options { tree: Some(Direction::Caller), ..Options::default() });
+    assert_eq!(report.rows[0].tree.len(), 20_000);
+}
