@@ -41,7 +41,7 @@ impl Processes {
     }
 
     pub fn is_on(&self) -> bool {
-        self.all || self.chosen.is_some()
+        self.all || self.chosen.as_ref().is_some_and(|chosen| !chosen.is_empty())
     }
 
     /// With no `pid` in the config, every process is.
