@@ -19,6 +19,7 @@ use hiprofiler_manifest::{MANIFEST_FILE, Manifest, Package};
 use hiprofiler_sdk_build::read_source;
 use wasmparser::{Parser, Payload};
 
+pub use c::clang::find as find_clang;
 pub use inspect::Inspection;
 pub use project::{Language, create};
 

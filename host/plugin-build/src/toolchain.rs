@@ -97,7 +97,8 @@ pub struct Missing {
 }
 
 impl Missing {
-    pub(crate) fn here() -> Self {
+    /// Looks for the installers.
+    pub fn here() -> Self {
         let mut installers = vec![Installer::Rustup, Installer::Micromamba];
         installers.retain(|installer| Command::new(&installer.words()[0]).arg("--version").output().is_ok());
         Self { installers }

@@ -1,5 +1,6 @@
 //! `hiprofiler` and its subcommands, one module each.
 
+mod doctor;
 mod dump;
 mod info;
 mod plugin;
@@ -26,6 +27,8 @@ enum Command {
     Plugin(plugin::Command),
     /// List, snapshot and stop running captures
     Session(session::Options),
+    /// Show what works on this machine, and how to enable the rest
+    Doctor,
 }
 
 /// The entry of `hiprofiler`.
@@ -36,6 +39,7 @@ pub fn main() -> Result<ExitCode> {
         Command::Dump(options) => dump::run(&options),
         Command::Plugin(command) => plugin::run(command),
         Command::Session(options) => session::run(options),
+        Command::Doctor => doctor::run(),
     }
 }
 

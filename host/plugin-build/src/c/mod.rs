@@ -1,6 +1,6 @@
 //! Compiles a C plugin to a core module, with nothing but clang, lld and wasi-libc.
 
-mod clang;
+pub mod clang;
 mod numbers;
 
 use std::ffi::OsString;
