@@ -8,7 +8,7 @@
 //   send N BYTES  sends N datagrams to itself over loopback
 //   crowd N       forks N sleeping children. Child i has an oom_score_adj of i % 1000
 //   zombie        forks a child that exits and is not waited for
-//   churn         a child keeps forking children that exit at once
+//   churn         a child keeps forking children, nearly all of which exit within 20 ms
 #define _GNU_SOURCE
 #include <err.h>
 #include <fcntl.h>
@@ -126,7 +126,7 @@ static void churn(void)
     signal(SIGCHLD, SIG_IGN);
     for (long turn = 0;; turn++) {
         if (fork_bound_to_parent()) {
-            usleep(turn % 20 * 1000);
+            usleep(turn % 100 == 0 ? 5000000 : turn % 20 * 1000);
             _exit(0);
         }
         usleep(1000);
