@@ -9,6 +9,7 @@ mod flight_recorder;
 mod ftrace;
 mod doctor;
 mod file_grants;
+mod ftrace;
 mod kernel_log;
 mod markers;
 mod misbehaving;
