@@ -13,7 +13,7 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Measure what recording costs, beside the kernel's own text. Needs root
+    /// Measure what recording costs, beside the usual tools. Needs root
     Bench(bench::Options),
     /// Check that every plugin gives the same bytes here and on aarch64 under qemu-user. Needs root
     CrossCheck,

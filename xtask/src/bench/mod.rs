@@ -2,6 +2,7 @@
 //! them little.
 
 mod ftrace;
+mod memory;
 
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
@@ -13,6 +14,8 @@ use crate::repository;
 
 #[derive(clap::Args)]
 pub struct Options {
+    /// What to measure [default: everything]
+    subject: Option<Subject>,
     /// A folder with hiprofilerd and hiprofiler_cmd [default: build them, in target/release]
     #[arg(long, value_name = "FOLDER")]
     programs: Option<PathBuf>,
@@ -27,6 +30,14 @@ pub struct Options {
     buffer: u32,
 }
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Subject {
+    /// A kernel event, beside the kernel's own text
+    Ftrace,
+    /// A sample of memory-plugin, beside ps
+    Memory,
+}
+
 pub fn run(options: &Options) -> Result<()> {
     let programs = match &options.programs {
         Some(folder) => folder.canonicalize().with_context(|| format!("cannot find {}", folder.display()))?,
@@ -39,7 +50,14 @@ pub fn run(options: &Options) -> Result<()> {
             std::env::var_os("CARGO_TARGET_DIR").map_or(repository().join("target"), PathBuf::from).join("release")
         }
     };
-    ftrace::run(options, &programs, tempfile::tempdir()?.path())
+    let is_wanted = |subject| options.subject.is_none_or(|wanted| wanted == subject);
+    if is_wanted(Subject::Ftrace) {
+        ftrace::run(options, &programs, tempfile::tempdir()?.path())?;
+    }
+    if is_wanted(Subject::Memory) {
+        memory::run(options, &programs, tempfile::tempdir()?.path())?;
+    }
+    Ok(())
 }
 
 fn succeed(command: &mut Command) -> Result<()> {
