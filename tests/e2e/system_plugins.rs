@@ -168,3 +168,58 @@ fn without_root_they_all_record_and_denied_files_are_counted() {
         assert_eq!(trace.stderr.matches(file).count(), 1, "{}", trace.stderr);
     }
 }
+
+#[test]
+fn cpufreq_and_zram_are_read_from_a_made_up_sys() {
+    require_root!();
+    let site = Site::new();
+    let put = |path: &str, text: &str| {
+        let path = site.path("sys").join(path);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, format!("{text}\n")).unwrap();
+    };
+    let link = |path: &str, target: &str| {
+        let path = site.path("sys").join(path);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::os::unix::fs::symlink(target, path).unwrap();
+    };
+    for (core, highest) in [(0, "1800000"), (1, "3000000")] {
+        for (name, khz) in
+            [("cpuinfo_min_freq", "400000"), ("cpuinfo_max_freq", highest), ("scaling_cur_freq", "900000")]
+        {
+            put(&format!("devices/system/cpu/cpufreq/policy{core}/{name}"), khz);
+        }
+        link(&format!("devices/system/cpu/cpu{core}/cpufreq"), &format!("../cpufreq/policy{core}"));
+    }
+    for device in ["zram0", "zram1"] {
+        put(&format!("devices/virtual/block/{device}/mm_stat"), " 9000000   700000  1048576  0  1048576");
+        link(&format!("block/{device}"), &format!("../devices/virtual/block/{device}"));
+    }
+    // Its link leads off the allow-list.
+    put("firmware/mm_stat", "1 1 1024");
+    link("block/zram2", "../firmware");
+    // Makes memory-plugin search this process's descriptors, none of which is a buffer.
+    put("class/drm/renderD128/dev", "226:128");
+
+    let memory = format!(
+        "report_sysmem_mem_info: true report_dma_mem_info: true report_gpu_mem_info: true pid: {}",
+        std::process::id()
+    );
+    let config = plugin_config("cpu-plugin", 1000, "") + &plugin_config("memory-plugin", 1000, &memory);
+    let mut command = site.command("unshare");
+    command.args(["--mount", "sh", "-c", r#"mount --bind sys /sys && exec "$0" -c - -t 3600 -o sys.htrace"#]);
+    let mut process = command.arg(site.program("hiprofiler_cmd")).input(config).start();
+    process.wait_for_text("tracing ");
+    let trace = Capture { process, path: site.path("sys.htrace") }.stop();
+
+    let cores = &trace.records("cpu-plugin")[0]["cpu_usage_info"]["cores"];
+    require!(cores[1]["cpu_core"] == 1, "it needs CPUs 0 and 1");
+    let range =
+        serde_json::json!({"min_frequency_khz": 400000, "max_frequency_khz": 1800000, "cur_frequency_khz": 900000});
+    assert_eq!(cores[0]["frequency"], range);
+    assert!(cores[0]["is_little_core"] == true && cores[1]["is_little_core"].is_null(), "{cores}");
+    let memory = trace.records("memory-plugin")[0];
+    assert!(memory["zram"] == 2048 && memory["dmainfo"].is_null() && memory["gpumemoryinfo"].is_null(), "{memory}");
+    assert_contains(&trace.stderr, r#""/sys/block/zram2/mm_stat" is not a file that hiprofiler serves"#);
+    assert!(!trace.stderr.contains("ignoring"), "{}", trace.stderr);
+}

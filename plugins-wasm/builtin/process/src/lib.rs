@@ -57,7 +57,7 @@ impl Plugin for Processes {
                 diskinfo: io.and_then(|io| parse_io(io.as_ref().ok()?)),
             });
         });
-        if kernel_lacks_io {
+        if kernel_lacks_io && processes.iter().all(|process| process.diskinfo.is_none()) {
             self.reader.warn_once("ignoring report_diskio: this kernel was built without CONFIG_TASK_IO_ACCOUNTING");
         }
         let record = |processesinfo| ProcessData { processesinfo };
