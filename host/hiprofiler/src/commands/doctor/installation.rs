@@ -76,7 +76,7 @@ pub fn plugins() -> Outcome {
     let file = built_in_file(NAME).with_context(|| format!("{NAME} is not built in"))?.to_vec();
     let (config, duration) = (Vec::new(), Duration::from_millis(1));
     let trial = Trial { file, config, sample_interval_ms: None, duration, tap: Box::new(Unwatched) };
-    let receipt = crate::block_on(trial.run(&home))?.plugins.pop().unwrap_or_default();
+    let receipt = crate::block_on(trial.run(&home, std::future::pending()))?.plugins.pop().unwrap_or_default();
     ensure!(receipt.failure.is_empty(), "{NAME} failed: {}", receipt.failure);
     ensure!(receipt.records > 0, "{NAME} ran and wrote no record");
     Ok(Finding::Works(format!("{NAME} ran in the sandbox, and wrote a record")))
