@@ -44,11 +44,12 @@ pub struct Schemas {
 }
 
 impl Schemas {
-    /// Takes in the data of a `hiprofiler.schema` record.
-    pub fn learn(&mut self, data: &[u8]) -> Result<(), Undecodable> {
+    /// Takes in the data of a `hiprofiler.schema` record, and returns the names of the streams that it describes.
+    pub fn learn(&mut self, data: &[u8]) -> Result<Vec<String>, Undecodable> {
         let schema = PluginSchema::decode(data).map_err(misfit)?;
+        let names = schema.streams.iter().map(|stream| stream.record_name.clone()).collect();
         if self.by_plugin.get(&schema.plugin) == Some(&schema) {
-            return Ok(());
+            return Ok(names);
         }
         let pool = DescriptorPool::decode(schema.descriptors.clone()).map_err(misfit)?;
         let config = format!("{}{}", schema.plugin, record_name::CONFIG_SUFFIX);
@@ -59,7 +60,7 @@ impl Schemas {
             }
         }
         self.by_plugin.insert(schema.plugin.clone(), schema);
-        Ok(())
+        Ok(names)
     }
 
     /// The message in the records of this name.
@@ -73,7 +74,7 @@ impl Schemas {
     }
 
     /// The message that upstream puts in the records of this name, whatever a trace says.
-    pub fn upstream_message_of(record: &str) -> Option<MessageDescriptor> {
+    fn upstream_message_of(record: &str) -> Option<MessageDescriptor> {
         let config_of = record.strip_suffix(record_name::CONFIG_SUFFIX);
         let plugin = UPSTREAM_PLUGINS.iter().find(|plugin| plugin.name == config_of.unwrap_or(record))?;
         UPSTREAM.get_message_by_name(if config_of.is_some() { plugin.config } else { plugin.result })

@@ -1,0 +1,159 @@
+//! The second pass: from items in time order to rows.
+
+mod by_number;
+mod irq;
+mod kernel;
+mod lanes;
+mod markers;
+mod meaning;
+mod raw;
+mod sched;
+mod slices;
+mod threads;
+mod tracks;
+
+use hiprofiler_columns::{Layout, TableWriter, Word, Writer};
+use rustc_hash::FxHashMap;
+
+pub use self::irq::SOFTIRQS;
+pub use self::raw::COMMON_COLUMNS;
+use self::tracks::Owner;
+use crate::decode::Facts;
+use crate::ledger::{Ledger, Skip};
+use crate::queue::Item;
+use crate::series::Series;
+use crate::time::TimeRange;
+
+#[derive(Debug)]
+pub struct Builder {
+    writer: Writer,
+    ledger: Ledger,
+    span: Option<TimeRange>,
+    threads: threads::Threads,
+    sched: sched::Sched,
+    slices: slices::Slices,
+    irqs: irq::Irqs,
+    tracks: tracks::Tracks,
+    raw: raw::RawEvents,
+    /// Those of [`Item::Row`].
+    tables: Vec<TableWriter>,
+    plugin_tables: Vec<(usize, String, String)>,
+    symbols: Vec<(u64, Word)>,
+    comms: FxHashMap<Word, Word>,
+    cpu_series: FxHashMap<&'static str, Option<usize>>,
+    binder_in_flight: FxHashMap<Word, markers::Arrival>,
+    /// Without `sched_wakeup`, a thread is runnable from its `sched_waking`.
+    sees_wakeups: bool,
+}
+
+impl Builder {
+    pub fn new(writer: &Writer, facts: Facts) -> Self {
+        let Facts { kinds, series, tables, plugin_tables, mut symbols, comms, ledger } = facts;
+        symbols.sort_by_key(|symbol| symbol.0);
+        symbols.dedup_by_key(|symbol| symbol.0);
+        let sees_births = ["task_newtask", "sched_process_fork", "sched_wakeup_new"].iter().any(|name| kinds.has(name));
+        Self {
+            writer: writer.clone(),
+            ledger,
+            span: None,
+            threads: threads::Threads::new(writer, sees_births),
+            sched: sched::Sched::new(writer),
+            slices: slices::Slices::new(writer),
+            irqs: irq::Irqs::new(writer),
+            tracks: tracks::Tracks::new(writer, series),
+            raw: raw::RawEvents::new(writer, &kinds),
+            tables,
+            plugin_tables,
+            symbols,
+            comms,
+            cpu_series: FxHashMap::default(),
+            binder_in_flight: FxHashMap::default(),
+            sees_wakeups: kinds.has("sched_wakeup"),
+        }
+    }
+
+    #[inline]
+    pub fn take(&mut self, ts: i64, item: Item<'_>) {
+        let span = self.span.get_or_insert(TimeRange { from: ts, to: ts });
+        span.to = span.to.max(if let Item::Slice { dur, .. } = item { ts + dur } else { ts });
+        match item {
+            Item::Event { kind, context, fields } => {
+                let itid = self.threads.of_event(&context, ts);
+                self.raw.push(ts, kind, &context, itid, fields);
+                if let raw::RawKind { name, picker: Some(ref picker), .. } = self.raw.kinds[kind] {
+                    self.handle(picker.meaning, kernel::Event { ts, name, context, itid }, picker.pick(fields));
+                }
+                self.sched.saw(context.cpu, ts);
+            }
+            Item::Lost { cpu } => self.sched.gap(cpu, ts, span.from),
+            Item::Row { table, words } => _ = self.tables[table].push_parts(&[ts], words),
+            Item::Sample { series, pid, tid, value } => {
+                let owner = self.owner(pid, tid);
+                self.tracks.sample(ts, series, owner, value);
+                if let (Owner::Process(ipid), "memory-plugin") = (owner, &*self.tracks.series.all[series].source) {
+                    self.threads.processes[ipid].mem_count += 1;
+                }
+            }
+            Item::Slice { series, pid, tid, dur, name } => {
+                let owner = self.owner(pid, tid);
+                self.tracks.slice(ts, dur, series, owner, name);
+            }
+            Item::Process { pid: ..=0, .. } => {}
+            Item::Process { pid, name, parent_pid } => {
+                let ipid = self.threads.process(pid);
+                let process = &mut self.threads.processes[ipid];
+                process.name = if name == 0 { process.name } else { name };
+                process.parent_pid = if parent_pid == 0 { process.parent_pid } else { parent_pid };
+            }
+        }
+    }
+
+    fn owner(&mut self, pid: Word, tid: Word) -> Owner {
+        if tid > 0 {
+            let itid = self.threads.latest(tid);
+            if pid > 0 {
+                self.threads.join(itid, pid);
+            }
+            Owner::Thread(itid)
+        } else if pid > 0 {
+            Owner::Process(self.threads.process(pid))
+        } else {
+            Owner::System
+        }
+    }
+
+    fn sample(&mut self, ts: i64, series: Series, owner: Owner, value: Word) {
+        if let Some(series) = self.tracks.series.number(series) {
+            self.tracks.sample(ts, series, owner, value);
+        }
+    }
+
+    pub fn finish(mut self) {
+        let writer = &self.writer;
+        let TimeRange { from, to } = self.span.unwrap_or(TimeRange { from: 0, to: 0 });
+        writer.table(Layout::new("trace_range").ints("start_ts end_ts")).push(&[from, to]);
+
+        let mut symbols = writer.table(Layout::new("symbols").row_number("id").texts("funcname").ints("addr"));
+        self.symbols.iter().for_each(|&(address, name)| _ = symbols.push(&[name, address.cast_signed()]));
+
+        let mut sources = writer.table(Layout::new("source_table").texts("name kind source").ints("row_count"));
+        let mut list = |name: &str, kind: &str, source: Word, table: &TableWriter| {
+            sources.push(&[writer.text(name), writer.text(kind), source, table.rows() as Word]);
+        };
+        for kind in &self.raw.kinds {
+            list(&kind.table_name, "ftrace", kind.name, &kind.table);
+            self.ledger.receive(&writer.text_of(kind.name), kind.table.rows() as u64);
+        }
+        for (table, name, record) in &self.plugin_tables {
+            list(name, "plugin", writer.text(record), &self.tables[*table]);
+        }
+
+        self.ledger.skip("marker", Skip::Unsupported, self.slices.refused, "slices", "too many were open at once");
+        self.ledger.skip("track", Skip::Unsupported, self.tracks.series.refused, "values", "there are too many tracks");
+        self.ledger.write(writer);
+        self.threads.settle(&self.comms);
+        self.threads.write(writer);
+        self.tracks.finish(writer, &self.threads);
+        self.sched.finish();
+    }
+}

@@ -1,0 +1,198 @@
+//! Follows what each CPU runs and what each thread does, from switches and wake-ups.
+
+use hiprofiler_columns::{Layout, NULL, PENDING, TableWriter, Type, Word, Writer};
+
+use super::by_number::ByNumber;
+use super::threads::IDLE;
+use crate::state::{STATES, State};
+
+// Among the stored columns of both `sched_slice` and `thread_state`.
+const DUR: usize = 1;
+const STATE: usize = 2;
+
+#[derive(Debug)]
+pub struct Sched {
+    slices: TableWriter,
+    states: TableWriter,
+    instants: TableWriter,
+    gaps: TableWriter,
+    state_names: [Word; STATES.len()],
+    cpus: ByNumber<Cpu, 8192>,
+    /// By itid.
+    threads: Vec<Life>,
+}
+
+#[derive(Debug, Default)]
+struct Cpu {
+    running: Option<Running>,
+    /// The time of its latest event.
+    seen_ts: Option<i64>,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Running {
+    itid: usize,
+    row: usize,
+    since: i64,
+    /// The thread's row in `thread_state`.
+    state_row: Option<usize>,
+}
+
+#[derive(Debug, Default, Clone, Copy)]
+struct Life {
+    open: Option<Open>,
+    /// From a `sched_waking` whose `sched_wakeup` has not come. That one often runs on another CPU, far from the waker.
+    waker: Option<Waker>,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Open {
+    row: usize,
+    since: i64,
+    state: State,
+}
+
+/// The thread on the CPU that began a wake-up.
+#[derive(Debug, Clone, Copy)]
+pub struct Waker {
+    pub itid: usize,
+    /// An interrupt did it, and the thread had no part in it.
+    pub is_interrupt: bool,
+}
+
+/// How far a wake-up event takes its thread.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Wake {
+    Begins,
+    Completes,
+}
+
+impl Sched {
+    pub fn new(writer: &Writer) -> Self {
+        let slices = Layout::new("sched_slice").row_number("id").ints("ts dur").sum("ts_end", "ts", "dur");
+        let slices = slices.texts("end_state").ints("cpu itid").lookup("ipid", "itid", "thread").ints("priority");
+        let states = Layout::new("thread_state").row_number("id").ints("ts dur").texts("state").ints("cpu itid");
+        let states = states.lookup("tid", "itid", "thread").lookup("pid", "itid", "thread").null("arg_setid");
+        let instants = Layout::new("instant").ints("ts").texts("name").ints("ref wakeup_from");
+        let instants = instants.constant("ref_type", Type::Text, writer.text("itid")).constant("value", Type::Real, 0);
+        Self {
+            slices: writer.table(slices.null("arg_setid")),
+            states: writer.table(states.ints("waker_itid woken_by_irq")),
+            instants: writer.table(instants),
+            gaps: writer.table(Layout::new("cpu_gap").ints("ts dur cpu")),
+            state_names: STATES.map(|(_, name, _)| writer.text(name)),
+            cpus: ByNumber::default(),
+            threads: Vec::new(),
+        }
+    }
+
+    /// Call this after handling each event.
+    #[inline]
+    pub fn saw(&mut self, cpu: Word, ts: i64) {
+        self.cpus.at(cpu).seen_ts = Some(ts);
+    }
+
+    /// Returns false when the thread that leaves is not the one that came, so that events must be missing.
+    pub fn switch(
+        &mut self,
+        ts: i64,
+        cpu: Word,
+        (prev, state): (usize, State),
+        (next, priority): (usize, Word),
+    ) -> bool {
+        let running = self.cpus.at(cpu).running;
+        let is_continuous = running.is_none_or(|running| running.itid == prev);
+        if !is_continuous {
+            self.lose_sight(cpu);
+        } else if let Some(running) = running {
+            self.slices.set(running.row, DUR, ts - running.since);
+            self.slices.set(running.row, STATE, self.state_names[state as usize]);
+        }
+        if prev != IDLE {
+            self.enter(prev, ts, state, NULL, None);
+        }
+        let state_row = (next != IDLE).then(|| {
+            self.life(next).waker = None;
+            self.enter(next, ts, State::Running, cpu, None)
+        });
+        let row = self.slices.push(&[ts, PENDING, PENDING, cpu, next as Word, priority]);
+        self.cpus.at(cpu).running = Some(Running { itid: next, row, since: ts, state_row });
+        is_continuous
+    }
+
+    pub fn wake(&mut self, ts: i64, event: Word, itid: usize, step: Wake, context: Waker) {
+        let life = self.life(itid);
+        let waker = life.waker.take().filter(|_| step == Wake::Completes).unwrap_or(context);
+        let is_awake = life.open.is_some_and(|open| open.state == State::Running || open.state.is_runnable());
+        if step == Wake::Begins {
+            life.waker = Some(waker);
+        } else if !is_awake && itid != IDLE {
+            self.enter(itid, ts, State::Runnable, NULL, Some(waker));
+        }
+        self.instants.push(&[ts, event, itid as Word, waker.itid as Word]);
+    }
+
+    /// The kernel has said whether a thread's uninterruptible wait is for I/O.
+    pub fn explain_block(&mut self, itid: usize, is_io: bool) {
+        if let Some(open) = self.life(itid).open.as_mut().filter(|open| open.state == State::Uninterruptible) {
+            open.state = if is_io { State::UninterruptibleIo } else { State::UninterruptibleOther };
+        }
+    }
+
+    /// The events of a CPU are missing up to `ts`.
+    pub fn gap(&mut self, cpu: Word, ts: i64, trace_start: i64) {
+        let since = self.cpus.at(cpu).seen_ts.unwrap_or(trace_start);
+        self.gaps.push(&[since, ts - since, cpu]);
+        self.lose_sight(cpu);
+    }
+
+    /// Ends what a CPU was running at its last event, so that no thread is charged for time that nobody saw.
+    fn lose_sight(&mut self, cpu: Word) {
+        let Cpu { running, seen_ts } = self.cpus.at(cpu);
+        let (Some(running), Some(ts)) = (running.take(), *seen_ts) else { return };
+        self.slices.set(running.row, DUR, ts - running.since);
+        self.slices.set(running.row, STATE, NULL);
+        if let Some(open) = self.life(running.itid).open.take_if(|open| Some(open.row) == running.state_row) {
+            self.close(open, ts - open.since);
+        }
+    }
+
+    /// The thread that a CPU is running.
+    pub fn running_on(&mut self, cpu: Word) -> Option<usize> {
+        Some(self.cpus.at(cpu).running?.itid)
+    }
+
+    #[inline]
+    fn enter(&mut self, itid: usize, ts: i64, state: State, cpu: Word, waker: Option<Waker>) -> usize {
+        let (waker_itid, by_irq) = match waker {
+            Some(Waker { itid, is_interrupt: false }) if itid != IDLE => (itid as Word, 0),
+            Some(_) => (NULL, 1),
+            None => (NULL, NULL),
+        };
+        // Only the name of an uninterruptible wait can still change.
+        let name = if state == State::Uninterruptible { PENDING } else { self.state_names[state as usize] };
+        let row = self.states.push(&[ts, PENDING, name, cpu, itid as Word, waker_itid, by_irq]);
+        if let Some(open) = self.life(itid).open.replace(Open { row, since: ts, state }) {
+            self.close(open, ts - open.since);
+        }
+        row
+    }
+
+    fn close(&mut self, open: Open, dur: Word) {
+        self.states.set(open.row, DUR, dur);
+        if matches!(open.state, State::Uninterruptible | State::UninterruptibleIo | State::UninterruptibleOther) {
+            self.states.set(open.row, STATE, self.state_names[open.state as usize]);
+        }
+    }
+
+    fn life(&mut self, itid: usize) -> &mut Life {
+        if itid >= self.threads.len() {
+            self.threads.resize(itid + 1, Life::default());
+        }
+        &mut self.threads[itid]
+    }
+
+    pub fn finish(mut self) {
+        std::mem::take(&mut self.threads).iter().filter_map(|life| life.open).for_each(|open| self.close(open, NULL));
+    }
+}

@@ -1,0 +1,192 @@
+//! The first pass: from records and lines to items on the queue.
+
+mod ftrace;
+mod generic;
+mod memory;
+mod message;
+mod plugin;
+mod receipts;
+mod system;
+mod text;
+mod wire;
+
+use std::io::{BufRead, Read};
+
+use anyhow::Result;
+use hiprofiler_columns::{Layout, Sorter, TableWriter, Word, Writer};
+use hiprofiler_htrace::{Clocks, Envelope, Header, SectionKind, Stamp};
+use hiprofiler_protos::record_name;
+use hiprofiler_records::{Damage, Record, Schemas, Undecodable, Visitor, boot_time};
+use rustc_hash::FxHashMap;
+
+use crate::import::StorageError;
+use crate::kinds::Kinds;
+use crate::ledger::{Ledger, Skip};
+use crate::names::Names;
+use crate::queue::{Item, Queue};
+use crate::series::{Home, Series, SeriesList};
+
+/// What the first pass learned, besides the items.
+#[derive(Debug, Default)]
+pub struct Facts {
+    pub kinds: Kinds,
+    pub series: SeriesList,
+    /// The tables that [`Item::Row`] refers to.
+    pub tables: Vec<TableWriter>,
+    /// For the tables of plugins: their number, their name and the name of their records.
+    pub plugin_tables: Vec<(usize, String, String)>,
+    /// The kernel's functions, by address.
+    pub symbols: Vec<(u64, Word)>,
+    /// Thread names by tid, for threads that no event names.
+    pub comms: FxHashMap<Word, Word>,
+    pub ledger: Ledger,
+}
+
+/// Where decoders put what they find.
+#[derive(Debug)]
+struct Output {
+    writer: Writer,
+    queue: Queue,
+    facts: Facts,
+    table_names: Names,
+    clocks: Clocks,
+}
+
+impl Output {
+    /// Begins a table whose first stored column is `ts`, and returns its number for [`Item::Row`].
+    fn add_table(&mut self, layout: Layout) -> usize {
+        self.facts.tables.push(self.writer.table(layout));
+        self.facts.tables.len() - 1
+    }
+
+    fn sample(&mut self, ts: i64, series: Series, pid: Word, value: Word) {
+        if let Some(series) = self.facts.series.number(series) {
+            self.queue.push(ts, Item::Sample { series, pid, tid: 0, value });
+        }
+    }
+
+    fn real_sample(&mut self, ts: i64, source: &str, name: &str, unit: &str, value: f64) {
+        self.sample(ts, Series::new(Home::TrackMeasure, source, name, unit), 0, hiprofiler_columns::real(value));
+    }
+
+    /// A stamp on the trace's timeline. Old files have no clocks, and then their times are taken as they are.
+    fn time_of(&self, stamp: Stamp) -> i64 {
+        boot_time(stamp, &self.clocks).unwrap_or(i64::try_from(stamp.time_ns).unwrap_or(i64::MAX))
+    }
+
+    fn skip(&mut self, source: &str, why: Skip, unit: &'static str, cause: &'static str) {
+        self.facts.ledger.skip(source, why, 1, unit, cause);
+    }
+
+    fn check(&self) -> Result<(), StorageError> {
+        self.writer.check().and_then(|()| self.queue.0.check()).map_err(StorageError)
+    }
+}
+
+pub struct Decoder {
+    out: Output,
+    schemas: Schemas,
+    ftrace: ftrace::Ftrace,
+    system: system::System,
+    plugins: plugin::Plugins,
+    receipts: receipts::Receipts,
+    /// The time of the latest record that had one, for those that have none.
+    latest_ts: i64,
+}
+
+impl Decoder {
+    pub fn new(writer: &Writer, sorter: Sorter) -> Self {
+        let mut out = Output {
+            writer: writer.clone(),
+            queue: Queue(sorter),
+            facts: Facts::default(),
+            table_names: Names::default(),
+            clocks: Clocks::default(),
+        };
+        let (system, receipts) = (system::System::new(&mut out), receipts::Receipts::default());
+        let (schemas, ftrace, plugins) = Default::default();
+        Self { out, schemas, ftrace, system, plugins, receipts, latest_ts: 0 }
+    }
+
+    pub fn finish(mut self) -> (Queue, Facts) {
+        // Our receipts count the same losses as the kernel's statistics, and more.
+        if !self.receipts.has_one() {
+            self.ftrace.report_losses(&mut self.out.facts.ledger);
+        }
+        self.receipts.finish(&mut self.out);
+        (self.out.queue, self.out.facts)
+    }
+
+    fn decode(&mut self, envelope: &Envelope<'_>) -> Result<(), Undecodable> {
+        let malformed = || Undecodable::Misfit(String::new());
+        let out = &mut self.out;
+        match envelope.name {
+            ftrace::RECORD => self.ftrace.record(envelope.data, &self.schemas, out).ok_or_else(malformed),
+            generic::RECORD => generic::record(envelope.data, out).ok_or_else(malformed),
+            record_name::SCHEMA => {
+                self.receipts.expect_one();
+                for record in self.schemas.learn(envelope.data)? {
+                    let message = self.schemas.message_of(&record);
+                    if let Some(message) = message.filter(|_| ![ftrace::RECORD, generic::RECORD].contains(&&*record)) {
+                        self.plugins.declare(&record, &message, out);
+                    }
+                }
+                Ok(())
+            }
+            record_name::RECEIPT => self.receipts.receipt(envelope.data).ok_or_else(malformed),
+            record_name::GAP => self.receipts.gap(envelope.data).ok_or_else(malformed),
+            name if name.ends_with(record_name::CONFIG_SUFFIX) && envelope.stamp.is_none() => {
+                self.receipts.config(name, self.schemas.decode(envelope).ok().as_ref(), out);
+                Ok(())
+            }
+            name => {
+                let message = self.schemas.decode(envelope)?;
+                self.latest_ts = envelope.stamp.map_or(self.latest_ts, |stamp| out.time_of(stamp));
+                self.system.record(name, &message, self.latest_ts, out);
+                self.plugins.record(name, &message, self.latest_ts, out);
+                Ok(())
+            }
+        }
+    }
+}
+
+impl Visitor for Decoder {
+    fn section(&mut self, header: &Header) -> Result<()> {
+        if header.kind == SectionKind::Records {
+            self.out.clocks = header.clocks;
+            self.latest_ts = self.latest_ts.max(header.clocks.boot.cast_signed());
+        }
+        Ok(())
+    }
+
+    fn record(&mut self, Record { envelope, at, .. }: Record<'_>) -> Result<()> {
+        match self.decode(&envelope) {
+            Ok(()) => {}
+            Err(Undecodable::NoSchema) => {
+                self.out.skip(envelope.name, Skip::Unsupported, "records", "the trace has no schema for them");
+            }
+            Err(Undecodable::Misfit(_)) => {
+                self.out.facts.ledger.warn(format!("at {at}, a record does not fit its schema"));
+                self.out.skip(envelope.name, Skip::Invalid, "records", "they do not fit their schema");
+            }
+        }
+        Ok(self.out.check()?)
+    }
+
+    fn payload(&mut self, header: &Header, _payload: &mut dyn Read) -> Result<()> {
+        let source = if header.kind == SectionKind::PerfData { "perf.data" } else { &header.plugin };
+        self.out.skip(source, Skip::Unsupported, "sections", "this version does not read them");
+        Ok(())
+    }
+
+    fn text(&mut self, part: &str, text: &mut dyn BufRead) -> Result<()> {
+        text::read(part, text, &mut self.out)
+    }
+
+    fn damage(&mut self, damage: Damage<'_>) {
+        let ledger = &mut self.out.facts.ledger;
+        ledger.warn(damage.to_string());
+        ledger.lose("file", Some(1), "places", "the file is damaged or cut short");
+        ledger.lose("file", Some(damage.skipped), "bytes", "the file is damaged or cut short");
+    }
+}

@@ -1,0 +1,105 @@
+//! What the recorder said of its own work: configs, receipts and gaps.
+
+use std::collections::BTreeMap;
+
+use hiprofiler_columns::{Layout, NULL, Word};
+use hiprofiler_protos::record_name::CONFIG_SUFFIX;
+use hiprofiler_protos::v1::plugin_receipt::State;
+use hiprofiler_protos::v1::{Gap, PluginReceipt, Receipt};
+use hiprofiler_records::json::Decoded;
+use prost::Message;
+use prost_reflect::DynamicMessage;
+
+use super::Output;
+
+#[derive(Debug, Default)]
+pub struct Receipts {
+    /// The final receipt of each capture in the trace, and then perhaps the latest of one that has none.
+    kept: Vec<Receipt>,
+    is_expected: bool,
+    gaps: Vec<Gap>,
+    /// As JSON, by plugin.
+    configs: BTreeMap<String, Word>,
+}
+
+impl Receipts {
+    pub fn expect_one(&mut self) {
+        self.is_expected = true;
+    }
+
+    pub fn has_one(&self) -> bool {
+        !self.kept.is_empty()
+    }
+
+    pub fn receipt(&mut self, data: &[u8]) -> Option<()> {
+        let receipt = Receipt::decode(data).ok()?;
+        self.kept.pop_if(|last| !last.is_final);
+        self.kept.push(receipt);
+        Some(())
+    }
+
+    pub fn gap(&mut self, data: &[u8]) -> Option<()> {
+        self.gaps.push(Gap::decode(data).ok()?);
+        Some(())
+    }
+
+    pub fn config(&mut self, record: &str, config: Option<&DynamicMessage>, out: &Output) {
+        let json = config.and_then(|config| serde_json::to_string(&Decoded(config)).ok());
+        let plugin = record.strip_suffix(CONFIG_SUFFIX).unwrap_or(record);
+        self.configs.insert(plugin.into(), json.map_or(NULL, |json| out.writer.text(json)));
+    }
+
+    /// Writes the tables `config`, `receipt`, `meta` and `record_gap`, and enters the losses in the ledger.
+    pub fn finish(mut self, out: &mut Output) {
+        let (writer, ledger) = (&out.writer, &mut out.facts.ledger);
+        let mut configs = writer.table(Layout::new("config").texts("plugin json"));
+        self.configs.iter().for_each(|(plugin, json)| _ = configs.push(&[writer.text(plugin), *json]));
+
+        let layout = Layout::new("receipt").texts("plugin version digest state failure grants log");
+        let mut table = writer.table(layout.ints("records bytes cpu_ns peak_memory_bytes"));
+        for plugin in self.kept.iter().flat_map(|receipt| &receipt.plugins) {
+            let counts = [plugin.records, plugin.bytes, plugin.cpu_ns, plugin.peak_memory_bytes].map(u64::cast_signed);
+            table.push(&[&texts_of(plugin).map(|text| writer.text(text))[..], &counts].concat());
+            plugin
+                .losses
+                .iter()
+                .for_each(|loss| ledger.lose(&plugin.plugin, Some(loss.count), &loss.unit, &loss.cause));
+            if plugin.state() == State::Failed {
+                ledger.lose(&plugin.plugin, None, "records", &format!("it failed: {}", plugin.failure));
+            }
+        }
+        if self.kept.last().map_or(self.is_expected, |last| !last.is_final) {
+            let cause = "no final receipt: the file is a snapshot, an early part of a split capture, or was cut short";
+            ledger.lose("capture", None, "records", cause);
+        }
+
+        let mut meta = writer.table(Layout::new("meta").texts("name value"));
+        if let Some(last) = self.kept.last() {
+            let machine = [("recorder", &last.daemon_version), ("kernel", &last.kernel_release)];
+            let warnings = last.warnings.iter().map(|warning| ("warning", warning));
+            for (name, value) in machine.into_iter().chain([("architecture", &last.architecture)]).chain(warnings) {
+                meta.push(&[writer.text(name), writer.text(value)]);
+            }
+        }
+
+        self.gaps.sort_by_key(|gap| gap.from_ns);
+        let mut table =
+            writer.table(Layout::new("record_gap").ints("ts dur").texts("plugin cause").ints("records bytes"));
+        for gap in &self.gaps {
+            let [ts, dur, records, bytes] =
+                [gap.from_ns, gap.to_ns.saturating_sub(gap.from_ns), gap.records, gap.bytes].map(u64::cast_signed);
+            table.push(&[ts, dur, writer.text(&gap.plugin), writer.text(&gap.cause), records, bytes]);
+            if self.kept.is_empty() {
+                ledger.lose(&gap.plugin, Some(gap.records), "records", &gap.cause);
+            }
+        }
+    }
+}
+
+fn texts_of(plugin: &PluginReceipt) -> [String; 7] {
+    let state = plugin.state().as_str_name().trim_start_matches("STATE_").to_lowercase();
+    let log: Vec<&str> = plugin.log.iter().map(|line| &*line.text).collect();
+    let [name, version, digest, failure] =
+        [&plugin.plugin, &plugin.version, &plugin.digest, &plugin.failure].map(String::clone);
+    [name, version, digest, state, failure, plugin.grants.join("\n"), log.join("\n")]
+}

@@ -1,0 +1,94 @@
+//! Counts what was lost while recording and what was skipped while importing.
+
+use std::collections::BTreeMap;
+
+use hiprofiler_columns::{Layout, NULL, Type, Word, Writer};
+use hiprofiler_records::limits::DAMAGE_REPORTS;
+use hiprofiler_text::for_terminal;
+
+/// Beyond this many different names, skipped things are counted together.
+const MOST_SOURCES: usize = 1000;
+
+/// Why the import passed over something. These are SmartPerf's values of `stat.stat_type`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Skip {
+    Invalid,
+    Unsupported,
+    /// An end with no beginning, as every trace has at its start. Counted, but not a loss.
+    Unmatched,
+}
+
+#[derive(Debug, Default)]
+pub struct Ledger {
+    /// By source, unit and cause.
+    lost: BTreeMap<(String, String, String), Option<u64>>,
+    skipped: BTreeMap<(String, Skip, &'static str, &'static str), u64>,
+    received: Vec<(String, u64)>,
+    warnings: Vec<String>,
+    unshown_warnings: u64,
+}
+
+impl Ledger {
+    /// Notes something that is not in the trace. `count` is `None` when nobody knows how much.
+    pub fn lose(&mut self, source: &str, count: Option<u64>, unit: &str, cause: &str) {
+        if count != Some(0) {
+            let total = self.lost.entry((source.into(), unit.into(), cause.into())).or_insert(Some(0));
+            *total = total.zip(count).map(|(total, count)| total.saturating_add(count));
+        }
+    }
+
+    /// Notes something that is in the trace, and will not be in the tables.
+    pub fn skip(&mut self, source: &str, why: Skip, count: u64, unit: &'static str, cause: &'static str) {
+        if count > 0 {
+            let source = if self.skipped.len() < MOST_SOURCES { source } else { "others" };
+            *self.skipped.entry((source.into(), why, unit, cause)).or_default() += count;
+        }
+    }
+
+    pub fn unmatched(&mut self, source: &str) {
+        self.skip(source, Skip::Unmatched, 1, "events", "");
+    }
+
+    pub fn receive(&mut self, source: &str, count: u64) {
+        self.received.push((source.into(), count));
+    }
+
+    pub fn warn(&mut self, warning: String) {
+        if self.warnings.len() >= DAMAGE_REPORTS {
+            self.unshown_warnings += 1;
+        } else if !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
+    /// Writes the tables `stat`, `loss` and `import_warning`.
+    pub fn write(mut self, writer: &Writer) {
+        let word = |count: u64| Word::try_from(count).unwrap_or(Word::MAX);
+        let layout = Layout::new("stat").texts("event_name stat_type").ints("count").texts("serverity");
+        let mut stat = writer.table(layout.constant("source", Type::Text, writer.text("trace")));
+        let mut note = |name: &str, kind: &str, count, severity: &str| {
+            stat.push(&[writer.text(name), writer.text(kind), word(count), writer.text(severity)]);
+        };
+        self.received.iter().for_each(|(name, count)| note(name, "received", *count, "info"));
+        for ((source, ..), count) in &self.lost {
+            count.iter().for_each(|count| note(source, "data_lost", *count, "error"));
+        }
+        if self.unshown_warnings > 0 {
+            self.warnings.push(format!("{} more warnings are not shown", self.unshown_warnings));
+        }
+        for ((source, why, unit, cause), count) in std::mem::take(&mut self.skipped) {
+            note(&source, ["invalid_data", "not_supported", "not_match"][why as usize], count, "warn");
+            if why != Skip::Unmatched {
+                self.warnings.push(format!("{}: {unit} skipped because {cause}: {count}", for_terminal(&source)));
+                self.lose(&source, Some(count), unit, &format!("skipped because {cause}"));
+            }
+        }
+
+        let mut loss = writer.table(Layout::new("loss").texts("source").ints("count").texts("unit cause"));
+        for ((source, unit, cause), count) in self.lost {
+            loss.push(&[writer.text(source), count.map_or(NULL, word), writer.text(unit), writer.text(cause)]);
+        }
+        let mut table = writer.table(Layout::new("import_warning").texts("text"));
+        self.warnings.iter().for_each(|warning| _ = table.push(&[writer.text(warning)]));
+    }
+}

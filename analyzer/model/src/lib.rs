@@ -1,0 +1,26 @@
+//! Imports any trace into the tables that every report, export and page reads.
+//!
+//! An import has two passes. `decode` reads the file once, and turns each thing in it into a few words on a queue that
+//! sorts by time. `build` takes them off in order, follows threads, CPUs and slices, and appends rows to columns.
+//! A new source of data is a decoder, and a builder too if its rows depend on what came before them.
+
+mod build;
+mod cache;
+mod decode;
+mod events;
+mod import;
+mod kinds;
+mod ledger;
+mod names;
+mod queue;
+mod rows;
+mod series;
+pub mod state;
+mod time;
+mod trace;
+
+pub use build::SOFTIRQS;
+pub use events::{KernelEvent, KernelEvents};
+pub use rows::{Loss, Process, Sample, SchedSlice, Slice, Thread, ThreadState, Track, TrackSlice};
+pub use time::{Moment, TimeRange, parse_duration};
+pub use trace::{Options, Trace};

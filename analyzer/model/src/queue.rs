@@ -1,0 +1,91 @@
+//! What the first pass hands to the second.
+
+use std::io;
+
+use hiprofiler_columns::{Sorter, Word};
+
+/// Times are held within this, so that the difference of any two fits in a word.
+const LATEST: i64 = i64::MAX / 2;
+
+/// One thing that happened. Ids and process numbers of 0 mean that there is none.
+#[derive(Debug, Clone, Copy)]
+pub enum Item<'a> {
+    /// A kernel event, with a word for each of the first fields of its kind.
+    Event { kind: usize, context: Context, fields: &'a [Word] },
+    /// Events of this CPU are missing before this moment.
+    Lost { cpu: Word },
+    /// The columns after `ts` of a table that needs nothing but sorting.
+    Row { table: usize, words: &'a [Word] },
+    /// A counter's new value.
+    Sample { series: usize, pid: Word, tid: Word, value: Word },
+    /// A whole slice of a plugin's.
+    Slice { series: usize, pid: Word, tid: Word, dur: Word, name: Word },
+    /// A process that a plugin saw.
+    Process { pid: Word, name: Word, parent_pid: Word },
+}
+
+/// Where a kernel event happened.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Context {
+    pub cpu: Word,
+    pub tid: Word,
+    pub tgid: Word,
+    pub comm: Word,
+    /// The kernel's `common_flags`.
+    pub flags: Word,
+}
+
+impl Context {
+    pub const HARD_IRQ: Word = 0x08;
+    pub const SOFT_IRQ: Word = 0x10;
+    pub const NMI: Word = 0x40;
+
+    /// Whether the thread merely happened to be on the CPU.
+    pub fn is_interrupt(&self) -> bool {
+        self.flags & (Self::HARD_IRQ | Self::SOFT_IRQ | Self::NMI) != 0
+    }
+}
+
+/// Takes items in any order, and gives them back by time.
+#[derive(Debug)]
+pub struct Queue(pub Sorter);
+
+impl Queue {
+    #[inline]
+    pub fn push(&mut self, ts: i64, item: Item<'_>) {
+        let mut push = |head: &[Word], rest| self.0.push(ts.clamp(0, LATEST), head, rest);
+        match item {
+            Item::Event { kind, context: Context { cpu, tid, tgid, comm, flags }, fields } => {
+                push(&[0, kind as Word, cpu, tid, tgid, comm, flags], fields);
+            }
+            Item::Lost { cpu } => push(&[1, cpu], &[]),
+            Item::Row { table, words } => push(&[2, table as Word], words),
+            Item::Sample { series, pid, tid, value } => push(&[3, series as Word, pid, tid, value], &[]),
+            Item::Slice { series, pid, tid, dur, name } => {
+                push(&[4, series as Word, pid, tid, dur.clamp(0, LATEST), name], &[]);
+            }
+            Item::Process { pid, name, parent_pid } => push(&[5, pid, name, parent_pid], &[]),
+        }
+    }
+
+    pub fn count(&self) -> u64 {
+        self.0.count()
+    }
+
+    pub fn drain(self, mut visit: impl FnMut(i64, Item<'_>) -> io::Result<()>) -> io::Result<()> {
+        self.0.drain(|ts, words| {
+            let item = match *words {
+                [0, kind, cpu, tid, tgid, comm, flags, ref fields @ ..] => {
+                    Item::Event { kind: kind as usize, context: Context { cpu, tid, tgid, comm, flags }, fields }
+                }
+                [1, cpu] => Item::Lost { cpu },
+                [2, table, ref words @ ..] => Item::Row { table: table as usize, words },
+                [3, series, pid, tid, value] => Item::Sample { series: series as usize, pid, tid, value },
+                [4, series, pid, tid, dur, name] => Item::Slice { series: series as usize, pid, tid, dur, name },
+                [5, pid, name, parent_pid] => Item::Process { pid, name, parent_pid },
+                _ => return Err(io::Error::new(io::ErrorKind::InvalidData, "the scratch file has changed")),
+            };
+            visit(ts, item)
+        })
+    }
+}

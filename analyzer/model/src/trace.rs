@@ -1,0 +1,106 @@
+//! An imported trace.
+
+use std::env;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use hiprofiler_columns::{Column, Store, Table};
+
+use crate::cache::{self, Entry};
+use crate::import::{StorageError, import};
+use crate::time::TimeRange;
+
+/// How to open a trace.
+#[derive(Clone, Copy)]
+pub struct Options<'a> {
+    /// Where imported traces are kept. Without it, or when it cannot be written, they go in a temporary file.
+    pub cache: Option<&'a Path>,
+    /// The size that the cache is cut back to, in bytes. The latest trace is kept even when it is larger.
+    pub cache_limit: u64,
+    /// Is told what share of an import is done, from 0 to 1. It is not called for a trace that is in the cache.
+    pub progress: &'a dyn Fn(f64),
+}
+
+impl Default for Options<'_> {
+    fn default() -> Self {
+        Self { cache: None, cache_limit: 8 << 30, progress: &|_| {} }
+    }
+}
+
+/// The tables of one trace, which docs/sql.md describes. Clones share them.
+#[derive(Debug, Clone)]
+pub struct Trace {
+    store: Arc<Store>,
+}
+
+impl Trace {
+    /// Imports the trace at `path`, unless the cache has it.
+    pub fn open(path: &Path, options: Options<'_>) -> Result<Self> {
+        let cached = options.cache.map(|folder| through_cache(path, folder, options)).transpose()?.flatten();
+        let store = cached.map_or_else(|| without_cache(path, options), Ok)?;
+        Ok(Self { store: Arc::new(store) })
+    }
+
+    /// All the tables.
+    pub fn store(&self) -> &Arc<Store> {
+        &self.store
+    }
+
+    /// One of the tables that every trace has.
+    ///
+    /// # Panics
+    /// When there is no such table.
+    pub fn table(&self, name: &str) -> Table<'_> {
+        self.store.table(name).unwrap_or_else(|| panic!("every trace has the table {name}"))
+    }
+
+    /// Columns of one of those tables.
+    ///
+    /// # Panics
+    /// When there is no such column.
+    pub fn columns<const N: usize>(&self, table: &str, names: [&str; N]) -> [Column<'_>; N] {
+        names.map(|name| self.table(table).column(name).unwrap_or_else(|| panic!("{table} has the column {name}")))
+    }
+
+    /// From the first event to the last.
+    pub fn span(&self) -> TimeRange {
+        let [from, to] = self.columns("trace_range", ["start_ts", "end_ts"]).map(|column| column.word(0));
+        TimeRange { from, to }
+    }
+
+    /// Where the file was damaged, and what else the import had to skip or assume.
+    pub fn warnings(&self) -> impl Iterator<Item = &str> {
+        let [text] = self.columns("import_warning", ["text"]);
+        (0..self.table("import_warning").rows()).filter_map(move |row| text.text(row))
+    }
+}
+
+/// `None` when the cache cannot be used.
+fn through_cache(path: &Path, folder: &Path, options: Options<'_>) -> Result<Option<Store>> {
+    let Some(entry) = Entry::of(path, folder) else { return Ok(None) };
+    if let Some(store) = entry.load() {
+        return Ok(Some(store));
+    }
+    let Ok(draft) = cache::draft(folder) else { return Ok(None) };
+    match import(path, draft.as_file(), folder, options.progress) {
+        Err(error) if error.is::<StorageError>() => return Ok(None),
+        outcome => outcome?,
+    }
+    let store = Store::open(draft.as_file())?;
+    // A capture that is still running has changed meanwhile.
+    if Entry::of(path, folder).as_ref() == Some(&entry) {
+        entry.keep(draft, folder, options.cache_limit);
+    }
+    Ok(Some(store))
+}
+
+fn without_cache(path: &Path, options: Options<'_>) -> Result<Store> {
+    let folder = env::temp_dir();
+    let remedy = || format!("{} cannot hold the import: free some space there, or set TMPDIR", folder.display());
+    let file = tempfile::tempfile_in(&folder).with_context(remedy)?;
+    match import(path, &file, &folder, options.progress) {
+        Err(error) if error.is::<StorageError>() => Err(error.context(remedy())),
+        outcome => Ok(outcome.map(|()| Store::open(&file))??),
+    }
+}
