@@ -1,0 +1,11 @@
+//! Queries an imported trace through SQLite, which reads its columns as virtual tables.
+
+mod database;
+pub mod grid;
+mod output;
+mod plan;
+mod virtual_table;
+
+pub use database::{Database, VIEWS, declaration, quoted};
+pub use output::Format;
+pub use virtual_table::sql_value;
