@@ -1,0 +1,185 @@
+//! `report --sched`: who used the CPUs, who waited for them, and who was blocked.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+use std::io::{self, Write};
+
+use anyhow::{Result, ensure};
+use hiprofiler_model::state::State;
+use hiprofiler_model::{TimeRange, Trace};
+use serde::Serialize;
+
+use crate::Task;
+use crate::layout::{self, duration, moment, percent};
+
+/// Where a thread's time went.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+pub struct Times {
+    /// On a CPU.
+    pub running_ns: i64,
+    /// Waiting for a CPU.
+    pub runnable_ns: i64,
+    /// In a wait that a signal could end, such as for a lock or a timer, or else idle or stopped.
+    pub sleeping_ns: i64,
+    /// In an uninterruptible wait, usually for a disk.
+    pub blocked_ns: i64,
+}
+
+impl Times {
+    pub(crate) fn add(&mut self, state: State, ns: i64) {
+        let total = match state {
+            State::Running => &mut self.running_ns,
+            _ if state.is_runnable() => &mut self.runnable_ns,
+            _ if state.is_uninterruptible() => &mut self.blocked_ns,
+            _ if state.is_gone() => return,
+            _ => &mut self.sleeping_ns,
+        };
+        *total = total.saturating_add(ns);
+    }
+}
+
+/// A thread's or a process's use of the CPUs.
+#[derive(Debug, Clone, Serialize)]
+pub struct Usage {
+    /// `None` for a whole process.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub thread: Option<Task>,
+    /// The process, or the thread's.
+    pub process: Task,
+    /// Summed over threads.
+    #[serde(flatten)]
+    pub times: Times,
+    /// How often it was put on a CPU.
+    pub switches: u64,
+}
+
+/// The wait between a wake-up and running.
+#[derive(Debug, Clone, Serialize)]
+pub struct Delay {
+    /// When the thread was woken.
+    pub ts: i64,
+    /// How long it then waited.
+    pub delay_ns: i64,
+    /// The thread that waited.
+    pub thread: Task,
+    /// `None` for an interrupt, such as a timer's.
+    pub waker: Option<Task>,
+}
+
+/// The scheduling in a range of a trace.
+#[derive(Debug, Clone, Serialize)]
+pub struct Report {
+    /// The trace's first `ts`.
+    pub trace_start_ts: i64,
+    /// The length of the range.
+    pub duration_ns: i64,
+    /// The time that each CPU ran something.
+    pub busy_ns: BTreeMap<i64, i64>,
+    /// With the most CPU time first.
+    pub processes: Vec<Usage>,
+    /// The same.
+    pub threads: Vec<Usage>,
+    /// The longest first.
+    pub worst_delays: Vec<Delay>,
+}
+
+impl Report {
+    /// Keeps the `top` worst delays.
+    pub fn new(trace: &Trace, range: TimeRange, top: usize) -> Result<Self> {
+        ensure!(trace.table("sched_slice").rows() > 0, "the trace has no scheduling: record it with `--sched`");
+        let (threads, processes, read) = (trace.threads(), trace.processes(), trace.thread_state());
+        let mut by_thread = vec![(Times::default(), 0); threads.len()];
+        let mut by_process = vec![(Times::default(), 0); processes.len()];
+        let mut delays = BinaryHeap::new();
+        for (row, state) in trace.rows_in("thread_state", range).map(|row| (row, read(row))) {
+            let ns = range.clip(state.ts, state.dur).map_or(0, TimeRange::duration);
+            for (times, switches) in [&mut by_thread[state.itid], &mut by_process[threads[state.itid].ipid]] {
+                times.add(state.state, ns);
+                *switches += u64::from(state.state == State::Running);
+            }
+            if let (Some(delay), Some(_)) = (state.dur, state.woken_by_irq) {
+                delays.push(Reverse((delay, Reverse(row))));
+                if delays.len() > top {
+                    delays.pop();
+                }
+            }
+        }
+        let mut busy_ns = BTreeMap::new();
+        for slice in trace.rows_in("sched_slice", range).map(trace.sched_slice()) {
+            let busy = range.clip(slice.ts, slice.dur).filter(|_| slice.itid != 0);
+            *busy_ns.entry(slice.cpu).or_default() += busy.map_or(0, TimeRange::duration);
+        }
+
+        let of_thread = |itid: usize| (Some(threads[itid].into()), processes[threads[itid].ipid].into());
+        let worst_delays = delays.into_sorted_vec().into_iter().map(|Reverse((delay_ns, Reverse(row)))| {
+            let state = read(row);
+            let waker = state.waker_itid.map(|itid| threads[itid].into());
+            Delay { ts: state.ts, delay_ns, thread: threads[state.itid].into(), waker }
+        });
+        Ok(Self {
+            trace_start_ts: trace.span().from,
+            duration_ns: range.duration(),
+            busy_ns,
+            processes: ranked(by_process, |ipid| (None, processes[ipid].into())),
+            threads: ranked(by_thread, of_thread),
+            worst_delays: worst_delays.collect(),
+        })
+    }
+
+    /// Writes the `top` rows of each table.
+    pub fn write(&self, top: usize, out: &mut dyn Write) -> io::Result<()> {
+        self.write_processes(top, out)?;
+        self.write_usage("CPU time by thread", self.threads.iter().collect(), top, out)?;
+        let mut waiting: Vec<_> = self.threads.iter().filter(|usage| usage.times.runnable_ns > 0).collect();
+        waiting.sort_by_key(|usage| Reverse(usage.times.runnable_ns));
+        self.write_usage("Threads that waited longest for a CPU", waiting, top, out)?;
+        let mut blocked: Vec<_> = self.threads.iter().filter(|usage| usage.times.blocked_ns > 0).collect();
+        blocked.sort_by_key(|usage| Reverse(usage.times.blocked_ns));
+        self.write_usage("Threads that were blocked longest (uninterruptible, as for a disk)", blocked, top, out)?;
+        self.write_delays(out)
+    }
+
+    pub(crate) fn write_processes(&self, top: usize, out: &mut dyn Write) -> io::Result<()> {
+        let busy: Vec<_> =
+            self.busy_ns.iter().map(|(cpu, ns)| format!("cpu{cpu} {}", percent(*ns, self.duration_ns))).collect();
+        for (line, cpus) in busy.chunks(8).enumerate() {
+            writeln!(out, "{}{}", if line == 0 { "\nBusy: " } else { "      " }, cpus.join(", "))?;
+        }
+        self.write_usage("CPU time by process", self.processes.iter().collect(), top, out)
+    }
+
+    fn write_usage(&self, title: &str, usages: Vec<&Usage>, top: usize, out: &mut dyn Write) -> io::Result<()> {
+        let rows = usages.iter().take(top).map(|Usage { thread, process, times, switches }| {
+            let mut row = vec![duration(times.running_ns), percent(times.running_ns, self.duration_ns)];
+            row.extend([times.runnable_ns, times.blocked_ns].map(duration));
+            row.extend(thread.iter().map(|_| duration(times.sleeping_ns)));
+            row.push(switches.to_string());
+            row.extend(thread.iter().chain([process]).map(Task::to_string));
+            row
+        });
+        let header = match usages.first().is_some_and(|usage| usage.thread.is_some()) {
+            true => ">Running|>Of a CPU|>Runnable|>Blocked|>Sleeping|>Switches|Thread|Process",
+            false => ">Running|>Of a CPU|>Runnable|>Blocked|>Switches|Process",
+        };
+        layout::table(&layout::titled(title, top, usages.len()), header, rows, out)
+    }
+
+    pub(crate) fn write_delays(&self, out: &mut dyn Write) -> io::Result<()> {
+        let rows = self.worst_delays.iter().map(|delay| {
+            let waker = delay.waker.as_ref().map_or("an interrupt".into(), Task::to_string);
+            vec![duration(delay.delay_ns), moment(delay.ts, self.trace_start_ts), delay.thread.to_string(), waker]
+        });
+        layout::table("Worst delays from wake-up to running", ">Delay|>At (s)|Thread|Woken by", rows, out)
+    }
+}
+
+fn ranked(all: Vec<(Times, u64)>, name: impl Fn(usize) -> (Option<Task>, Task)) -> Vec<Usage> {
+    let active = all.into_iter().enumerate().filter(|(_, usage)| *usage != (Times::default(), 0));
+    let usages = active.map(|(id, (times, switches))| {
+        let (thread, process) = name(id);
+        Usage { thread, process, times, switches }
+    });
+    let mut usages: Vec<Usage> = usages.collect();
+    usages.sort_by_key(|usage| Reverse(usage.times.running_ns));
+    usages
+}
