@@ -2,6 +2,7 @@
 
 mod bench;
 mod cross_check;
+mod bench_import;
 mod marker_cost;
 mod plugins;
 
@@ -17,6 +18,8 @@ enum Task {
     Bench(bench::Options),
     /// Check that every plugin gives the same bytes here and on aarch64 under qemu-user. Needs root
     CrossCheck,
+    /// Measure how fast a generated trace is imported, and in how much memory
+    BenchImport(bench_import::Options),
     /// Measure what a trace marker costs an app. Needs root
     MarkerCost,
     /// Rebuild the built-in plugins in plugins-wasm/dist whose sources have changed
@@ -29,6 +32,7 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Bench(options) => bench::run(&options),
         Task::CrossCheck => cross_check::run(),
+        Task::BenchImport(options) => bench_import::run(&options),
         Task::MarkerCost => marker_cost::run(),
         Task::Plugins(options) => plugins::run(&options),
         Task::Toolchain => {
