@@ -4,6 +4,7 @@ mod support;
 
 mod authoring;
 mod callers;
+mod analyzer;
 mod command;
 mod doctor;
 mod file_grants;

@@ -1,6 +1,7 @@
 //! The three programs. Each can also become a daemon, a worker or a launcher, by running itself again with an
 //! internal flag, so one copied file is enough to record with.
 
+mod analysis;
 mod capture;
 mod client;
 pub mod commands;

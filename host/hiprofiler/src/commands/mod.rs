@@ -2,9 +2,12 @@
 
 mod doctor;
 mod dump;
+mod export;
 mod info;
 mod plugin;
+mod query;
 mod record;
+mod report;
 mod session;
 
 use std::process::ExitCode;
@@ -22,6 +25,12 @@ enum Command {
     Info(info::Options),
     /// Print a trace's records, one JSON object a line
     Dump(dump::Options),
+    /// Run SQL on a trace
+    Query(query::Options),
+    /// Say what matters in a trace
+    Report(report::Options),
+    /// Write a trace for another tool
+    Export(export::Options),
     /// Write, inspect and install plugins
     #[command(subcommand)]
     Plugin(plugin::Command),
@@ -37,6 +46,9 @@ pub fn main() -> Result<ExitCode> {
         Command::Record(options) => record::run(options),
         Command::Info(options) => info::run(&options),
         Command::Dump(options) => dump::run(&options),
+        Command::Query(options) => query::run(options),
+        Command::Report(options) => report::run(&options),
+        Command::Export(options) => export::run(&options),
         Command::Plugin(command) => plugin::run(command),
         Command::Session(options) => session::run(options),
         Command::Doctor => doctor::run(),

@@ -1,0 +1,49 @@
+//! What the commands that analyse a trace share.
+
+use std::path::Path;
+
+use anyhow::Result;
+use hiprofiler_daemon::Home;
+use hiprofiler_model::{Moment, Options, TimeRange, Trace};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::messages;
+
+const STEPS: u64 = 1000;
+
+/// A part of a trace.
+#[derive(clap::Args)]
+pub struct Range {
+    /// Begin here: seconds after the trace's start (1.5, 200ms), or @ and a `ts` from its tables
+    #[arg(long, value_name = "T")]
+    from: Option<Moment>,
+    /// End here, in the same way
+    #[arg(long, value_name = "T")]
+    to: Option<Moment>,
+}
+
+impl Range {
+    pub fn of(&self, trace: &Trace) -> Result<TimeRange> {
+        trace.span().narrowed(self.from, self.to)
+    }
+}
+
+/// Imports a trace, with progress on a terminal, or takes it from the cache. Either way its damage is warned of.
+pub fn open(file: &Path) -> Result<Trace> {
+    crate::output::report_file_size_limit_as_error();
+    let home = Home::from_environment();
+    let cache = home.prepare().ok().map(|()| home.path().join("cache/analyzer"));
+    let bar =
+        ProgressBar::new(STEPS).with_style(ProgressStyle::with_template("Importing {wide_bar} {percent:>3}% {eta}")?);
+    let progress = |done: f64| bar.set_position((done * STEPS as f64) as u64);
+    let trace = Trace::open(file, Options { cache: cache.as_deref(), progress: &progress, ..Options::default() });
+    bar.finish_and_clear();
+    trace.inspect(|trace| trace.warnings().for_each(messages::warning))
+}
+
+/// For output that does not itself begin with the losses.
+pub fn warn_of_losses(trace: &Trace) {
+    if !trace.losses().is_empty() {
+        messages::warning("the trace is missing some data: `hiprofiler report` and the table `loss` say what");
+    }
+}
