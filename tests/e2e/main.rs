@@ -2,9 +2,9 @@
 
 mod support;
 
+mod analyzer;
 mod authoring;
 mod callers;
-mod analyzer;
 mod command;
 mod doctor;
 mod file_grants;

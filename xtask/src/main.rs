@@ -1,8 +1,8 @@
 //! Chores that cargo cannot express. Run them with `cargo xtask`.
 
 mod bench;
-mod cross_check;
 mod bench_import;
+mod cross_check;
 mod marker_cost;
 mod plugins;
 
