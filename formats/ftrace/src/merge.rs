@@ -2,8 +2,10 @@
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
+use std::ops::Range;
+use std::rc::Rc;
 
-use crate::{Cursor, Page, Record};
+use crate::{Cursor, Page, PageError, PageLayout, Record};
 
 /// Holds pages until no earlier event can arrive from another CPU.
 #[derive(Debug, Default)]
@@ -12,19 +14,27 @@ pub struct Merger {
     queues: Vec<VecDeque<Pending>>,
     /// Each CPU that has pages, under a time that its next event is not before.
     earliest: BinaryHeap<Reverse<(u64, u32)>>,
-    /// The memory of pages that have been read.
-    spare: Vec<Vec<u8>>,
 }
 
 #[derive(Debug)]
 struct Pending {
-    entries: Vec<u8>,
+    /// A whole batch, or a copy of this page's entries.
+    bytes: Rc<Vec<u8>>,
+    entries: Range<usize>,
     cursor: Cursor,
 }
 
 impl Merger {
-    /// Adds a CPU's next page.
-    pub fn push(&mut self, cpu: u16, page: &Page) {
+    /// Adds a CPU's next page, which is the part `span` of a batch. Returns [`Page::follows_loss`].
+    pub fn push(
+        &mut self,
+        cpu: u16,
+        layout: PageLayout,
+        batch: &Rc<Vec<u8>>,
+        span: Range<usize>,
+    ) -> Result<bool, PageError> {
+        let start = span.start + layout.header_size();
+        let page = Page::parse(layout, batch.get(span).ok_or(PageError::CutPage)?)?;
         if self.queues.len() <= cpu.into() {
             self.queues.resize_with(usize::from(cpu) + 1, VecDeque::new);
         }
@@ -32,9 +42,9 @@ impl Merger {
         if queue.is_empty() {
             self.earliest.push(Reverse((page.timestamp_ns, cpu.into())));
         }
-        let mut entries = self.spare.pop().unwrap_or_default();
-        page.entries.clone_into(&mut entries);
-        queue.push_back(Pending { entries, cursor: Cursor::new(page.timestamp_ns) });
+        let entries = start..start + page.entries.len();
+        queue.push_back(Pending { bytes: batch.clone(), entries, cursor: Cursor::new(page.timestamp_ns) });
+        Ok(page.follows_loss)
     }
 
     /// Hands over each event up to `until_ns`, with its CPU. Returns how many pages were cut short by a fault.
@@ -47,10 +57,10 @@ impl Merger {
             let limit_ns = self.earliest.peek().map_or(until_ns, |next| next.0.0.min(until_ns));
             let queue = &mut self.queues[cpu as usize];
             'cpu: while let Some(page) = queue.front_mut() {
-                let mut cursor = page.cursor;
+                let (mut cursor, entries) = (page.cursor, &page.bytes[page.entries.clone()]);
                 loop {
                     let before = cursor;
-                    match cursor.next(&page.entries) {
+                    match cursor.next(entries) {
                         Ok(Some(record)) if record.timestamp_ns <= limit_ns => visit(cpu, record),
                         Ok(Some(later)) => {
                             page.cursor = before;
@@ -61,10 +71,19 @@ impl Merger {
                         Err(_) => faults += 1,
                     }
                 }
-                self.spare.extend(queue.pop_front().map(|page| page.entries));
+                queue.pop_front();
             }
         }
+        self.release_batches();
         faults
+    }
+
+    /// Copies the pages that are held back, or each CPU could keep a whole batch alive with one.
+    fn release_batches(&mut self) {
+        for page in self.queues.iter_mut().flatten().filter(|page| page.entries.start != 0) {
+            page.bytes = Rc::new(page.bytes[page.entries.clone()].to_vec());
+            page.entries = 0..page.bytes.len();
+        }
     }
 }
 
@@ -73,9 +92,14 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::{PageBuilder, PageLayout};
+    use crate::PageBuilder;
 
     const LAYOUT: PageLayout = PageLayout { long_size: 8, page_size: 4096 };
+
+    fn push(merger: &mut Merger, cpu: u16, page: Vec<u8>) {
+        let batch = Rc::new([&[0xff; 4], page.as_slice(), &[0xff; 4]].concat());
+        assert_eq!(merger.push(cpu, LAYOUT, &batch, 4..4 + page.len()), Ok(false));
+    }
 
     proptest! {
         #[test]
@@ -90,7 +114,7 @@ mod tests {
                     for &time in page {
                         builder.push(time, &[0; 8]);
                     }
-                    merger.push(cpu, &Page::parse(LAYOUT, &builder.finish(false)).unwrap());
+                    push(&mut merger, cpu, builder.finish(false));
                 }
             }
             let mut merged = Vec::new();
@@ -109,7 +133,7 @@ mod tests {
         for time in [10, 20] {
             let mut builder = PageBuilder::new(LAYOUT, time);
             let bytes = builder.push(time, &[0; 8]).push(time + 1, &[0; 4]).push(time + 2, &[0; 8]).finish(false);
-            merger.push(0, &Page::parse(LAYOUT, &bytes).unwrap());
+            push(&mut merger, 0, bytes);
         }
         let mut times = Vec::new();
         assert_eq!(merger.drain(u64::MAX, |_, record| times.push(record.timestamp_ns)), 2);

@@ -42,7 +42,7 @@ impl PageLayout {
         Ok(Self { long_size: long_size as u8, page_size: TIMESTAMP_SIZE + usize::from(long_size) + data_size as usize })
     }
 
-    fn header_size(self) -> usize {
+    pub(crate) fn header_size(self) -> usize {
         TIMESTAMP_SIZE + usize::from(self.long_size)
     }
 }

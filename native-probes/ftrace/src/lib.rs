@@ -4,6 +4,7 @@
 //! [`PageReader`] are the parts that it is made of, which check no grant.
 
 mod conceal;
+mod cpu;
 mod instance;
 mod mount;
 mod pages;

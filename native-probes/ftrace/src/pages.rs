@@ -2,26 +2,27 @@
 //!
 //! Reading goes in passes. A pass notes the time, and ends when each CPU has been read up to then, so a CPU that is
 //! never empty cannot hold it up. It always reads from the CPU that is furthest behind, so whoever puts the events in
-//! order holds back only a page or two of each.
+//! order holds back only a few pages of each.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::fs::File;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hiprofiler_access::{ErrorKind, ProbeError};
+use hiprofiler_ftrace_format::PageLayout;
 use hiprofiler_ftrace_format::tables::CpuStatistics;
-use hiprofiler_ftrace_format::{Page, PageLayout};
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::fs::OFlags;
-use rustix::io::Errno;
 
+use crate::cpu::{Cpu, online_cpus};
 use crate::{Instance, Result};
 
-/// A batch ends with the page that takes it past this size.
-const BATCH_BYTES: usize = 256 << 10;
+/// A batch ends with the read that takes it past this size. Each wakes four threads, which costs more than its bytes
+/// do at half this size.
+const BATCH_BYTES: usize = 640 << 10;
+/// Below a batch, so that what arrives while the reader wakes still fits in one.
+const FILL_MARK_KIB: u32 = 512;
 /// An event gets its time before it can be read, so the latest ones may be missing from a CPU that seems empty.
 const IN_FLIGHT_NS: u64 = 1_000_000;
 const HOTPLUG_CHECK: Duration = Duration::from_secs(1);
@@ -35,7 +36,7 @@ const EARLY_WAKES_TO_DISTRUST_POLL: u32 = 3;
 pub struct PageSpan {
     /// The CPU that wrote it.
     pub cpu: u32,
-    /// Its size without its unused end.
+    /// Its size. It may lack its unused end.
     pub length: u32,
 }
 
@@ -52,14 +53,6 @@ pub struct Batch {
     pub caught_up: bool,
     /// Whether tracing has been stopped.
     pub stopped: bool,
-}
-
-#[derive(Debug)]
-struct Cpu {
-    number: u32,
-    pipe: File,
-    read_until_ns: u64,
-    reported_lost: u64,
 }
 
 /// The reader of one instance. Call [`read`](Self::read) when a descriptor is readable or the deadline has come.
@@ -96,8 +89,8 @@ impl PageReader {
         let cpus = online_cpus(&instance)?;
         let size = instance.read(&format!("per_cpu/cpu{}/buffer_size_kb", cpus.first().unwrap_or(&0)))?;
         let buffer_kib: u32 = size.split_whitespace().next().and_then(|kib| kib.parse().ok()).unwrap_or(1).max(1);
-        // One batch's worth leaves the most room for a burst without making more calls.
-        let percent = (100 * (BATCH_BYTES >> 10) as u32 / buffer_kib).clamp(1, 25);
+        // The rest of the buffer is for bursts, and for a reader that is slow to wake.
+        let percent = (100 * FILL_MARK_KIB / buffer_kib).clamp(1, 25);
         let has_fill_mark = instance.write("buffer_percent", percent).is_ok();
         let now = Instant::now();
         let mut reader = Self {
@@ -129,7 +122,7 @@ impl PageReader {
 
     /// What to poll for reading. The set may change with each read.
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.cpus.iter().filter(|_| self.trusts_poll() && !self.stopped).map(|cpu| cpu.pipe.as_fd())
+        self.cpus.iter().filter(|_| self.trusts_poll() && !self.stopped).map(Cpu::descriptor)
     }
 
     /// When to read even if no descriptor is ready. It has passed while a pass is unfinished, and is `None` once drained.
@@ -145,8 +138,8 @@ impl PageReader {
             if self.hotplug_checked.elapsed() >= HOTPLUG_CHECK {
                 self.look_for_new_cpus();
             }
-            let first = self.cpus.first().map_or(0, |cpu| cpu.number);
-            self.begin_pass(statistics_of(&self.instance, first)?.now_ns);
+            let now = self.cpus.first().map(|cpu| cpu.statistics(&self.instance)).transpose()?.unwrap_or_default();
+            self.begin_pass(now.now_ns);
         }
         Ok(())
     }
@@ -179,7 +172,7 @@ impl PageReader {
 
     /// The statistics of each CPU that has been online.
     pub fn statistics(&self) -> Result<Vec<(u32, CpuStatistics)>> {
-        self.cpus.iter().map(|cpu| Ok((cpu.number, statistics_of(&self.instance, cpu.number)?))).collect()
+        self.cpus.iter().map(|cpu| Ok((cpu.number, cpu.statistics(&self.instance)?))).collect()
     }
 
     /// Replaces `bytes` with the next pages. Never waits.
@@ -194,14 +187,9 @@ impl PageReader {
             && let Some(Reverse((_, index))) = self.behind.pop()
         {
             let cpu = &mut self.cpus[index];
-            cpu.read_until_ns = match append_page(cpu, self.layout, bytes)? {
-                Some(page) => {
-                    batch.pages.push(PageSpan { cpu: cpu.number, length: page.used_size as u32 });
-                    overflowed.extend(page.follows_loss.then_some(index));
-                    page.timestamp_ns
-                }
-                None => self.pass.until_ns,
-            };
+            let appended = cpu.append_pages(self.layout, bytes, &mut batch.pages)?;
+            overflowed.extend(appended.follows_loss.then_some(index));
+            cpu.read_until_ns = appended.reached_ns.unwrap_or(self.pass.until_ns);
             if cpu.read_until_ns < self.pass.until_ns {
                 self.behind.push(Reverse((cpu.read_until_ns, index)));
             }
@@ -234,7 +222,7 @@ impl PageReader {
     }
 
     fn newly_lost(&mut self, index: usize) -> Result<u64> {
-        let statistics = statistics_of(&self.instance, self.cpus[index].number)?;
+        let statistics = self.cpus[index].statistics(&self.instance)?;
         // A write that was under way when tracing stopped may end after the last read.
         let lost = statistics.lost_events() + if self.is_drained() { statistics.entries } else { 0 };
         Ok(lost.saturating_sub(std::mem::replace(&mut self.cpus[index].reported_lost, lost)))
@@ -250,56 +238,9 @@ impl PageReader {
     fn open_cpus(&mut self, online: &[u32]) -> Result<()> {
         for &number in online {
             if let Err(place) = self.cpus.binary_search_by_key(&number, |cpu| cpu.number) {
-                let path = format!("per_cpu/cpu{number}/trace_pipe_raw");
-                let pipe = self.instance.open_file(&path, OFlags::RDONLY | OFlags::NONBLOCK)?;
-                self.cpus.insert(place, Cpu { number, pipe, read_until_ns: 0, reported_lost: 0 });
+                self.cpus.insert(place, Cpu::open(&self.instance, number)?);
             }
         }
         Ok(())
     }
-}
-
-/// Reads one page onto the end of `bytes`, without its unused end. `None` when the CPU has no event.
-fn append_page<'a>(cpu: &Cpu, layout: PageLayout, bytes: &'a mut Vec<u8>) -> Result<Option<Page<'a>>> {
-    let start = bytes.len();
-    bytes.reserve(layout.page_size.max(BATCH_BYTES + layout.page_size - start));
-    match rustix::io::retry_on_intr(|| rustix::io::read(&cpu.pipe, rustix::buffer::spare_capacity(bytes))) {
-        // ENODEV is from a CPU that has never been online.
-        Ok(0) | Err(Errno::AGAIN | Errno::NODEV) => return Ok(None),
-        Ok(_) => {}
-        Err(error) => return Err(ProbeError::from_io(format_args!("read the events of CPU {}", cpu.number), error)),
-    }
-    let cut = |error: hiprofiler_ftrace_format::PageError| ProbeError::new(ErrorKind::Failed, error.to_string());
-    bytes.truncate(start + Page::parse(layout, &bytes[start..]).map_err(cut)?.used_size);
-    Page::parse(layout, &bytes[start..]).map(Some).map_err(cut)
-}
-
-fn statistics_of(instance: &Instance, cpu: u32) -> Result<CpuStatistics> {
-    Ok(CpuStatistics::parse(&instance.read(&format!("per_cpu/cpu{cpu}/stats"))?))
-}
-
-/// tracefs lists every CPU that could ever be plugged in, which on a virtual machine may be hundreds.
-pub(crate) fn online_cpus(instance: &Instance) -> Result<Vec<u32>> {
-    let online = std::fs::read_to_string("/sys/devices/system/cpu/online").ok();
-    match online.and_then(|list| parse_cpu_list(&list)) {
-        Some(cpus) => Ok(cpus),
-        None => {
-            Ok(instance.list("per_cpu")?.iter().filter_map(|name| name.strip_prefix("cpu")?.parse().ok()).collect())
-        }
-    }
-}
-
-fn parse_cpu_list(list: &str) -> Option<Vec<u32>> {
-    let mut cpus = Vec::new();
-    for range in list.trim().split(',') {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        cpus.extend(first.parse::<u32>().ok()?..=last.parse().ok()?);
-    }
-    Some(cpus)
-}
-
-#[test]
-fn a_cpu_list_leaves_out_those_that_are_offline() {
-    assert_eq!(parse_cpu_list("0-2,5,7-8\n"), Some(vec![0, 1, 2, 5, 7, 8]));
-    assert_eq!(parse_cpu_list("\n"), None);
 }

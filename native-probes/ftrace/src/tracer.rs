@@ -11,11 +11,13 @@ use hiprofiler_ftrace_format::tables::{self, CpuStatistics};
 use rustix::fs::OFlags;
 
 use crate::conceal::Concealer;
-use crate::pages::online_cpus;
+use crate::cpu::online_cpus;
 use crate::scope::{self, Scope};
 use crate::threads::{self, Remembered};
 use crate::{Batch, Clock, Instance, PageReader, Result, Thread, Tracefs};
 
+/// It carries each line of the kernel's log, which has a grant of its own.
+const KERNEL_LOG_EVENT: &str = "printk/console";
 const DEFAULT_BUFFER_KIB: u32 = 4096;
 const BUFFER_KIB: std::ops::RangeInclusive<u32> = 256..=65536;
 /// For the buffers of all CPUs together. The kernel cannot swap them out.
@@ -45,7 +47,8 @@ pub fn list_events(access: &Access) -> Result<Vec<String>> {
 }
 
 fn is_granted(access: &Access, event: &str) -> bool {
-    access.granted.tracepoints.iter().any(|pattern| pattern.matches(event))
+    let needs_more = event == KERNEL_LOG_EVENT && !access.granted.kernel_log;
+    !needs_more && access.granted.tracepoints.iter().any(|pattern| pattern.matches(event))
 }
 
 /// A private instance and its reader. Dropping it leaves tracefs as it was.
@@ -176,7 +179,7 @@ impl Tracer {
         self.reader.is_drained()
     }
 
-    /// Replaces `bytes` with the next pages, about 256 KiB at most. Never waits.
+    /// Replaces `bytes` with the next pages, under 1 MiB. Never waits.
     pub fn read(&mut self, bytes: &mut Vec<u8>) -> Result<Batch> {
         if self.scope.as_ref().is_some_and(Scope::is_due) {
             self.apply_scope()?;

@@ -1,9 +1,10 @@
 //! The probe against the real kernel.
 
 use std::process::{Child, Command, Stdio};
+use std::rc::Rc;
 
 use hiprofiler_access::{Access, ErrorKind, Guest};
-use hiprofiler_ftrace_format::{EventFormat, Merger, Page, PageLayout};
+use hiprofiler_ftrace_format::{EventFormat, Merger, PageLayout};
 use hiprofiler_ftrace_probe::{Options, Tracefs, Tracer, list_events};
 use hiprofiler_manifest::Capabilities;
 use hiprofiler_skip::require_root;
@@ -39,10 +40,10 @@ fn drain(tracer: &mut Tracer) -> (Vec<Event>, u64) {
     tracer.stop().unwrap();
     while !tracer.is_drained() {
         let batch = tracer.read(&mut bytes).unwrap();
-        let mut rest = bytes.as_slice();
+        let (pages, mut at) = (Rc::new(bytes.clone()), 0);
         for span in batch.pages {
-            merger
-                .push(span.cpu as u16, &Page::parse(layout, rest.split_off(..span.length as usize).unwrap()).unwrap());
+            merger.push(span.cpu as u16, layout, &pages, at..at + span.length as usize).unwrap();
+            at += span.length as usize;
         }
         let faults = merger.drain(batch.complete_until_ns, |_, record| {
             assert!(record.timestamp_ns >= std::mem::replace(&mut latest_ns, record.timestamp_ns));
@@ -155,13 +156,14 @@ fn kernel_addresses_need_their_grant() {
 #[test]
 fn an_event_needs_the_grant_the_callers_right_and_the_kernel() {
     require_root!();
-    let mut narrow = access("tracepoints = ['sched/sched_wak*', 'none/*']\nprocesses = ['all']");
+    let mut narrow = access("tracepoints = ['sched/sched_wak*', 'none/*', 'printk/*']\nprocesses = ['all']");
     let listed = list_events(&narrow).unwrap();
     assert!(listed.iter().all(|event| event.starts_with("sched/sched_wak")) && listed.len() >= 3, "{listed:?}");
     let mut tracer = Tracer::open(&narrow, Options::default()).unwrap();
     for (event, outcome) in [
         ("sched/sched_waking", Ok(())),
         ("sched/sched_switch", Err(ErrorKind::Denied)),
+        ("printk/console", Err(ErrorKind::Denied)),
         ("none/such", Err(ErrorKind::NotFound)),
         ("none/..", Err(ErrorKind::Invalid)),
     ] {

@@ -30,7 +30,7 @@ use std::rc::Rc;
 
 pub use hiprofiler_ftrace_format as format;
 
-use format::{Content, EventFormat, Merger, Page, PageLayout};
+use format::{Content, EventFormat, Merger, PageLayout};
 
 use crate::host::count_loss;
 use crate::{ErrorKind, ProbeError};
@@ -145,15 +145,13 @@ impl Tracer {
     /// The first half of [`read`](Self::read), for a plugin that wants to know of a loss before it sees the events.
     pub fn fetch(&mut self) -> Result<Progress> {
         let batch = self.probe.read()?;
-        let (mut bytes, mut overflowed_cpus, mut faults) = (batch.bytes.as_slice(), Vec::new(), 0);
+        let (bytes, mut at, mut overflowed_cpus, mut faults) = (Rc::new(batch.bytes), 0, Vec::new(), 0);
         for span in batch.pages {
-            match bytes.split_off(..span.length as usize).map(|page| Page::parse(self.layout, page)) {
-                Some(Ok(page)) => {
-                    overflowed_cpus.extend(page.follows_loss.then_some(span.cpu));
-                    self.merger.push(span.cpu as u16, &page);
-                }
-                _ => faults += 1,
+            match self.merger.push(span.cpu as u16, self.layout, &bytes, at..at + span.length as usize) {
+                Ok(follows_loss) => overflowed_cpus.extend(follows_loss.then_some(span.cpu)),
+                Err(_) => faults += 1,
             }
+            at += span.length as usize;
         }
         count("the kernel's buffer overflowed", "events", batch.lost_events);
         count(MALFORMED, "pages", faults);
