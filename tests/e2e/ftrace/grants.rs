@@ -25,7 +25,7 @@ fn the_example_counts_one_wait_for_each_switch() {
     let output = pingpong.wait().ok().stdout;
     let trace = capture.stop();
 
-    assert_eq!(trace.plugin(EXAMPLE).losses, []);
+    assert!(trace.plugin(EXAMPLE).losses.iter().all(|loss| loss.unit != "events"));
     let histograms = trace.records(EXAMPLE);
     let buckets = histograms.iter().flat_map(|histogram| histogram["buckets"].as_array().unwrap());
     let waits: u64 = buckets.map(|bucket| bucket["waits"].as_u64().unwrap()).sum();

@@ -5,6 +5,7 @@ use hiprofiler_sdk::ftrace::{Event, EventType};
 use crate::generic::Generic;
 use crate::plan::Plan;
 use crate::records::Records;
+use crate::repeats::{self, Fingerprint, Repeats};
 use crate::threads::{Clue, Directory, ThreadTable};
 
 #[derive(Debug)]
@@ -15,9 +16,19 @@ enum Route {
     Unrecorded,
 }
 
-/// The route of each kind of event, in the order in which they were enabled.
+#[derive(Debug)]
+struct Handling {
+    route: Route,
+    clue: Clue,
+    often_repeats: bool,
+}
+
 #[derive(Debug, Default)]
-pub struct Encoder(Vec<(Route, Clue)>);
+pub struct Encoder {
+    /// For each kind of event, in the order in which they were enabled.
+    kinds: Vec<Handling>,
+    repeats: Repeats,
+}
 
 impl Encoder {
     /// Adds a kind of event, and returns its fields that will be missing from the trace.
@@ -27,22 +38,41 @@ impl Encoder {
             Some((plan, left_out)) => (Route::Planned(plan), left_out),
             None => (Route::Generic(Generic::new(kind)), Vec::new()),
         };
-        self.0.resize_with(self.0.len().max(kind.index + 1), || (Route::Unrecorded, Clue::Nothing));
-        self.0[kind.index] = (route, Clue::of(kind));
+        let unknown = || Handling { route: Route::Unrecorded, clue: Clue::Nothing, often_repeats: false };
+        self.kinds.resize_with(self.kinds.len().max(kind.index + 1), unknown);
+        self.kinds[kind.index] = Handling { route, clue: Clue::of(kind), often_repeats: repeats::are_likely(kind) };
         left_out
     }
 
     #[inline(always)]
-    pub fn encode(&self, event: &Event, threads: &mut ThreadTable<impl Directory>, records: &mut Records) {
-        let Some((route, clue)) = self.0.get(event.kind.index) else { return };
-        let thread = threads.running(event, *clue);
+    pub fn encode(&mut self, event: &Event, threads: &mut ThreadTable<impl Directory>, records: &mut Records) {
+        if self.kinds.get(event.kind.index).is_some_and(|kind| kind.often_repeats)
+            && let Some(fingerprint) = Fingerprint::of(event.data, threads.generation())
+            && let Some(encoded) = self.repeats.find(&fingerprint)
+        {
+            records.add_repeated(event.cpu, event.timestamp_ns, encoded);
+        } else {
+            // A copy, so that the path above need not keep the event in memory.
+            self.encode_anew(&{ *event }, threads, records);
+        }
+    }
+
+    #[inline(never)]
+    fn encode_anew(&mut self, event: &Event, threads: &mut ThreadTable<impl Directory>, records: &mut Records) {
+        let Some(&Handling { ref route, clue, often_repeats }) = self.kinds.get(event.kind.index) else { return };
+        let thread = threads.running(event, clue);
         match route {
-            Route::Planned(plan) => records.add_planned(plan, event, thread),
+            Route::Planned(plan) => {
+                let (padded, length) = records.add_planned(plan, event, thread);
+                if often_repeats && let Some(fingerprint) = Fingerprint::of(event.data, threads.generation()) {
+                    self.repeats.remember(&fingerprint, padded, length);
+                }
+            }
             Route::Generic(generic) => records.add_generic(generic, event, thread),
             Route::Unrecorded => {}
         }
         if matches!(clue, Clue::Birth | Clue::Renaming) {
-            threads.follow(event, *clue);
+            threads.follow(event, clue);
         }
     }
 }

@@ -8,6 +8,7 @@ mod kernel;
 mod markers;
 mod plan;
 mod records;
+mod repeats;
 mod schema;
 mod settings;
 mod threads;

@@ -1,10 +1,13 @@
 //! Gathers encoded events, by CPU, into the records of the two streams.
 
+use std::cmp::Reverse;
+
 use hiprofiler_sdk::ftrace::Event;
 use hiprofiler_sdk::ftrace::format::Common;
 
 use crate::generic::{self, Generic};
 use crate::plan::Plan;
+use crate::repeats::{ENCODED_BYTES, Encoded};
 use crate::threads::Identity;
 use crate::wire::{Buffer, FIELD_ROOM, Key, MOST_GROWTH, Writer};
 
@@ -29,6 +32,7 @@ const PRINT_BUF: Key = Key::nested(2);
 const HEAD_ROOM: usize = 8 * FIELD_ROOM + Identity::ROOM;
 /// A record ends with the CPU, or the generic event, that takes it past this size.
 const RECORD_BYTES: usize = 1 << 20;
+const MOST_IDLE_BYTES: usize = 16 << 20;
 
 /// One of the plugin's streams.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -49,10 +53,25 @@ pub struct Print<'a> {
     pub text: &'a [u8],
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Cpu {
+    /// After [`FIELD_ROOM`] bytes that are kept for their key and length.
     events: Buffer,
     overflowed: bool,
+}
+
+impl Cpu {
+    fn new() -> Self {
+        let mut cpu = Self { events: Buffer::default(), overflowed: false };
+        cpu.reset();
+        cpu
+    }
+
+    fn reset(&mut self) {
+        self.overflowed = false;
+        self.events.clear();
+        self.events.append(FIELD_ROOM, |to| to.raw(&[0; FIELD_ROOM]));
+    }
 }
 
 #[derive(Debug, Default)]
@@ -63,7 +82,6 @@ pub struct Records {
     generic: Buffer,
     /// Records of the generic stream that were full before the flush.
     full_generic: Vec<Buffer>,
-    record: Buffer,
 }
 
 impl Records {
@@ -71,15 +89,35 @@ impl Records {
         Self { kernel_release, trace_clock, ..Self::default() }
     }
 
+    /// Returns the event's fields after its timestamp, with whatever follows them in the buffer, and their length.
     #[inline(always)]
-    pub fn add_planned(&mut self, plan: &Plan, event: &Event, thread: &Identity) {
-        self.cpu(event.cpu).events.append(
+    pub fn add_planned(&mut self, plan: &Plan, event: &Event, thread: &Identity) -> (&[u8], usize) {
+        let (events, mut length) = (&mut self.cpu(event.cpu).events, 0);
+        events.append(
             HEAD_ROOM + plan.room(event),
             #[inline(always)]
             |to| {
                 let whole = to.open(EVENT);
-                write_head(to, event.timestamp_ns, event.common, thread);
+                to.number(TIMESTAMP, event.timestamp_ns);
+                let start = to.position();
+                write_thread(to, event.common, thread);
                 plan.write(to, event);
+                length = to.position() - start;
+                to.close(whole);
+            },
+        );
+        (events.padded_end(length), length)
+    }
+
+    #[inline(always)]
+    pub fn add_repeated(&mut self, cpu: u32, timestamp_ns: u64, encoded: &Encoded) {
+        self.cpu(cpu).events.append(
+            2 * FIELD_ROOM + ENCODED_BYTES,
+            #[inline(always)]
+            |to| {
+                let whole = to.open(EVENT);
+                to.number(TIMESTAMP, timestamp_ns);
+                to.halves(&encoded.bytes, encoded.length);
                 to.close(whole);
             },
         );
@@ -97,7 +135,8 @@ impl Records {
         let thread = Identity::new(print.tgid, print.comm);
         self.cpu(print.cpu).events.append(HEAD_ROOM + 2 * FIELD_ROOM + MOST_GROWTH * print.text.len(), |to| {
             let whole = to.open(EVENT);
-            write_head(to, print.timestamp_ns, common, &thread);
+            to.number(TIMESTAMP, print.timestamp_ns);
+            write_thread(to, common, &thread);
             let body = to.open(PRINT);
             to.text(PRINT_BUF, print.text);
             to.close(body);
@@ -112,31 +151,34 @@ impl Records {
 
     /// Hands over all that has been added.
     pub fn flush(&mut self, mut write: impl FnMut(Stream, &[u8])) {
-        let Self { kernel_release, record, .. } = self;
-        let mut end_record = |record: &mut Buffer| {
-            record.append(FIELD_ROOM + kernel_release.len(), |to| to.text(VERSION, kernel_release.as_bytes()));
-            write(Stream::Main, record.as_slice());
-            record.clear();
-        };
         // A CPU without events would hide those after it from SmartPerf.
-        for (number, cpu) in self.cpus.iter_mut().enumerate().filter(|(_, cpu)| !cpu.events.as_slice().is_empty()) {
+        let has_events = |cpu: &Cpu| cpu.events.as_slice().len() > FIELD_ROOM;
+        let mut details: Vec<_> = self.cpus.iter_mut().enumerate().filter(|(_, cpu)| has_events(cpu)).collect();
+        details.sort_by_key(|(_, cpu)| Reverse(cpu.events.as_slice().len()));
+        let mut details = details.into_iter().map(|(number, cpu)| {
             cpu.events.append(2 * FIELD_ROOM, |to| {
                 to.number(CPU, number as u64);
-                to.number(OVERWRITE, std::mem::take(&mut cpu.overflowed).into());
+                to.number(OVERWRITE, cpu.overflowed.into());
             });
-            let detail = cpu.events.as_slice();
-            record.append(FIELD_ROOM + detail.len(), |to| {
-                // A key and a length are the same bytes as a key and a number.
-                to.number_or_zero(CPU_DETAIL, detail.len() as u64);
-                to.raw(detail);
-            });
-            cpu.events.clear();
-            if record.as_slice().len() >= RECORD_BYTES {
-                end_record(record);
+            (cpu.events.wrap(CPU_DETAIL), cpu)
+        });
+        // The busiest CPU's buffer becomes the record, so that most events are never copied.
+        while let Some((start, busiest)) = details.next() {
+            let record = &mut busiest.events;
+            while record.as_slice().len() < RECORD_BYTES
+                && let Some((start, cpu)) = details.next()
+            {
+                record.append(cpu.events.as_slice().len(), |to| to.raw(&cpu.events.as_slice()[start..]));
+                cpu.reset();
             }
+            record
+                .append(FIELD_ROOM + self.kernel_release.len(), |to| to.text(VERSION, self.kernel_release.as_bytes()));
+            write(Stream::Main, &record.as_slice()[start..]);
+            busiest.reset();
         }
-        if !record.as_slice().is_empty() {
-            end_record(record);
+        // Each CPU may be the busiest once, and on a large machine they must not all keep that much memory.
+        if self.cpus.iter().map(|cpu| cpu.events.capacity()).sum::<usize>() > MOST_IDLE_BYTES {
+            self.cpus.iter_mut().for_each(|cpu| *cpu = Cpu { overflowed: cpu.overflowed, ..Cpu::new() });
         }
         let generic = self.full_generic.iter_mut().chain([&mut self.generic]);
         for events in generic.filter(|events| !events.as_slice().is_empty()) {
@@ -150,15 +192,14 @@ impl Records {
     #[inline(always)]
     fn cpu(&mut self, number: u32) -> &mut Cpu {
         if self.cpus.len() <= number as usize {
-            self.cpus.resize_with(number as usize + 1, Cpu::default);
+            self.cpus.resize_with(number as usize + 1, Cpu::new);
         }
         &mut self.cpus[number as usize]
     }
 }
 
 #[inline(always)]
-fn write_head(to: &mut Writer, timestamp_ns: u64, common: Common, thread: &Identity) {
-    to.number(TIMESTAMP, timestamp_ns);
+fn write_thread(to: &mut Writer, common: Common, thread: &Identity) {
     thread.write(to);
     let fields = to.open(COMMON_FIELDS);
     to.number(TYPE, common.id.into());

@@ -61,11 +61,7 @@ impl Identity {
 
     #[inline(always)]
     pub fn write(&self, to: &mut Writer) {
-        let length = usize::from(self.encoded_length);
-        to.prepared(&self.encoded[0], length.min(32));
-        if length > 32 {
-            to.prepared(&self.encoded[1], length - 32);
-        }
+        to.halves(&self.encoded, self.encoded_length.into());
     }
 }
 
@@ -110,14 +106,26 @@ pub struct ThreadTable<D> {
     directory: D,
     entries: FxHashMap<i32, Entry>,
     limit: usize,
+    generation: u32,
 }
 
 impl<D: Directory> ThreadTable<D> {
     pub fn new(directory: D, living: Vec<Thread>) -> Self {
-        let mut table = Self { directory, entries: FxHashMap::default(), limit: SMALLEST_LIMIT.max(2 * living.len()) };
+        let mut table = Self {
+            directory,
+            entries: FxHashMap::default(),
+            limit: SMALLEST_LIMIT.max(2 * living.len()),
+            generation: 0,
+        };
         table.entries.insert(IDLE, Entry::new(Identity::new(0, b""), false));
         table.add(living);
         table
+    }
+
+    /// Changes whenever [`running`](Self::running) could do or answer something new for an event that it has seen.
+    #[inline(always)]
+    pub fn generation(&self) -> u32 {
+        self.generation
     }
 
     /// The thread that was running.
@@ -135,6 +143,7 @@ impl<D: Directory> ThreadTable<D> {
             && tid != IDLE
         {
             entry.identity = Identity::new(entry.identity.tgid, name);
+            self.generation = self.generation.wrapping_add(1);
         }
         &entry.identity
     }
@@ -143,6 +152,7 @@ impl<D: Directory> ThreadTable<D> {
     #[inline(never)]
     pub fn follow(&mut self, event: &Event, clue: Clue) {
         let text = |name: &str| event.kind.format.field(name).and_then(|field| field.location.bytes(event.data));
+        self.generation = self.generation.wrapping_add(1);
         let running = self.running(event, Clue::Nothing);
         let subject = event.integer("pid").map(|tid| tid as i32);
         if let (Clue::Birth, Some(tid), Some(name)) = (clue, subject, text("comm")) {
@@ -160,6 +170,7 @@ impl<D: Directory> ThreadTable<D> {
 
     /// After a loss: each thread is looked up again when it next runs.
     pub fn doubt_all(&mut self) {
+        self.generation = self.generation.wrapping_add(1);
         self.entries.iter_mut().for_each(|(&tid, entry)| entry.is_in_doubt = tid != IDLE);
     }
 
@@ -170,6 +181,7 @@ impl<D: Directory> ThreadTable<D> {
 
     /// The names of the threads that were seen since the last call, and of their main threads, by rising id.
     pub fn take_names(&mut self) -> Vec<(i32, String)> {
+        self.generation = self.generation.wrapping_add(1);
         let seen = self.entries.iter().filter(|(_, entry)| entry.was_seen);
         let mut tids: Vec<i32> = seen.flat_map(|(&tid, entry)| [tid, entry.identity.tgid]).collect();
         tids.sort_unstable();

@@ -66,6 +66,26 @@ impl Buffer {
         &self.bytes[..self.used]
     }
 
+    /// The last `length` bytes, and the spare room after them.
+    #[inline(always)]
+    pub fn padded_end(&self, length: usize) -> &[u8] {
+        &self.bytes[self.used - length..]
+    }
+
+    /// Makes all but the first [`FIELD_ROOM`] bytes, which were kept free for this, into one nested field. Returns
+    /// where that begins.
+    pub fn wrap(&mut self, key: Key) -> usize {
+        let mut head = Writer { bytes: &mut [0; FIELD_ROOM], at: 0 };
+        // A key and a length are the same bytes as a key and a number.
+        head.number_or_zero(key, (self.used - FIELD_ROOM) as u64);
+        self.bytes[FIELD_ROOM - head.at..FIELD_ROOM].copy_from_slice(&head.bytes[..head.at]);
+        FIELD_ROOM - head.at
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.bytes.len()
+    }
+
     /// Keeps its memory.
     pub fn clear(&mut self) {
         self.used = 0;
@@ -124,6 +144,21 @@ impl Writer<'_> {
             length @ ..0x80 => self.bytes[start - 1] = length as u8,
             length => self.at += widen_length(&mut self.bytes[start - 1..], length),
         }
+    }
+
+    /// Appends the first `length` bytes of two halves, which are encoded already. The second is seldom needed.
+    #[inline(always)]
+    pub fn halves<const N: usize>(&mut self, halves: &[[u8; N]; 2], length: usize) {
+        self.prepared(&halves[0], length.min(N));
+        if length > N {
+            self.prepared(&halves[1], length - N);
+        }
+    }
+
+    /// How much the buffer holds.
+    #[inline(always)]
+    pub fn position(&self) -> usize {
+        self.at
     }
 
     /// Appends the first `length` of `bytes`, which are encoded already.

@@ -27,6 +27,7 @@ impl Directory for OneThread {
 struct Bench {
     threads: ThreadTable<OneThread>,
     records: Records,
+    encoder: Encoder,
 }
 
 /// A field's declaration, whether it is signed, and its bytes.
@@ -47,7 +48,11 @@ fn comm(name: &str, text: &[u8]) -> Given {
 impl Bench {
     fn new() -> Self {
         let living = vec![Thread { tid: 10, tgid: 10, name: b"main".into() }];
-        Self { threads: ThreadTable::new(OneThread, living), records: Records::new("6.1".into(), "boot") }
+        Self {
+            threads: ThreadTable::new(OneThread, living),
+            records: Records::new("6.1".into(), "boot"),
+            encoder: Encoder::default(),
+        }
     }
 
     /// Encodes one event of thread `tid` on CPU 3, and returns the kernel's fields that were left out.
@@ -65,10 +70,9 @@ impl Bench {
         }
         let kind = &EventType { index: 0, name: event.into(), format: EventFormat::parse(&text, 8).unwrap() };
         let constants = &Constants::from([(0x900, "freeze".into())]);
-        let mut encoder = Encoder::default();
-        let left_out = encoder.add(kind, true).into_iter().map(str::to_owned).collect();
+        let left_out = self.encoder.add(kind, true).into_iter().map(str::to_owned).collect();
         let event = Event { kind, cpu: 3, timestamp_ns: 99, common, data: &data, constants };
-        encoder.encode(&event, &mut self.threads, &mut self.records);
+        self.encoder.encode(&event, &mut self.threads, &mut self.records);
         left_out
     }
 
@@ -205,6 +209,40 @@ fn a_thread_whose_birth_was_missed_is_looked_up() {
     bench.add("sched/sched_switch", 50, &[comm("prev_comm", b"before")]);
     bench.threads.doubt_all();
     assert_eq!((bench.identity_of(50), bench.identity_of(10)), (json!([10, "found"]), json!([10, "main"])));
+}
+
+#[test]
+fn an_event_that_repeats_is_the_same_as_the_first_and_one_that_differs_is_not() {
+    let mut bench = Bench::new();
+    let mut switch = |next: &[u8], priority| {
+        let fields =
+            [comm("prev_comm", b"main"), int("prev_pid", 10), comm("next_comm", next), int("next_prio", priority)];
+        bench.add("sched/sched_switch", 10, &fields);
+        bench.last_event()
+    };
+    for next in [&b"a"[..], b"fifteen bytes..", &[0xff; 15]] {
+        let first = switch(next, -1);
+        assert_eq!(first["sched_switch_format"]["next_comm"], *String::from_utf8_lossy(next));
+        assert_eq!(switch(next, -1), first);
+        assert_eq!(switch(next, 5)["sched_switch_format"]["next_prio"], 5);
+    }
+    assert_eq!(bench.threads.take_names().len(), 1);
+    assert_eq!(bench.identity_of(10), bench.identity_of(10));
+    assert_eq!((bench.threads.take_names().len(), bench.identity_of(10)), (1, json!([10, "main"])));
+    assert_eq!(bench.threads.take_names().len(), 1, "each segment names its threads");
+}
+
+#[test]
+fn each_cpu_with_events_has_one_detail() {
+    let mut bench = Bench::new();
+    for cpu in [5, 200, 0, 200] {
+        bench.records.add_print(Print { cpu, timestamp_ns: 5, tid: 11, tgid: 10, comm: b"ui", text: b"E" });
+    }
+    let record = bench.record();
+    let details = record["ftrace_cpu_detail"].as_array().unwrap().iter();
+    let counts: Value =
+        details.map(|detail| json!([detail["cpu"], detail["event"].as_array().unwrap().len()])).collect();
+    assert_eq!(counts, json!([[200, 2], [null, 1], [5, 1]]));
 }
 
 #[test]
