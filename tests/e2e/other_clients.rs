@@ -72,3 +72,30 @@ fn an_unmodified_python_client_drives_both_modes_under_no_auth() {
     let trace = Trace::open(&site.home().join("output/anonymous/offline.htrace"));
     assert_eq!(trace.records("memory-plugin")[0]["meminfo"][0]["value"], streamed_kb);
 }
+
+#[test]
+fn the_independent_reader_finds_our_threads_and_slices() {
+    require_root!();
+    require!(has_python_module("ohos_htrace"), "it needs the Python packages in tests/requirements.txt");
+    let site = Site::new();
+    let capture = site.record(&["--sched", "--markers", "--memory"]);
+    let pingpong = site.command(workload("pingpong")).arg("100").run().ok().stdout;
+    std::fs::create_dir(site.path("tracefs")).unwrap();
+    // A write fails while the top-level buffer is off, and still reaches our instance.
+    let script = r#"mount -t tracefs nodev tracefs && echo $$ &&
+        for marker in "B|$$|H:outer $$" "B|$$|H:inner $$" "E|$$|" "E|$$|"; do echo "$marker" > tracefs/trace_marker; done; true"#;
+    let marker_pid = site.command("unshare").args(["-m", "sh", "-c", script]).run().ok().stdout;
+    let trace = capture.stop();
+
+    let ping = pingpong.split("ping tid=").nth(1).unwrap().split(' ').next().unwrap();
+    let queries = format!(
+        "import sys, ohos_htrace; rows = ohos_htrace.parse_to_memory_db(sys.argv[1]).execute
+print(rows('select distinct name from thread where tid = {ping}').fetchall())
+print(rows(\"select depth, dur > 0 from callstack where name like 'H:%er {}' order by ts\").fetchall())",
+        marker_pid.trim()
+    );
+    assert_eq!(
+        site.command("python3").args(["-c", &queries]).arg(&trace.path).run().ok().stdout,
+        "[('ping',)]\n[(0, 1), (1, 1)]\n"
+    );
+}
