@@ -90,12 +90,13 @@ fn the_independent_reader_finds_our_threads_and_slices() {
     let ping = pingpong.split("ping tid=").nth(1).unwrap().split(' ').next().unwrap();
     let queries = format!(
         "import sys, ohos_htrace; rows = ohos_htrace.parse_to_memory_db(sys.argv[1]).execute
-print(rows('select distinct name from thread where tid = {ping}').fetchall())
+events = ohos_htrace.HtraceParser(sys.argv[1]).parse()
+print(sum(e['type'] == 'sched_thread' and (e['pid'], e['comm']) == ({ping}, 'ping') for e in events) >= 100)
 print(rows(\"select depth, dur > 0 from callstack where name like 'H:%er {}' order by ts\").fetchall())",
         marker_pid.trim()
     );
     assert_eq!(
         site.command("python3").args(["-c", &queries]).arg(&trace.path).run().ok().stdout,
-        "[('ping',)]\n[(0, 1), (1, 1)]\n"
+        "True\n[(0, 1), (1, 1)]\n"
     );
 }
