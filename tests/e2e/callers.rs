@@ -240,6 +240,27 @@ fn no_auth_admits_recording_and_nothing_else() {
 }
 
 #[test]
+fn a_client_with_no_token_gets_no_kernel_addresses_and_a_quota_on_the_disk() {
+    let site = puppet::site();
+    site.settings("[limits]\nguest_output_mib = 1");
+    let daemon = site.daemon(&["--no-auth"]);
+    let mut grpc = Grpc::new(&site, &daemon);
+    grpc.token = None;
+    let ftrace = plugin_config("ftrace-plugin", 0, "ftrace_events: 'oom/mark_victim' parse_ksyms: true");
+    let config =
+        format!("session_config {{ result_file: 't' }} {ftrace} {}", plugin_config("puppet", 5, "padding: 50000"));
+    let id = grpc.run(&config);
+    wait_until("the quota to end the capture", || site.sessions()[0]["state"] == "stopped");
+    grpc.stop(id).unwrap();
+    let trace = Trace::open(&site.home().join("output/anonymous/t"));
+    assert!((800 << 10..=1 << 20).contains(&trace.path.metadata().unwrap().len()));
+    assert!(!trace.plugin("ftrace-plugin").grants.contains(&"see kernel addresses".to_owned()));
+    assert!(trace.records("ftrace-plugin").iter().all(|result| result["symbols_detail"].is_null()));
+    assert_refused(grpc.start(id), Code::ResourceExhausted, "is full");
+    assert_refused(grpc.create(&config), Code::ResourceExhausted, "guest_output_mib");
+}
+
+#[test]
 fn only_loopback_is_listened_on() {
     let site = Site::uncached();
     for address in ["0.0.0.0:0", "[::]:0"] {

@@ -131,3 +131,22 @@ fn a_snapshot_of_scheduling_has_its_clocks_and_thread_names() {
     let own = events.filter(|event| event["sched_switch_format"]["prev_pid"] == ping && event["comm"] == "ping");
     assert!(own.count() >= 200);
 }
+
+#[test]
+fn snapshots_by_plugins_are_limited_in_number_and_one_that_fails_does_not_end_the_recording() {
+    let site = puppet::site();
+    site.settings("[limits]\nsnapshot_interval_ms = 1\nsnapshots_by_plugins = 1");
+    // The plugin's snapshot is larger than this command may make a file.
+    let mut record = site.command("prlimit");
+    record.args(["--fsize=1500000"]).arg(site.program("hiprofiler")).args(["record", "-o", "t", "--keep-last", "600"]);
+    let mut record = record.args(["--plugin", "puppet:snapshot_at: [20, 25] records: 25 padding: 100000"]).start();
+    record.wait_for_text("warning: a snapshot is incomplete");
+    wait_for_session(&site, "bytes", 2_500_000);
+    let id = site.sessions()[0]["id"].to_string();
+    wait_until("a snapshot by hand", || {
+        site.hiprofiler(&["session", "snapshot", &id, "-o", "s"]).run().status.success()
+    });
+    let trace = Trace::open(&site.path("s"));
+    assert_eq!(assert_self_contained(&trace).len(), 25);
+    assert!(trace.plugin("puppet").losses.iter().any(|loss| loss.cause.contains("snapshots_by_plugins")));
+}

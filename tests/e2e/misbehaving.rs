@@ -75,6 +75,28 @@ fn an_endless_loop_in_any_callback_or_in_initialisation() {
 }
 
 #[test]
+fn a_plugin_that_hangs_in_start_or_in_a_split_costs_a_busy_one_with_a_small_buffer_nothing() {
+    let stage = Stage::new("call_cpu_ms = 2500");
+    let busy = plugin_config("quiet", 20, "padding: 40000");
+    for (callback, split) in
+        [("START", ""), ("CHECKPOINT", "split_file: true split_file_max_size_mb: 1 split_file_max_num: 1000")]
+    {
+        let hanging = plugin_config("puppet", 20, &format!("trick: LOOP in: {callback}"));
+        let mut capture =
+            stage.site.capture(&format!("session_config {{ buffers {{ pages: 256 }} {split} }} {hanging} {busy}"));
+        wait_until("the plugin to be stopped", || stage.worker("puppet").is_none());
+        capture.process.signal(Signal::INT);
+        let said = capture.process.wait().ok().stderr;
+        let written = said.lines().filter_map(|line| line.strip_prefix("Wrote ")?.split(" (").next());
+        let parts: Vec<_> = written.map(|path| Trace::open(path.as_ref())).collect();
+        let records: Vec<_> = parts.iter().map(|part| puppet::records(part, "quiet")).collect();
+        assert!(records.iter().all(|part| part.first().is_none_or(|first| first.begins_segment)));
+        let receipt = parts.last().unwrap().plugin("quiet");
+        assert!(records.concat().iter().map(|record| record.sequence).eq(1..receipt.records), "{said}");
+    }
+}
+
+#[test]
 fn exhaustion_traps_and_failures() {
     let stage = Stage::new("");
     stage.assert_stopped("puppet", "trick: EAT_MEMORY", "over its limit of 64.0 MiB", "perform");

@@ -74,7 +74,7 @@ fn an_upgrade_leaves_a_running_capture_alone_and_a_digest_pins_a_version() {
 }
 
 #[test]
-fn a_narrowed_grant_holds_through_upgrades_until_one_asks_for_more() {
+fn a_narrowed_grant_holds_through_upgrades_and_asking_for_more_needs_consent() {
     let site = Site::new();
     let own_status = format!("/proc/{}/status", std::process::id());
     let scope = format!("pid:{}", std::process::id());
@@ -92,7 +92,9 @@ fn a_narrowed_grant_holds_through_upgrades_until_one_asks_for_more() {
     let greedy = puppet::variant(&site, &[("\"/proc/uptime\"", "\"/proc/uptime\", \"/proc/stat\"")]);
     install(&site, &greedy, &[]).fails_with("needs your consent");
     assert_contains(&site.hiprofiler(&["plugin", "list"]).run().ok().stdout, "1.1.0");
-    assert_contains(&install(&site, &greedy, &["--yes"]).ok().stdout, "/proc/stat");
+    install(&site, &greedy, &["--yes"]).ok();
+    assert_eq!(["/proc/stat", "/proc/1/status"].map(|path| how_reading_went(&site, path)), ["ErrorKind::Denied"; 2]);
+    assert_contains(&install(&site, &greedy, &["--yes", "--reset-grant"]).ok().stdout, "/proc/stat");
     assert_eq!(how_reading_went(&site, "/proc/stat"), "ok");
 }
 

@@ -192,3 +192,30 @@ fn five_hundred_captures_leak_no_descriptor_thread_process_or_memory() {
     let grown_kb = number(pid, "RssAnon").saturating_sub(resident_kb);
     assert!(grown_kb < 1024, "it grew by {grown_kb} kB from {resident_kb}");
 }
+
+#[test]
+fn the_session_of_a_stuck_command_can_be_ended() {
+    let site = Site::new();
+    let _daemon = site.daemon(&[]);
+    let mut stuck = site.capture(&meminfo_config());
+    stuck.process.signal(Signal::STOP);
+    site.hiprofiler(&["session", "stop", "1"]).run().fails_with("its command had stopped reading");
+    assert!(site.sessions().is_empty());
+    stuck.process.signal(Signal::CONT);
+    stuck.process.wait();
+    Trace::open(&stuck.path);
+}
+
+#[test]
+fn a_signal_during_a_slow_start_gives_up_and_spares_the_old_file() {
+    let site = puppet::site();
+    site.settings("[limits]\ncall_cpu_ms = 600000\ncall_seconds = 600");
+    let daemon = site.daemon(&[]);
+    fs::write(site.path("t"), "precious").unwrap();
+    let mut command = site.hiprofiler(&["record", "-o", "t", "--plugin", "puppet:trick: LOOP in: START"]).start();
+    wait_until("the session", || !site.sessions().is_empty());
+    command.signal(Signal::INT);
+    command.wait().fails_with("interrupted before the capture had started");
+    assert_eq!(fs::read(site.path("t")).unwrap(), b"precious");
+    daemon.process.signal(Signal::KILL);
+}

@@ -122,6 +122,15 @@ impl Capabilities {
         phrases.into_iter().flatten().collect()
     }
 
+    /// What an upgrade that asks for this is offered: wherever the operator had `granted` less than was `requested`,
+    /// that decision stands.
+    pub fn narrowed_as_before(&self, requested: &Self, granted: &Self) -> Self {
+        let [mut offered, requested, granted] =
+            [self, requested, granted].map(|each| toml::Table::try_from(each).unwrap_or_default());
+        offered.extend(granted.into_iter().filter(|(key, value)| requested.get(key) != Some(value)));
+        self.intersection(&offered.try_into().unwrap_or_default())
+    }
+
     /// What both allow. Where two patterns only overlap, neither is kept.
     pub fn intersection(&self, other: &Self) -> Self {
         fn shared<T: Clone + PartialEq>(ours: &[T], theirs: &[T], covers: impl Fn(&[T], &T) -> bool) -> Vec<T> {
@@ -239,6 +248,16 @@ mod tests {
         let both = parse("files = ['/proc/stat', '/proc/pressure/io']\nprocesses = ['uid:7']");
         assert_eq!(asked.intersection(&granted), both);
         assert_eq!(parse(&both.to_toml()), both);
+    }
+
+    #[test]
+    fn an_upgrade_keeps_each_narrowing_and_gets_the_rest() {
+        let (requested, granted) = (parse("files = ['/proc/*']\nmarkers = true"), parse("files = ['/proc/stat']"));
+        let upgrade = parse("files = ['/proc/**']\nmarkers = true\nkernel_log = true");
+        assert_eq!(
+            upgrade.narrowed_as_before(&requested, &granted),
+            parse("files = ['/proc/stat']\nkernel_log = true")
+        );
     }
 
     #[test]

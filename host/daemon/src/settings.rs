@@ -64,6 +64,10 @@ pub struct Limits {
     pub sessions_per_guest: NonZeroU32,
     /// The least time between two snapshots of one capture.
     pub snapshot_interval_ms: NonZeroU32,
+    /// The snapshots that the plugins of one capture may ask for, in all.
+    pub snapshots_by_plugins: NonZeroU32,
+    /// What the output folder may hold for one caller, unless it is root or the daemon's owner.
+    pub guest_output_mib: NonZeroU32,
 }
 
 impl Default for Limits {
@@ -80,6 +84,8 @@ impl Default for Limits {
             sessions: limit(64),
             sessions_per_guest: limit(8),
             snapshot_interval_ms: limit(2000),
+            snapshots_by_plugins: limit(50),
+            guest_output_mib: limit(2048),
         }
     }
 }

@@ -34,7 +34,8 @@ pub struct Recording {
     events: Streaming<CaptureEvent>,
     trace: TraceWriter,
     snapshots: TraceWriter,
-    snapshot_reason: String,
+    /// Set while a snapshot is being written.
+    snapshot_reason: Option<String>,
     signals: [Signal; 3],
     duration: Option<Duration>,
     bytes: u64,
@@ -45,7 +46,7 @@ pub struct Recording {
 }
 
 impl Recording {
-    /// From here on, a signal ends the capture with a complete file.
+    /// Once this has returned, a signal ends the capture with a complete file.
     pub async fn start(client: &mut Client, mut start: Start, path: &Path) -> Result<Self> {
         let session = start.request.as_ref().and_then(|request| request.session_config.clone()).unwrap_or_default();
         let naming = if session.split_file { Naming::Split(session.split_file_max_num) } else { Naming::Single };
@@ -63,7 +64,7 @@ impl Recording {
         let (requests, unsent) = mpsc::unbounded_channel();
         requests.send(CaptureRequest { action: Some(Action::Start(start)) })?;
         let events = client.api.capture(UnboundedReceiverStream::new(unsent)).await.map_err(refusal)?.into_inner();
-        let (said, progress, snapshot_reason) = (HashSet::new(), ProgressBar::hidden(), String::new());
+        let (said, progress, snapshot_reason) = (HashSet::new(), ProgressBar::hidden(), None);
         let mut recording = Self {
             session_id: 0,
             requests,
@@ -79,7 +80,10 @@ impl Recording {
             progress,
         };
         while recording.trace.paths().is_empty() {
-            let event = recording.events.message().await.map_err(refusal)?;
+            let event = tokio::select! {
+            event = recording.events.message() => event.map_err(refusal)?,
+            () = any_of(&mut recording.signals) => bail!("interrupted before the capture had started"),
+            };
             recording.handle(event.and_then(|event| event.event).context("the daemon ended the capture at once")?)?;
         }
         Ok(recording)
@@ -119,10 +123,6 @@ impl Recording {
         let (mut is_stopping, mut signalled) = (false, None::<Instant>);
         let mut ticks = tokio::time::interval(PROGRESS_TICK);
         loop {
-            let [interrupt, terminate, hang_up] = &mut self.signals;
-            let any_signal = async {
-                tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {}, _ = hang_up.recv() => {} }
-            };
             tokio::select! {
                 event = self.events.message() => {
                     let event = event.map_err(refusal)?.context("the daemon ended the capture without a receipt")?;
@@ -136,7 +136,7 @@ impl Recording {
                     self.progress.set_message(if is_stopping { "finishing".into() } else { size(self.bytes) });
                     continue;
                 }
-                () = any_signal => {
+                () = any_of(&mut self.signals) => {
                     if signalled.get_or_insert_with(Instant::now).elapsed() > REPEATED_SIGNAL {
                         bail!("interrupted again before the capture had finished");
                     }
@@ -164,22 +164,31 @@ impl Recording {
                 }
                 self.bytes += if let Piece::Records(records) = piece { records.len() as u64 } else { 0 };
             }
-            Event::Snapshot(FilePiece { piece: Some(piece) }) => {
-                self.snapshots.write(&piece)?;
-                match (piece, self.snapshots.paths().last()) {
-                    (Piece::Begin(begin), _) => self.snapshot_reason = for_terminal(&begin.reason).into_owned(),
-                    (Piece::End(_), Some(path)) => {
-                        let note = format!("Wrote the snapshot {} ({})", path.display(), self.snapshot_reason);
-                        self.progress.suspend(|| messages::note(&note));
-                    }
-                    _ => {}
-                }
-            }
+            Event::Snapshot(FilePiece { piece: Some(piece) }) => self.write_snapshot(&piece),
             Event::Finished(receipt) => return Ok(Some(receipt)),
             // From a later release.
             Event::Trace(_) | Event::Snapshot(_) => {}
         }
         Ok(None)
+    }
+
+    /// A snapshot that cannot be written must not end the recording that it was taken from.
+    fn write_snapshot(&mut self, piece: &Piece) {
+        if let Piece::Begin(begin) = piece {
+            self.snapshot_reason = Some(for_terminal(&begin.reason).into_owned());
+        }
+        let Some(reason) = &self.snapshot_reason else { return };
+        let note = match (self.snapshots.write(piece), piece, self.snapshots.paths().last()) {
+            (Err(error), _, _) => {
+                self.snapshots.give_up_file();
+                self.lacks_an_output = true;
+                format!("warning: a snapshot is incomplete or missing ({reason}): {error}")
+            }
+            (Ok(()), Piece::End(_), Some(path)) => format!("Wrote the snapshot {} ({reason})", path.display()),
+            _ => return,
+        };
+        self.snapshot_reason = None;
+        self.progress.suspend(|| messages::note(&note));
     }
 
     fn say_warnings(&mut self, receipt: &Receipt) {
@@ -196,6 +205,10 @@ impl Recording {
             }
         }
     }
+}
+
+async fn any_of([interrupt, terminate, hang_up]: &mut [Signal; 3]) {
+    tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {}, _ = hang_up.recv() => {} }
 }
 
 /// Under nohup, a closed terminal must not end the capture.

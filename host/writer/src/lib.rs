@@ -106,6 +106,11 @@ impl TraceWriter {
         result
     }
 
+    /// Leaves the present file as it is after an error, so that the next piece begins another.
+    pub fn give_up_file(&mut self) {
+        self.file = None;
+    }
+
     /// The files that have been written and not deleted, oldest first.
     pub fn paths(&self) -> Vec<PathBuf> {
         self.names.iter().map(|name| self.destination.shown(name)).collect()

@@ -145,7 +145,7 @@ impl Site {
     /// Installs a plugin with all that it asks for, unless `narrowing` says less.
     #[track_caller]
     pub fn install(&self, plugin: &Path, narrowing: &[&str]) -> Finished {
-        self.hiprofiler(&["plugin", "install", "--yes"])
+        self.hiprofiler(&["plugin", "install", "--yes", "--reset-grant"])
             .arg(self.user.map_or(plugin.into(), |_| self.share(plugin)))
             .args(narrowing)
             .run()

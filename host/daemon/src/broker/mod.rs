@@ -135,13 +135,15 @@ impl Broker {
             let message = "the capture is not a flight recorder: record with --keep-last";
             return Err(ProbeError::new(ErrorKind::Unsupported, message).into());
         }
-        let accepted = self.wanted_snapshot.is_none() && self.capture.admit_snapshot().is_ok();
-        if accepted {
-            self.wanted_snapshot = Some(format!("{}: {}", self.plugin.name(), hiprofiler_text::truncated(reason, 256)));
-        } else {
-            self.ledger.count_loss("the last snapshot was too recent", "snapshots", 1);
+        let admitted = self.capture.admit_plugins_snapshot();
+        match admitted {
+            Ok(()) => {
+                self.wanted_snapshot =
+                    Some(format!("{}: {}", self.plugin.name(), hiprofiler_text::truncated(reason, 256)))
+            }
+            Err(cause) => self.ledger.count_loss(cause, "snapshots", 1),
         }
-        Ok(Some(Reply::Accepted(accepted)))
+        Ok(Some(Reply::Accepted(admitted.is_ok())))
     }
 }
 

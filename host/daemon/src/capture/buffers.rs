@@ -47,7 +47,7 @@ impl Buffers {
     /// Whether it is worth giving the reader a moment before this record causes a loss.
     pub fn should_wait(&self, lane: usize, frame: &[u8]) -> bool {
         let lane = &self.lanes[lane];
-        self.keep_last.is_none() && !self.reader_stalled && !lane.dropping && !lane.has_room_for(frame)
+        self.keep_last.is_none() && !self.reader_stalled && lane.dropping.is_none() && !lane.has_room_for(frame)
     }
 
     pub fn push(&mut self, lane: usize, frame: Bytes, time_ns: u64) {
@@ -84,6 +84,24 @@ impl Buffers {
         self.wanted_segments.clone()
     }
 
+    /// Keeps a plugin that is slow to reach a split from overflowing those that wait for it. A lane that is filling
+    /// up goes on in the old file, and is asked again once the others are there. Returns whether any was asked.
+    pub fn steer_cut(&mut self, cut: &mut [u64]) -> bool {
+        const POSTPONED: u64 = u64::MAX;
+        let is_late =
+            |(lane, &segment): (&Lane, &u64)| segment != POSTPONED && !lane.finished && lane.segment < segment;
+        let any_is_late = self.lanes.iter().zip(&*cut).any(is_late);
+        let mut asked = false;
+        for ((lane, segment), wanted) in self.lanes.iter().zip(cut).zip(&mut self.wanted_segments) {
+            if any_is_late && lane.segment >= *segment && lane.bytes > lane.capacity / 2 {
+                *segment = POSTPONED;
+            } else if !any_is_late && *segment == POSTPONED {
+                (*segment, *wanted, asked) = (lane.segment + 1, lane.segment + 1, true);
+            }
+        }
+        asked
+    }
+
     pub fn has_reached(&self, cut: &[u64]) -> bool {
         self.lanes.iter().zip(cut).all(|(lane, &segment)| lane.finished || lane.segment >= segment)
     }
@@ -97,7 +115,7 @@ impl Buffers {
         let age_ns = lane.segment_began_ns.map(|began| now_ns.saturating_sub(began));
         let is_old =
             age_ns.zip(self.window_ns()).is_some_and(|(age, window)| age >= window / SEGMENTS_PER_BUFFER as u64);
-        lane.dropping || is_old || lane.segment_bytes > lane.capacity / SEGMENTS_PER_BUFFER
+        lane.dropping.is_some() || is_old || lane.segment_bytes > lane.capacity / SEGMENTS_PER_BUFFER
     }
 
     pub fn queued_bytes(&self) -> usize {
@@ -109,7 +127,7 @@ impl Buffers {
     }
 
     /// Drops what waits, and counts it as lost.
-    pub fn drop_all(&mut self, cause: &str) {
+    pub fn drop_all(&mut self, cause: &'static str) {
         self.lanes.iter_mut().for_each(|lane| lane.drop_all(cause));
     }
 

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use hiprofiler_protos::upstream::profiler_plugin_state::Event;
@@ -115,9 +116,12 @@ impl<'a> Driver<'a> {
     fn run(mut self) -> Result<(), Failure> {
         let interval =
             Some(Duration::from_millis(self.seat.sample_interval_ms.into())).filter(|interval| !interval.is_zero());
-        let mut next_sample = interval.map(|_| Instant::now());
-        let mut last_sample = None;
+        let (mut next_sample, mut last_sample) = (None, None);
         while !self.capture.is_stopping() {
+            // Until then nothing reads the samples, so a slow start beside this one would overflow its buffer.
+            if next_sample.is_none() && self.capture.all_armed.load(Ordering::Relaxed) {
+                next_sample = interval.map(|_| Instant::now());
+            }
             let probe_is_ready = self.wait(next_sample)?;
             let now = Instant::now();
             if now < self.throttled_until {

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -17,7 +18,7 @@ use crate::{clock, lock};
 const RECEIPT_INTERVAL: Duration = Duration::from_secs(5);
 /// Kept free under `result_max_size` for each plugin's last gap, and for what its receipt may still gain.
 const RESERVE_PER_PLUGIN_BYTES: u64 = 1024;
-const FILE_FULL: &str = "the trace reached result_max_size";
+const FILE_FULL: &str = "the trace reached result_max_size, or the caller's quota";
 
 /// The one reader of a capture.
 #[derive(Debug)]
@@ -32,7 +33,7 @@ pub struct Feed {
     file_bytes: u64,
     /// Whether the present file has more than what every file repeats.
     file_has_data: bool,
-    total_bytes: u64,
+
     next_receipt: Instant,
     ended: bool,
 }
@@ -46,7 +47,7 @@ impl Feed {
             file_began_ns: 0,
             file_bytes: 0,
             file_has_data: false,
-            total_bytes: 0,
+
             next_receipt: Instant::now(),
             ended: false,
             capture,
@@ -79,6 +80,9 @@ impl Feed {
         if self.capture.is_flight_recorder() && !finished {
             return;
         }
+        if self.cut.as_mut().is_some_and(|cut| lock(&self.capture.buffers).steer_cut(cut)) {
+            self.capture.ring_all();
+        }
         let cut_is_reached = self.cut.as_ref().is_some_and(|cut| lock(&self.capture.buffers).has_reached(cut));
         let (records, overflowed) = self.take_records();
         let took_any = !records.is_empty();
@@ -99,10 +103,13 @@ impl Feed {
             self.ended = true;
         }
         if !self.ended && Instant::now() >= self.next_receipt {
-            self.next_receipt = Instant::now() + RECEIPT_INTERVAL;
             let receipt = self.capture.receipt_record(false);
+            // Each repeats the logs, so a large one comes less often: receipts add at most about 1 KiB a second.
+            self.next_receipt = Instant::now() + RECEIPT_INTERVAL.max(Duration::from_millis(receipt.len() as u64));
             if receipt.len() as u64 <= self.room_left() {
                 self.emit(vec![receipt]);
+                self.file_has_data = true;
+                self.consider_split();
             }
         }
     }
@@ -154,7 +161,7 @@ impl Feed {
     fn room_left(&self) -> u64 {
         self.capture.plan.max_bytes.map_or(u64::MAX, |most| {
             let reserve = RESERVE_PER_PLUGIN_BYTES * (1 + self.capture.plan.seats.len() as u64);
-            most.saturating_sub(self.total_bytes + self.capture.receipt_record(true).len() as u64 + reserve)
+            most.saturating_sub(self.capture.fed_bytes() + self.capture.receipt_record(true).len() as u64 + reserve)
         })
     }
 
@@ -172,7 +179,7 @@ impl Feed {
         self.preamble_sent = vec![0; self.capture.plan.seats.len()];
         (self.cut, self.file_began_ns, self.file_bytes, self.file_has_data) =
             (None, clocks.boot, HEADER_SIZE as u64, false);
-        self.total_bytes += HEADER_SIZE as u64;
+        self.capture.fed_bytes.fetch_add(HEADER_SIZE as u64, Ordering::Relaxed);
         self.next_receipt = Instant::now() + RECEIPT_INTERVAL;
         self.ready.push_back(Piece::Begin(Begin { clocks: Some(clocks), reason: String::new() }));
         self.emit([self.capture.head(), vec![self.capture.receipt_record(false)]].concat());
@@ -186,7 +193,7 @@ impl Feed {
     fn emit(&mut self, records: Vec<Bytes>) {
         let bytes: u64 = records.iter().map(|record| record.len() as u64).sum();
         self.file_bytes += bytes;
-        self.total_bytes += bytes;
+        self.capture.fed_bytes.fetch_add(bytes, Ordering::Relaxed);
         self.ready.extend(into_pieces(records));
     }
 }

@@ -39,8 +39,8 @@ pub struct Lane {
     pub segment: u64,
     pub segment_bytes: usize,
     pub segment_began_ns: Option<u64>,
-    /// Set when the present segment has lost a record.
-    pub dropping: bool,
+    /// Set, with the cause, when the present segment has lost a record.
+    pub dropping: Option<&'static str>,
     /// What is missing after the last record in the queue.
     gap_at_end: Option<Box<Gap>>,
     pub finished: bool,
@@ -59,7 +59,7 @@ impl Lane {
             segment: 0,
             segment_bytes: 0,
             segment_began_ns: None,
-            dropping: false,
+            dropping: None,
             gap_at_end: None,
             finished: false,
         }
@@ -72,16 +72,16 @@ impl Lane {
 
     /// Queues a record, or drops records as the policy says.
     pub fn push(&mut self, frame: Bytes, time_ns: u64) {
-        while !self.dropping && !self.has_room_for(&frame) {
+        while self.dropping.is_none() && !self.has_room_for(&frame) {
             match self.queue.front() {
                 Some(oldest) if self.policy == Policy::Recycle && oldest.segment < self.segment => {
                     self.drop_oldest_segment(BUFFER_FULL);
                 }
-                _ => self.dropping = true,
+                _ => self.dropping = Some(BUFFER_FULL),
             }
         }
-        if self.dropping {
-            return self.drop_newest(&frame, time_ns, BUFFER_FULL);
+        if let Some(cause) = self.dropping {
+            return self.drop_newest(&frame, time_ns, cause);
         }
         self.bytes += cost(&frame);
         self.segment_bytes += cost(&frame);
@@ -91,7 +91,7 @@ impl Lane {
 
     pub fn end_segment(&mut self) {
         self.segment += 1;
-        (self.segment_bytes, self.segment_began_ns, self.dropping) = (0, None, false);
+        (self.segment_bytes, self.segment_began_ns, self.dropping) = (0, None, None);
     }
 
     /// Takes the oldest record, or first the gap before it.
@@ -130,7 +130,10 @@ impl Lane {
         }
     }
 
-    pub fn drop_all(&mut self, cause: &str) {
+    pub fn drop_all(&mut self, cause: &'static str) {
+        if self.queue.back().is_some_and(|newest| newest.segment == self.segment) {
+            self.dropping = Some(cause);
+        }
         while !self.queue.is_empty() {
             self.drop_oldest_segment(cause);
         }
@@ -194,7 +197,7 @@ mod tests {
 
     use super::*;
 
-    /// Room for four records. `|` ends a segment, `<` reads one record, and a letter is a record.
+    /// Room for four records. `|` ends a segment, `<` reads one record, `!` drops all, and a letter is a record.
     fn run(policy: Policy, script: &str) -> (String, u64) {
         let ledger = Arc::new(Ledger::with_receipt(Default::default(), &Default::default()));
         let frame = |name: char| Bytes::from(Envelope { name: &name.to_string(), ..Envelope::default() }.to_frame());
@@ -203,6 +206,7 @@ mod tests {
         for step in script.chars() {
             match step {
                 '|' => lane.end_segment(),
+                '!' => lane.drop_all(""),
                 '<' => read.extend(lane.pop()),
                 name => lane.push(frame(name), 0),
             }
@@ -237,6 +241,7 @@ mod tests {
     fn a_segment_that_lost_a_record_does_not_resume() {
         for policy in [Policy::Flatten, Policy::Recycle] {
             assert_eq!(run(policy, "abcde<<f|g"), ("abcd2g".into(), 2));
+            assert_eq!(run(policy, "ab!c|d"), ("3d".into(), 3));
         }
     }
 }

@@ -12,8 +12,9 @@ mod snapshot;
 mod start;
 
 use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use hiprofiler_htrace::Envelope;
@@ -49,11 +50,15 @@ pub struct Capture {
     bells: Vec<OwnedFd>,
     /// Read just before the plugins start.
     began: OnceLock<ClockSnapshot>,
+    /// Set when every plugin is armed or has failed, which is when a reader can come.
+    all_armed: AtomicBool,
+    /// What the feed has handed over.
+    fed_bytes: AtomicU64,
     /// The boot time of the first request to stop.
     stopped_ns: OnceLock<u64>,
     warnings: Mutex<Vec<String>>,
     events: Events,
-    last_snapshot: Mutex<Option<Instant>>,
+
     snapshots: snapshot::Channel,
 }
 
@@ -123,6 +128,10 @@ impl Capture {
         self.events.ended().await;
     }
 
+    pub fn fed_bytes(&self) -> u64 {
+        self.fed_bytes.load(Ordering::Relaxed)
+    }
+
     pub fn elapsed_ns(&self) -> u64 {
         let end = self.stopped_ns.get().copied().unwrap_or_else(clock::boot_ns);
         self.began.get().map_or(0, |began| end.saturating_sub(began.boot))
@@ -130,7 +139,8 @@ impl Capture {
 
     pub fn receipt(&self, is_final: bool) -> Receipt {
         let system = rustix::system::uname();
-        let mut warnings = [self.plan.warnings.as_slice(), &lock(&self.warnings)].concat();
+        let mut warnings = self.plan.all_warnings();
+        warnings.extend_from_slice(&lock(&self.warnings));
         if lock(&self.buffers).ran_out_of_memory {
             warnings.push(
                 "the flight recorder's memory filled up, so at times it held less time than it was asked to".into(),

@@ -50,6 +50,7 @@ pub struct Seat {
     pub buffer_bytes: usize,
     pub policy: Policy,
     pub ledger: Arc<Ledger>,
+    warning: Option<String>,
 }
 
 impl Seat {
@@ -60,13 +61,13 @@ impl Seat {
             clock: StampClock::default(),
             buffer_bytes: DEFAULT_PAGES as usize * PAGE_BYTES,
             policy: Policy::Recycle,
+            warning: None,
             ledger: Arc::new(Ledger::new(&plugin, limits)),
             plugin,
         }
     }
 
-    /// Returns a warning, if there is one.
-    fn configure(&mut self, config: &ProfilerPluginConfig) -> Result<Option<String>, Status> {
+    fn configure(&mut self, config: &ProfilerPluginConfig) -> Result<(), Status> {
         let (name, digest) = (self.plugin.name(), &self.plugin.package.digest);
         if !config.plugin_sha256.is_empty() && !config.plugin_sha256.trim().eq_ignore_ascii_case(digest) {
             return Err(Status::failed_precondition(format!(
@@ -79,8 +80,9 @@ impl Seat {
         if config.sample_interval != 0 {
             self.sample_interval_ms = config.sample_interval;
         }
+        self.warning = None;
         let reason = match StampClock::named(&config.clock) {
-            _ if config.clock.is_empty() => return Ok(None),
+            _ if config.clock.is_empty() => return Ok(()),
             None => "no such clock can stamp a record",
             Some(clock)
                 if clock != StampClock::default() && UPSTREAM_PLUGINS.iter().any(|known| known.name == name) =>
@@ -89,10 +91,14 @@ impl Seat {
             }
             Some(clock) => {
                 self.clock = clock;
-                return Ok(None);
+                return Ok(());
             }
         };
-        Ok(Some(format!("{name} uses the clock \"realtime\" and not {:?}: {reason}", config.clock)))
+        self.warning = Some(format!(
+            "{name} uses the clock \"realtime\" and not {:?}: {reason}",
+            hiprofiler_text::truncated(&config.clock, 64)
+        ));
+        Ok(())
     }
 }
 
@@ -139,15 +145,19 @@ impl Plan {
                 let name = &config.name;
                 return Err(Status::invalid_argument(format!("the config names {name:?} twice: merge the two blocks")));
             }
-            let Some(plugin) = catalog.find(&config.name)? else {
+            let Some(mut plugin) = catalog.find(&config.name)? else {
                 plan.missing.push(hiprofiler_text::truncated(&config.name, 64).to_owned());
                 continue;
             };
-            let mut seat = Seat::new(plugin, &limits);
-            plan.warnings.extend(seat.configure(config)?);
+            // Any local user can be this caller, and kernel addresses would help them attack the kernel.
+            plugin.granted.kernel_addresses &= caller != Caller::Anonymous;
+            let mut seat = Seat::new(Arc::new(plugin), &limits);
+            seat.configure(config)?;
             if let Some(buffer) = session.buffers.get(index).or(session.buffers.first()) {
                 seat.policy = buffer.policy();
-                seat.buffer_bytes = if buffer.pages == 0 { DEFAULT_PAGES } else { buffer.pages } as usize * PAGE_BYTES;
+                let most = if caller.is_administrator() { MAX_PAGES } else { DEFAULT_PAGES };
+                seat.buffer_bytes =
+                    if buffer.pages == 0 { DEFAULT_PAGES } else { buffer.pages.min(most) } as usize * PAGE_BYTES;
             }
             plan.seats.push(seat);
         }
@@ -164,6 +174,10 @@ impl Plan {
         Ok(plan)
     }
 
+    pub fn all_warnings(&self) -> Vec<String> {
+        self.warnings.iter().chain(self.seats.iter().filter_map(|seat| seat.warning.as_ref())).cloned().collect()
+    }
+
     /// Replaces the configs of the plugins with these names, all of them or none.
     pub fn update(&mut self, configs: &[ProfilerPluginConfig]) -> Result<(), Status> {
         let mut updated = self.clone();
@@ -174,7 +188,7 @@ impl Plan {
                     config.name
                 ))
             })?;
-            updated.warnings.extend(seat.configure(config)?.filter(|warning| !self.warnings.contains(warning)));
+            seat.configure(config)?;
         }
         *self = updated;
         Ok(())

@@ -1,5 +1,6 @@
 //! Snapshots of a flight recorder. One shares the buffers' records, so taking it copies and interrupts nothing.
 
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -38,12 +39,20 @@ pub struct Channel {
     requests: mpsc::Sender<String>,
     receiver: Mutex<Option<SnapshotRequests>>,
     slots: Arc<Semaphore>,
+    last: Mutex<Option<Instant>>,
+    by_plugins: AtomicU32,
 }
 
 impl Default for Channel {
     fn default() -> Self {
         let (requests, receiver) = mpsc::channel(1);
-        Self { requests, receiver: Mutex::new(Some(receiver)), slots: Arc::new(Semaphore::new(MAX_UNREAD)) }
+        Self {
+            requests,
+            receiver: Mutex::new(Some(receiver)),
+            slots: Arc::new(Semaphore::new(MAX_UNREAD)),
+            last: Mutex::default(),
+            by_plugins: AtomicU32::new(0),
+        }
     }
 }
 
@@ -56,7 +65,7 @@ impl Capture {
     /// Applies the limit on how often snapshots are taken, and counts this one as taken.
     pub fn admit_snapshot(&self) -> Result<(), Status> {
         let least = Duration::from_millis(self.limits().snapshot_interval_ms.get().into());
-        let mut last = lock(&self.last_snapshot);
+        let mut last = lock(&self.snapshots.last);
         if let Some(wait) = last.and_then(|last| least.checked_sub(last.elapsed())) {
             let wait = wait.as_millis() + 1;
             return Err(Status::resource_exhausted(format!(
@@ -64,6 +73,16 @@ impl Capture {
             )));
         }
         *last = Some(Instant::now());
+        Ok(())
+    }
+
+    /// As [`admit_snapshot`](Self::admit_snapshot), with a limit in number too, since nobody watches the disk fill.
+    pub fn admit_plugins_snapshot(&self) -> Result<(), &'static str> {
+        if self.snapshots.by_plugins.load(Ordering::Relaxed) >= self.limits().snapshots_by_plugins.get() {
+            return Err("the capture had reached the limit `snapshots_by_plugins`");
+        }
+        self.admit_snapshot().map_err(|_| "the last snapshot was too recent")?;
+        self.snapshots.by_plugins.fetch_add(1, Ordering::Relaxed);
         Ok(())
     }
 

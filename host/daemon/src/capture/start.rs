@@ -1,5 +1,6 @@
 //! Starts a capture in two steps, so that its plugins begin together however long one takes to compile.
 
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, OnceLock};
 
 use hiprofiler_protos::v1::plugin_receipt::State;
@@ -22,10 +23,12 @@ impl Capture {
             room: Condvar::new(),
             changed: watch::Sender::new(()),
             began: OnceLock::new(),
+            all_armed: AtomicBool::new(false),
+            fed_bytes: AtomicU64::new(0),
             stopped_ns: OnceLock::new(),
             warnings: Mutex::default(),
             events: Events::default(),
-            last_snapshot: Mutex::default(),
+
             snapshots: snapshot::Channel::default(),
             plan,
         }))
@@ -53,6 +56,8 @@ impl Capture {
         self.began.get_or_init(clock::snapshot);
         drop(releases);
         all_armed.recv().await;
+        self.all_armed.store(true, Ordering::Relaxed);
+        self.ring_all();
 
         let plugins = self.receipt(false).plugins;
         if !plugins.is_empty() && plugins.iter().all(|plugin| plugin.state() == State::Failed) {

@@ -5,7 +5,6 @@ mod store;
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use hiprofiler_manifest::{Capabilities, Manifest, Package};
 use hiprofiler_protos::v1;
@@ -90,7 +89,7 @@ impl Catalog {
         BUILT_IN.iter().map(|(name, _)| (*name).to_owned()).chain(self.store.names()).collect()
     }
 
-    pub fn find(&self, name: &str) -> Result<Option<Arc<Plugin>>, Status> {
+    pub fn find(&self, name: &str) -> Result<Option<Plugin>, Status> {
         // The name is about to become part of a path.
         if Manifest::check_name(name).is_err() {
             return Ok(None);
@@ -108,7 +107,7 @@ impl Catalog {
             (None, Some(file)) => Plugin { built_in: true, ..Plugin::from_file(file)? },
             (None, None) => return Ok(None),
         };
-        Ok(Some(Arc::new(plugin)))
+        Ok(Some(plugin))
     }
 
     /// Blocks while the plugin is compiled, the first time.
@@ -134,7 +133,7 @@ impl Catalog {
         let previous = self.find(&name).ok().flatten().filter(|previous| !previous.built_in);
         plugin.granted = match consent {
             Some(consent) => plugin.granted.intersection(&consent),
-            None => granted_without_consent(&plugin, previous.as_deref())?,
+            None => granted_without_consent(&plugin, previous.as_ref())?,
         };
         self.machine_code(&plugin).map_err(not_a_plugin)?;
         let stored = self.store.write(&name, &plugin.file, &plugin.package.digest, &plugin.granted);

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{Semaphore, mpsc};
 
 use super::connection::Connection;
 use crate::Home;
@@ -98,19 +98,16 @@ fn upstream_port() -> u16 {
     }
 }
 
-/// Accepts connections until the server takes no more.
+/// Accepts connections until the server takes no more. `accept` takes a slot for each, or turns it away.
 pub async fn accept_all(
-    accept: impl AsyncFn(OwnedSemaphorePermit) -> io::Result<Connection>,
+    accept: impl AsyncFn(&Arc<Semaphore>) -> io::Result<Option<Connection>>,
     to: mpsc::Sender<io::Result<Connection>>,
 ) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(slot) = slots.clone().acquire_owned().await {
-        match accept(slot).await {
-            Ok(connection) => {
-                if to.send(Ok(connection)).await.is_err() {
-                    return;
-                }
-            }
+    while !to.is_closed() {
+        match accept(&slots).await {
+            Ok(Some(connection)) => drop(to.send(Ok(connection)).await),
+            Ok(None) => {}
             Err(error) => {
                 // Most likely out of descriptors, which an ending capture will free.
                 tracing::warn!("cannot accept a connection: {error}");

@@ -26,8 +26,6 @@ use crate::{Home, Settings};
 use connection::Connection;
 use doorman::{Doorman, Token};
 
-/// How long an exiting daemon waits for commands to take the rest of their traces.
-const HANDOVER_PATIENCE: Duration = Duration::from_secs(20);
 const GOODBYE_PATIENCE: Duration = Duration::from_secs(2);
 const MAX_STREAMS_PER_CONNECTION: u32 = 256;
 
@@ -102,14 +100,24 @@ pub async fn serve(home: Home, mode: Mode) -> Result<()> {
     if let Some(listener) = unix {
         listener.set_nonblocking(true)?;
         let listener = tokio::net::UnixListener::from_std(listener)?;
-        let accept = async move |slot| Connection::unix(listener.accept().await?.0, slot);
+        let owner = doorman.owner;
+        let accept = async move |slots: &Arc<Semaphore>| {
+            let socket = listener.accept().await?.0;
+            // Others must not be able to lock these two out.
+            let is_limited = ![0, owner].contains(&socket.peer_cred()?.uid());
+            let slot = is_limited.then(|| slots.clone().try_acquire_owned()).transpose();
+            slot.ok().map(|slot| Connection::unix(socket, slot)).transpose()
+        };
         tokio::task::spawn_local(listen::accept_all(accept, connections.clone()));
     }
     if let Some(listener) = tcp {
         tracing::info!("listening on {} and {}", home.socket().display(), listener.local_addr()?);
         listener.set_nonblocking(true)?;
         let listener = tokio::net::TcpListener::from_std(listener)?;
-        let accept = async move |slot| Connection::tcp(listener.accept().await?.0, slot);
+        let accept = async move |slots: &Arc<Semaphore>| {
+            let slot = slots.clone().acquire_owned().await;
+            Connection::tcp(listener.accept().await?.0, slot).map(Some)
+        };
         tokio::task::spawn_local(listen::accept_all(accept, connections.clone()));
     }
 
@@ -158,11 +166,11 @@ async fn end_sessions(daemon: &Arc<Daemon>) {
             if let Ok(capture) = session.capture() {
                 capture.stop_because("the daemon was told to exit");
             }
-            let _ = if session.is_call { session.stop().await } else { daemon.sessions.destroy(&session).await };
+            if session.is_call && !session.hand_over().await {
+                tracing::warn!("the command of session {} has not taken the end of its trace", session.id);
+            }
+            let _ = daemon.sessions.destroy(&session).await;
         });
     }
     ending.join_all().await;
-    if tokio::time::timeout(HANDOVER_PATIENCE, daemon.sessions.emptied()).await.is_err() {
-        tracing::warn!("a command has not taken the end of its trace");
-    }
 }

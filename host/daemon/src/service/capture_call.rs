@@ -42,8 +42,13 @@ pub async fn serve(
         while let Ok(Some(_)) = requests.message().await {}
         Ok(())
     };
-    let result: Result<(), Status> = result.await;
+    let result: Result<(), Status> = tokio::select! {
+    result = result => result,
+    () = session.forgotten() => Err(Status::aborted("the session was ended while this command was not reading")),
+    };
+
     let _ = daemon.sessions.destroy(&session).await;
+    drop(session);
     if let Err(status) = result {
         let _ = client.send(Err(status)).await;
     }

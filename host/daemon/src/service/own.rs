@@ -15,8 +15,6 @@ use crate::capture::Plan;
 
 /// How long an upload may pause, since it keeps others waiting.
 const UPLOAD_PATIENCE: Duration = Duration::from_secs(30);
-/// How long `EndSession` waits for a command to finish its file.
-const HANDOVER_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct OwnService(pub Arc<Daemon>);
 
@@ -78,7 +76,7 @@ impl Profiler for OwnService {
     async fn check_config(&self, request: Request<CheckConfigRequest>) -> Reply<CheckConfigResponse> {
         let (caller, request) = (caller_of(&request)?, request.into_inner().request.unwrap_or_default());
         let warnings = match Plan::new(&request, &self.0.catalog, caller, self.0.limits) {
-            Ok(plan) => plan.warnings,
+            Ok(plan) => plan.all_warnings(),
             // The config may be right for another machine.
             Err(none_here) if none_here.code() == Code::NotFound => vec![none_here.message().to_owned()],
             Err(refusal) => return Err(refusal),
@@ -103,15 +101,14 @@ impl Profiler for OwnService {
         let (daemon, id) = (self.0.clone(), request.get_ref().session_id);
         let session = daemon.sessions.get(id, caller_of(&request)?)?;
         let ended = detached(async move {
-            if session.is_call {
-                session.stop().await?;
-                if tokio::time::timeout(HANDOVER_PATIENCE, session.forgotten()).await.is_err() {
-                    return Err(Status::deadline_exceeded(format!(
-                        "session {id} has stopped, but its command has not taken the trace"
-                    )));
-                }
+            let is_stuck = session.is_call && !session.hand_over().await;
+            daemon.sessions.destroy(&session).await?;
+            if is_stuck {
+                return Err(Status::data_loss(format!(
+                    "session {id} has ended, but its command had stopped reading, so its file is not complete"
+                )));
             }
-            daemon.sessions.destroy(&session).await
+            Ok(())
         });
         ended.await.map(|()| Response::new(EndSessionResponse {}))
     }

@@ -79,6 +79,8 @@ impl IProfilerService for UpstreamService {
                 return Err(Status::invalid_argument("an OFFLINE session needs a result_file"));
             }
             Ok(Mode::Offline) => {
+                let room = self.0.output_folder.room_for(caller, &self.0.limits)?;
+                plan.max_bytes = plan.max_bytes.into_iter().chain(room).min();
                 let destination = self.0.output_folder.resolve(&config.result_file, caller)?;
                 let label = destination.path().display().to_string();
                 let naming = if config.split_file { Naming::Split(config.split_file_max_num) } else { Naming::Single };

@@ -20,6 +20,12 @@ const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 /// How long a closing session waits for a reader to take its last records.
 const LAST_READ_PATIENCE: Duration = Duration::from_secs(5);
 
+/// How long a command may take nothing of a stopped capture before it counts as stuck.
+const HANDOVER_PATIENCE: Duration = Duration::from_secs(15);
+
+/// Room for the schemas and receipts that a run begins and ends with.
+const MIN_RESTART_BYTES: u64 = 256 << 10;
+
 /// Who takes a session's records.
 #[derive(Debug)]
 pub enum Delivery {
@@ -99,7 +105,15 @@ impl Session {
             self.let_reader_finish().await;
             previous.abandon("the session was started again before they were fetched");
         }
-        let capture = Capture::new(control.plan.clone())?;
+        let mut plan = control.plan.clone();
+        // The runs share one file.
+        plan.max_bytes =
+            plan.max_bytes.map(|most| most.saturating_sub(self.capture().map_or(0, |last| last.fed_bytes())));
+        if plan.max_bytes.is_some_and(|left| left < MIN_RESTART_BYTES) && self.capture().is_ok() {
+            return Err(Status::resource_exhausted(format!("the file of session {} is full: create another", self.id)));
+        }
+        control.plan.max_bytes = plan.max_bytes;
+        let capture = Capture::new(plan)?;
         *lock(&self.run) = Some(Run { capture: capture.clone(), feed: None });
         capture.start(catalog, None).await?;
         match control.file.take() {
@@ -115,6 +129,20 @@ impl Session {
     /// Returns when the plugins have ended and any file is complete.
     pub async fn stop(&self) -> Result<(), Status> {
         self.finish_run(&mut *self.control.lock().await).await
+    }
+
+    /// Stops a command's session, and waits for as long as the command keeps reading. Returns whether it finished.
+    pub async fn hand_over(&self) -> bool {
+        let _ = self.stop().await;
+        let fed_bytes = || self.capture().map(|capture| capture.fed_bytes()).ok();
+        loop {
+            let before = fed_bytes();
+            if tokio::time::timeout(HANDOVER_PATIENCE, self.forgotten()).await.is_ok() {
+                return true;
+            } else if fed_bytes() == before {
+                return false;
+            }
+        }
     }
 
     /// The present run, or the last.

@@ -6,7 +6,6 @@ mod offline;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use tokio::sync::watch;
 use tonic::Status;
 
 pub use lifecycle::{Delivery, Session};
@@ -19,8 +18,6 @@ use crate::lock;
 #[derive(Debug)]
 pub struct Sessions {
     table: Mutex<Table>,
-    /// How many there are.
-    count: watch::Sender<usize>,
 }
 
 #[derive(Debug)]
@@ -34,7 +31,7 @@ struct Table {
 impl Sessions {
     pub fn new(first_id: u32) -> Self {
         let table = Table { sessions: BTreeMap::new(), next_id: first_id, closing: false };
-        Self { table: Mutex::new(table), count: watch::Sender::new(0) }
+        Self { table: Mutex::new(table) }
     }
 
     pub fn create(&self, plan: Plan, delivery: Delivery, label: String) -> Result<Arc<Session>, Status> {
@@ -52,7 +49,7 @@ impl Sessions {
         table.next_id = id.checked_add(1).unwrap_or(1);
         let session = Arc::new(Session::new(id, plan, delivery, label));
         table.sessions.insert(id, session.clone());
-        self.count.send_replace(table.sessions.len());
+
         Ok(session)
     }
 
@@ -73,9 +70,7 @@ impl Sessions {
     /// Stops a session, completes its file, and forgets it.
     pub async fn destroy(&self, session: &Session) -> Result<(), Status> {
         let result = session.close().await;
-        let mut table = lock(&self.table);
-        table.sessions.remove(&session.id);
-        self.count.send_replace(table.sessions.len());
+        lock(&self.table).sessions.remove(&session.id);
         session.forget();
         result
     }
@@ -98,10 +93,6 @@ impl Sessions {
         let mut table = lock(&self.table);
         table.closing = true;
         table.sessions.values().cloned().collect()
-    }
-
-    pub async fn emptied(&self) {
-        let _ = self.count.subscribe().wait_for(|&count| count == 0).await;
     }
 }
 

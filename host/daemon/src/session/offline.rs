@@ -6,27 +6,47 @@ use std::sync::Arc;
 
 use cap_std::fs::{Dir, DirBuilder, DirBuilderExt};
 use hiprofiler_writer::{Destination, TraceWriter, WriteError};
+use rustix::fs::{AtFlags, Gid, Uid};
 use tokio::sync::oneshot;
 use tonic::{Code, Status};
 
+use crate::Limits;
 use crate::caller::Caller;
 use crate::capture::{Capture, Feed};
 
 /// Upstream's clients always write here, so it stands for the output folder.
 const UPSTREAM_FOLDER: &str = "/data/local/tmp";
+/// Bounds the number of a guest's files too, and so the time that adding them up takes.
+const LEAST_FILE_COST_BYTES: u64 = 256 << 10;
 
 #[derive(Debug, Clone)]
 pub struct OutputFolder(pub PathBuf);
 
 impl OutputFolder {
+    /// How much more the daemon will write for a caller who is not an administrator.
+    pub fn room_for(&self, caller: Caller, limits: &Limits) -> Result<Option<u64>, Status> {
+        let Some(folder) = own_folder(caller).map(|own| self.0.join(own)) else { return Ok(None) };
+        let (mut room, mut unread) = (u64::from(limits.guest_output_mib.get()) << 20, vec![folder.clone()]);
+        while let Some(path) = unread.pop() {
+            for entry in std::fs::read_dir(path).into_iter().flatten().flatten() {
+                let Ok(found) = entry.metadata() else { continue };
+                unread.extend(found.is_dir().then(|| entry.path()));
+                room = room.saturating_sub(found.len().max(LEAST_FILE_COST_BYTES));
+                if room < LEAST_FILE_COST_BYTES {
+                    return Err(Status::resource_exhausted(format!(
+                        "{} is full: delete files there, or raise `guest_output_mib` in the settings",
+                        folder.display()
+                    )));
+                }
+            }
+        }
+        Ok(Some(room))
+    }
+
     /// Where a caller's path leads. Each caller who is not an administrator has a folder of its own inside, so
     /// that none can replace another's file.
     pub fn resolve(&self, path: &str, caller: Caller) -> Result<Destination, Status> {
-        let own = match caller {
-            Caller::Administrator { .. } => None,
-            Caller::Guest(guest) => Some(format!("user-{}", guest.uid)),
-            Caller::Anonymous => Some("anonymous".to_owned()),
-        };
+        let own = own_folder(caller);
         let root_path = own.as_ref().map_or_else(|| self.0.clone(), |own| self.0.join(own));
         let asked = Path::new(path);
         let relative =
@@ -43,6 +63,11 @@ impl OutputFolder {
             let folder = Dir::open_ambient_dir(&self.0, cap_std::ambient_authority())?;
             let Some(own) = &own else { return Ok(folder) };
             folder.create_dir_with(own, DirBuilder::new().recursive(true).mode(0o755))?;
+            if let Caller::Guest(guest) = caller {
+                // So that it can delete its files. Only root's daemon can give a folder away.
+                let (uid, gid) = (Uid::from_raw(guest.uid), Gid::from_raw(guest.gid));
+                let _ = rustix::fs::chownat(&folder, own, Some(uid), Some(gid), AtFlags::SYMLINK_NOFOLLOW);
+            }
             folder.open_dir(own)
         };
         let root = open_root().map_err(|error| {
@@ -58,6 +83,14 @@ impl OutputFolder {
             // Any local user could have fetched the same records.
             Caller::Anonymous => destination.readable_by_all(),
         })
+    }
+}
+
+fn own_folder(caller: Caller) -> Option<String> {
+    match caller {
+        Caller::Administrator { .. } => None,
+        Caller::Guest(guest) => Some(format!("user-{}", guest.uid)),
+        Caller::Anonymous => Some("anonymous".to_owned()),
     }
 }
 

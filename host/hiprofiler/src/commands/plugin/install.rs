@@ -22,6 +22,9 @@ pub struct Options {
     /// Consent without being asked
     #[arg(short, long)]
     yes: bool,
+    /// Forget how the installed version's grant was narrowed
+    #[arg(long)]
+    reset_grant: bool,
     /// Allow a name that belongs to a built-in plugin, or to one of upstream's
     #[arg(long)]
     replace_built_in: bool,
@@ -90,7 +93,7 @@ impl Narrowing {
             }
         }
         wanted.check()?;
-        Ok(to.intersection(&wanted))
+        Ok(wanted)
     }
 }
 
@@ -106,14 +109,14 @@ pub async fn run(options: Options) -> Result<ExitCode> {
     let previous = previous
         .map(|old| anyhow::Ok((Capabilities::from_toml(&old.requested)?, Capabilities::from_toml(&old.granted)?)));
     let previous = previous.transpose()?;
-    let news = previous.as_ref().map(|(requested, _)| asked.beyond(requested));
     let is_narrowed = options.narrowing != Narrowing::default();
-    let (granted, needs_consent) = match &previous {
-        Some((_, granted)) if !is_narrowed && news.as_ref().is_some_and(Vec::is_empty) => {
-            (asked.intersection(granted), false)
+    let (offered, needs_consent) = match previous.as_ref().filter(|_| !options.reset_grant) {
+        Some((requested, granted)) => {
+            (asked.narrowed_as_before(requested, granted), is_narrowed || !asked.beyond(requested).is_empty())
         }
-        _ => (options.narrowing.apply(asked)?, true),
+        None => (asked.clone(), true),
     };
+    let granted = asked.intersection(&options.narrowing.apply(&offered)?);
 
     let mut out = std::io::stdout();
     writeln!(out, "{name} {}: {}", package.manifest.version, for_terminal(&package.manifest.description))?;
