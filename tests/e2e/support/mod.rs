@@ -17,7 +17,6 @@ use std::time::{Duration, Instant};
 pub use built::{built_plugin, workload};
 pub use hiprofiler_skip::{require, require_program, require_root};
 pub use loads::{Loads, entries, entry, number, proc_counter, read_proc, sample_around, wait_for_state};
-pub use process::{CommandExt, Finished, Running};
 pub use process::{CommandExt, Finished, Running, children_of, is_gone, proc_status, signal};
 pub use rustix::process::Signal;
 pub use site::{Capture, Daemon, Site};
