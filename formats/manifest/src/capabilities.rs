@@ -18,7 +18,13 @@ pub struct Capabilities {
     pub tracepoints: Vec<Pattern>,
     /// Whose files under `/proc/[pid]`, events and markers it sees.
     pub processes: Vec<ProcessScope>,
-    /// Whether it sees /proc/kallsyms, and pointers in kernel events.
+    /// Whether it samples where processes run, and learns the names of that code.
+    pub samples: bool,
+    /// Whether its samples may have call stacks.
+    pub stacks: bool,
+    /// Whether it counts the events of the processor and the kernel.
+    pub counters: bool,
+    /// Whether it sees /proc/kallsyms, kernel frames, and pointers in kernel events.
     pub kernel_addresses: bool,
     /// Whether it reads the trace markers that apps write.
     pub markers: bool,
@@ -40,6 +46,9 @@ impl Default for Capabilities {
             files: Vec::new(),
             tracepoints: Vec::new(),
             processes: Vec::new(),
+            samples: false,
+            stacks: false,
+            counters: false,
             kernel_addresses: false,
             markers: false,
             kernel_log: false,
@@ -110,6 +119,9 @@ impl Capabilities {
             listed("read the files", &self.files, |file| covered(&other.files, file)),
             listed("record the kernel events", &self.tracepoints, |event| covered(&other.tracepoints, event)),
             listed("observe", &self.processes, |scope| other.covers_scope(scope)),
+            flag(self.samples, other.samples, "sample the code that processes run, with its addresses and names"),
+            flag(self.stacks, other.stacks, "see the call stacks of its samples"),
+            flag(self.counters, other.counters, "read performance counters"),
             flag(self.kernel_addresses, other.kernel_addresses, "see kernel addresses"),
             flag(self.markers, other.markers, "read the trace markers of apps"),
             flag(self.kernel_log, other.kernel_log, "read the kernel's log"),
@@ -143,6 +155,9 @@ impl Capabilities {
             files: shared(&self.files, &other.files, covered),
             tracepoints: shared(&self.tracepoints, &other.tracepoints, covered),
             processes: shared(&self.processes, &other.processes, scope_covered),
+            samples: self.samples && other.samples,
+            stacks: self.stacks && other.stacks,
+            counters: self.counters && other.counters,
             kernel_addresses: self.kernel_addresses && other.kernel_addresses,
             markers: self.markers && other.markers,
             kernel_log: self.kernel_log && other.kernel_log,

@@ -1,0 +1,141 @@
+//! The system calls of one perf event.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use hiprofiler_access::{ErrorKind, ProbeError};
+use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr};
+use perf_event_open_sys::ioctls;
+use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
+
+/// Of all captures together.
+static OPEN_EVENTS: AtomicU64 = AtomicU64::new(0);
+
+/// Whose events are counted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Subject {
+    Everyone,
+    ThisThread,
+    Thread(u32),
+}
+
+#[derive(Debug)]
+pub struct Descriptor(OwnedFd);
+
+impl Descriptor {
+    /// With no `cpu`, on whichever the thread runs.
+    pub fn open(mut attributes: perf_event_attr, subject: Subject, cpu: Option<u32>) -> Result<Self, Errno> {
+        // The daemon needs the rest for its other work.
+        if OPEN_EVENTS.load(Ordering::Relaxed) >= descriptor_limit() / 4 * 3 {
+            return Err(Errno::MFILE);
+        }
+        let pid = match subject {
+            Subject::Everyone => -1,
+            Subject::ThisThread => 0,
+            Subject::Thread(tid) => i32::try_from(tid).ok().filter(|&tid| tid > 0).ok_or(Errno::SRCH)?,
+        };
+        attributes.size = size_of_val(&attributes) as u32;
+        let (cpu, flags) = (cpu.map_or(-1, |cpu| cpu as i32), PERF_FLAG_FD_CLOEXEC.into());
+        // SAFETY: the attributes are initialised, and as large as they say.
+        let descriptor =
+            checked(unsafe { perf_event_open_sys::perf_event_open(&mut attributes, pid, cpu, -1, flags) })?;
+        OPEN_EVENTS.fetch_add(1, Ordering::Relaxed);
+        // SAFETY: the kernel has just given us this descriptor.
+        Ok(Self(unsafe { OwnedFd::from_raw_fd(descriptor) }))
+    }
+
+    /// Reaches its inherited copies too.
+    pub fn set_enabled(&self, enabled: bool) -> Result<(), Errno> {
+        let request = if enabled { ioctls::ENABLE } else { ioctls::DISABLE };
+        // SAFETY: the descriptor is a perf event's, and neither request takes a pointer.
+        checked(unsafe { request(self.0.as_raw_fd(), 0) }).map(drop)
+    }
+
+    /// Sends its records to another event's ring.
+    pub fn write_to(&self, ring: BorrowedFd<'_>) -> Result<(), Errno> {
+        // SAFETY: the descriptor is a perf event's, and the request takes no pointer.
+        checked(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), ring.as_raw_fd()) }).map(drop)
+    }
+
+    /// The id in its records, and in those of its inherited copies.
+    pub fn id(&self) -> Result<u64, Errno> {
+        let mut id = 0;
+        // SAFETY: the descriptor is a perf event's, and the request writes one `u64`.
+        checked(unsafe { ioctls::ID(self.0.as_raw_fd(), &mut id) }).map(|_| id)
+    }
+
+    /// The count, and what `read_format` adds. Zeros where the kernel gives less.
+    pub fn read<const N: usize>(&self) -> Result<[u64; N], Errno> {
+        let mut words = [[0; 8]; N];
+        rustix::io::read(&self.0, words.as_flattened_mut())?;
+        Ok(words.map(u64::from_ne_bytes))
+    }
+}
+
+impl AsFd for Descriptor {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        OPEN_EVENTS.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+fn checked(result: i32) -> Result<i32, Errno> {
+    if result < 0 { Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)) } else { Ok(result) }
+}
+
+fn descriptor_limit() -> u64 {
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+}
+
+/// A number in /proc/sys/kernel.
+pub fn setting(name: &str) -> Option<i64> {
+    std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
+}
+
+pub fn is_refusal(errno: Errno) -> bool {
+    matches!(errno, Errno::ACCESS | Errno::PERM)
+}
+
+pub fn is_unsupported(errno: Errno) -> bool {
+    matches!(errno, Errno::NOENT | Errno::OPNOTSUPP | Errno::NODEV | Errno::INVAL | Errno::NOSYS)
+}
+
+/// How to get what the kernel allows an ordinary user only at this level of paranoia.
+pub fn remedy(level: i64) -> String {
+    match setting("perf_event_paranoid") {
+        _ if rustix::process::geteuid().is_root() => "give the container CAP_PERFMON, and allow perf_event_open".into(),
+        Some(now) if now > level => {
+            format!("run as root, or lower the sysctl kernel.perf_event_paranoid from {now} to {level}")
+        }
+        _ => "run as root".into(),
+    }
+}
+
+/// Why an event that works on this thread cannot be opened on a subject.
+pub fn open_failure(subject: Subject, errno: Errno) -> ProbeError {
+    let whom = match subject {
+        Subject::Everyone => "the whole system".to_owned(),
+        Subject::ThisThread => "anything".to_owned(),
+        Subject::Thread(tid) => format!("thread {tid}"),
+    };
+    let (kind, why) = match errno {
+        Errno::MFILE | Errno::NFILE => {
+            let need = "each event takes a descriptor for each thread and CPU";
+            let limit = descriptor_limit();
+            (ErrorKind::TooLarge, format!("{need}, and the limit is {limit}. Raise `ulimit -n`, or use -a"))
+        }
+        _ if is_refusal(errno) && subject == Subject::Everyone => {
+            (ErrorKind::Denied, format!("name a process or a command, {}", remedy(0)))
+        }
+        _ if is_refusal(errno) => (ErrorKind::Denied, remedy(2)),
+        _ => return ProbeError::from_io(format_args!("profile {whom}"), errno),
+    };
+    ProbeError::new(kind, format!("cannot profile {whom}: {errno}: {why}"))
+}

@@ -1,0 +1,70 @@
+//! What a recording says of its machine, and what profiling can do there.
+
+use std::fs;
+
+use perf_event_open_sys::bindings as sys;
+
+use crate::events::Selector;
+use crate::sampler::ask_for_user_stack;
+
+/// The details that a perf.data file carries.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[expect(missing_docs, reason = "as in the WIT")]
+pub struct Machine {
+    pub hostname: String,
+    pub cpu_description: String,
+    pub cpus: u32,
+    pub online_cpus: u32,
+    pub memory_kib: u64,
+}
+
+impl Machine {
+    /// This one. What cannot be found out is empty.
+    pub fn read() -> Self {
+        let value = |path: &str, keys: &[&str]| {
+            let text = fs::read_to_string(path).ok()?;
+            let (_, value) =
+                text.lines().filter_map(|line| line.split_once(':')).find(|it| keys.contains(&it.0.trim()))?;
+            Some(value.trim().to_owned())
+        };
+        let memory = value("/proc/meminfo", &["MemTotal"]).unwrap_or_default();
+        Self {
+            hostname: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+            cpu_description: value("/proc/cpuinfo", &["model name", "Hardware", "CPU part"]).unwrap_or_default(),
+            cpus: cpus("present").len() as u32,
+            online_cpus: cpus("online").len() as u32,
+            memory_kib: memory.trim_end_matches(" kB").parse().unwrap_or(0),
+        }
+    }
+}
+
+/// The CPUs in one of sysfs's lists.
+pub fn cpus(list: &str) -> Vec<u32> {
+    let text = fs::read_to_string(format!("/sys/devices/system/cpu/{list}")).unwrap_or_default();
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        Some(first.parse::<u32>().ok()?..=last.parse().ok()?)
+    };
+    let listed: Vec<u32> = text.trim().split(',').filter_map(range).flatten().collect();
+    // SAFETY: `sysconf` takes no pointer.
+    let without_sysfs = || (0..unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.max(1) as u32).collect();
+    if listed.is_empty() { without_sysfs() } else { listed }
+}
+
+/// Those of simpleperf's feature names that hold for this process.
+pub fn features() -> Vec<&'static str> {
+    let works = |config, change: fn(&mut sys::perf_event_attr)| {
+        let sampling = |attributes: &mut sys::perf_event_attr| {
+            attributes.sample_period = 1_000_000;
+            change(attributes);
+        };
+        Selector::software("", config).tried(sampling).is_ok()
+    };
+    let dwarf = works(sys::PERF_COUNT_SW_CPU_CLOCK, |attributes| ask_for_user_stack(attributes, 8));
+    let off_cpu = works(sys::PERF_COUNT_SW_CONTEXT_SWITCHES, |attributes| attributes.set_context_switch(1));
+    [("dwarf-based-call-graph", dwarf), ("trace-offcpu", off_cpu)]
+        .into_iter()
+        .filter(|it| it.1)
+        .map(|it| it.0)
+        .collect()
+}

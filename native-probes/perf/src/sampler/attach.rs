@@ -1,0 +1,100 @@
+//! Opens a plan's events on its subjects.
+
+use hiprofiler_access::ProbeError;
+use rustc_hash::FxHashMap;
+use rustix::io::Errno;
+
+use super::plan::{Channel, Plan};
+use super::queue::Queue;
+use super::record::{Record, Writer};
+use crate::Result;
+use crate::kernel::{self, Descriptor, Subject};
+use crate::target::Found;
+
+/// A second listing finds the threads that began while the first ones were being opened.
+const LISTINGS: usize = 2;
+
+#[derive(Default)]
+pub struct Attachments {
+    events: Vec<(Channel, Descriptor)>,
+    count: u32,
+    /// A thread that began meanwhile may have inherited events too. Only one attachment's records count for it.
+    owners: FxHashMap<u32, u32>,
+}
+
+impl Attachments {
+    /// The new events are disabled.
+    pub fn attach_system(&mut self, plan: &Plan, queue: &Queue) -> Result<()> {
+        let opened = self.open(plan, queue, Subject::Everyone)?;
+        self.events.extend(opened);
+        Ok(())
+    }
+
+    /// The new events are disabled. After a failure, none of them is kept.
+    pub fn attach_process(&mut self, plan: &Plan, queue: &Queue, process: &Found) -> Result<()> {
+        let (mut events, mut owners) = (Vec::new(), FxHashMap::default());
+        for tid in (0..LISTINGS).flat_map(|_| process.threads()) {
+            if let std::collections::hash_map::Entry::Vacant(owner) = owners.entry(tid) {
+                let opened = self.open(plan, queue, Subject::Thread(tid))?;
+                if process.still_has(tid) {
+                    owner.insert(self.count);
+                    events.extend(opened);
+                }
+            }
+        }
+        self.events.extend(events);
+        self.owners.extend(owners);
+        Ok(())
+    }
+
+    fn open(&mut self, plan: &Plan, queue: &Queue, subject: Subject) -> Result<Vec<(Channel, Descriptor)>> {
+        self.count += 1;
+        let mut opened = Vec::new();
+        for (opening, &cpu) in plan.openings.iter().flat_map(|it| plan.options.cpus.iter().map(move |cpu| (it, cpu))) {
+            let descriptor = match Descriptor::open(opening.attributes, subject, Some(cpu)) {
+                Ok(descriptor) => descriptor,
+                // A thread that has ended, a CPU of another kind, or one that has gone offline.
+                Err(Errno::SRCH | Errno::NOENT | Errno::NODEV) => continue,
+                Err(errno) => return Err(kernel::open_failure(subject, errno)),
+            };
+            let failed = |errno| ProbeError::from_io("connect an event to its buffer", errno);
+            let mut shared = queue.lock();
+            descriptor
+                .write_to(shared.ring(opening.channel, cpu).ok_or(Errno::NOENT).map_err(failed)?)
+                .map_err(failed)?;
+            let writer = Writer::new(self.count, opening.event, &opening.attributes);
+            shared.writers.insert(descriptor.id().map_err(failed)?, writer);
+            opened.push((opening.channel, descriptor));
+        }
+        Ok(opened)
+    }
+
+    pub fn set_enabled(&self, enabled: bool, wanted: impl Fn(Channel) -> bool) {
+        for (_, descriptor) in self.events.iter().filter(|(channel, _)| wanted(*channel)) {
+            // Fails only for an event whose thread has ended.
+            let _ = descriptor.set_enabled(enabled);
+        }
+    }
+
+    /// Whether a record repeats what another attachment says.
+    pub fn is_duplicate(&mut self, record: &Record) -> bool {
+        self.count > 1
+            && record.attachment != 0
+            && *self.owners.entry(record.tid).or_insert(record.attachment) != record.attachment
+    }
+
+    pub fn forget_thread(&mut self, tid: u32) {
+        self.owners.remove(&tid);
+    }
+
+    /// All the samples that found no room, including those that no record has reported yet.
+    pub fn lost_samples(&self) -> u64 {
+        let sampling = self.events.iter().filter(|(channel, _)| *channel == Channel::Samples);
+        sampling.filter_map(|(_, descriptor)| descriptor.read().ok()).map(|[_count, lost]| lost).sum()
+    }
+
+    /// Also takes the events off the threads that inherited them.
+    pub fn close(&mut self) {
+        self.events.clear();
+    }
+}

@@ -1,0 +1,243 @@
+//! Turns the kernel's records into what a plugin may see: only its processes, and stacks only as frames.
+
+use hiprofiler_access::{Access, ErrorKind};
+use hiprofiler_stacks::{Address, FileId, Location, RawSample, Stacks};
+use perf_event_open_sys::bindings as sys;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::plan::{Channel, Plan};
+use super::record::{self, Body, Record, UserState};
+use super::{CallGraph, Entry, Frame, Happening, Loss, Sample};
+use crate::kernel;
+use crate::target::{self, Found};
+
+const IDLE: u32 = 0;
+pub const OVERFLOW: &str = "the kernel's buffer overflowed";
+
+pub struct Observer {
+    pub stacks: Stacks,
+    pub entries: Vec<Entry>,
+    pub warnings: Vec<String>,
+    pub losses: Vec<Loss>,
+    access: Access,
+    /// For each process that has been met, whether the plugin sees it.
+    shown: FxHashMap<u32, bool>,
+    said: FxHashSet<&'static str>,
+    longest_chain: usize,
+}
+
+impl Observer {
+    pub fn new(access: &Access, plan: &Plan, warnings: Vec<String>) -> Self {
+        let symfs = plan.options.symbol_folders.iter().map(Into::into).collect();
+        Self {
+            stacks: Stacks::new(hiprofiler_stacks::Options { symfs, guest: access.guest, ..Default::default() }),
+            entries: Vec::new(),
+            warnings,
+            losses: Vec::new(),
+            access: access.clone(),
+            shown: FxHashMap::default(),
+            said: FxHashSet::default(),
+            longest_chain: kernel::setting("perf_event_max_stack").map_or(usize::MAX, |most| most as usize),
+        }
+    }
+
+    pub fn is_showing(&self, pid: u32) -> bool {
+        self.shown.get(&pid) == Some(&true)
+    }
+
+    /// Returns whether the plugin sees the process. The first time, it is told its threads and mappings.
+    pub fn meet(&mut self, plan: &Plan, pid: u32, time_ns: u64) -> bool {
+        if let Some(&is_shown) = self.shown.get(&pid) {
+            return is_shown;
+        }
+        let is_shown = self.may_show(plan, pid, None).unwrap_or(false);
+        self.shown.insert(pid, is_shown);
+        if is_shown {
+            self.describe(pid, time_ns);
+        }
+        is_shown
+    }
+
+    /// For a process that has passed the checks, and whose program is about to be replaced.
+    pub fn expect(&mut self, pid: u32) {
+        self.shown.insert(pid, true);
+    }
+
+    /// Forgets that a process was hidden, since it has come into the grant.
+    pub fn reconsider(&mut self, pid: u32) {
+        self.shown.remove(&pid);
+    }
+
+    fn describe(&mut self, pid: u32, time_ns: u64) {
+        let entry = |tid, what| Entry { time_ns, pid, tid, cpu: 0, what };
+        if pid == IDLE {
+            return self.entries.push(entry(IDLE, Happening::Named("swapper".into())));
+        }
+        for tid in target::numbers_in(&format!("/proc/{pid}/task")) {
+            self.entries.extend(target::thread_name(tid).map(|name| entry(tid, Happening::Named(name))));
+        }
+        for (mapping, _) in self.stacks.seed(pid).unwrap_or_default() {
+            self.entries.push(entry(pid, Happening::Mapped { start: mapping.start, end: mapping.end }));
+        }
+    }
+
+    /// `None` when the process has gone before it could be checked. The caller's right needs no second look: the
+    /// kernel takes its events off a process that gains privileges.
+    fn may_show(&self, plan: &Plan, pid: u32, new_name: Option<&str>) -> Option<bool> {
+        if plan.options.exclude_profiler && is_profiler(pid, new_name) {
+            return Some(false);
+        } else if self.access.granted.sees_all_processes() {
+            return Some(true);
+        }
+        match Found::open(pid, false, &self.access) {
+            Err(error) if error.kind == ErrorKind::NotFound => None,
+            found => Some(found.is_ok()),
+        }
+    }
+
+    /// The records are in order of time.
+    pub fn observe(&mut self, plan: &Plan, records: &[Record]) {
+        let (mut copies, mut awaiting_frames) = (Vec::new(), Vec::new());
+        for record in records {
+            let Record { time_ns, mut pid, mut tid, cpu, .. } = *record;
+            let what = match &record.body {
+                Body::Lost(channel, count) => self.count_overflow(*channel, *count),
+                Body::Throttled => {
+                    self.say_once("the kernel paused sampling at times, as it took too long: lower the frequency");
+                    None
+                }
+                Body::Task { pid: process, tid: thread, what } => {
+                    (pid, tid) = (*process, *thread);
+                    self.follow_task(plan, pid, tid, time_ns, what).then(|| what.clone())
+                }
+                _ if !self.meet(plan, pid, time_ns) => None,
+                Body::Mapped(mapping) => {
+                    self.stacks.map(pid, time_ns, mapping);
+                    Some(Happening::Mapped { start: mapping.start, end: mapping.end })
+                }
+                Body::Switch(what) => (pid != IDLE).then(|| what.clone()),
+                Body::Sample(sample) if pid == IDLE && Some(sample.event) == plan.off_cpu_event => None,
+                Body::Sample(sample) => {
+                    if let UserState::Copied(registers, stack) = &sample.user {
+                        copies.push(RawSample { pid, time_ns, registers: **registers, stack });
+                        awaiting_frames.push(self.entries.len());
+                    }
+                    Some(Happening::Sampled(self.sample(plan, pid, time_ns, sample)))
+                }
+            };
+            if matches!(what, Some(Happening::Lost(_))) {
+                (pid, tid) = (0, 0);
+            }
+            self.entries.extend(what.map(|what| Entry { time_ns, pid, tid, cpu, what }));
+        }
+        for (index, stack) in awaiting_frames.into_iter().zip(self.stacks.unwind(&copies)) {
+            if let Happening::Sampled(sample) = &mut self.entries[index].what {
+                sample.truncated = !stack.is_whole;
+                add_user_frames(sample, stack.frames.iter().map(|frame| (frame.address, frame.location)));
+            }
+        }
+        if let Some(last) = records.last() {
+            // A record can arrive a little late.
+            self.stacks.forget_before(last.time_ns.saturating_sub(1_000_000_000));
+        }
+    }
+
+    /// Returns whether the plugin is told.
+    fn follow_task(&mut self, plan: &Plan, pid: u32, tid: u32, time_ns: u64, what: &Happening) -> bool {
+        match what {
+            &Happening::Forked { pid: parent, .. } if parent != pid => {
+                self.shown.remove(&pid);
+                if !self.meet(plan, parent, time_ns) {
+                    return false;
+                }
+                self.stacks.fork(parent, pid, time_ns);
+                self.shown.insert(pid, self.may_show(plan, pid, None).unwrap_or(false));
+            }
+            Happening::Executed(name) => {
+                let is_shown = self.may_show(plan, pid, Some(name)).unwrap_or(self.is_showing(pid));
+                self.shown.insert(pid, is_shown);
+                self.stacks.exec(pid, time_ns);
+            }
+            Happening::Exited { .. } if pid == tid => self.stacks.exit(pid, time_ns),
+            _ => {}
+        }
+        self.meet(plan, pid, time_ns)
+    }
+
+    fn count_overflow(&mut self, channel: Channel, count: u64) -> Option<Happening> {
+        let unit = match channel {
+            Channel::Samples => "samples",
+            Channel::Switches => "context switches",
+            Channel::Tasks => {
+                // Each process is read from /proc again when it is next met.
+                self.shown.clear();
+                "mappings and thread events"
+            }
+        };
+        self.losses.push(Loss { cause: OVERFLOW, unit, count });
+        (channel == Channel::Samples).then_some(Happening::Lost(count))
+    }
+
+    /// With all its frames but those that need unwinding.
+    fn sample(&mut self, plan: &Plan, pid: u32, time_ns: u64, taken: &record::Sample) -> Sample {
+        let record::Sample { event, address, in_kernel, period, .. } = *taken;
+        let raw = taken.raw.clone();
+        let mut sample = Sample { event: event as u32, period, in_kernel, frames: Vec::new(), truncated: false, raw };
+        let (mut kernel_part, mut user_part) = (Vec::new(), Vec::new());
+        let mut context = 0;
+        for &entry in &taken.call_chain {
+            match context {
+                _ if entry >= sys::PERF_CONTEXT_MAX => context = entry,
+                sys::PERF_CONTEXT_KERNEL => kernel_part.push(entry),
+                sys::PERF_CONTEXT_USER => user_part.push(entry),
+                _ => {}
+            }
+        }
+        sample.truncated = kernel_part.len() + user_part.len() >= self.longest_chain;
+        match (plan.options.call_graph, &taken.user) {
+            (CallGraph::None, _) if in_kernel => kernel_part.push(address),
+            (CallGraph::None, _) => user_part.push(address),
+            (_, &UserState::Is32Bit(address)) => {
+                self.say_once("32-bit programs get no DWARF stacks: build with frame pointers, and sample with those");
+                user_part.push(address);
+                sample.truncated = true;
+            }
+            _ => {}
+        }
+        let locate = |(index, &address): (usize, &u64)| {
+            let address = if index == 0 { Address::Instruction(address) } else { Address::Return(address) };
+            (address, self.stacks.locate(pid, time_ns, address))
+        };
+        if plan.sees_kernel {
+            let frames = kernel_part.iter().enumerate().map(locate).filter(|(_, place)| place.file == FileId::KERNEL);
+            sample.frames.extend(frames.map(|(address, location)| Frame { address: address.for_lookup(), location }));
+        }
+        add_user_frames(&mut sample, user_part.iter().enumerate().map(locate));
+        sample
+    }
+
+    fn say_once(&mut self, warning: &'static str) {
+        if self.said.insert(warning) {
+            self.warnings.push(warning.into());
+        }
+    }
+}
+
+/// Stops at a return address that is in no code of the process. It is then some other word of the stack, which the
+/// plugin must not see.
+fn add_user_frames(sample: &mut Sample, frames: impl Iterator<Item = (Address, Location)>) {
+    for (index, (address, location)) in frames.enumerate() {
+        if location.file == FileId::KERNEL || (location.file == FileId::UNKNOWN && index > 0) {
+            sample.truncated = true;
+            return;
+        }
+        sample.frames.push(Frame { address: address.for_lookup(), location });
+    }
+}
+
+/// This process, its workers and helpers, and the commands.
+fn is_profiler(pid: u32, new_name: Option<&str>) -> bool {
+    let own = std::process::id();
+    let name = new_name.map(str::to_owned).or_else(|| target::thread_name(pid)).unwrap_or_default();
+    pid == own || name.starts_with("hiprofiler") || target::status_number(pid, "PPid") == Some(own)
+}

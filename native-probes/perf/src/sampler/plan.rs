@@ -1,0 +1,252 @@
+//! Settles what will be sampled: the options, less what the grant or this machine does not allow.
+
+use hiprofiler_access::{Access, ErrorKind, ProbeError};
+use hiprofiler_stacks::Arch;
+use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
+
+use super::{CallGraph, Event, Options};
+use crate::events::{Family, MOST_EVENTS, Selector};
+use crate::kernel::{self, Descriptor, Subject};
+use crate::{Result, Target, machine};
+
+const DEFAULT_FREQUENCY: u32 = 4000;
+const MOST_STACK_BYTES: u32 = 65528;
+const MOST_PAGES: u32 = 1024;
+const MOST_SYMBOL_FOLDERS: usize = 16;
+/// hiperf's name. The software event fires at the same moments, and needs no tracefs.
+const OFF_CPU_EVENT: &str = "sched:sched_switch";
+
+/// Each CPU has a ring for each of these, so that a flood of samples costs no mapping, and each loss has its unit.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Channel {
+    Tasks,
+    Switches,
+    Samples,
+}
+
+/// One `perf_event_attr`, to be opened on every CPU for every subject.
+#[derive(Clone, Copy)]
+pub struct Opening {
+    pub channel: Channel,
+    /// For samples, an index into the plan's events.
+    pub event: usize,
+    pub attributes: perf_event_attr,
+}
+
+pub struct Plan {
+    pub options: Options,
+    pub events: Vec<Event>,
+    pub openings: Vec<Opening>,
+    pub off_cpu_event: Option<usize>,
+    pub is_system_wide: bool,
+    pub sees_kernel: bool,
+}
+
+impl Plan {
+    pub fn new(access: &Access, mut options: Options, warnings: &mut Vec<String>) -> Result<Self> {
+        check(access, &options)?;
+        let is_system_wide = options.target.is_system_wide(access)?;
+        let sees_kernel = access.granted.kernel_addresses && access.check_system_wide("").is_ok();
+        if options.raw && !(sees_kernel && access.granted.sees_all_processes()) {
+            warnings.push("tracepoints' payloads are left out: they need kernel addresses and all processes".into());
+            options.raw = false;
+        }
+        options.kernel_frames &= sees_kernel;
+        fill_in_defaults(&mut options, warnings)?;
+        let (events, openings, off_cpu_event) = (Vec::new(), Vec::new(), None);
+        let mut plan = Self { options, events, openings, off_cpu_event, is_system_wide, sees_kernel };
+        plan.add_companion(Channel::Tasks, |attributes| {
+            attributes.set_mmap(1);
+            attributes.set_mmap2(1);
+            attributes.set_comm(1);
+            attributes.set_comm_exec(1);
+            attributes.set_task(1);
+        });
+        plan.add_events(access, warnings)?;
+        if plan.options.off_cpu {
+            plan.add_off_cpu(warnings);
+        }
+        Ok(plan)
+    }
+
+    fn add_events(&mut self, access: &Access, warnings: &mut Vec<String>) -> Result<()> {
+        let mut faults = Vec::new();
+        for name in self.options.events.clone() {
+            let added = Selector::parse(&name, access).and_then(|asked| {
+                match (self.add(asked.clone(), false, warnings), asked.fallback()) {
+                    (Err(error), Some(clock)) if error.kind == ErrorKind::Unsupported => {
+                        warnings.push(format!("{error}, so {} is sampled in its place", clock.name));
+                        self.add(clock, false, warnings)
+                    }
+                    (added, _) => added,
+                }
+            });
+            match added {
+                Err(error) if error.kind == ErrorKind::Invalid => return Err(error),
+                added => faults.extend(added.err()),
+            }
+        }
+        if let Some(first) = faults.first().filter(|_| self.events.is_empty()) {
+            let all: Vec<&str> = faults.iter().map(|fault| fault.message.as_str()).collect();
+            return Err(ProbeError::new(first.kind, all.join("; ")));
+        }
+        warnings.extend(faults.iter().map(|fault| format!("{fault}. It is left out")));
+        Ok(())
+    }
+
+    fn add_off_cpu(&mut self, warnings: &mut Vec<String>) {
+        self.add_companion(Channel::Switches, |attributes| attributes.set_context_switch(1));
+        let switches = Selector::software(OFF_CPU_EVENT, sys::PERF_COUNT_SW_CONTEXT_SWITCHES);
+        let asked_for = self.events.iter().position(|event| event.name == OFF_CPU_EVENT);
+        match asked_for.map_or_else(|| self.add(switches, true, warnings), Ok) {
+            Ok(index) => self.off_cpu_event = Some(index),
+            Err(error) => warnings.push(format!("time off the CPU will have no stacks, since {error}")),
+        }
+    }
+
+    /// Returns its index.
+    fn add(&mut self, asked: Selector, every_event: bool, warnings: &mut Vec<String>) -> Result<usize> {
+        let is_tracepoint = asked.family == Family::Tracepoint;
+        let (frequency, period) = match self.options.period {
+            _ if every_event || (self.options.off_cpu && asked.name == OFF_CPU_EVENT) => (0, 1),
+            0 if is_tracepoint => (0, 1),
+            0 => (self.options.frequency, 0),
+            period => (0, period),
+        };
+        let raw = self.options.raw && is_tracepoint;
+        let sampling = |attributes: &mut perf_event_attr| self.ask_for_samples(attributes, frequency, period, raw);
+        let selector = asked.clone().tried(sampling)?;
+        if selector != asked {
+            let warning = format!("only user space is sampled. For the kernel too, {}", kernel::remedy(1));
+            warnings.extend((!warnings.contains(&warning)).then_some(warning));
+        }
+        let mut attributes = selector.attributes();
+        sampling(&mut attributes);
+        // Before Linux 6.0, losses at the very end go uncounted.
+        attributes.read_format = sys::PERF_FORMAT_LOST.into();
+        if Descriptor::open(attributes, Subject::ThisThread, None).is_err() {
+            attributes.read_format = 0;
+        }
+        let Selector { name, family, config, user, kernel } = selector;
+        let event = Event { name, kind: family as u32, config, frequency, period, user, kernel, raw };
+        let is_same = |other: &Event| Event { name: other.name.clone(), ..event.clone() } == *other;
+        if let Some(index) = self.events.iter().position(is_same).filter(|_| !every_event) {
+            return Ok(index);
+        }
+        self.push(Channel::Samples, attributes);
+        self.events.push(event);
+        Ok(self.events.len() - 1)
+    }
+
+    fn ask_for_samples(&self, attributes: &mut perf_event_attr, frequency: u32, period: u64, raw: bool) {
+        let call_graph = self.options.call_graph;
+        ask_for_identity(attributes);
+        attributes.sample_period = period.max(frequency.into());
+        attributes.set_freq((frequency != 0).into());
+        // Asked for its period, a software event with a fixed one would be sampled every time.
+        let parts = [
+            (sys::PERF_SAMPLE_IP, true),
+            (sys::PERF_SAMPLE_PERIOD, frequency != 0),
+            (sys::PERF_SAMPLE_CALLCHAIN, call_graph != CallGraph::None),
+            (sys::PERF_SAMPLE_RAW, raw),
+        ];
+        attributes.sample_type |= parts.into_iter().filter(|part| part.1).map(|part| u64::from(part.0)).sum::<u64>();
+        // Recent kernels refuse an ordinary user the kernel's frames, even for an event that never happens there.
+        attributes.set_exclude_callchain_kernel(attributes.exclude_kernel() | u64::from(!self.options.kernel_frames));
+        if call_graph == CallGraph::Dwarf {
+            attributes.set_exclude_callchain_user(1);
+            ask_for_user_stack(attributes, self.options.stack_bytes);
+        }
+    }
+
+    fn add_companion(&mut self, channel: Channel, ask: fn(&mut perf_event_attr)) {
+        let mut attributes = silent_event();
+        ask(&mut attributes);
+        self.push(channel, attributes);
+    }
+
+    fn push(&mut self, channel: Channel, mut attributes: perf_event_attr) {
+        attributes.set_inherit((self.options.inherit && !self.is_system_wide).into());
+        attributes.set_enable_on_exec(matches!(self.options.target, Target::Launch(_)).into());
+        self.openings.push(Opening { channel, event: self.events.len(), attributes });
+    }
+}
+
+/// Counts nothing, and can share a ring with the others.
+pub fn silent_event() -> perf_event_attr {
+    let mut attributes = Selector { kernel: false, ..Selector::software("", sys::PERF_COUNT_SW_DUMMY) }.attributes();
+    ask_for_identity(&mut attributes);
+    attributes
+}
+
+fn ask_for_identity(attributes: &mut perf_event_attr) {
+    attributes.sample_type =
+        u64::from(sys::PERF_SAMPLE_IDENTIFIER | sys::PERF_SAMPLE_TID | sys::PERF_SAMPLE_TIME | sys::PERF_SAMPLE_CPU);
+    attributes.set_sample_id_all(1);
+    // Tracepoints and hardware events refuse CLOCK_BOOTTIME.
+    attributes.set_use_clockid(1);
+    attributes.clockid = libc::CLOCK_MONOTONIC;
+}
+
+pub fn ask_for_user_stack(attributes: &mut perf_event_attr, bytes: u32) {
+    attributes.sample_type |= u64::from(sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER);
+    attributes.sample_regs_user = Arch::HOST.perf_register_mask();
+    attributes.sample_stack_user = bytes;
+}
+
+fn check(access: &Access, options: &Options) -> Result<()> {
+    let Options { stack_bytes, buffer_pages: pages, .. } = *options;
+    let fault = if !access.granted.samples {
+        return Err(ProbeError::denied("the plugin was not granted samples"));
+    } else if options.call_graph != CallGraph::None && !access.granted.stacks {
+        return Err(ProbeError::denied("the plugin was not granted stacks"));
+    } else if !(1..=MOST_EVENTS).contains(&options.events.len()) {
+        format!("name from 1 to {MOST_EVENTS} events")
+    } else if stack_bytes > MOST_STACK_BYTES || stack_bytes % 8 != 0 {
+        format!("the stack size is {stack_bytes}, and must be a multiple of 8 up to {MOST_STACK_BYTES}")
+    } else if pages > MOST_PAGES || (pages != 0 && !pages.is_power_of_two()) {
+        format!("the buffer has {pages} pages, and must have a power of two up to {MOST_PAGES}")
+    } else if options.period > i64::MAX as u64 {
+        format!("the period must be at most {}", i64::MAX)
+    } else if options.symbol_folders.len() > MOST_SYMBOL_FOLDERS {
+        format!("name at most {MOST_SYMBOL_FOLDERS} folders with symbols")
+    } else {
+        return Ok(());
+    };
+    Err(ProbeError::new(ErrorKind::Invalid, fault))
+}
+
+fn fill_in_defaults(options: &mut Options, warnings: &mut Vec<String>) -> Result<()> {
+    let or = |value: u32, default: u32| if value == 0 { default } else { value };
+    options.stack_bytes = or(options.stack_bytes, MOST_STACK_BYTES);
+    options.frequency = or(options.frequency, DEFAULT_FREQUENCY);
+    let most = kernel::setting("perf_event_max_sample_rate").and_then(|most| u32::try_from(most).ok());
+    if let Some(most) = most.filter(|&most| options.period == 0 && options.frequency > most) {
+        warnings.push(format!("sampling at {most} Hz, the limit in the sysctl kernel.perf_event_max_sample_rate"));
+        options.frequency = most;
+    }
+
+    let is_dwarf = options.call_graph == CallGraph::Dwarf;
+    options.buffer_pages = or(options.buffer_pages, if is_dwarf { MOST_PAGES } else { MOST_PAGES / 4 });
+    let least = least_pages(options);
+    if options.buffer_pages < least {
+        warnings.push(format!("the buffer has been enlarged to {least} pages, to hold two stacks"));
+        options.buffer_pages = least;
+    }
+
+    let online = machine::cpus("online");
+    if let Some(cpu) = options.cpus.iter().find(|cpu| !online.contains(cpu)) {
+        return Err(ProbeError::new(ErrorKind::Invalid, format!("CPU {cpu} is not online")));
+    }
+    options.cpus.sort_unstable();
+    options.cpus.dedup();
+    if options.cpus.is_empty() {
+        options.cpus = online;
+    }
+    Ok(())
+}
+
+pub fn least_pages(options: &Options) -> u32 {
+    let stacks = if options.call_graph == CallGraph::Dwarf { 2 * options.stack_bytes + 4096 } else { 1 };
+    stacks.div_ceil(rustix::param::page_size() as u32).next_power_of_two()
+}

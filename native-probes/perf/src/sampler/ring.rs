@@ -1,0 +1,98 @@
+//! One of the kernel's ring buffers.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use perf_event_open_sys::bindings::perf_event_mmap_page;
+use rustix::io::Errno;
+use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+
+use crate::kernel::Descriptor;
+
+const HEADER_SIZE: usize = 8;
+
+#[derive(Debug)]
+pub struct Ring {
+    owner: Descriptor,
+    control: NonNull<perf_event_mmap_page>,
+    page_size: usize,
+    data_size: usize,
+    /// Holds a record that wraps around.
+    joined: Vec<u8>,
+}
+
+// SAFETY: the mapping belongs to this value alone, and is not tied to a thread.
+unsafe impl Send for Ring {}
+
+impl Ring {
+    /// `pages` is a power of two.
+    pub fn map(owner: Descriptor, pages: u32) -> Result<Self, Errno> {
+        let page_size = rustix::param::page_size();
+        let (data_size, rights) = (pages as usize * page_size, ProtFlags::READ | ProtFlags::WRITE);
+        // SAFETY: the kernel chooses the address, so nothing is replaced.
+        let start = unsafe { mmap(std::ptr::null_mut(), page_size + data_size, rights, MapFlags::SHARED, &owner, 0) }?;
+        let control = NonNull::new(start.cast()).ok_or(Errno::NOMEM)?;
+        Ok(Self { owner, control, page_size, data_size, joined: Vec::new() })
+    }
+
+    /// Takes every waiting record: its type, its `misc`, and what follows the header.
+    pub fn drain(&mut self, mut take: impl FnMut(u32, u16, &[u8])) {
+        let mut joined = std::mem::take(&mut self.joined);
+        let (head, tail) = self.positions();
+        let (end, mut position) = (head.load(Ordering::Acquire), tail.load(Ordering::Relaxed));
+        while end.wrapping_sub(position) >= HEADER_SIZE as u64 {
+            // Records are aligned to 8 bytes, so a header never wraps.
+            let header = self.unread(position, HEADER_SIZE);
+            let kind = u32::from_ne_bytes([header[0], header[1], header[2], header[3]]);
+            let [misc, size] = [4, 6].map(|at| u16::from_ne_bytes([header[at], header[at + 1]]));
+            let size = usize::from(size);
+            if size < HEADER_SIZE || size % 8 != 0 || size as u64 > end.wrapping_sub(position) {
+                break;
+            }
+            let mut record = self.unread(position, size);
+            if record.len() < size {
+                joined.clear();
+                joined.extend_from_slice(record);
+                joined.extend_from_slice(self.unread(0, size - record.len()));
+                record = &joined;
+            }
+            take(kind, misc, &record[HEADER_SIZE..]);
+            position = position.wrapping_add(size as u64);
+            tail.store(position, Ordering::Release);
+        }
+        tail.store(end, Ordering::Release);
+        self.joined = joined;
+    }
+
+    fn positions(&self) -> (&AtomicU64, &AtomicU64) {
+        let control = self.control.as_ptr();
+        // SAFETY: both words are aligned, are mapped for as long as `self` lives, and are only accessed atomically.
+        unsafe {
+            (AtomicU64::from_ptr(&raw mut (*control).data_head), AtomicU64::from_ptr(&raw mut (*control).data_tail))
+        }
+    }
+
+    /// Up to `size` bytes, as far as the end of the ring. They must lie between the tail and the head.
+    fn unread(&self, position: u64, size: usize) -> &[u8] {
+        let offset = position as usize % self.data_size;
+        // SAFETY: the range is inside the mapping, and the kernel leaves it alone until the tail has passed it.
+        unsafe {
+            let start = self.control.as_ptr().cast::<u8>().add(self.page_size + offset);
+            std::slice::from_raw_parts(start, size.min(self.data_size - offset))
+        }
+    }
+}
+
+impl AsFd for Ring {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.owner.as_fd()
+    }
+}
+
+impl Drop for Ring {
+    fn drop(&mut self) {
+        // SAFETY: this is the range that `map` made, and nothing borrows from it any more.
+        let _ = unsafe { munmap(self.control.as_ptr().cast(), self.page_size + self.data_size) };
+    }
+}

@@ -1,0 +1,108 @@
+//! Finds the threads that a target stands for, within the grant and the caller's rights.
+
+use std::fs;
+
+use hiprofiler_access::{Access, ErrorKind, ProbeError};
+use procfs::process::Process;
+
+use crate::Result;
+
+const MOST_IDS: usize = 4096;
+
+/// What to sample or count.
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
+pub enum Target {
+    /// The whole system or, under a narrower grant, every process in it.
+    #[default]
+    All,
+    /// These, with all their threads.
+    Processes(Vec<u32>),
+    /// These threads.
+    Threads(Vec<u32>),
+    /// The processes with this name.
+    Named(String),
+    /// This process, from its next `exec` on.
+    Launch(u32),
+}
+
+/// A process that has passed the checks.
+#[derive(Debug)]
+pub struct Found {
+    pub pid: u32,
+    process: Process,
+    only_thread: Option<u32>,
+}
+
+impl Target {
+    /// Whether it is counted on each CPU, and not on each thread.
+    pub(crate) fn is_system_wide(&self, access: &Access) -> Result<bool> {
+        let is_system_wide = *self == Self::All && access.granted.sees_all_processes();
+        if is_system_wide { access.check_system_wide("profiling the whole system").map(|()| true) } else { Ok(false) }
+    }
+
+    /// A process that was given by its number must exist and be allowed. Of the others, those that are.
+    pub(crate) fn find(&self, access: &Access) -> Result<Vec<Found>> {
+        let allowed =
+            |pids: Vec<u32>| pids.into_iter().filter_map(|pid| Found::open(pid, false, access).ok()).collect();
+        match self {
+            Self::All => Ok(allowed(numbers_in("/proc"))),
+            Self::Named(name) if name.is_empty() => Err(ProbeError::new(ErrorKind::Invalid, "the name is empty")),
+            Self::Named(name) => Ok(allowed(processes_named(name))),
+            Self::Launch(pid) => Ok(vec![Found::open(*pid, false, access)?]),
+            Self::Processes(ids) | Self::Threads(ids) if !(1..=MOST_IDS).contains(&ids.len()) => {
+                Err(ProbeError::new(ErrorKind::Invalid, format!("name from 1 to {MOST_IDS} processes or threads")))
+            }
+            Self::Processes(ids) | Self::Threads(ids) => {
+                let ids = std::collections::BTreeSet::from_iter(ids).into_iter();
+                ids.map(|&id| Found::open(id, matches!(self, Self::Threads(_)), access)).collect()
+            }
+        }
+    }
+}
+
+impl Found {
+    pub fn open(id: u32, is_thread: bool, access: &Access) -> Result<Self> {
+        let kind = if is_thread { "thread" } else { "process" };
+        let absent = || ProbeError::new(ErrorKind::NotFound, format!("there is no {kind} {id}"));
+        let pid = status_number(id, "Tgid").ok_or_else(absent)?;
+        let process = Process::new(pid as i32).map_err(|_| absent())?;
+        access.check_process(&process)?;
+        Ok(Self { pid, process, only_thread: is_thread.then_some(id) })
+    }
+
+    pub fn threads(&self) -> Vec<u32> {
+        self.only_thread.map_or_else(|| numbers_in(&format!("/proc/{}/task", self.pid)), |tid| vec![tid])
+    }
+
+    /// Asked after an event has been opened on a thread, since by then its number could be another process's.
+    pub fn still_has(&self, tid: u32) -> bool {
+        self.process.task_from_tid(tid as i32).is_ok()
+    }
+}
+
+pub fn numbers_in(folder: &str) -> Vec<u32> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+pub fn status_number(id: u32, key: &str) -> Option<u32> {
+    let status = fs::read(format!("/proc/{id}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    status.split('\n').find_map(|line| line.strip_prefix(key)?.strip_prefix(":\t"))?.parse().ok()
+}
+
+pub fn thread_name(tid: u32) -> Option<String> {
+    let name = fs::read(format!("/proc/{tid}/comm")).ok()?;
+    Some(String::from_utf8_lossy(name.strip_suffix(b"\n").unwrap_or(&name)).into_owned())
+}
+
+/// The other processes whose comm or argv[0], with or without its folder, is `name`.
+pub fn processes_named(name: &str) -> Vec<u32> {
+    let is_named = |&pid: &u32| {
+        let arguments = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+        let first = arguments.split(|&byte| byte == 0).next().unwrap_or_default();
+        let base = first.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        [first, base].contains(&name.as_bytes()) || thread_name(pid).is_some_and(|comm| comm == name)
+    };
+    numbers_in("/proc").into_iter().filter(|&pid| pid != std::process::id()).filter(is_named).collect()
+}
