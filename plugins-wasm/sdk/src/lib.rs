@@ -36,6 +36,7 @@ pub mod host;
 pub mod kernel_log;
 pub mod markers;
 mod output;
+pub mod perf;
 pub mod recorder;
 
 pub use bindings::exports::hiprofiler::plugin::callbacks::Wake;

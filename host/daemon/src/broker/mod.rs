@@ -7,6 +7,7 @@ mod files;
 mod ftrace;
 mod kernel_log;
 mod markers;
+mod perf;
 mod records;
 mod sources;
 
@@ -100,6 +101,7 @@ impl Broker {
             Request::OpenOutput(name) => self.open_output(&name),
             Request::Close(handle) => self.sources.close(handle).map(|()| None),
             Request::RequestSnapshot(reason) => self.request_snapshot(&reason),
+            Request::Perf(request) => self.perf(request),
             Request::Files(request) => self.files(request, bulk),
             Request::Ftrace(request) => self.ftrace(request, bulk),
             Request::Markers(request) => self.markers(request),

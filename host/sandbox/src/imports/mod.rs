@@ -7,6 +7,7 @@ mod host;
 mod kernel_log;
 mod markers;
 mod outputs;
+mod perf;
 mod recorder;
 
 use hiprofiler_seam::call::Load;
@@ -43,6 +44,7 @@ pub fn linker() -> Result<Linker<State>> {
     ftrace::add_to_linker(&mut linker)?;
     markers::add_to_linker(&mut linker)?;
     kernel_log::add_to_linker(&mut linker)?;
+    perf::add_to_linker(&mut linker)?;
     recorder::add_to_linker(&mut linker)?;
     Ok(linker)
 }

@@ -1,0 +1,82 @@
+//! Samples and counters. Needs `samples = true` or `counters = true`, and `processes`, in the manifest. Call stacks
+//! need `stacks = true` as well.
+//!
+//! Open a [`Sampler`] in `start`, and call [`Sampler::read`] once in each `report`.
+
+#[allow(missing_docs, clippy::all, clippy::allow_attributes_without_reason, reason = "generated")]
+mod bindings {
+    wit_bindgen::generate!({
+        path: ["../../wit/plugin", "../../wit/perf"],
+        world: "hiprofiler:perf/perf-probe",
+        with: { "hiprofiler:plugin/types@1.0.0": crate::bindings::hiprofiler::plugin::types },
+        additional_derives: [PartialEq],
+    });
+}
+
+pub use bindings::hiprofiler::perf::perf::{
+    CallGraph, Count, Counters, Entry, Event, File, FileKind, Frame, Happening, Line, Location, Machine, Mapping, Name,
+    Options, Sample, Sampler, Symbol, Target, Task, get_machine,
+};
+
+use crate::ProbeError;
+
+/// The most locations that [`Sampler::names`] takes.
+pub const NAMES_PER_CALL: usize = 1024;
+
+/// The CPU's cycles at 4000 Hz, without stacks, in all that the grant covers.
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            events: vec!["cpu-cycles".into()],
+            target: Target::All,
+            frequency: 0,
+            period: 0,
+            call_graph: CallGraph::None,
+            stack_bytes: 0,
+            kernel_frames: true,
+            off_cpu: false,
+            raw: false,
+            inherit: true,
+            cpus: Vec::new(),
+            buffer_pages: 0,
+            exclude_profiler: false,
+            symbol_folders: Vec::new(),
+        }
+    }
+}
+
+impl Location {
+    /// The `file` of an address that no known mapping holds.
+    pub const UNKNOWN_FILE: u32 = 0;
+    /// The `file` of the kernel and its modules.
+    pub const KERNEL_FILE: u32 = 1;
+
+    fn key(&self) -> (u32, u64) {
+        (self.file, self.offset)
+    }
+}
+
+impl Eq for Location {}
+
+impl Ord for Location {
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        self.key().cmp(&other.key())
+    }
+}
+
+impl PartialOrd for Location {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Sampler {
+    /// The function at each of any number of locations.
+    pub fn symbols(&self, locations: &[Location]) -> Result<Vec<Option<Symbol>>, ProbeError> {
+        let mut symbols = Vec::with_capacity(locations.len());
+        for part in locations.chunks(NAMES_PER_CALL) {
+            symbols.extend(self.names(part, false)?.into_iter().map(|name| name.symbol));
+        }
+        Ok(symbols)
+    }
+}
