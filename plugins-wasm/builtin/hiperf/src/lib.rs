@@ -1,0 +1,120 @@
+//! hiperf-plugin: takes hiperf's `record_args`, and writes the pieces of a perf.data file in hiperf's dialect.
+
+mod arguments;
+mod encoder;
+mod names;
+mod preamble;
+mod tasks;
+
+use hiprofiler_perf_data::{PerfDataPiece, PerfFile};
+use hiprofiler_sdk::perf::{CallGraph, Sampler};
+use hiprofiler_sdk::prost::Message;
+use hiprofiler_sdk::{Output, Plugin, Result, Wake, export_plugin, host, info, warn};
+
+use arguments::{Arguments, Clock};
+use encoder::Encoder;
+use messages::HiperfPluginConfig;
+
+hiprofiler_sdk::include_messages!();
+
+/// A piece is written once its records are this large.
+const PIECE_BYTES: usize = 512 << 10;
+/// A larger share of truncated stacks is a warning, and a smaller one is only in the receipt.
+const TRUNCATED_PERCENT_TO_WARN_OF: f64 = 1.0;
+
+struct Hiperf {
+    sampler: Sampler,
+    encoder: Encoder,
+    output: Output,
+    /// The boot time at which `-d` is over.
+    until_ns: u64,
+    bytes_left: u64,
+}
+
+impl Plugin for Hiperf {
+    type Config = HiperfPluginConfig;
+    type Report = ();
+
+    fn start(config: HiperfPluginConfig) -> Result<Self> {
+        let arguments = Arguments::parse(&config.record_args)?;
+        for warning in &arguments.warnings {
+            warn!("{warning}");
+        }
+        let sampler = Sampler::open(&arguments.options)?;
+        let (events, now, output) = (sampler.events()?, host::now(), Output::main());
+        if arguments.is_verbose || config.log_level != 0 {
+            info!("sampling {events:?} with {:?}", arguments.options);
+        }
+        output.write_preamble(&preamble::preamble(&events, &arguments, &config.record_args)?.encode_to_vec());
+
+        let clock_offset_ns = match arguments.clock {
+            Clock::Boot => 0,
+            Clock::Monotonic => now.monotonic.wrapping_sub(now.boot),
+            Clock::Real => now.real.wrapping_sub(now.boot),
+        };
+        let duration_ns = (config.duration != 0).then(|| u64::from(config.duration) * 1_000_000_000);
+        let until_ns = duration_ns.or(arguments.duration_ns).map_or(u64::MAX, |duration| now.boot + duration);
+        let bytes_left = arguments.data_limit.unwrap_or(u64::MAX);
+        Ok(Self { sampler, encoder: Encoder::new(arguments, events, clock_offset_ns), output, until_ns, bytes_left })
+    }
+
+    fn report(&mut self, _why: Wake) -> Result<Option<()>> {
+        if self.until_ns != u64::MAX && host::now().boot >= self.until_ns {
+            self.sampler.stop()?;
+        }
+        for entry in self.sampler.read()? {
+            if self.bytes_left > 0 && entry.time_ns <= self.until_ns {
+                self.encoder.add(&self.sampler, entry)?;
+                if self.encoder.records.len() as u64 >= self.bytes_left.min(PIECE_BYTES as u64) {
+                    self.write_piece()?;
+                }
+            }
+        }
+        self.write_piece().map(|()| None)
+    }
+
+    fn checkpoint(&mut self) -> Result<()> {
+        self.encoder.begin_segment();
+        self.encoder.names.end_segment(&self.sampler, |files| write(&self.output, Vec::new(), files))
+    }
+
+    fn stop(mut self) -> Result<()> {
+        self.checkpoint()?;
+        let Encoder { samples, truncated, .. } = self.encoder;
+        let percent = 100.0 * truncated as f64 / samples.max(1) as f64;
+        let summary = format!("{truncated} of {samples} stacks ({percent:.1}%) are truncated");
+        match self.encoder.arguments.options.call_graph {
+            _ if samples == 0 => warn!("no sample was taken: the target did not run, or its events did not happen"),
+            CallGraph::None => info!("took {samples} samples"),
+            _ if percent <= TRUNCATED_PERCENT_TO_WARN_OF => info!("{summary}"),
+            CallGraph::Dwarf => warn!("{summary}: they are longer than the kernel's copy, or lack unwind tables"),
+            CallGraph::FramePointers => {
+                warn!("{summary}: they are very deep, or need DWARF for lack of frame pointers")
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Hiperf {
+    /// The names go with the samples that need them, so that a capture that is killed has both.
+    fn write_piece(&mut self) -> Result<()> {
+        let records = std::mem::take(&mut self.encoder.records);
+        let had_room = self.bytes_left > 0;
+        self.bytes_left = self.bytes_left.saturating_sub(records.len() as u64);
+        write(&self.output, records, self.encoder.names.take_tables(&self.sampler)?);
+        if had_room && self.bytes_left == 0 {
+            warn!("sampling has stopped at --data-limit");
+            self.sampler.stop()?;
+        }
+        Ok(())
+    }
+}
+
+fn write(output: &Output, records: Vec<u8>, files: Vec<PerfFile>) {
+    if !records.is_empty() || !files.is_empty() {
+        output.write(&PerfDataPiece { records, files, ..PerfDataPiece::default() });
+    }
+}
+
+export_plugin!(Hiperf);
