@@ -4,11 +4,13 @@ mod doctor;
 mod dump;
 mod export;
 mod info;
+mod list;
 mod plugin;
 mod query;
 mod record;
 mod report;
 mod session;
+mod stat;
 
 use std::process::ExitCode;
 
@@ -20,7 +22,11 @@ use clap::Parser;
 #[command(name = "hiprofiler", version)]
 enum Command {
     /// Record a trace
-    Record(record::Options),
+    Record(Box<record::Options>),
+    /// Count the events of a command, some processes or the whole system
+    Stat(stat::Options),
+    /// List the events that this machine has
+    List(list::Options),
     /// Show a trace's plugins, time span and receipts
     Info(info::Options),
     /// Print a trace's records, one JSON object a line
@@ -43,7 +49,9 @@ enum Command {
 /// The entry of `hiprofiler`.
 pub fn main() -> Result<ExitCode> {
     match Command::parse() {
-        Command::Record(options) => record::run(options),
+        Command::Record(options) => record::run(*options),
+        Command::Stat(options) => stat::run(options),
+        Command::List(options) => list::run(&options),
         Command::Info(options) => info::run(&options),
         Command::Dump(options) => dump::run(&options),
         Command::Query(options) => query::run(options),

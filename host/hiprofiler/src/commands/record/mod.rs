@@ -1,11 +1,13 @@
 //! `hiprofiler record`: a capture with no config to write.
 
-mod processes;
+pub(super) mod processes;
+mod sampling;
 mod sources;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use hiprofiler_protos::v1::KeepLast;
@@ -30,7 +32,7 @@ pub struct Options {
     /// These processes. Scheduling and markers are always of the whole system
     #[arg(short, long, value_delimiter = ',', value_parser = clap::value_parser!(i32).range(1..))]
     pid: Vec<i32>,
-    /// The processes with this name, for memory and markers
+    /// The processes with this name. Sampling waits for their launch
     #[arg(long, value_name = "NAME")]
     app: Option<String>,
     /// The whole system, which is the default
@@ -51,13 +53,12 @@ pub struct Options {
     sources: Sources,
 }
 
-fn positive_milliseconds(text: &str) -> Result<u64, String> {
+pub(super) fn positive_milliseconds(text: &str) -> Result<u64, String> {
     let seconds = parse_seconds(text)?;
     if seconds > 0.0 { Ok((seconds * 1000.0).ceil() as u64) } else { Err("it must be more than zero".into()) }
 }
 
 pub fn run(options: Options) -> Result<ExitCode> {
-    options.sources.check()?;
     let is_local = options.target.remote.is_none();
     ensure!(
         is_local || options.command.is_empty(),
@@ -66,8 +67,8 @@ pub fn run(options: Options) -> Result<ExitCode> {
     let mut launched = (!options.command.is_empty()).then(|| Launched::hold(&options.command)).transpose()?;
     let watched = launched.as_ref().map_or_else(|| options.pid.clone(), |launched| vec![launched.pid() as i32]);
     let subject = match &options.app {
-        Some(name) if is_local => Subject { pids: processes::named(name), app: Some(name.clone()) },
-        app => Subject { pids: watched.clone(), app: app.clone() },
+        Some(name) if is_local => Subject { pids: processes::named(name), app: Some(name.clone()), is_launched: false },
+        app => Subject { pids: watched.clone(), app: app.clone(), is_launched: launched.is_some() },
     };
     let keep_last = (options.keep_last.is_some() || options.keep_last_mb.is_some()).then(|| KeepLast {
         milliseconds: options.keep_last.unwrap_or(0),
@@ -78,7 +79,17 @@ pub fn run(options: Options) -> Result<ExitCode> {
         let exited = processes::all_exited(if is_local { &watched } else { &[] })?;
         let mut client = options.target.connect().await?;
         let request = Some(options.sources.to_request(&subject, &mut client).await?);
-        let start = Start { request, keep_last, duration_ms: options.duration.unwrap_or(0), label: String::new() };
+        let sampled_app = options.app.as_ref().filter(|_| is_local && options.sources.samples());
+        // The time of an app that has yet to start counts from its launch.
+        let own_duration = options.duration.filter(|_| sampled_app.is_some() && subject.pids.is_empty());
+        let exited = async {
+            match sampled_app {
+                Some(name) => processes::app_ended(name, own_duration.map(Duration::from_millis)).await,
+                None => exited.await,
+            }
+        };
+        let duration_ms = options.duration.filter(|_| own_duration.is_none()).unwrap_or(0);
+        let start = Start { request, keep_last, duration_ms, label: String::new() };
         let recording = Recording::start(&mut client, start, &options.output).await?;
         let id = recording.session_id;
         messages::note(&match keep_last {

@@ -8,18 +8,40 @@ use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use tokio::io::unix::AsyncFd;
 
+const LAUNCH_POLL: Duration = Duration::from_millis(20);
+
 /// The processes whose comm or argv[0], with or without its folder, is `name`.
 pub fn named(name: &str) -> Vec<i32> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let is_named = |pid: &i32| {
-        let read = |file| fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default();
-        let arguments = read("cmdline");
-        let first = arguments.split(|&byte| byte == 0).next().unwrap_or_default();
-        let base = first.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-        [first, base, read("comm").trim_ascii_end()].contains(&name.as_bytes())
+    hiprofiler_perf_probe::processes_named(name).into_iter().map(|pid| pid as i32).collect()
+}
+
+/// The same, once there is one.
+pub async fn launch_of(name: &str) -> Vec<i32> {
+    let mut pids = named(name);
+    if pids.is_empty() {
+        crate::messages::note(&format!("Waiting for {name} to start"));
+    }
+    while pids.is_empty() {
+        tokio::time::sleep(LAUNCH_POLL).await;
+        pids = named(name);
+    }
+    pids
+}
+
+/// Ready when the app has started, and has then run for `duration` or exited.
+pub async fn app_ended(name: &str, duration: Option<Duration>) {
+    launch_of(name).await;
+    let exit = async {
+        // It may start further processes of its name. An exited one keeps its name until it has been waited for.
+        let mut awaited = Vec::new();
+        while let Some(pid) = named(name).into_iter().find(|pid| !awaited.contains(pid)) {
+            awaited.push(pid);
+            if let Ok(exited) = all_exited(&[pid]) {
+                exited.await;
+            }
+        }
     };
-    pids.filter(|&pid| pid != std::process::id() as i32).filter(is_named).collect()
+    let _ = tokio::time::timeout(duration.unwrap_or(Duration::MAX), exit).await;
 }
 
 /// Checks that the processes exist. The future is ready when all have exited, and never when there are none.

@@ -2,10 +2,11 @@
 
 use std::fmt::Write;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use hiprofiler_protos::upstream::{CreateSessionRequest, ProfilerPluginConfig};
 use prost_reflect::MessageDescriptor;
 
+use super::sampling::Sampling;
 use crate::client::{Client, config_type};
 use crate::messages;
 
@@ -28,6 +29,11 @@ const VMSTAT_COUNTERS: &str = "VMEMINFO_PGFAULT, VMEMINFO_PGMAJFAULT, VMEMINFO_P
 
 #[derive(clap::Args)]
 pub struct Sources {
+    #[command(flatten)]
+    sampling: Sampling,
+    /// All that explains a late frame: --sched, --markers, -g and --trace-offcpu
+    #[arg(long)]
+    frames: bool,
     /// Context switches, wake-ups, and the births, renames and deaths of threads
     #[arg(long)]
     sched: bool,
@@ -49,13 +55,15 @@ pub struct Sources {
 pub struct Subject {
     pub pids: Vec<i32>,
     pub app: Option<String>,
+    /// Whether the one pid is held before its `exec`.
+    pub is_launched: bool,
 }
 
 impl Sources {
-    pub fn check(&self) -> Result<()> {
+    /// The CPU is sampled when nothing else is named.
+    pub fn samples(&self) -> bool {
         let any = self.sched || self.markers || self.memory || !self.plugin.is_empty();
-        ensure!(any, "say what to record, with --sched, --markers, --memory or --plugin NAME");
-        Ok(())
+        self.sampling.is_asked_for() || self.frames || !any
     }
 
     pub async fn to_request(&self, subject: &Subject, client: &mut Client) -> Result<CreateSessionRequest> {
@@ -83,7 +91,10 @@ impl Sources {
 
     fn config_texts(&self, subject: &Subject) -> Result<Vec<(String, String)>> {
         let mut texts = Vec::new();
-        if self.sched || self.markers {
+        if self.samples() {
+            texts.push(("hiperf-plugin".to_owned(), self.sampling.config(subject, self.frames)?));
+        }
+        if self.sched || self.markers || self.frames {
             texts.push(("ftrace-plugin".to_owned(), self.ftrace_config(subject)?));
         }
         if self.memory {
@@ -97,9 +108,11 @@ impl Sources {
     }
 
     fn ftrace_config(&self, subject: &Subject) -> Result<String> {
-        let events = SCHED_EVENTS.iter().filter(|_| self.sched).chain(self.markers.then_some(&"ftrace/print"));
+        let (sched, markers) = (self.sched || self.frames, self.markers || self.frames);
+        let events = SCHED_EVENTS.iter().filter(|_| sched).chain(markers.then_some(&"ftrace/print"));
         let mut text = format!("buffer_size_kb: {FTRACE_BUFFER_KB} ftrace_events: {:?}", Vec::from_iter(events));
-        if let Some(app) = subject.app.as_ref().filter(|_| self.markers) {
+        // A frame ends in the render service, whose markers are needed too.
+        if let Some(app) = subject.app.as_ref().filter(|_| self.markers && !self.frames) {
             let escaped: String = app.bytes().map(|byte| format!("\\{byte:03o}")).collect();
             write!(text, " hitrace_apps: \"{escaped}\"")?;
         }
