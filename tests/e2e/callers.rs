@@ -110,6 +110,22 @@ fn a_member_sees_only_what_it_could_ptrace_and_needs_a_second_group_to_trace_the
 }
 
 #[test]
+fn a_member_samples_only_its_own_processes_and_sees_no_kernel_function() {
+    require_root!();
+    let site = site_with_groups();
+    let _daemon = site.daemon(&[]);
+    let member = User { site: &site, uid: 40_020, groups: &[GROUP] };
+    let roots = Command::new("sleep").arg("600").start();
+    member.ours("hiprofiler", &["record", "-p", &roots.pid().to_string()]).run().fails_with("could debug");
+    member.ours("hiprofiler", &["record", "-a"]).run().fails_with("permission to trace the whole system");
+    let nap = site.share(&workload("nap"));
+    member.ours("hiprofiler", &["record", "-o", "t", "--trace-offcpu", "--"]).arg(nap).arg("3").run().ok();
+    let perf_data = Trace::open(&site.path("40020/t")).perf_data.unwrap();
+    let names = String::from_utf8_lossy(&perf_data);
+    assert!(names.contains("\0rest\0") && !names.contains("schedule\0"));
+}
+
+#[test]
 fn a_member_manages_no_plugin_and_touches_no_other_users_capture() {
     require_root!();
     let site = site_with_groups();

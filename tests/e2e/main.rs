@@ -21,4 +21,5 @@ mod record;
 mod remote;
 mod robustness;
 mod system_plugins;
+mod sampling;
 mod upstream_api;

@@ -1,0 +1,79 @@
+/* Cases for the sampler. Each burns a known amount of CPU time in a function with the case's name.
+ * Usage: sampled calls COUNT | family | deep KIB. `calls` says "ready", and waits for SIGUSR1 first. */
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#define KEEP __attribute__((noinline, noipa))
+
+static volatile unsigned long sink;
+
+static long cpu_ms(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+static inline __attribute__((always_inline)) void inlined_burn(void) {
+    for (long end = cpu_ms() + 100; cpu_ms() < end;)
+        for (int i = 0; i < 100000; i++) sink++;
+}
+
+KEEP void *in_thread(void *unused) {
+    pthread_setname_np(pthread_self(), "later-thread");
+    inlined_burn();
+    return unused;
+}
+
+KEEP void in_child(void) { inlined_burn(); }
+KEEP void after_exec(void) { inlined_burn(); }
+KEEP void at_depth(void) { inlined_burn(); }
+
+KEEP void descend(long kib) {
+    volatile char room[1000];
+    for (unsigned i = 0; i < sizeof room; i++) room[i] = 0;
+    if (kib > 0) descend(kib - 1);
+    else at_depth();
+    sink += room[0];
+}
+
+static void family(char *self) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, in_thread, NULL);
+    pthread_join(thread, NULL);
+    if (fork() == 0) {
+        in_child();
+        execl(self, self, "exec", NULL);
+    }
+    wait(NULL);
+}
+
+static void calls(long count) {
+    sigset_t go;
+    int signal;
+    sigemptyset(&go);
+    sigaddset(&go, SIGUSR1);
+    sigprocmask(SIG_BLOCK, &go, NULL);
+    puts("ready");
+    fflush(stdout);
+    sigwait(&go, &signal);
+    while (count--) syscall(SYS_getppid);
+}
+
+int main(int argc, char **argv) {
+    const char *mode = argc > 1 ? argv[1] : "";
+    long number = argc > 2 ? atol(argv[2]) : 0;
+    if (!strcmp(mode, "calls")) calls(number);
+    else if (!strcmp(mode, "family")) family(argv[0]);
+    else if (!strcmp(mode, "exec")) after_exec();
+    else if (!strcmp(mode, "deep")) descend(number);
+    else return 2;
+    return puts("done") < 0;
+}
