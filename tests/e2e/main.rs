@@ -20,6 +20,6 @@ mod plugin_install;
 mod record;
 mod remote;
 mod robustness;
-mod system_plugins;
 mod sampling;
+mod system_plugins;
 mod upstream_api;
