@@ -3,10 +3,11 @@
 mod bench;
 mod bench_import;
 mod cross_check;
+mod freeze_wit;
 mod marker_cost;
 mod plugins;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Parser;
@@ -20,6 +21,8 @@ enum Task {
     CrossCheck,
     /// Measure how fast a generated trace is imported, and in how much memory
     BenchImport(bench_import::Options),
+    /// Write a plugin that imports all of today's WIT, to commit under tests/fixtures at a release
+    FreezeWit { file: PathBuf },
     /// Measure what a trace marker costs an app. Needs root
     MarkerCost,
     /// Rebuild the built-in plugins in plugins-wasm/dist whose sources have changed
@@ -33,6 +36,7 @@ fn main() -> Result<()> {
         Task::Bench(options) => bench::run(&options),
         Task::CrossCheck => cross_check::run(),
         Task::BenchImport(options) => bench_import::run(&options),
+        Task::FreezeWit { file } => freeze_wit::run(&file),
         Task::MarkerCost => marker_cost::run(),
         Task::Plugins(options) => plugins::run(&options),
         Task::Toolchain => {

@@ -51,6 +51,17 @@ fn a_plugin_and_a_cassette_from_the_first_release_still_work() {
 }
 
 #[test]
+fn every_function_of_every_released_wit_package_is_still_offered() {
+    for release in fs::read_dir(repository("tests/fixtures")).unwrap().map(Result::unwrap) {
+        if release.file_name().to_string_lossy().starts_with("release-") {
+            let plugin = release.path().join("every-import.wasm");
+            let finished = plugin_test(&Site::new(), plugin, &["--duration", "0.01"]).run().ok();
+            assert_contains(&finished.stderr, "every-import: 0 records");
+        }
+    }
+}
+
+#[test]
 fn a_file_that_is_not_this_plugins_cassette_is_refused() {
     let site = Site::new();
     let whole = fs::read(repository("tests/fixtures/release-0.1/c-sdk.cassette")).unwrap();
