@@ -17,6 +17,7 @@ mod misbehaving;
 mod odd_processes;
 mod other_clients;
 mod plugin_install;
+mod profiles;
 mod record;
 mod remote;
 mod robustness;

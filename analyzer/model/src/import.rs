@@ -8,6 +8,7 @@ use std::{fmt, io};
 use anyhow::Result;
 use hiprofiler_columns::{Sorter, Writer};
 
+use crate::Options;
 use crate::build::Builder;
 use crate::decode::Decoder;
 
@@ -29,14 +30,14 @@ impl fmt::Display for StorageError {
 impl std::error::Error for StorageError {}
 
 /// Imports the trace at `path` into the empty file `to`, with scratch space in `folder`.
-pub fn import(path: &Path, to: &File, folder: &Path, progress: &dyn Fn(f64)) -> Result<()> {
+pub fn import(path: &Path, to: &File, folder: &Path, Options { progress, symfs, .. }: Options<'_>) -> Result<()> {
     let writer = Writer::new(to.try_clone().map_err(StorageError)?, "data_dict");
     let sorter = tempfile::tempfile_in(folder).and_then(|file| Sorter::new(file, RUN_SIZE)).map_err(StorageError)?;
 
     let files = hiprofiler_records::files_of(path)?;
     let size: u64 = files.iter().filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len()).sum();
     let read = Cell::new(0);
-    let mut decoder = Decoder::new(&writer, sorter);
+    let mut decoder = Decoder::new(&writer, sorter, symfs);
     hiprofiler_records::read(path, &mut decoder, &|bytes| {
         read.set(read.get() + bytes);
         progress(read.get() as f64 / size.max(read.get()).max(1) as f64 / 2.0);

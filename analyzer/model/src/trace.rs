@@ -1,7 +1,7 @@
 //! An imported trace.
 
 use std::env;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -20,11 +20,13 @@ pub struct Options<'a> {
     pub cache_limit: u64,
     /// Is told what share of an import is done, from 0 to 1. It is not called for a trace that is in the cache.
     pub progress: &'a dyn Fn(f64),
+    /// Folders with binaries that name the samples' addresses. Their content may change, so they bypass the cache.
+    pub symfs: &'a [PathBuf],
 }
 
 impl Default for Options<'_> {
     fn default() -> Self {
-        Self { cache: None, cache_limit: 8 << 30, progress: &|_| {} }
+        Self { cache: None, cache_limit: 8 << 30, progress: &|_| {}, symfs: &[] }
     }
 }
 
@@ -37,7 +39,12 @@ pub struct Trace {
 impl Trace {
     /// Imports the trace at `path`, unless the cache has it.
     pub fn open(path: &Path, options: Options<'_>) -> Result<Self> {
-        let cached = options.cache.map(|folder| through_cache(path, folder, options)).transpose()?.flatten();
+        let cached = options
+            .cache
+            .filter(|_| options.symfs.is_empty())
+            .map(|folder| through_cache(path, folder, options))
+            .transpose()?
+            .flatten();
         let store = cached.map_or_else(|| without_cache(path, options), Ok)?;
         Ok(Self { store: Arc::new(store) })
     }
@@ -83,7 +90,7 @@ fn through_cache(path: &Path, folder: &Path, options: Options<'_>) -> Result<Opt
         return Ok(Some(store));
     }
     let Ok(draft) = cache::draft(folder) else { return Ok(None) };
-    match import(path, draft.as_file(), folder, options.progress) {
+    match import(path, draft.as_file(), folder, options) {
         Err(error) if error.is::<StorageError>() => return Ok(None),
         outcome => outcome?,
     }
@@ -99,7 +106,7 @@ fn without_cache(path: &Path, options: Options<'_>) -> Result<Store> {
     let folder = env::temp_dir();
     let remedy = || format!("{} cannot hold the import: free some space there, or set TMPDIR", folder.display());
     let file = tempfile::tempfile_in(&folder).with_context(remedy)?;
-    match import(path, &file, &folder, options.progress) {
+    match import(path, &file, &folder, options) {
         Err(error) if error.is::<StorageError>() => Err(error.context(remedy())),
         outcome => Ok(outcome.map(|()| Store::open(&file))??),
     }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use serde::Serialize;
 
 use crate::profile::file_name;
-use crate::{Frame, Profile, Thread};
+use crate::{Frame, Profile, Sample, Thread};
 
 /// A column of a report.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -106,23 +106,26 @@ pub struct Filter {
 impl Filter {
     /// Drops the samples that do not pass.
     pub fn apply(&self, profile: &mut Profile) {
-        fn passes<T>(wanted: &[T], test: impl Fn(&T) -> bool) -> bool {
+        let mut samples = std::mem::take(&mut profile.samples);
+        samples.retain(|sample| self.passes(profile, sample));
+        profile.samples = samples;
+    }
+
+    /// Whether a sample is kept.
+    pub fn passes(&self, profile: &Profile, sample: &Sample) -> bool {
+        fn any<T>(wanted: &[T], test: impl Fn(&T) -> bool) -> bool {
             wanted.is_empty() || wanted.iter().any(test)
         }
         let is_named = |frame: &Frame, name: &str| {
             frame.function.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('('))
         };
-        let mut samples = std::mem::take(&mut profile.samples);
-        samples.retain(|sample| {
-            let (thread, frames) = (profile.thread_of(sample.thread), || profile.frames_of(sample.stack));
-            let Some(leaf) = frames().next() else { return false };
-            passes(&self.commands, |name| *name == thread.name)
-                && passes(&self.pids, |&pid| pid == thread.pid)
-                && passes(&self.tids, |&tid| tid == thread.tid)
-                && passes(&self.libraries, |name| *name == leaf.library || name == file_name(&leaf.library))
-                && passes(&self.symbols, |name| is_named(leaf, name))
-                && passes(&self.under, |name| frames().any(|frame| is_named(frame, name)))
-        });
-        profile.samples = samples;
+        let (thread, frames) = (profile.thread_of(sample.thread), || profile.frames_of(sample.stack));
+        let Some(leaf) = frames().next() else { return false };
+        any(&self.commands, |name| *name == thread.name)
+            && any(&self.pids, |&pid| pid == thread.pid)
+            && any(&self.tids, |&tid| tid == thread.tid)
+            && any(&self.libraries, |name| *name == leaf.library || name == file_name(&leaf.library))
+            && any(&self.symbols, |name| is_named(leaf, name))
+            && any(&self.under, |name| frames().any(|frame| is_named(frame, name)))
     }
 }

@@ -19,18 +19,28 @@ pub struct Embedded {
     pub build_id: Vec<u8>,
     /// Added to a file offset, it gives an address. Without it, the symbols have the process's own addresses.
     bias: Option<u64>,
+    /// Old simpleperf files give no offset, but the address at which the binary's mapping begins.
+    start_address: Option<u64>,
     symbols: SymbolTable,
     lines: FxHashMap<u64, Vec<Line>>,
 }
 
 impl Embedded {
+    pub fn note_mapping(&mut self, offset: u64) {
+        self.bias = self.start_address.map(|address| address.wrapping_sub(offset)).or(self.bias);
+    }
+
     /// For a place in user space, by its file offset and its address in the process.
     pub fn name(&self, offset: u64, address: u64) -> Name {
         self.name_at(self.bias.map_or(address, |bias| offset.wrapping_add(bias)))
     }
 
     pub fn name_at(&self, address: u64) -> Name {
-        Name { address, symbol: self.symbols.find(address), lines: self.lines.get(&address).cloned().unwrap_or_default() }
+        Name {
+            address,
+            symbol: self.symbols.find(address),
+            lines: self.lines.get(&address).cloned().unwrap_or_default(),
+        }
     }
 }
 
@@ -54,9 +64,18 @@ pub fn read(file: &PerfFile) -> FxHashMap<String, Embedded> {
 fn from_hiperf(fields: &mut Fields) -> Option<(String, Embedded)> {
     let (path, _kind, text_address, text_offset) = (fields.sized_text()?, fields.u32()?, fields.u64()?, fields.u64()?);
     let (build_id, count) = (hex::decode(fields.sized_text()?).unwrap_or_default(), fields.u32()?);
-    let symbols = (0..count).map(|_| Some((fields.u64()?, fields.u32()?.into(), fields.sized_text()?)));
+    let symbols = (0..count).map(|_| Some((fields.u64()?, extent(fields.u32()?), fields.sized_text()?)));
     let symbols = SymbolTable::new(symbols.collect::<Option<Vec<_>>>()?);
-    Some((path, Embedded { build_id, bias: Some(text_address.wrapping_sub(text_offset)), symbols, ..Embedded::default() }))
+    Some((
+        path,
+        Embedded { build_id, bias: Some(text_address.wrapping_sub(text_offset)), symbols, ..Embedded::default() },
+    ))
+}
+
+/// The kernel's symbols come with no size. The file has one for each sampled function, so the nearest is the right one.
+fn extent(size: u32) -> u64 {
+    const MOST_FUNCTION_BYTES: u64 = 256 << 10;
+    if size == 0 { MOST_FUNCTION_BYTES } else { size.into() }
 }
 
 #[derive(Message)]
@@ -98,9 +117,10 @@ fn simpleperf_first_form(mut fields: Fields) -> Option<SimpleperfFile> {
 }
 
 fn from_simpleperf(file: SimpleperfFile) -> (String, Embedded) {
-    // Old files have no offset, and their code lies at its own address.
     let text_offset = file.elf.map(|elf| elf.text_offset).filter(|&offset| offset != u64::MAX);
     let bias = text_offset.map_or(0, |offset| file.text_address.wrapping_sub(offset));
-    let symbols = SymbolTable::new(file.symbols.into_iter().map(|it| (it.address, it.size.into(), it.name)));
-    (file.path, Embedded { bias: (file.kind != SIMPLEPERF_SYMBOL_MAP).then_some(bias), symbols, ..Embedded::default() })
+    let symbols = SymbolTable::new(file.symbols.into_iter().map(|it| (it.address, extent(it.size), it.name)));
+    let start_address = (file.kind == SIMPLEPERF_ELF && text_offset.is_none()).then_some(file.text_address);
+    let bias = (file.kind != SIMPLEPERF_SYMBOL_MAP).then_some(bias);
+    (file.path, Embedded { bias, start_address, symbols, ..Embedded::default() })
 }

@@ -15,7 +15,7 @@ mod resolve;
 use std::path::PathBuf;
 
 use hiprofiler_profile::Interner;
-use hiprofiler_stacks::Name;
+pub use hiprofiler_stacks::{Line, Name};
 
 /// The samples of one or more perf.data files, as the parts of a split capture are.
 #[derive(Debug, Default)]

@@ -62,7 +62,8 @@ pub fn parse<'a>(record: &RawRecord<'a>, event: &Attributes) -> Option<Record<'a
             if record.kind == 10 {
                 let mut identity = Fields(body.take(32)?);
                 if record.misc & MISC_BUILD_ID == 0 {
-                    mapping.inode = Some(Inode { major: identity.u32()?, minor: identity.u32()?, number: identity.u64()? });
+                    mapping.inode =
+                        Some(Inode { major: identity.u32()?, minor: identity.u32()?, number: identity.u64()? });
                 } else {
                     let size = identity.u32()? & 0xff;
                     mapping.build_id = identity.take(size.min(20).into())?.into();
@@ -78,9 +79,9 @@ pub fn parse<'a>(record: &RawRecord<'a>, event: &Attributes) -> Option<Record<'a
             let (pid, parent_pid, tid, parent_tid) = (body.u32()?, body.u32()?, body.u32()?, body.u32()?);
             Record::Fork { pid, parent_pid, tid, parent_tid, is_made_up: is_flagged }
         }
-        14 | 15 if !is_flagged && event.has(has::TID) => {
-            trailer(record, event).and_then(|mut ids| ids.u64()).map_or(Record::Other, |ids| Record::SwitchIn { tid: (ids >> 32) as u32 })
-        }
+        14 | 15 if !is_flagged && event.has(has::TID) => trailer(record, event)
+            .and_then(|mut ids| ids.u64())
+            .map_or(Record::Other, |ids| Record::SwitchIn { tid: (ids >> 32) as u32 }),
         _ => Record::Other,
     })
 }

@@ -88,8 +88,10 @@ impl Replay<'_> {
     fn follow(&mut self, time_ns: u64, record: Record) {
         match record {
             Record::Mapping { pid, mapping, is_kernel } => {
-                let region = Region { start: mapping.start, end: mapping.end, location: self.resolver.identify(pid, &mapping) };
-                if is_kernel { &mut self.kernel } else { Rc::make_mut(self.spaces.entry(pid).or_default()) }.insert(region);
+                let region =
+                    Region { start: mapping.start, end: mapping.end, location: self.resolver.identify(pid, &mapping) };
+                if is_kernel { &mut self.kernel } else { Rc::make_mut(self.spaces.entry(pid).or_default()) }
+                    .insert(region);
             }
             Record::Name { pid, tid, name, is_exec } => {
                 self.names.insert(tid, name);
@@ -133,7 +135,11 @@ impl Replay<'_> {
         }
         let unnamed = || if tid == 0 { "swapper".into() } else { format!(":{}", tid.cast_signed()) };
         let name = self.names.get(&tid).cloned().unwrap_or_else(unnamed);
-        let thread = self.recording.threads.number(Thread { pid: pid.cast_signed().into(), tid: tid.cast_signed().into(), name });
+        let thread = self.recording.threads.number(Thread {
+            pid: pid.cast_signed().into(),
+            tid: tid.cast_signed().into(),
+            name,
+        });
         let user = self.spaces.get(&pid).cloned().unwrap_or_default();
         let frames = self.frames(sample, attributes, &user).into_iter().map(|(address, is_kernel)| {
             self.resolver.place(if is_kernel { &self.kernel } else { &user }, address, is_kernel, self.recording)
@@ -157,10 +163,19 @@ impl Replay<'_> {
                 is_first = false;
             }
         }
+        // Where code has no frame pointers, the kernel's walk ends in values that are no code at all.
+        let is_stray = |&mut (address, is_kernel): &mut (Address, bool)| {
+            !is_kernel && matches!(address, Address::Return(_)) && space.locate(address.for_lookup()).is_none()
+        };
+        if std::iter::from_fn(|| frames.pop_if(is_stray)).count() > 0 {
+            frames.push((Address::Return(TRUNCATED_FRAME), false));
+        }
         if let Some(arch) = self.arch.filter(|_| !sample.stack.is_empty() && frames.iter().all(|frame| frame.1)) {
             let values = sample.registers.iter().copied().map(u64::from_le_bytes);
-            let code_at = |address| space.locate(address).map(|it| self.resolver.elf(it.file).map(|elf| (elf, it.offset)));
-            let (user, is_whole) = unwind(Registers::from_perf(arch, attributes.register_mask, values), sample.stack, code_at);
+            let code_at =
+                |address| space.locate(address).map(|it| self.resolver.elf(it.file).map(|elf| (elf, it.offset)));
+            let (user, is_whole) =
+                unwind(Registers::from_perf(arch, attributes.register_mask, values), sample.stack, code_at);
             let mark = (!is_whole).then_some(Address::Return(TRUNCATED_FRAME));
             frames.extend(user.into_iter().chain(mark).map(|address| (address, false)));
         }

@@ -46,7 +46,9 @@ impl<'a> Resolver<'a> {
             symfs,
             embedded: embedded::read(file),
             build_ids: file.build_ids(),
-            is_this_machine: file.text(feature::HOSTNAME).is_none_or(|name| name.as_bytes() == rustix::system::uname().nodename().to_bytes()),
+            is_this_machine: file
+                .text(feature::HOSTNAME)
+                .is_none_or(|name| name.as_bytes() == rustix::system::uname().nodename().to_bytes()),
             mapped: Vec::new(),
             ids: FxHashMap::default(),
             kernel_anchor: None,
@@ -67,13 +69,17 @@ impl<'a> Resolver<'a> {
             self.kernel_anchor = Some((anchor.into(), mapping.offset));
             return Location { file: FileId::KERNEL, offset: mapping.start };
         }
+        self.embedded.get_mut(&path).into_iter().for_each(|embedded| embedded.note_mapping(mapping.offset));
         let is_jit = mapping.is_anonymous() && !self.embedded.contains_key(&path);
         if is_jit {
             path = format!("/tmp/perf-{pid}.map");
         }
-        let known = [Some(&mapping.build_id), self.build_ids.get(&path), self.embedded.get(&path).map(|it| &it.build_id)];
-        let build_id = known.into_iter().flatten().find(|id| id.iter().any(|&byte| byte != 0)).cloned().unwrap_or_default();
-        let has_inode = |inode: hiprofiler_stacks::Inode| Path::new(&path).metadata().is_ok_and(|it| it.ino() == inode.number);
+        let known =
+            [Some(&mapping.build_id), self.build_ids.get(&path), self.embedded.get(&path).map(|it| &it.build_id)];
+        let build_id =
+            known.into_iter().flatten().find(|id| id.iter().any(|&byte| byte != 0)).cloned().unwrap_or_default();
+        let has_inode =
+            |inode: hiprofiler_stacks::Inode| Path::new(&path).metadata().is_ok_and(|it| it.ino() == inode.number);
         let is_here = self.is_this_machine && build_id.is_empty() && mapping.inode.is_some_and(has_inode);
         let file = *self.ids.entry((Binary { path, build_id }, is_here)).or_insert_with_key(|(binary, _)| {
             let (elf, jit_map) = Default::default();
@@ -109,7 +115,12 @@ impl<'a> Resolver<'a> {
             _ => (binary, self.name(location, looked_up)),
         };
         let offset = location.offset.wrapping_add(address.raw() - looked_up);
-        recording.places.push(Place { address: address.raw(), binary: recording.binaries.number(binary), offset, name });
+        recording.places.push(Place {
+            address: address.raw(),
+            binary: recording.binaries.number(binary),
+            offset,
+            name,
+        });
         *self.places.entry((location, address)).or_insert(recording.places.len() as u32 - 1)
     }
 
@@ -122,7 +133,9 @@ impl<'a> Resolver<'a> {
         }
         let is_wanted = file != FileId::UNKNOWN && (embedded.is_none() || !self.symfs.is_empty());
         match (is_wanted.then(|| self.elf(file)).flatten().map(|elf| elf.name(offset, Detail::Lines)), embedded) {
-            (Some(found), Some(embedded)) if found.symbol.is_none() || found.lines.len() < embedded.lines.len() => embedded,
+            (Some(found), Some(embedded)) if found.symbol.is_none() || found.lines.len() < embedded.lines.len() => {
+                embedded
+            }
             (found, embedded) => found.or(embedded).unwrap_or(Name { address: offset, ..Name::default() }),
         }
     }
@@ -140,7 +153,8 @@ impl<'a> Resolver<'a> {
         let local = || {
             let (table, moved) = self.local_kernel.get_or_init(|| self.read_local_kernel()).as_ref()?;
             // After a reboot the kernel has moved as a whole, and its modules anywhere.
-            let symbol = table.find(address.wrapping_add(*moved)).filter(|_| *moved == 0 || location.file == FileId::KERNEL)?;
+            let symbol =
+                table.find(address.wrapping_add(*moved)).filter(|_| *moved == 0 || location.file == FileId::KERNEL)?;
             Some(Symbol { address: symbol.address.wrapping_sub(*moved), ..symbol })
         };
         Name { address, symbol: embedded.or_else(local), lines: Vec::new() }

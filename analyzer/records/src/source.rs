@@ -38,7 +38,7 @@ pub fn read(path: &Path, visitor: &mut dyn Visitor, progress: &dyn Fn(u64)) -> R
         };
         ensure!(
             is_trace,
-            "{} is not a trace: expected an .htrace file, or bytrace, systrace or ftrace text, which may be wrapped \
+            "{} is not a trace: expected an .htrace file, perf.data, or bytrace, systrace or ftrace text, which may be wrapped \
              in zlib, gzip or zip",
             for_terminal(&part)
         );

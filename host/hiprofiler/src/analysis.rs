@@ -1,6 +1,6 @@
 //! What the commands that analyse a trace share.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use hiprofiler_daemon::Home;
@@ -30,13 +30,19 @@ impl Range {
 
 /// Imports a trace, with progress on a terminal, or takes it from the cache. Either way its damage is warned of.
 pub fn open(file: &Path) -> Result<Trace> {
+    open_with_symfs(file, &[])
+}
+
+/// The same, with names for its samples from these folders.
+pub fn open_with_symfs(file: &Path, symfs: &[PathBuf]) -> Result<Trace> {
     crate::output::report_file_size_limit_as_error();
     let home = Home::from_environment();
     let cache = home.prepare().ok().map(|()| home.path().join("cache/analyzer"));
     let bar =
         ProgressBar::new(STEPS).with_style(ProgressStyle::with_template("Importing {wide_bar} {percent:>3}% {eta}")?);
     let progress = |done: f64| bar.set_position((done * STEPS as f64) as u64);
-    let trace = Trace::open(file, Options { cache: cache.as_deref(), progress: &progress, ..Options::default() });
+    let trace =
+        Trace::open(file, Options { cache: cache.as_deref(), progress: &progress, symfs, ..Options::default() });
     bar.finish_and_clear();
     trace.inspect(|trace| trace.warnings().for_each(messages::warning))
 }

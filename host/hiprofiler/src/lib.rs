@@ -9,6 +9,7 @@ pub mod daemon;
 mod launch;
 mod messages;
 mod output;
+mod profiles;
 pub mod upstream_cmd;
 
 use std::process::ExitCode;

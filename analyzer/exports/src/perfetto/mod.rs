@@ -2,6 +2,7 @@
 
 mod kernel;
 mod message;
+mod samples;
 mod tracks;
 
 use std::collections::BTreeMap;
@@ -23,7 +24,7 @@ enum Item<'a> {
     Sample(Sample<'a>),
 }
 
-/// Writes the scheduling, slices, counters, names and other kernel events in `range`. Slices are cut to it.
+/// Writes the scheduling, slices, counters, stack samples, names and other kernel events in `range`. Slices are cut to it.
 pub fn export(trace: &Trace, range: TimeRange, out: &mut dyn Write) -> io::Result<()> {
     let (threads, events) = (trace.threads(), trace.kernel_events());
     let mut out = Packets(out);
@@ -61,6 +62,7 @@ pub fn export(trace: &Trace, range: TimeRange, out: &mut dyn Write) -> io::Resul
         }
     }
     bundles.into_iter().try_for_each(|(cpu, bundle)| out.bundle(cpu, bundle))?;
+    samples::write(trace, range, &mut out)?;
     write_names(trace, range, &mut out)
 }
 

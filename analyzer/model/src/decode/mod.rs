@@ -4,6 +4,7 @@ mod ftrace;
 mod generic;
 mod memory;
 mod message;
+mod perf;
 mod plugin;
 mod receipts;
 mod system;
@@ -11,10 +12,12 @@ mod text;
 mod wire;
 
 use std::io::{BufRead, Read};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use hiprofiler_columns::{Layout, Sorter, TableWriter, Word, Writer};
 use hiprofiler_htrace::{Clocks, Envelope, Header, SectionKind, Stamp};
+use hiprofiler_perf_data::PIECE_MESSAGE;
 use hiprofiler_protos::record_name;
 use hiprofiler_records::{Damage, Record, Schemas, Undecodable, Visitor, boot_time};
 use rustc_hash::FxHashMap;
@@ -87,6 +90,7 @@ pub struct Decoder {
     out: Output,
     schemas: Schemas,
     ftrace: ftrace::Ftrace,
+    perf: perf::Perf,
     system: system::System,
     plugins: plugin::Plugins,
     receipts: receipts::Receipts,
@@ -95,17 +99,17 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    pub fn new(writer: &Writer, sorter: Sorter) -> Self {
+    pub fn new(writer: &Writer, sorter: Sorter, symfs: &[PathBuf]) -> Self {
         let mut out = Output {
             writer: writer.clone(),
             queue: Queue(sorter),
             facts: Facts::default(),
-            table_names: Names::default(),
+            table_names: Names::besides(&perf::TABLES),
             clocks: Clocks::default(),
         };
         let (system, receipts) = (system::System::new(&mut out), receipts::Receipts::default());
         let (schemas, ftrace, plugins) = Default::default();
-        Self { out, schemas, ftrace, system, plugins, receipts, latest_ts: 0 }
+        Self { out, schemas, ftrace, perf: perf::Perf::new(symfs), system, plugins, receipts, latest_ts: 0 }
     }
 
     pub fn finish(mut self) -> (Queue, Facts) {
@@ -113,6 +117,7 @@ impl Decoder {
         if !self.receipts.has_one() {
             self.ftrace.report_losses(&mut self.out.facts.ledger);
         }
+        self.perf.finish(self.receipts.has_one(), &mut self.out);
         self.receipts.finish(&mut self.out);
         (self.out.queue, self.out.facts)
     }
@@ -126,7 +131,7 @@ impl Decoder {
             record_name::SCHEMA => {
                 self.receipts.expect_one();
                 for record in self.schemas.learn(envelope.data)? {
-                    let message = self.schemas.message_of(&record);
+                    let message = self.schemas.message_of(&record).filter(|it| it.full_name() != PIECE_MESSAGE);
                     if let Some(message) = message.filter(|_| ![ftrace::RECORD, generic::RECORD].contains(&&*record)) {
                         self.plugins.declare(&record, &message, out);
                     }
@@ -138,6 +143,9 @@ impl Decoder {
             name if name.ends_with(record_name::CONFIG_SUFFIX) && envelope.stamp.is_none() => {
                 self.receipts.config(name, self.schemas.decode(envelope).ok().as_ref(), out);
                 Ok(())
+            }
+            name if self.schemas.message_of(name).is_some_and(|it| it.full_name() == PIECE_MESSAGE) => {
+                self.perf.piece(name, envelope.data).ok_or_else(malformed)
             }
             name => {
                 let message = self.schemas.decode(envelope)?;
@@ -153,6 +161,7 @@ impl Decoder {
 impl Visitor for Decoder {
     fn section(&mut self, header: &Header) -> Result<()> {
         if header.kind == SectionKind::Records {
+            self.perf.join_pieces(&mut self.out);
             self.out.clocks = header.clocks;
             self.latest_ts = self.latest_ts.max(header.clocks.boot.cast_signed());
         }
@@ -173,10 +182,16 @@ impl Visitor for Decoder {
         Ok(self.out.check()?)
     }
 
-    fn payload(&mut self, header: &Header, _payload: &mut dyn Read) -> Result<()> {
-        let source = if header.kind == SectionKind::PerfData { "perf.data" } else { &header.plugin };
-        self.out.skip(source, Skip::Unsupported, "sections", "this version does not read them");
+    fn payload(&mut self, header: &Header, payload: &mut dyn Read) -> Result<()> {
+        match header.kind {
+            SectionKind::PerfData => self.perf.section(payload, &mut self.out),
+            _ => self.out.skip(&header.plugin, Skip::Unsupported, "sections", "this version does not read them"),
+        }
         Ok(())
+    }
+
+    fn perf_data(&mut self, part: &str, data: &mut dyn Read) -> Result<()> {
+        self.perf.file(part, data)
     }
 
     fn text(&mut self, part: &str, text: &mut dyn BufRead) -> Result<()> {

@@ -9,6 +9,8 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 use hiprofiler_marker_format::plain_name;
 use hiprofiler_model::{Slice, TimeRange, Trace};
+use hiprofiler_samples::Samples;
+use hiprofiler_samples::blame::{Baseline, Culprit};
 use hiprofiler_text::for_terminal;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -70,6 +72,8 @@ pub struct LateFrame {
     /// Where that time went.
     #[serde(flatten)]
     pub explanation: Explanation,
+    /// The call stacks that took longer than in the frames that were on time. Empty without samples.
+    pub stacks: Vec<Culprit>,
 }
 
 /// The frames that begin in a range of a trace.
@@ -99,6 +103,7 @@ impl Report {
     pub fn new(trace: &Trace, range: TimeRange, options: Options<'_>) -> Result<Self> {
         let (threads, processes) = (trace.threads(), trace.processes());
         let (mut series, mut late) = (Vec::new(), Vec::new());
+        let (samples, mut baselines) = (Samples::of(trace), FxHashMap::default());
         for ((itid, name), mut frames) in find(trace, options) {
             frames.retain(|frame| range.contains(frame.span.from));
             frames.sort_by_key(|frame| frame.span.duration());
@@ -106,6 +111,10 @@ impl Report {
             let percentile = |percent: usize| frames[(frames.len() * percent).div_ceil(100) - 1].span.duration();
             let on_time = frames.partition_point(|frame| frame.span.duration() <= options.budget_ns);
             late.extend_from_slice(&frames[on_time..]);
+            if let Some(samples) = samples.as_ref().filter(|_| on_time < frames.len()) {
+                let usual = frames[..on_time].iter().map(|frame| frame.span).collect();
+                baselines.insert((itid, name.clone()), Baseline::new(samples, threads[itid].tid, usual));
+            }
             series.push(Series {
                 name,
                 thread: threads[itid].into(),
@@ -135,6 +144,7 @@ impl Report {
             dur_ns: span.duration(),
             is_finished: slice.dur.is_some(),
             explanation: cause::explain(trace, &threads, slice.itid, span, options.budget_ns),
+            stacks: baselines.get(&(slice.itid, group(slice.name).into())).map_or(Vec::new(), |it| it.culprits(span)),
         });
         let (trace_start_ts, budget_ns) = (trace.span().from, options.budget_ns);
         Ok(Self { trace_start_ts, budget_ns, series, late_frames: late_frames.collect(), slices: totals })

@@ -56,6 +56,12 @@ impl Report {
             let meaning = slice.meaning.map_or(String::new(), |meaning| format!(": {meaning}"));
             writeln!(out, "  slice    {} in {}{count}{meaning}", duration(slice.self_ns), layout::name(&slice.name))?;
         }
+        for stack in &frame.stacks {
+            let (took, usual) = (duration(stack.ns), duration(stack.usual_ns));
+            let state = if stack.is_off_cpu { "off the CPU" } else { "running" };
+            let path: Vec<_> = stack.functions.iter().map(|function| layout::name(function)).collect();
+            writeln!(out, "  function {took} {state} (usually {usual}) in {}", path.join(" < "))?;
+        }
         for wait in waits {
             writeln!(out, "  waited   {} for {}", duration(wait.ns), waker_of(wait))?;
         }

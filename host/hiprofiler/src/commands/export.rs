@@ -9,8 +9,10 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail, ensure};
 use hiprofiler_exports::{perfetto, sqlite, systrace};
 use hiprofiler_model::{TimeRange, Trace};
+use hiprofiler_profile::export::{flamegraph, folded, pprof};
+use hiprofiler_samples::{linux_perf, script};
 
-use crate::{analysis, output};
+use crate::{analysis, output, profiles};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -24,6 +26,11 @@ pub struct Options {
     output: PathBuf,
     #[command(flatten)]
     range: analysis::Range,
+    /// In folded stacks and a flame graph, put each thread's name above its stacks
+    #[arg(long)]
+    by_command: bool,
+    #[command(flatten)]
+    stacks: profiles::Stacks,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -34,6 +41,16 @@ enum Format {
     Perfetto,
     /// The kernel's text format
     Systrace,
+    /// Samples, as a perf.data file for Linux perf
+    Perf,
+    /// Samples, as the text of `perf script`
+    Script,
+    /// Call stacks, for `go tool pprof`
+    Pprof,
+    /// Call stacks, one a line, for the FlameGraph scripts and speedscope
+    Folded,
+    /// Call stacks, as an interactive SVG
+    Flamegraph,
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {
@@ -43,12 +60,22 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         let is_same = existing.as_ref().map(identity) == Some(identity(&input));
         ensure!(!is_same, "{} is the trace itself: choose another name for the export", to.display());
     }
-    let trace = analysis::open(&options.file)?;
-    let export = Export { range: options.range.of(&trace)?, trace: &trace, format: options.format };
+    let is_whole_trace = matches!(options.format, Format::Sqlite | Format::Perfetto | Format::Systrace);
+    ensure!(
+        !is_whole_trace || !options.stacks.is_narrowed(),
+        "that format holds the whole trace: of the options for call stacks, it takes only --symfs"
+    );
+    ensure!(
+        !options.by_command || matches!(options.format, Format::Folded | Format::Flamegraph),
+        "--by-command is for folded and flamegraph"
+    );
+    let trace = options.stacks.open(&options.file)?;
+    let export = Export { range: options.range.of(&trace)?, trace: &trace, format: options.format, options };
     analysis::warn_of_losses(&trace);
     let written = if to == Path::new("-") {
-        let is_unreadable = options.format == Format::Perfetto && io::stdout().is_terminal();
-        ensure!(!is_unreadable, "a Perfetto trace is binary: give -o a file, or redirect the output");
+        let is_unreadable =
+            matches!(options.format, Format::Perfetto | Format::Perf | Format::Pprof) && io::stdout().is_terminal();
+        ensure!(!is_unreadable, "that format is binary: give -o a file, or redirect the output");
         export.stream(io::stdout().lock())
     } else if existing.is_some_and(|existing| !existing.is_file()) {
         File::create(to).map_err(Into::into).and_then(|device| export.stream(device))
@@ -63,15 +90,23 @@ struct Export<'a> {
     trace: &'a Trace,
     range: TimeRange,
     format: Format,
+    options: &'a Options,
 }
 
 impl Export<'_> {
     fn stream(&self, to: impl Write) -> Result<()> {
         let out = &mut BufWriter::new(to);
+        let Options { stacks, by_command, .. } = self.options;
+        let (profile, samples) = (|| stacks.profile(self.trace, self.range), || profiles::samples_of(self.trace));
         match self.format {
             Format::Sqlite => bail!("a SQLite database needs an ordinary file"),
             Format::Perfetto => perfetto::export(self.trace, self.range, out)?,
             Format::Systrace => systrace::export(self.trace, self.range, out)?,
+            Format::Perf => linux_perf(&stacks.select(&samples()?, self.range)?, &stacks.filter(), out)?,
+            Format::Script => script(&stacks.select(&samples()?, self.range)?, &stacks.filter(), out)?,
+            Format::Pprof => pprof(&profile()?, out)?,
+            Format::Folded => folded(&profile()?, *by_command, out)?,
+            Format::Flamegraph => flamegraph(&profile()?, *by_command, out)?,
         }
         Ok(out.flush()?)
     }
@@ -84,7 +119,7 @@ impl Export<'_> {
         let draft = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
         match self.format {
             Format::Sqlite => sqlite::export(self.trace, self.range, draft.path())?,
-            Format::Perfetto | Format::Systrace => self.stream(draft.as_file())?,
+            _ => self.stream(draft.as_file())?,
         }
         if let Some((uid, gid)) = output::sudo_user() {
             // Some file systems have no owners, and the export is still good there.

@@ -1,5 +1,6 @@
 //! `hiprofiler` and its subcommands, one module each.
 
+mod diff;
 mod doctor;
 mod dump;
 mod export;
@@ -35,6 +36,8 @@ enum Command {
     Query(query::Options),
     /// Say what matters in a trace
     Report(report::Options),
+    /// Compare the call stacks of two traces
+    Diff(diff::Options),
     /// Write a trace for another tool
     Export(export::Options),
     /// Write, inspect and install plugins
@@ -56,6 +59,7 @@ pub fn main() -> Result<ExitCode> {
         Command::Dump(options) => dump::run(&options),
         Command::Query(options) => query::run(options),
         Command::Report(options) => report::run(&options),
+        Command::Diff(options) => diff::run(&options),
         Command::Export(options) => export::run(&options),
         Command::Plugin(command) => plugin::run(command),
         Command::Session(options) => session::run(options),

@@ -1,14 +1,17 @@
 //! `hiprofiler report`.
 
 use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use hiprofiler_model::parse_duration;
+use hiprofiler_model::{Trace, parse_duration};
 use hiprofiler_reports::{frames, overview, sched};
+use hiprofiler_samples::Samples;
+use hiprofiler_samples::summary::Summary;
+use hiprofiler_text::for_terminal;
 
-use crate::analysis;
+use crate::{analysis, messages, profiles};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -26,7 +29,8 @@ pub struct Options {
     /// A longer frame is late [default: 16.6]. Implies --frames
     #[arg(long, value_name = "MS", value_parser = |text: &str| parse_duration(text, "ms"))]
     budget: Option<i64>,
-    /// How many rows each table has, and how many late frames are explained [default: 20, or 10 in the overview]
+    /// How many rows each table has, and how many late frames are explained [default: 20, 10 in the overview,
+    /// or 100 for call stacks]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     top: Option<u32>,
     /// Print one JSON object
@@ -34,13 +38,27 @@ pub struct Options {
     json: bool,
     #[command(flatten)]
     range: analysis::Range,
+    /// Copy the sampled binaries and their debug files into a folder, for --symfs on another machine
+    #[arg(long, value_name = "DIR")]
+    gather_binaries: Option<PathBuf>,
+    #[command(flatten)]
+    table: profiles::Table,
+    #[command(flatten)]
+    stacks: profiles::Stacks,
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {
-    let trace = analysis::open(&options.file)?;
+    let trace = options.stacks.open(&options.file)?;
+    if let Some(folder) = &options.gather_binaries {
+        gather(&trace, &options.stacks.symfs, folder)?;
+    }
     let range = options.range.of(&trace)?;
     let wants_frames = options.frames || options.frame_slice.is_some() || options.budget.is_some();
-    let wants_overview = !wants_frames && !options.sched;
+    let wants_stacks = options.table != profiles::Table::default() || options.stacks.is_narrowed();
+    let is_default = !wants_frames && !options.sched && !wants_stacks;
+    let samples =
+        if wants_stacks { Some(profiles::samples_of(&trace)?) } else { Samples::of(&trace).filter(|_| is_default) };
+    let wants_overview = is_default && (samples.is_none() || trace.table("source_table").rows() > 0);
     let top = options.top.unwrap_or(if wants_overview { 10 } else { 20 }) as usize;
     let budget_ns = options.budget.unwrap_or(frames::DEFAULT_BUDGET_NS);
     let frame_options = frames::Options { slice: options.frame_slice.as_deref(), budget_ns, top };
@@ -48,6 +66,10 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let overview = wants_overview.then(|| overview::Report::new(&trace, range, top));
     let sched = options.sched.then(|| sched::Report::new(&trace, range, top)).transpose()?;
     let frames = wants_frames.then(|| frames::Report::new(&trace, range, frame_options)).transpose()?;
+    let profiles = samples.as_ref().map(|samples| options.stacks.profiles(samples, range)).transpose()?;
+    let table = options.table.options(options.top.unwrap_or(100) as usize);
+    let stacks =
+        samples.as_ref().zip(profiles.as_ref()).map(|(samples, profiles)| Summary::new(samples, profiles, &table));
 
     let out = &mut BufWriter::new(io::stdout().lock());
     if options.json {
@@ -58,15 +80,26 @@ pub fn run(options: &Options) -> Result<ExitCode> {
             "overview": overview,
             "sched": sched,
             "frames": frames,
+            "samples": stacks,
         });
         hiprofiler_records::json::write(&report, out)?;
         writeln!(out)?;
     } else {
         overview::write_heading(&trace, range, out)?;
+        stacks.map_or(Ok(()), |report| report.write(out))?;
         overview.map_or(Ok(()), |report| report.write(top, out))?;
         sched.map_or(Ok(()), |report| report.write(top, out))?;
         frames.map_or(Ok(()), |report| report.write(top, out))?;
     }
     out.flush()?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn gather(trace: &Trace, symfs: &[PathBuf], folder: &Path) -> Result<()> {
+    let gathered = hiprofiler_samples::gather(&profiles::samples_of(trace)?, symfs, folder)?;
+    for path in gathered.missing {
+        messages::warning(&format!("{} was not gathered: no file here has its build id", for_terminal(path)));
+    }
+    eprintln!("{} binaries are in {}", gathered.copied.len(), folder.display());
+    Ok(())
 }

@@ -1,0 +1,160 @@
+//! What `report`, `export` and `diff` share for call stacks.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use hiprofiler_model::{TimeRange, Trace};
+use hiprofiler_profile::report::{Direction, Options};
+use hiprofiler_profile::{Filter, Key, Profile};
+use hiprofiler_samples::{Samples, Selection};
+
+use crate::analysis;
+
+/// Which call stacks count, and what they weigh.
+#[derive(clap::Args, Default, PartialEq)]
+#[command(next_help_heading = "Call stacks")]
+pub struct Stacks {
+    /// What a stack weighs [default: the count of the first event]
+    #[arg(long)]
+    pub weight: Option<Weight>,
+    /// The sampled event, when there are several
+    #[arg(short, long, value_name = "NAME")]
+    event: Option<String>,
+    /// A folder with binaries or debug files, which give names and lines. May be repeated
+    #[arg(long, value_name = "DIR")]
+    pub symfs: Vec<PathBuf>,
+    /// Charge inlined functions to those that they were inlined into
+    #[arg(long)]
+    no_inline: bool,
+    /// Only threads with these names
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    comms: Vec<String>,
+    /// Only these processes
+    #[arg(long, value_delimiter = ',')]
+    pids: Vec<i64>,
+    /// Only these threads
+    #[arg(long, value_delimiter = ',')]
+    tids: Vec<i64>,
+    /// Only stacks whose innermost function is in these binaries, by path or file name
+    #[arg(long, value_name = "FILES", value_delimiter = ',')]
+    dsos: Vec<String>,
+    /// Only stacks whose innermost function is one of these, with ; between them
+    #[arg(long, value_name = "NAMES", value_delimiter = ';')]
+    symbols: Vec<String>,
+    /// Only stacks that pass through one of these functions, with ; between them
+    #[arg(long, value_name = "NAMES", value_delimiter = ';')]
+    under: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Weight {
+    /// Time on the CPU
+    Cpu,
+    /// Time asleep or waiting for a CPU
+    OffCpu,
+    /// Both
+    Wall,
+}
+
+impl Stacks {
+    pub fn open(&self, file: &Path) -> Result<Trace> {
+        for folder in &self.symfs {
+            ensure!(folder.is_dir(), "--symfs {} is not a folder", folder.display());
+        }
+        analysis::open_with_symfs(file, &self.symfs)
+    }
+
+    /// Whether any option but `--symfs` was given.
+    pub fn is_narrowed(&self) -> bool {
+        *self != Self { symfs: self.symfs.clone(), ..Self::default() }
+    }
+
+    pub fn filter(&self) -> Filter {
+        Filter {
+            commands: self.comms.clone(),
+            pids: self.pids.clone(),
+            tids: self.tids.clone(),
+            libraries: self.dsos.clone(),
+            symbols: self.symbols.clone(),
+            under: self.under.clone(),
+        }
+    }
+
+    pub fn select<'a>(&self, samples: &'a Samples<'a>, range: TimeRange) -> Result<Selection<'a>> {
+        let weight = self.weight.map(|weight| match weight {
+            Weight::Cpu => hiprofiler_samples::Weight::Cpu,
+            Weight::OffCpu => hiprofiler_samples::Weight::OffCpu,
+            Weight::Wall => hiprofiler_samples::Weight::Wall,
+        });
+        let mut selection = Selection::new(samples, range, weight, self.event.as_deref())?;
+        selection.has_inlined = !self.no_inline;
+        Ok(selection)
+    }
+
+    /// The one profile that an export or a diff is of.
+    pub fn profile(&self, trace: &Trace, range: TimeRange) -> Result<Profile> {
+        Ok(self.select(&samples_of(trace)?, range)?.profile(&self.filter()))
+    }
+
+    /// The profiles of a report, each with its event's name: the chosen one, or else one for each event.
+    pub fn profiles<'a>(&self, samples: &'a Samples<'a>, range: TimeRange) -> Result<Vec<(&'a str, Profile)>> {
+        let selections = match self.weight.is_some() || self.event.is_some() {
+            true => vec![self.select(samples, range)?],
+            false => Selection::of_each_event(samples, range).collect(),
+        };
+        let profile = |mut selection: Selection<'a>| {
+            selection.has_inlined = !self.no_inline;
+            (selection.event().name, selection.profile(&self.filter()))
+        };
+        Ok(selections.into_iter().map(profile).collect())
+    }
+}
+
+pub fn samples_of(trace: &Trace) -> Result<Samples<'_>> {
+    Samples::of(trace).context("the trace has no samples: record some with `hiprofiler record -g`")
+}
+
+/// How a report shows call stacks.
+#[derive(clap::Args, Default, PartialEq)]
+#[command(next_help_heading = "Call stacks")]
+pub struct Table {
+    /// Show what each function calls, as a tree. The same as --call-graph caller
+    #[arg(short = 'g')]
+    tree: bool,
+    /// Show a tree under each row
+    #[arg(long, value_name = "WAY")]
+    call_graph: Option<Way>,
+    /// As in simpleperf's `-g callee`
+    #[arg(hide = true, requires = "tree")]
+    way: Option<Way>,
+    /// Also charge each function with what it calls
+    #[arg(long)]
+    children: bool,
+    /// The columns, among comm, pid, tid, dso, symbol and line [default: all but line]
+    #[arg(long, value_name = "KEYS", value_delimiter = ',')]
+    sort: Vec<Key>,
+    /// Leave out lighter rows and branches [default: 0, or 0.5 with a tree]
+    #[arg(long, value_name = "PERCENT")]
+    percent_limit: Option<f64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Way {
+    /// From each function down to what it calls
+    Caller,
+    /// From each function up to what calls it
+    Callee,
+}
+
+impl Table {
+    pub fn options(&self, top: usize) -> Options {
+        let way = self.call_graph.or(self.way).or(self.tree.then_some(Way::Caller));
+        Options {
+            keys: if self.sort.is_empty() { Options::default().keys } else { self.sort.clone() },
+            children: self.children,
+            tree: way.map(|way| if way == Way::Caller { Direction::Caller } else { Direction::Callee }),
+            top,
+            least_percent: self.percent_limit.unwrap_or(if way.is_some() { 0.5 } else { 0.0 }),
+        }
+    }
+}
