@@ -19,8 +19,10 @@ use crate::hidden::HiddenFile;
 use crate::section::PerfData;
 use crate::{Destination, WriteError};
 
+type Resolve = dyn Fn(&Path) -> Result<Destination, String> + Send;
+
 /// Opens the way to a path in the caller's config, or says why not.
-pub struct Resolver(pub Box<dyn Fn(&Path) -> Result<Destination, String> + Send>);
+pub struct Resolver(pub Box<Resolve>);
 
 impl fmt::Debug for Resolver {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

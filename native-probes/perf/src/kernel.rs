@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use hiprofiler_access::{ErrorKind, ProbeError};
 use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr};
 use perf_event_open_sys::ioctls;
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
@@ -64,6 +65,12 @@ impl Descriptor {
         let mut id = 0;
         // SAFETY: the descriptor is a perf event's, and the request writes one `u64`.
         checked(unsafe { ioctls::ID(self.0.as_raw_fd(), &mut id) }).map(|_| id)
+    }
+
+    /// Whether its thread has ended, and so have all that inherited it.
+    pub fn has_ended(&self) -> bool {
+        let mut polled = [PollFd::new(&self.0, PollFlags::empty())];
+        poll(&mut polled, Some(&Default::default())).is_ok() && polled[0].revents().contains(PollFlags::HUP)
     }
 
     /// The count, and what `read_format` adds. Zeros where the kernel gives less.

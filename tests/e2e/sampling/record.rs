@@ -125,6 +125,43 @@ fn an_app_is_waited_for_and_its_exit_ends_the_recording() {
 }
 
 #[test]
+fn an_app_that_has_exited_gives_its_descriptors_back() {
+    require_root!();
+    let (site, name) = (Site::new(), format!("brief{}", std::process::id()));
+    std::fs::copy(workload("spin"), site.path(&name)).unwrap();
+    let daemon = site.daemon(&[]);
+    let events = || {
+        let descriptors = std::fs::read_dir(format!("/proc/{}/fd", daemon.process.pid())).unwrap().flatten();
+        descriptors.filter(|it| it.path().read_link().is_ok_and(|to| to.ends_with("anon_inode:[perf_event]"))).count()
+    };
+    let capture = site.capture(&hiperf_config(&format!("--app {name} -f 100"), ""));
+    let before = events();
+    let app = spinner(&site.path(&name));
+    wait_until("the app to be found", || events() > before + 2);
+    drop(app);
+    wait_until("its events to be closed", || events() == before);
+    capture.stop();
+}
+
+#[test]
+fn two_programs_that_had_one_path_each_keep_their_own_names() {
+    require_root!();
+    let site = Site::new();
+    // The pause lets a busy machine open the first file while it still exists.
+    let script = "cp \"$0\" app; ./app 100; sleep 2; cp \"$1\" new; mv new app; ./app deep 1";
+    let [spin, sampled] = ["spin", "sampled"].map(|name| workload(name).display().to_string());
+    let profile =
+        Profile::of(&record_command(&site, &["-g", "-f", "500"], Path::new("sh"), &["-c", script, &spin, &sampled]));
+    let pids = |function| {
+        std::collections::BTreeSet::from_iter(profile.samples.iter().filter(|it| it.has(function)).map(|it| it.pid))
+    };
+    let (first, second) = (pids("burn"), pids("at_depth"));
+    assert!(first.len() == 1 && second.len() == 1 && first != second, "{first:?} {second:?}");
+    let [old, new] = ["app", "app (2)"].map(|name| &profile.files[site.path(name).to_str().unwrap()].build_id);
+    assert_ne!(old, new);
+}
+
+#[test]
 fn kept_and_lost_samples_add_up_when_the_daemon_stalls() {
     require_root!();
     const CALLS: u64 = 20_000;

@@ -16,7 +16,10 @@ const LISTINGS: usize = 2;
 
 #[derive(Default)]
 pub struct Attachments {
-    events: Vec<(Channel, Descriptor)>,
+    /// By the process that they were opened on, or zero.
+    events: FxHashMap<u32, Vec<(Channel, Descriptor)>>,
+    /// Of the events that have been closed.
+    lost_earlier: u64,
     count: u32,
     /// A thread that began meanwhile may have inherited events too. Only one attachment's records count for it.
     owners: FxHashMap<u32, u32>,
@@ -26,7 +29,7 @@ impl Attachments {
     /// The new events are disabled.
     pub fn attach_system(&mut self, plan: &Plan, queue: &Queue) -> Result<()> {
         let opened = self.open(plan, queue, Subject::Everyone)?;
-        self.events.extend(opened);
+        self.events.insert(0, opened);
         Ok(())
     }
 
@@ -42,7 +45,7 @@ impl Attachments {
                 }
             }
         }
-        self.events.extend(events);
+        self.events.entry(process.pid).or_default().extend(events);
         self.owners.extend(owners);
         Ok(())
     }
@@ -70,7 +73,7 @@ impl Attachments {
     }
 
     pub fn set_enabled(&self, enabled: bool, wanted: impl Fn(Channel) -> bool) {
-        for (_, descriptor) in self.events.iter().filter(|(channel, _)| wanted(*channel)) {
+        for (_, descriptor) in self.events.values().flatten().filter(|(channel, _)| wanted(*channel)) {
             // Fails only for an event whose thread has ended.
             let _ = descriptor.set_enabled(enabled);
         }
@@ -89,12 +92,24 @@ impl Attachments {
 
     /// All the samples that found no room, including those that no record has reported yet.
     pub fn lost_samples(&self) -> u64 {
-        let sampling = self.events.iter().filter(|(channel, _)| *channel == Channel::Samples);
-        sampling.filter_map(|(_, descriptor)| descriptor.read().ok()).map(|[_count, lost]| lost).sum()
+        self.lost_earlier + self.events.values().map(|events| lost_samples(events)).sum::<u64>()
+    }
+
+    /// Frees the descriptors of the processes that have gone, once their children have too.
+    pub fn close_ended(&mut self, is_gone: impl Fn(u32) -> bool) {
+        let has_ended = |&pid: &u32, events: &mut Vec<(Channel, Descriptor)>| {
+            is_gone(pid) && events.iter().all(|(_, descriptor)| descriptor.has_ended())
+        };
+        self.lost_earlier += self.events.extract_if(has_ended).map(|(_, events)| lost_samples(&events)).sum::<u64>();
     }
 
     /// Also takes the events off the threads that inherited them.
     pub fn close(&mut self) {
         self.events.clear();
     }
+}
+
+fn lost_samples(events: &[(Channel, Descriptor)]) -> u64 {
+    let sampling = events.iter().filter(|(channel, _)| *channel == Channel::Samples);
+    sampling.filter_map(|(_, descriptor)| descriptor.read().ok()).map(|[_count, lost]| lost).sum()
 }

@@ -118,6 +118,7 @@ impl Sampler {
             }
         }
         self.searched = found.iter().map(|process| process.pid).collect();
+        self.attachments.close_ended(|pid| !self.searched.contains(&pid));
         // However many processes there are, searching takes no more than a fifth of the time.
         let interval = SEARCH_INTERVALS[usize::from(!found.is_empty())].max(4 * began.elapsed());
         self.next_search = Some(Instant::now() + interval);
