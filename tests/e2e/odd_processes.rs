@@ -32,6 +32,8 @@ fn any_name_is_kept_and_shifts_no_figure() {
     // With no argv[0], the name comes from `stat` and `status`.
     let mut named: Vec<(&[u8], Loads)> = names.map(|name| (name, start(name, b""))).into();
     named.extend(names.map(|name| (name, start(b"other", name))));
+    // Too long for the kernel's name. Unchanged, it would make the file unreadable in SmartPerf.
+    named.push((b"MarkPositionJSON-_", start(b"other", b"MarkPositionJSON->")));
     named[1].1.run("zombie");
     let (parent, zombie) = (named[1].1.pid(), named[1].1.process.children()[0]);
     wait_for_state(parent, 'S');

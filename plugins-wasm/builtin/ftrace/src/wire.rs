@@ -3,6 +3,7 @@
 //! In wasm a copy of variable length is a call out of the guest. So this writes whole words, past the end of what it
 //! means to write, and the next field overwrites the excess.
 
+use hiprofiler_proc::text::disarm;
 use hiprofiler_sdk::ftrace::format::until_nul;
 
 /// The most that a key and a number or a length take, with the excess after them.
@@ -12,8 +13,6 @@ pub const MOST_GROWTH: usize = 5;
 
 const ONES: u64 = u64::MAX / 0xff;
 const HIGH_BITS: u64 = ONES << 7;
-/// SmartPerf takes a file that holds this, anywhere near its start, for another format.
-const READER_TRAP: &[u8] = b"MarkPositionJSON->";
 
 /// The encoded number and wire type of a field.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -269,14 +268,6 @@ fn put_text(to: &mut [u8], text: &[u8]) -> usize {
         }
     }
     length
-}
-
-fn disarm(bytes: &mut [u8]) {
-    for end in READER_TRAP.len()..=bytes.len() {
-        if bytes[end - 1] == b'>' && bytes[..end].ends_with(READER_TRAP) {
-            bytes[end - 1] = b'_';
-        }
-    }
 }
 
 #[cfg(test)]

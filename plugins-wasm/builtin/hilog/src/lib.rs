@@ -1,6 +1,7 @@
 //! The kernel's log, in the form of OpenHarmony's hilog. docs/system-plugins.md lists each field's source.
 
 use hiprofiler_proc::seconds_and_nanoseconds;
+use hiprofiler_proc::text::lossy;
 use hiprofiler_sdk::kernel_log::{Line, Reader};
 use hiprofiler_sdk::{Plugin, Result, Wake, export_plugin, host, info, warn};
 
@@ -71,13 +72,13 @@ impl Lines {
         let (tv_sec, tv_nsec) = seconds_and_nanoseconds(line.time_ns.wrapping_add(real_minus_boot_ns));
         let tag = match (line.facility, line.subsystem) {
             (0, subsystem) if subsystem.is_empty() => "kernel".into(),
-            (0, subsystem) => subsystem,
+            (0, subsystem) => lossy(subsystem.as_bytes()),
             _ => "user".into(),
         };
         let level = LETTERS[usize::from(line.level)].into();
         // The kernel names no process. Zero leaves readers to find it from the thread.
         let detail = HilogDetails { tv_sec, tv_nsec, pid: 0, tid: line.thread.unwrap_or(0), level, tag };
-        Some(HilogLine { detail: Some(detail), context: line.text, id: self.last_id })
+        Some(HilogLine { detail: Some(detail), context: lossy(line.text.as_bytes()), id: self.last_id })
     }
 }
 
@@ -93,4 +94,12 @@ fn ids_have_gaps_for_lost_lines_and_none_for_filtered_ones() {
     };
     let found = [convert(4, 0), convert(6, 0), convert(3, 0), convert(7, 5), convert(0, 0)];
     assert_eq!(found, [Some((1, b'W')), None, Some((2, b'E')), None, Some((8, b'F'))]);
+}
+
+#[test]
+fn the_text_that_makes_a_file_unreadable_is_never_written() {
+    let [subsystem, text] = ["MarkPositionJSON->"; 2].map(String::from);
+    let line = Line { time_ns: 1, level: 0, facility: 0, thread: None, subsystem, text, lost_before: 0 };
+    let line = Lines::at_or_above(Level::Debug).convert(line, 0).unwrap();
+    assert_eq!([line.context, line.detail.unwrap().tag], ["MarkPositionJSON-_"; 2]);
 }

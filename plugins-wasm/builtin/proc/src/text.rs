@@ -1,5 +1,8 @@
 //! Lines, words and numbers in bytes.
 
+/// SmartPerf takes a file that holds this, anywhere near its start, for another format.
+const READER_TRAP: &[u8] = b"MarkPositionJSON->";
+
 /// The lines that are not empty.
 pub fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     bytes.split(|&byte| byte == b'\n').filter(|line| !line.is_empty())
@@ -49,9 +52,21 @@ pub fn columns<const N: usize>(bytes: &[u8]) -> [u64; N] {
     std::array::from_fn(|_| words.next().and_then(number).unwrap_or(0))
 }
 
-/// Text for a protobuf string, which must be UTF-8: other bytes become U+FFFD.
+/// Text for a protobuf string, which must be UTF-8: other bytes become U+FFFD. It is [`disarm`]ed too.
 pub fn lossy(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).into_owned()
+    let mut bytes = bytes.to_vec();
+    disarm(&mut bytes);
+    String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
+}
+
+/// Changes the last byte of the text that would make a trace unreadable in SmartPerf.
+#[inline]
+pub fn disarm(bytes: &mut [u8]) {
+    for end in READER_TRAP.len()..=bytes.len() {
+        if bytes[end - 1] == b'>' && bytes[..end].ends_with(READER_TRAP) {
+            bytes[end - 1] = b'_';
+        }
+    }
 }
 
 #[cfg(test)]
