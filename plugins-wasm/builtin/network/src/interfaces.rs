@@ -17,17 +17,20 @@ type Counters = [u64; 4];
 pub struct Namespace {
     totals: Counters,
     by_interface: BTreeMap<Vec<u8>, Counters>,
+    has_sampled: bool,
 }
 
 impl Namespace {
     pub fn sample(&mut self, file: &[u8]) -> NetworkSystemData {
         let previous = std::mem::take(&mut self.by_interface);
+        let is_first = !std::mem::replace(&mut self.has_sampled, true);
         let mut details = Vec::new();
         // The two lines of headings have no colon, and no interface's name may have one.
         for (name, columns) in text::fields(file).map(|(name, columns)| (name.trim_ascii(), columns)) {
             let [rx_bytes, rx_packets, .., tx_bytes, tx_packets] = text::columns::<10>(columns);
             let counters = [rx_bytes, rx_packets, tx_bytes, tx_packets];
-            let earlier = previous.get(name).copied().unwrap_or_default();
+            // A new name may be an old interface, renamed or moved here, whose traffic so far is not new.
+            let earlier = previous.get(name).copied().unwrap_or(if is_first { [0; 4] } else { counters });
             for ((total, now), then) in self.totals.iter_mut().zip(counters).zip(earlier) {
                 // A counter that fell was reset.
                 *total += now.checked_sub(then).unwrap_or(now);
@@ -47,7 +50,7 @@ impl Namespace {
 }
 
 #[test]
-fn totals_never_fall_when_an_interface_goes_or_is_reset() {
+fn totals_never_fall_when_an_interface_goes_or_is_reset_and_never_leap_when_it_is_renamed() {
     let mut namespace = Namespace::default();
     let mut totals = |lines: &str| {
         let data = namespace.sample(format!("Inter-|   Receive |  Transmit\n face |bytes|bytes\n{lines}").as_bytes());
@@ -56,4 +59,6 @@ fn totals_never_fall_when_an_interface_goes_or_is_reset() {
     assert_eq!(totals("  eth0:100 1 0 0 0 0 0 0 200 2 0\n veth1: 1000 10 0 0 0 0 0 0 0 0 0\n"), [1100, 11, 200, 2]);
     assert_eq!(totals("  eth0:150 2 0 0 0 0 0 0 200 2 0\n"), [1150, 12, 200, 2]);
     assert_eq!(totals("  eth0: 10 1 0 0 0 0 0 0 0 0 0\n"), [1160, 13, 200, 2]);
+    assert_eq!(totals("  wan0: 10 1 0 0 0 0 0 0 0 0 0\n"), [1160, 13, 200, 2]);
+    assert_eq!(totals("  wan0: 15 2 0 0 0 0 0 0 0 0 0\n"), [1165, 14, 200, 2]);
 }
