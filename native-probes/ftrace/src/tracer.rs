@@ -97,7 +97,7 @@ impl Tracer {
             tracefs,
             access: access.clone(),
             scope,
-            concealer: (!access.granted.kernel_addresses || access.guest.is_some()).then(Concealer::default),
+            concealer: (!access.granted.kernel_addresses).then(Concealer::default),
             remembered: Remembered::default(),
             is_running: false,
         })

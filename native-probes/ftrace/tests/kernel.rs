@@ -154,6 +154,17 @@ fn kernel_addresses_need_their_grant() {
 }
 
 #[test]
+fn a_guest_who_may_trace_the_system_sees_the_kernel_addresses_that_were_granted() {
+    require_root!();
+    for granted in [true, false] {
+        let mut access = access(&format!("processes = ['all']\nkernel_addresses = {granted}"));
+        access.guest = Some(Guest { uid: 1000, gid: 1000, may_trace_system: true });
+        let constants = Tracer::open(&access, Options::default()).unwrap().constant_strings().unwrap();
+        assert_eq!(constants.iter().any(|(address, _)| address >> 63 == 1), granted);
+    }
+}
+
+#[test]
 fn an_event_needs_the_grant_the_callers_right_and_the_kernel() {
     require_root!();
     let mut narrow = access("tracepoints = ['sched/sched_wak*', 'none/*', 'printk/*']\nprocesses = ['all']");
