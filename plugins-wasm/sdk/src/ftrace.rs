@@ -153,7 +153,6 @@ impl Tracer {
             }
             at += span.length as usize;
         }
-        count("the kernel's buffer overflowed", "events", batch.lost_events);
         count(MALFORMED, "pages", faults);
         self.complete_until_ns = batch.complete_until_ns;
         Ok(Progress {

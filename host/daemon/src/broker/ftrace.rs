@@ -31,7 +31,13 @@ impl Broker {
             }
             Some(Request::Enable(event)) => reply.text = self.sources.get::<Tracer>(handle)?.enable(&event)?,
             Some(Request::Start(_)) => self.sources.get::<Tracer>(handle)?.start()?,
-            Some(Request::Read(_)) => reply.batch = Some(batch(self.sources.get::<Tracer>(handle)?.read(bulk)?)),
+            Some(Request::Read(_)) => {
+                let read = self.sources.get::<Tracer>(handle)?.read(bulk)?;
+                if read.lost_events > 0 {
+                    self.ledger.count_loss("the kernel's buffer overflowed", "events", read.lost_events);
+                }
+                reply.batch = Some(batch(read));
+            }
             Some(Request::Statistics(_)) => {
                 reply.statistics =
                     self.sources.get::<Tracer>(handle)?.statistics()?.into_iter().map(statistics).collect();
