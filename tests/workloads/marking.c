@@ -5,6 +5,9 @@
 #include "hitrace_meter.c" /* so that a scene can lie where the library would not */
 
 #include <assert.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <stddef.h>
 #include <sys/wait.h>
 
 #define APP HITRACE_TAG_APP
@@ -54,6 +57,42 @@ static void fork_child(void)
         _exit(0);
     }
     waitpid(child, NULL, 0);
+}
+
+/* From here on, the calls with which the library replaces its memory are fatal. */
+static void enter_sandbox(void)
+{
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_mmap, 3, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_memfd_create, 2, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_close, 1, 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL),
+    };
+    const struct sock_fprog filter = {sizeof rules / sizeof *rules, rules};
+    assert(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0);
+}
+
+/* The first child enters the sandbox itself, and the second inherits it. */
+static void fork_in_sandbox(void)
+{
+    for (int index = 0; index < 2; index++) {
+        int status = 0;
+        const pid_t child = fork();
+        if (child == 0 && index == 0) {
+            enter_sandbox();
+        }
+        if (child == 0) {
+            CountTrace(APP, "child", index);
+            exit(IsTagEnabled(APP));
+        }
+        assert(waitpid(child, &status, 0) == child && status == 0);
+        if (index == 0) {
+            enter_sandbox();
+        }
+        CountTrace(APP, "parent", index);
+    }
 }
 
 /* As a daemon does. The files that take the library's descriptors must stay empty and open, in a child too. */
@@ -137,6 +176,7 @@ int main(int argc, char **argv)
         {"kinds", true, each_kind, each_kind},
         {"count", true, NULL, count_up},
         {"fork", true, NULL, fork_child},
+        {"sandbox", true, NULL, fork_in_sandbox},
         {"descriptors", true, reuse_descriptors, check_descriptors},
         {"forge", true, NULL, forge},
         {"off", true, NULL, await_off},

@@ -76,6 +76,8 @@ static struct ring *the_ring;
 static struct memory_file ring_file, switch_file;
 /* Until the running captures are known, every tag counts as on: other threads neither wait nor lose markers. */
 static bool is_announced, is_populated;
+/* A child that seccomp keeps from replacing its parent's ring and switch must write to neither. */
+static bool was_unfiltered, has_parents_memory;
 static __thread struct {
     uint64_t id, name[2];
 } this_thread;
@@ -85,6 +87,12 @@ static uint64_t boot_time_ns(void)
     struct timespec now = {0, 0};
     clock_gettime(CLOCK_BOOTTIME, &now);
     return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+/* Whether seccomp was entered after setting up. Such a filter may kill for any call that marking does not need. */
+static bool is_newly_filtered(void)
+{
+    return __atomic_load_n(&was_unfiltered, __ATOMIC_RELAXED) && prctl(PR_GET_SECCOMP, 0, 0, 0, 0) != 0;
 }
 
 /* Closes the descriptor, unless the app has reused its number. */
@@ -223,6 +231,10 @@ static void set_up(void)
 {
     struct memory_file new_ring = {0}, new_switch = {0};
     struct ring *ring = NULL, *none = NULL;
+    if (is_newly_filtered()) {
+        return;
+    }
+    __atomic_store_n(&was_unfiltered, prctl(PR_GET_SECCOMP, 0, 0, 0, 0) == 0, __ATOMIC_RELAXED);
     if (create_memory(&new_switch, "hiprofiler-switch", HITRACE_PAGE_BYTES) &&
         create_memory(&new_ring, "hiprofiler-markers", sizeof *ring)) {
         ring = map_ring(new_ring.fd, new_switch.inode);
@@ -251,7 +263,7 @@ static void set_up(void)
 static struct ring *get_ring(void)
 {
     struct ring *ring = __atomic_load_n(&the_ring, __ATOMIC_ACQUIRE);
-    if (__builtin_expect(ring != NULL, 1)) {
+    if (__builtin_expect(ring != NULL, 1) || has_parents_memory) {
         return ring;
     }
     int saved_errno = errno, cancel_state;
@@ -270,7 +282,9 @@ static struct ring *get_ring(void)
 static void forget_parent(void)
 {
     const int saved_errno = errno, private = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE;
-    if (the_ring != NULL) {
+    if (the_ring != NULL && is_newly_filtered()) {
+        has_parents_memory = true;
+    } else if (the_ring != NULL) {
         (void)mmap(the_ring, sizeof *the_ring, PROT_READ | PROT_WRITE, private, -1, 0);
         (void)mmap(tags, HITRACE_PAGE_BYTES, PROT_READ | PROT_WRITE, private, -1, 0);
         close_memory(&ring_file);
@@ -290,8 +304,10 @@ __attribute__((constructor(101))) static void on_load(void)
 /* The ring stays mapped, since other threads may mark while the process exits. */
 __attribute__((destructor(101))) static void on_unload(void)
 {
-    close_memory(&ring_file);
-    close_memory(&switch_file);
+    if (!is_newly_filtered()) {
+        close_memory(&ring_file);
+        close_memory(&switch_file);
+    }
 }
 
 static bool is_leased(uint64_t tag, uint64_t now_ns)

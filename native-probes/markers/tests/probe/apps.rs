@@ -57,6 +57,20 @@ fn a_forked_child_marks_as_itself() {
 }
 
 #[test]
+fn a_child_in_a_seccomp_sandbox_runs_on_with_its_tags_off() {
+    if !std::fs::read_to_string("/proc/self/status").unwrap().contains("Seccomp:\t0") {
+        return eprintln!(
+            "skipped: the library cannot tell a second seccomp filter from the one that the tests run in"
+        );
+    }
+    let name = unique_name();
+    let mut app = App::ready(&name, "sandbox", 0);
+    let probe = capture(options(&name));
+    app.play();
+    assert_eq!(texts(&finish(probe)), [0, 1].map(|index| format!("C|{}|H:parent|{index}", app.pid())));
+}
+
+#[test]
 fn an_app_that_reused_the_librarys_descriptors_is_found_and_unharmed() {
     require_root!();
     let name = unique_name();
