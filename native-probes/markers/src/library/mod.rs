@@ -28,9 +28,13 @@ use threads::CreatorOf;
 
 /// How many bytes of rings are read for each untrusted user in a second, and in one burst. Its apps share them equally.
 const USER_BYTES_PER_S: f64 = (8 << 20) as f64;
+/// How many more after the capture has stopped: the largest ring, or a hundred of the default size, with room to spare.
+const USER_LAST_BYTES: isize = 128 << 20;
 const LEAST_SHARE: isize = 4096;
 const MAX_THREAD_WAIT: Duration = Duration::from_secs(5);
 const HOUSEKEEPING: Duration = Duration::from_secs(1);
+
+const OVER_LAST_RATION: &str = "a user's apps had too many markers waiting when the capture ended";
 
 pub struct Library {
     registry: Arc<Registry>,
@@ -39,6 +43,7 @@ pub struct Library {
     scanner: Option<Sender<()>>,
     /// How far each untrusted user is into its ration.
     spent: HashMap<u32, f64>,
+    spent_since_stop: HashMap<u32, isize>,
     last_read: Instant,
     last_housekeeping: Instant,
 }
@@ -68,7 +73,8 @@ impl Library {
             batch.warn("the search for running apps is slow, so their first markers may be missing".into());
         }
         let (listener, scanner, now) = (listener.ok(), Some(scanner), Instant::now());
-        Ok(Self { registry, listener, scanner, spent: HashMap::new(), last_read: now, last_housekeeping: now })
+        let (spent, spent_since_stop) = Default::default();
+        Ok(Self { registry, listener, scanner, spent, spent_since_stop, last_read: now, last_housekeeping: now })
     }
 
     pub fn stop(&mut self) {
@@ -109,6 +115,10 @@ impl Library {
         let mut room = SOURCE_BYTES as isize;
         for _ in 0..state.apps.len() {
             let Some(mut app) = state.apps.pop_front_if(|_| room > 0) else { return Backlog::More };
+            if !app.is_trusted && self.spent_since_stop.get(&app.user).is_some_and(|&spent| spent >= USER_LAST_BYTES) {
+                batch.lose(OVER_LAST_RATION, "markers", app.ring.unread_markers());
+                app.ring.skip_to_head();
+            }
             if app.ring.has_unread() {
                 let is_rationed = !app.is_trusted && !state.is_stopped;
                 let allowance = if is_rationed { share.min(rations[&app.user]) } else { share };
@@ -116,6 +126,9 @@ impl Library {
                 let taken = app.read(allowance, &self.registry.capture, batch, creator_of);
                 room -= taken;
                 *self.spent.entry(app.user).or_default() += taken as f64;
+                if state.is_stopped {
+                    *self.spent_since_stop.entry(app.user).or_default() += taken;
+                }
                 if taken >= share && app.ring.has_unread() {
                     backlog = Backlog::More;
                 } else if was_filling && allowance == share {
