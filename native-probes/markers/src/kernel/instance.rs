@@ -4,12 +4,14 @@
 //! never stopped: otherwise it would take markers away from every other tracer.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
 use hiprofiler_access::{ErrorKind, ProbeError};
 use hiprofiler_ftrace_format::{EventFormat, Field, Page, Record};
 use hiprofiler_ftrace_probe::{Clock, Instance, PageReader, Tracefs};
+use rustix::fs::OFlags;
 
 use super::Written;
 use crate::Batch;
@@ -20,6 +22,9 @@ const BIRTHS_SWITCH: &str = "events/task/task_newtask/enable";
 const BIRTHS_KEPT: usize = 1 << 15;
 
 pub struct OwnInstance {
+    /// When this closes, even because we were killed, the kernel frees the buffers. It refuses writes meanwhile, so an
+    /// instance that copies markers goes without.
+    _dead_mans_switch: Option<File>,
     reader: PageReader,
     instance: Arc<Instance>,
     pub copies_markers: bool,
@@ -52,8 +57,15 @@ impl OwnInstance {
         let (text, child, clone_flags) = (field(&marker, "buf")?, field(&birth, "pid")?, field(&birth, "clone_flags")?);
         instance.write(BIRTHS_SWITCH, 1)?;
         instance.set_tracing(true)?;
+        instance.set_option("disable_on_free", false)?;
+        let copies_markers = wants_copy && instance.set_option(COPY_OPTION, true)?;
         Ok(Self {
-            copies_markers: wants_copy && instance.set_option(COPY_OPTION, true)?,
+            _dead_mans_switch: if copies_markers {
+                None
+            } else {
+                instance.open_file("free_buffer", OFlags::WRONLY).ok()
+            },
+            copies_markers,
             reader,
             instance,
             marker_id: marker.id,
