@@ -55,6 +55,8 @@ impl OwnInstance {
         };
         let (marker, birth) = (format("ftrace/print")?, format("task/task_newtask")?);
         let (text, child, clone_flags) = (field(&marker, "buf")?, field(&birth, "pid")?, field(&birth, "clone_flags")?);
+        // While an event is on, this has the kernel remember the names of writers.
+        instance.set_option("record-cmd", true)?;
         instance.write(BIRTHS_SWITCH, 1)?;
         instance.set_tracing(true)?;
         instance.set_option("disable_on_free", false)?;

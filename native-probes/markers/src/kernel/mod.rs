@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hiprofiler_access::ProbeError;
-use hiprofiler_ftrace_probe::{Tracefs, proc_has_kernel_ids};
+use hiprofiler_ftrace_probe::{Remembered, Tracefs, proc_has_kernel_ids};
 use hiprofiler_marker_format::make_safe;
 
 use crate::process::{self, Status};
@@ -48,6 +48,7 @@ pub struct Kernel {
     can_look_up: bool,
     waiting: Vec<Written>,
     writers: HashMap<u32, Writer>,
+    remembered: Remembered,
     notes: Batch,
     has_failed: bool,
 }
@@ -69,6 +70,7 @@ impl Kernel {
             can_look_up: proc_has_kernel_ids(),
             waiting: Vec::new(),
             writers: HashMap::new(),
+            remembered: Remembered::default(),
             notes,
             has_failed: false,
         })
@@ -108,6 +110,7 @@ impl Kernel {
             top_level.read(&self.tracefs, false, &mut self.waiting, &mut self.notes);
         }
         batch.append(std::mem::take(&mut self.notes));
+        self.remembered.expire();
         // A thread may move between CPUs, so its markers are in order only once all CPUs have been read past them.
         let is_complete = !self.instance.copies_markers || self.has_failed;
         let until_ns = if is_complete || !is_caught_up { u64::MAX } else { self.instance.complete_until_ns };
@@ -185,7 +188,10 @@ impl Kernel {
                 (None, _) => {
                     let tgid = claimed_pid.unwrap_or(0);
                     let verdict = self.selection.sees_all_processes().then(|| self.selection.judge(tgid, None));
-                    Writer { tgid, comm: String::new(), verdict: verdict.unwrap_or(Verdict::Unknown), checked }
+                    let verdict = verdict.unwrap_or(Verdict::Unknown);
+                    let thread = (verdict == Verdict::Take).then(|| self.remembered.find(&self.tracefs, tid as i32));
+                    let comm = thread.flatten().map(|thread| process::text_until_nul(&thread.name)).unwrap_or_default();
+                    Writer { tgid, comm, verdict, checked }
                 }
             };
             self.writers.insert(tid, writer);

@@ -100,3 +100,23 @@ fn a_writer_outside_the_grant_is_not_seen_whatever_pid_it_names() {
     write(format!("B|{}|borrowed", granted.pid()));
     assert_eq!(finish(probe).markers, []);
 }
+
+#[test]
+fn a_writer_that_exits_unseen_keeps_its_name() {
+    require_root!();
+    let keeps_name = |_| {
+        let (name, probe) = (unique_name(), capture(Options::default()));
+        let marker = format!("I|1|{name}");
+        let writer = std::thread::Builder::new().name(name.clone()).spawn(move || {
+            write(marker);
+            rustix::thread::gettid().as_raw_pid() as u32
+        });
+        let tid = writer.unwrap().join().unwrap();
+        while std::fs::exists(format!("/proc/self/task/{tid}")).unwrap() {
+            std::thread::yield_now();
+        }
+        finish(probe).markers.iter().any(|marker| marker.tid == tid && marker.comm == name)
+    };
+    // The kernel remembers few names, and other tracers push them out.
+    assert!((0..10).any(keeps_name));
+}
