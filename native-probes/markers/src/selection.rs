@@ -44,6 +44,10 @@ impl Selection {
         self.access.sees_all_processes()
     }
 
+    pub fn may_trace_system(&self) -> bool {
+        self.access.guest.is_none_or(|guest| guest.may_trace_system)
+    }
+
     pub fn takes_tags(&self, tags: u64) -> bool {
         tags == 0 || tags & self.tags != 0
     }

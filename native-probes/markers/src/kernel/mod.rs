@@ -57,8 +57,9 @@ impl Kernel {
     pub fn open(selection: Arc<Selection>, without_copy: bool) -> Result<Self, ProbeError> {
         let tracefs = Tracefs::open()?;
         let instance = OwnInstance::open(&tracefs, !without_copy)?;
-        let top_level = (!instance.copies_markers).then(|| TopLevel::open(&tracefs)).transpose()?;
         let mut notes = Batch::default();
+        let open_top_level = || TopLevel::open(&tracefs, selection.may_trace_system(), &mut notes);
+        let top_level = (!instance.copies_markers).then(open_top_level).transpose()?;
         if top_level.is_some() && tracefs.read("tracing_on")?.trim() == "0" {
             notes.warn("the kernel refuses writes to trace_marker: write 1 to tracing_on in tracefs".into());
         }

@@ -50,10 +50,18 @@ struct Cpu {
 }
 
 impl TopLevel {
-    pub fn open(tracefs: &Tracefs) -> Result<Self, ProbeError> {
+    pub fn open(tracefs: &Tracefs, may_grow: bool, notes: &mut Batch) -> Result<Self, ProbeError> {
         // The kernel keeps two pages a CPU until the buffer is first used, and then grows it to this size by itself.
         if let Some((_, size)) = tracefs.read("buffer_size_kb")?.split_once("expanded: ") {
-            tracefs.write("buffer_size_kb", size.trim_end().trim_end_matches(')'))?;
+            if may_grow {
+                tracefs.write("buffer_size_kb", size.trim_end().trim_end_matches(')'))?;
+            } else {
+                notes.warn(
+                    "bursts of writes to trace_marker may be lost, since growing the kernel's top-level buffer needs \
+                     the permission to trace the whole system: record markers once as root"
+                        .into(),
+                );
+            }
         }
         let numbers = tracefs.list("per_cpu")?.into_iter().filter_map(|name| name.strip_prefix("cpu")?.parse().ok());
         let cpus = numbers.map(|number| Cpu { number, ..Cpu::default() }).collect();
