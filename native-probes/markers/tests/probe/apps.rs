@@ -4,7 +4,7 @@ use hiprofiler_access::{Access, ErrorKind, Guest};
 use hiprofiler_marker_format::tags;
 use hiprofiler_markers_probe::{MarkerProbe, Options};
 use hiprofiler_meter::Tag;
-use hiprofiler_skip::{require_program, require_root};
+use hiprofiler_skip::{require, require_program, require_root};
 use rustix::time::ClockId;
 
 use crate::support::*;
@@ -58,11 +58,8 @@ fn a_forked_child_marks_as_itself() {
 
 #[test]
 fn a_child_in_a_seccomp_sandbox_runs_on_with_its_tags_off() {
-    if !std::fs::read_to_string("/proc/self/status").unwrap().contains("Seccomp:\t0") {
-        return eprintln!(
-            "skipped: the library cannot tell a second seccomp filter from the one that the tests run in"
-        );
-    }
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    require!(status.contains("Seccomp:\t0"), "it needs to start outside seccomp");
     let name = unique_name();
     let mut app = App::ready(&name, "sandbox", 0);
     let probe = capture(options(&name));
