@@ -1,7 +1,7 @@
 //! A run of one column's cells, packed as distances from the smallest, in as few whole bytes as they need.
 
 use crate::sink::Sink;
-use crate::word::{NULL, PENDING, Word, is_absent};
+use crate::word::{NULL, PENDING, Word};
 
 pub const ROWS: usize = 1024;
 pub const ENTRY_SIZE: usize = 16;
@@ -17,25 +17,18 @@ pub struct Entry {
 
 impl Entry {
     /// A block with a pending cell keeps whole words, so that the cell can be overwritten in the file.
-    pub fn write(words: &[Word], sink: &Sink) -> Self {
-        let (mut low, mut high, mut absent) = (Word::MAX, Word::MIN, 0);
-        for &word in words {
-            if is_absent(word) {
-                absent += 1;
-            } else {
-                (low, high) = (low.min(word), high.max(word));
-            }
-        }
+    /// `low` and `high` are the bounds of the cells that have a value.
+    pub fn write(words: &[Word], (low, high): (Word, Word), has_absent: bool, sink: &Sink) -> Self {
         let (width, base) = match high.abs_diff(low) {
-            _ if absent > 0 && words.contains(&PENDING) => (8, 0),
-            _ if absent == words.len() => (0, NULL),
-            0 if absent == 0 => (0, low),
+            _ if has_absent && words.contains(&PENDING) => (8, 0),
+            _ if low > high => (0, NULL),
+            0 if !has_absent => (0, low),
             ..0xff => (1, low),
             0xff..0xffff => (2, low),
             0xffff..0xffff_ffff => (4, low),
             _ => (8, 0),
         };
-        let code = |word: Word| if word == NULL { 0 } else { word.wrapping_sub(base).wrapping_add(1) };
+        let code = |word: Word| if has_absent && word == NULL { 0 } else { word.wrapping_sub(base).wrapping_add(1) };
         let offset = sink.append_with(words.len() * usize::from(width), |bytes| match width {
             0 => {}
             1 => pack(words, bytes, |word| [code(word) as u8]),
@@ -82,5 +75,5 @@ fn pack<const WIDTH: usize>(words: &[Word], to: &mut [u8], encode: impl Fn(Word)
 
 #[inline]
 pub fn array_at<const SIZE: usize>(file: &[u8], at: usize) -> [u8; SIZE] {
-    *file[at..].first_chunk().expect("the writer put these bytes here")
+    *file.get(at..at + SIZE).and_then(<[u8]>::first_chunk).expect("the writer put these bytes here")
 }

@@ -10,15 +10,20 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
+use rustix::fs::{FallocateFlags, fallocate};
+
 use crate::block::array_at;
 use crate::sink::Sink;
 use crate::word::Word;
 
 const BUFFER_SIZE: usize = 64 << 10;
+/// What has been merged is given back to the file system in pieces of this size, so that the tables can use its space.
+const RELEASE_SIZE: u64 = 2 << 20;
+const GROUP: usize = 8;
 /// The most bytes that coding one word touches.
-const WORD_ROOM: usize = 9;
-/// A coded row begins with its time and its number of words.
-const HEAD_ROOM: usize = 2 * WORD_ROOM;
+const WORD_ROOM: usize = 10;
+/// A coded row begins with its time, and the numbers of words in its two parts as 16 bits each.
+const HEAD_SIZE: usize = 12;
 
 /// Rows of the same time keep the order in which they were pushed.
 #[derive(Debug)]
@@ -53,18 +58,20 @@ impl Sorter {
         self.count
     }
 
-    /// Adds the row that is `head` followed by `rest`.
+    /// Adds the row that is `head` followed by `rest`. Each has fewer than 65,536 words.
     #[inline]
     pub fn push(&mut self, time: i64, head: &[Word], rest: &[Word]) {
         let (start, count) = (self.used, head.len() + rest.len());
-        let needed = start + HEAD_ROOM + count * WORD_ROOM;
+        let needed = start + HEAD_SIZE + count * WORD_ROOM;
         if self.bytes.len() < needed {
             self.bytes.resize(needed + BUFFER_SIZE, 0);
         }
-        let (bytes, mut end) = (&mut self.bytes[..], start);
-        for words in [&[time, count as Word], head, rest] {
-            words.iter().for_each(|&word| encode(word, bytes, &mut end));
-        }
+        let bytes = &mut self.bytes[..];
+        let counts = [head, rest].map(|words| u16::try_from(words.len()).expect("a row is short").to_le_bytes());
+        bytes[start..start + 8].copy_from_slice(&time.to_le_bytes());
+        bytes[start + 8..start + HEAD_SIZE].copy_from_slice(counts.as_flattened());
+        let middle = encode(head, bytes, start + HEAD_SIZE);
+        let end = encode(rest, bytes, middle);
         self.rows.push(Row { time, start: start as u32, end: end as u32 });
         (self.used, self.count) = (end, self.count + 1);
         if end + size_of_val(&self.rows[..]) >= self.run_size {
@@ -95,7 +102,8 @@ impl Sorter {
         self.spill_run();
         self.spill.flush()?;
         drop((self.bytes, self.rows));
-        let mut runs: Vec<_> = self.runs.into_iter().map(|unread| Run { unread, ..Run::default() }).collect();
+        let mut runs: Vec<_> =
+            self.runs.into_iter().map(|unread| Run { released: unread.start, unread, ..Run::default() }).collect();
         let mut waiting = BinaryHeap::new();
         for (number, run) in runs.iter_mut().enumerate() {
             waiting.extend(run.advance(&self.file)?.map(|time| Reverse((time, number))));
@@ -121,6 +129,7 @@ impl Sorter {
 struct Run {
     /// In the file.
     unread: Range<u64>,
+    released: u64,
     /// With room after `end`, since decoding reads ahead.
     buffer: Vec<u8>,
     at: usize,
@@ -132,59 +141,73 @@ impl Run {
     /// Reads the next row, and returns its time.
     #[inline]
     fn advance(&mut self, file: &File) -> io::Result<Option<i64>> {
-        self.fill(HEAD_ROOM, file)?;
+        self.fill(HEAD_SIZE, file)?;
         if self.at == self.end {
             return Ok(None);
         }
-        let (time, count) = (decode(&self.buffer, &mut self.at), decode(&self.buffer, &mut self.at) as usize);
-        self.fill(count * WORD_ROOM, file)?;
-        let (buffer, mut at) = (&self.buffer[..], self.at);
-        self.row.clear();
-        self.row.extend((0..count).map(|_| decode(buffer, &mut at)));
-        self.at = at;
+        let time = i64::from_le_bytes(array_at(&self.buffer, self.at));
+        let [head, rest] = [8, 10].map(|at| usize::from(u16::from_le_bytes(array_at(&self.buffer, self.at + at))));
+        self.at += HEAD_SIZE;
+        self.fill((head + rest) * WORD_ROOM, file)?;
+        self.row.resize(head + rest, 0);
+        let middle = decode(&self.buffer, self.at, &mut self.row[..head]);
+        self.at = decode(&self.buffer, middle, &mut self.row[head..]);
         Ok(Some(time))
     }
 
-    #[inline]
+    #[inline(always)]
     fn fill(&mut self, wanted: usize, file: &File) -> io::Result<()> {
-        if self.end - self.at < wanted && !self.unread.is_empty() {
-            self.buffer.copy_within(self.at..self.end, 0);
-            let size = (self.unread.end - self.unread.start).min((wanted + BUFFER_SIZE) as u64) as usize;
-            (self.at, self.end) = (0, self.end - self.at + size);
-            self.buffer.resize(self.end + WORD_ROOM, 0);
-            file.read_exact_at(&mut self.buffer[self.end - size..self.end], self.unread.start)?;
-            self.unread.start += size as u64;
+        if self.end - self.at < wanted && !self.unread.is_empty() { self.read_more(wanted, file) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn read_more(&mut self, wanted: usize, file: &File) -> io::Result<()> {
+        self.buffer.copy_within(self.at..self.end, 0);
+        let size = (self.unread.end - self.unread.start).min((wanted + BUFFER_SIZE) as u64) as usize;
+        (self.at, self.end) = (0, self.end - self.at + size);
+        self.buffer.resize(self.end + WORD_ROOM, 0);
+        file.read_exact_at(&mut self.buffer[self.end - size..self.end], self.unread.start)?;
+        self.unread.start += size as u64;
+        if self.unread.start - self.released >= RELEASE_SIZE {
+            let size = self.unread.start - self.released;
+            // Where the file system cannot do this, the space comes back when the file is closed.
+            _ = fallocate(file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, self.released, size);
+            self.released += size;
         }
         Ok(())
     }
 }
 
-/// The low three bits of the first byte count the bytes that follow, so neither direction loops over bytes. The value
-/// comes next, with its sign lowest. A count of seven stands for a whole word in the next eight bytes.
+/// Each group of words begins with two bits for each, which give its size as 1, 2, 4 or 8 bytes. With the sizes apart
+/// from the values, decoding one word does not wait for the one before.
 #[inline]
-fn encode(word: Word, to: &mut [u8], at: &mut usize) {
-    let value = (word << 1 ^ word >> 63).cast_unsigned();
-    let following = (u64::BITS + 2 - value.leading_zeros()) / 8;
-    let to = &mut to[*at..*at + WORD_ROOM];
-    if following < 7 {
-        to[..8].copy_from_slice(&(value << 3 | u64::from(following)).to_le_bytes());
-        *at += 1 + following as usize;
-    } else {
-        to[0] = 7;
-        to[1..].copy_from_slice(&word.to_le_bytes());
-        *at += WORD_ROOM;
+fn encode(words: &[Word], to: &mut [u8], mut at: usize) -> usize {
+    for group in words.chunks(GROUP) {
+        let (sizes_at, mut sizes) = (at, 0u16);
+        at += size_of::<u16>();
+        for (place, &word) in group.iter().enumerate() {
+            let magnitude = word ^ word >> 63;
+            let size = u16::from(magnitude > 0x7f) + u16::from(magnitude > 0x7fff) + u16::from(magnitude > 0x7fff_ffff);
+            to[at..at + size_of::<Word>()].copy_from_slice(&word.to_le_bytes());
+            sizes |= size << (2 * place);
+            at += 1 << size;
+        }
+        to[sizes_at..sizes_at + size_of::<u16>()].copy_from_slice(&sizes.to_le_bytes());
     }
+    at
 }
 
 #[inline]
-fn decode(bytes: &[u8], at: &mut usize) -> Word {
-    let coded = u64::from_le_bytes(array_at(bytes, *at));
-    let size = 1 + (coded & 7);
-    if size == 8 {
-        *at += WORD_ROOM;
-        return Word::from_le_bytes(array_at(bytes, *at - 8));
+fn decode(bytes: &[u8], mut at: usize, words: &mut [Word]) -> usize {
+    for group in words.chunks_mut(GROUP) {
+        let mut sizes = u16::from_le_bytes(array_at(bytes, at));
+        at += size_of::<u16>();
+        for word in group {
+            let size = 1 << (sizes & 3);
+            let unused = 64 - 8 * size;
+            *word = Word::from_le_bytes(array_at(bytes, at)) << unused >> unused;
+            (at, sizes) = (at + size, sizes >> 2);
+        }
     }
-    *at += size as usize;
-    let value = (coded & ((1 << (8 * size)) - 1)) >> 3;
-    (value >> 1).cast_signed() ^ -(value & 1).cast_signed()
+    at
 }

@@ -42,6 +42,8 @@ pub struct TableWriter {
     output: Rc<Output>,
     layout: Layout,
     columns: Vec<ColumnWriter>,
+    /// The rows of the block that is being filled, one after another.
+    tail: Vec<Word>,
     rows: usize,
 }
 
@@ -49,7 +51,7 @@ pub struct TableWriter {
 struct ColumnWriter {
     written: Vec<Entry>,
     held: VecDeque<Vec<Word>>,
-    tail: Vec<Word>,
+
     last: Option<Word>,
     is_unsorted: bool,
 }
@@ -57,7 +59,7 @@ struct ColumnWriter {
 impl TableWriter {
     pub(crate) fn new(output: Rc<Output>, layout: Layout) -> Self {
         let columns = (0..layout.stored_count()).map(|_| ColumnWriter::default()).collect();
-        Self { output, layout, columns, rows: 0 }
+        Self { output, layout, columns, tail: Vec::new(), rows: 0 }
     }
 
     /// How many rows have been pushed, which is the number of the next one.
@@ -66,23 +68,23 @@ impl TableWriter {
     }
 
     /// Appends a row, and returns its number. Columns beyond the words given are NULL.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, words: &[Word]) -> usize {
-        self.push_parts(&[], words)
+        self.push_parts(words, &[])
     }
 
     /// Appends the row that is `head` followed by `rest`.
-    #[inline]
+    #[inline(always)]
     pub fn push_parts(&mut self, head: &[Word], rest: &[Word]) -> usize {
-        let (first, others) = self.columns.split_at_mut(head.len());
-        let (second, missing) = others.split_at_mut(rest.len());
-        for (columns, words) in [(first, head), (second, rest)] {
-            columns.iter_mut().zip(words).for_each(|(column, &word)| column.tail.push(word));
-        }
-        missing.iter_mut().for_each(|column| column.tail.push(NULL));
+        let end = self.tail.len() + self.columns.len();
+        self.tail.extend_from_slice(head);
+        // A loop, since for so few words a call to `memcpy` costs more than the copying.
+        rest.iter().for_each(|&word| self.tail.push(word));
+        assert!(self.tail.len() <= end, "a row has no more words than its table has columns");
+        self.tail.resize(end, NULL);
         self.rows += 1;
         if self.rows.is_multiple_of(ROWS) {
-            self.columns.iter_mut().for_each(|column| column.end_block(&self.output.sink, HELD_BLOCKS));
+            self.end_block(HELD_BLOCKS);
         }
         self.rows - 1
     }
@@ -90,41 +92,61 @@ impl TableWriter {
     /// Fills in a cell that was pushed as [`PENDING`] and has not been set since. `column` counts stored columns.
     #[inline]
     pub fn set(&mut self, row: usize, column: usize, word: Word) {
-        let column = &mut self.columns[column];
         let (block, at) = (row / ROWS, row % ROWS);
+        if block == self.rows / ROWS {
+            self.tail[at * self.columns.len() + column] = word;
+            return;
+        }
+        let column = &mut self.columns[column];
         match block.checked_sub(column.written.len()) {
-            Some(held) => column.held.get_mut(held).unwrap_or(&mut column.tail)[at] = word,
+            Some(held) => column.held[held][at] = word,
             None => {
                 let offset = column.written[block].offset + (at * size_of::<Word>()) as u64;
                 self.output.sink.overwrite(offset, &word.to_le_bytes());
             }
         }
     }
+
+    #[inline(never)]
+    fn end_block(&mut self, may_hold: usize) {
+        let width = self.columns.len();
+        for (at, column) in self.columns.iter_mut().enumerate() {
+            if !self.tail.is_empty() {
+                column.held.push_back(self.tail.chunks_exact(width).map(|row| row[at]).collect());
+            }
+            column.write_held(&self.output.sink, may_hold);
+        }
+        self.tail.clear();
+    }
 }
 
 impl ColumnWriter {
-    fn end_block(&mut self, sink: &Sink, may_hold: usize) {
-        if !self.tail.is_empty() {
-            self.held.push_back(std::mem::replace(&mut self.tail, Vec::with_capacity(ROWS)));
-        }
-        loop {
-            let is_over = self.held.len() > may_hold;
-            let Some(words) = self.held.pop_front_if(|words| is_over || !words.contains(&PENDING)) else { return };
-            self.is_unsorted = self.is_unsorted
-                || self.last > Some(words[0])
-                || !words.is_sorted()
-                || words.iter().copied().any(is_absent);
+    fn write_held(&mut self, sink: &Sink, may_hold: usize) {
+        while let Some(words) = self.held.front() {
+            let is_sorted = words.is_sorted();
+            let bounds = if is_sorted { (words[0], words[words.len() - 1]) } else { bounds_of(words.iter()) };
+            let has_absent = bounds.0 <= PENDING && words.iter().copied().any(is_absent);
+            if has_absent && self.held.len() <= may_hold && words.contains(&PENDING) {
+                return;
+            }
+            self.is_unsorted = self.is_unsorted || has_absent || self.last > Some(words[0]) || !is_sorted;
             self.last = words.last().copied();
-            self.written.push(Entry::write(&words, sink));
+            let bounds = if has_absent { bounds_of(words.iter().filter(|&&word| !is_absent(word))) } else { bounds };
+            self.written.push(Entry::write(words, bounds, has_absent, sink));
+            self.held.pop_front();
         }
     }
 }
 
+fn bounds_of<'a>(words: impl Iterator<Item = &'a Word>) -> (Word, Word) {
+    words.fold((Word::MAX, Word::MIN), |(low, high), &word| (low.min(word), high.max(word)))
+}
+
 impl Drop for TableWriter {
     fn drop(&mut self) {
+        self.end_block(0);
         let sink = &self.output.sink;
-        let stored = self.columns.iter_mut().map(|column| {
-            column.end_block(sink, 0);
+        let stored = self.columns.iter().map(|column| {
             let entries: Vec<_> = column.written.iter().map(|entry| entry.to_bytes()).collect();
             WrittenColumn { entries: sink.append(entries.as_flattened()) as usize, is_sorted: !column.is_unsorted }
         });

@@ -13,7 +13,7 @@ use crate::build::Builder;
 use crate::decode::Decoder;
 
 /// How much of the queue is sorted in memory at once.
-const RUN_SIZE: usize = 48 << 20;
+const RUN_SIZE: usize = 24 << 20;
 /// How many items are built between two looks at the progress and the disk.
 const STRIDE: u64 = 1 << 16;
 

@@ -36,6 +36,8 @@ struct Plan {
     width: usize,
     /// By field number.
     fields: Vec<Option<(usize, Form)>>,
+    /// The number and the slot of each repeated field.
+    lists: Vec<(u32, usize)>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -157,26 +159,28 @@ impl Plan {
     fn new(number: u32, schemas: &Schemas, out: &mut Output) -> Option<Self> {
         let event = schemas.message_of(RECORD)?.parent_pool().get_message_by_name("FtraceEvent")?.get_field(number)?;
         let kind = out.facts.kinds.number(event.name().strip_suffix("_format").unwrap_or(event.name()))?;
-        let mut fields = Vec::new();
+        let (mut fields, mut lists) = (Vec::new(), Vec::new());
         for field in event.kind().as_message()?.fields().filter(|field| field.number() < MOST_FIELD_NUMBER) {
             let (form, column) = form_of(&field);
             let slot = out.facts.kinds.all[kind].slot(field.name(), column)?;
+            if matches!(form, Form::List) {
+                lists.push((field.number(), slot));
+            }
             fields.resize(fields.len().max(field.number() as usize + 1), None);
             fields[field.number() as usize] = Some((slot, form));
         }
-        Some(Self { kind, width: out.facts.kinds.all[kind].fields.len(), fields })
+        Some(Self { kind, width: out.facts.kinds.all[kind].fields.len(), fields, lists })
     }
 
     fn decode(&self, bytes: &[u8], words: &mut Vec<Word>, out: &Output) -> Option<()> {
         words.clear();
         words.resize(self.width, 0);
-        let mut lists = BTreeMap::<usize, Vec<u64>>::new();
+
         each_field(
             bytes,
             #[inline(always)]
             |number, value| {
                 match (value, self.fields.get(number as usize).copied().flatten()) {
-                    (_, Some((slot, Form::List))) => value.append_to(lists.entry(slot).or_default())?,
                     (Number(_), Some((slot, Form::Int32))) => words[slot] = value.int32(),
                     (Number(number), Some((slot, Form::Int64))) => words[slot] = number.cast_signed(),
                     (Bytes(text), Some((slot, Form::Text))) => words[slot] = out.writer.text(text),
@@ -185,8 +189,10 @@ impl Plan {
                 Some(())
             },
         )?;
-        for (&slot, numbers) in &lists {
-            words[slot] = out.writer.text(list_text(numbers));
+        for &(list, slot) in &self.lists {
+            let mut numbers = Vec::new();
+            each_field(bytes, |number, value| if number == list { value.append_to(&mut numbers) } else { Some(()) })?;
+            words[slot] = out.writer.text(list_text(&numbers));
         }
         Some(())
     }
