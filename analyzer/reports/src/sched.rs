@@ -75,6 +75,8 @@ pub struct Report {
     pub duration_ns: i64,
     /// The time that each CPU ran something.
     pub busy_ns: BTreeMap<i64, i64>,
+    /// How many switches in the whole trace do not follow from the one before on their CPU. The time between is not counted.
+    pub broken_switches: i64,
     /// With the most CPU time first.
     pub processes: Vec<Usage>,
     /// The same.
@@ -120,6 +122,7 @@ impl Report {
             trace_start_ts: trace.span().from,
             duration_ns: range.duration(),
             busy_ns,
+            broken_switches: broken_switches(trace),
             processes: ranked(by_process, |ipid| (None, processes[ipid].into())),
             threads: ranked(by_thread, of_thread),
             worst_delays: worst_delays.collect(),
@@ -144,6 +147,9 @@ impl Report {
             self.busy_ns.iter().map(|(cpu, ns)| format!("cpu{cpu} {}", percent(*ns, self.duration_ns))).collect();
         for (line, cpus) in busy.chunks(8).enumerate() {
             writeln!(out, "{}{}", if line == 0 { "\nBusy: " } else { "      " }, cpus.join(", "))?;
+        }
+        if self.broken_switches > 0 {
+            writeln!(out, "Missing switches: at least {}. The time around them is not counted.", self.broken_switches)?;
         }
         self.write_usage("CPU time by process", self.processes.iter().collect(), top, out)
     }
@@ -171,6 +177,12 @@ impl Report {
         });
         layout::table("Worst delays from wake-up to running", ">Delay|>At (s)|Thread|Woken by", rows, out)
     }
+}
+
+fn broken_switches(trace: &Trace) -> i64 {
+    let [name, kind, count] = trace.columns("stat", ["event_name", "stat_type", "count"]);
+    let is_it = |&row: &usize| (name.text(row), kind.text(row)) == (Some("sched_switch"), Some("not_match"));
+    (0..trace.table("stat").rows()).filter(is_it).filter_map(|row| count.int(row)).sum()
 }
 
 fn ranked(all: Vec<(Times, u64)>, name: impl Fn(usize) -> (Option<Task>, Task)) -> Vec<Usage> {

@@ -1,11 +1,11 @@
-//! Real recordings of the demo app.
+//! Real recordings.
 
 use serde_json::Value;
 
 use super::exports::{assert_perfetto_agrees, has_perfetto};
 use super::rows;
 use crate::support::markers::demo;
-use crate::support::{CommandExt, Site, require, require_root};
+use crate::support::{CommandExt, Site, built_plugin, plugin_config, require, require_root};
 
 /// Each frame that is made late: its number, how, its series, its cause, and the slice that takes the time.
 const LATE: [(u64, &str, &str, &str, &str); 5] = [
@@ -68,4 +68,19 @@ fn a_recording_is_the_same_in_perfetto() {
     let site = Site::new();
     let trace = site.record(&["--sched", "--markers", "--", demo().to_str().unwrap(), "--frames=3"]).finish();
     assert!(assert_perfetto_agrees(&site, &trace.path) > 60);
+}
+
+#[test]
+fn an_installed_plugin_gets_tables_and_tracks_on_a_machine_that_never_saw_it() {
+    require!(std::fs::read("/proc/pressure/cpu").is_ok(), "this kernel has no pressure stall information");
+    let (site, elsewhere) = (Site::new(), Site::uncached());
+    site.install(&built_plugin("plugins-wasm/examples/psi"), &[]);
+    let capture = site.capture(&plugin_config("psi", 20, ""));
+    capture.wait_for_records("psi", 3);
+    let trace = capture.stop();
+    let samples = trace.records("psi").len();
+    let lines = "SELECT count(*) FROM plugin_psi_pressures WHERE resource = 'cpu' AND kind = 'some'";
+    assert_eq!(rows(&elsewhere, &trace.path, lines), [samples.to_string()]);
+    let track = "SELECT count(*), unit FROM counters WHERE name = '/ cpu some stalled'";
+    assert_eq!(rows(&elsewhere, &trace.path, track), [format!("{}|us/s", samples - 1)]);
 }

@@ -92,6 +92,13 @@ fn scheduling_is_totalled_by_thread_and_process_within_the_range() {
 }
 
 #[test]
+fn a_switch_that_is_missing_is_reported_and_charges_no_thread() {
+    let input = Input::new(text_trace("0 0 idle-0 switch R a-1\n 2 0 a-1 B|1|x\n 9 0 b-2 switch S idle-0"));
+    assert_contains(&input.run("report", &["--sched"]).ok().stdout, "Missing switches: at least 1.");
+    input.expect("SELECT thread, ms(dur) FROM running", &["a|2"]);
+}
+
+#[test]
 fn the_overview_has_a_little_of_whatever_is_there() {
     let kernel = Input::new(text_trace(FRAMES)).run("report", &[]).ok().stdout;
     for part in [
