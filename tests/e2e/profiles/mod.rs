@@ -1,6 +1,7 @@
 //! Reports, diffs and exports of samples, held against known answers and against Linux perf and pprof.
 
 mod linux_perf;
+mod own;
 
 use std::collections::BTreeMap;
 use std::path::Path;
