@@ -26,6 +26,8 @@ const MORE_CALLS: &[libc::c_long] = &[libc::SYS_recvmsg, libc::SYS_fstat, libc::
 pub fn helper_main() -> ExitCode {
     // SAFETY: the daemon passes the socket as standard input, and nothing else in this process uses that.
     let socket = unsafe { UnixStream::from_raw_fd(0) };
+    // Or `top` and our own reports would call it `exe`.
+    let _ = rustix::thread::set_name(c"hiprofiler-stacks");
     let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
     let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     let result = match hiprofiler_confine::confine(DATA_BYTES, MORE_CALLS) {
