@@ -5,9 +5,8 @@
 
 use std::io::{self, BufRead, Read};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use hiprofiler_htrace::{Envelope, HEADER_SIZE, Header, LENGTH_SIZE, MAGIC, SectionKind};
-use hiprofiler_text::for_terminal;
 
 use crate::limits;
 use crate::visitor::{Damage, Position, Record, Visitor};
@@ -36,7 +35,6 @@ impl Reader<'_, '_> {
         let offset = self.window.offset();
         let header = match Header::parse(self.window.peek(HEADER_SIZE)) {
             Ok(header) => header,
-            Err(error) if offset == 0 => bail!("{} holds nothing that can be read: {error}", for_terminal(self.part)),
             Err(_) => {
                 let skipped = self.skip_until(|window| window.peek(MAGIC.len()) == MAGIC);
                 self.damage(offset, "a section's header is missing or cut short".into(), skipped);

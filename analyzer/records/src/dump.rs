@@ -98,6 +98,10 @@ impl Visitor for Dump<'_> {
         Ok(())
     }
 
+    fn warning(&mut self, text: String) {
+        (self.warn)(&text);
+    }
+
     fn damage(&mut self, damage: Damage<'_>) {
         self.damaged_places += 1;
         if self.damaged_places <= limits::DAMAGE_REPORTS {

@@ -8,6 +8,7 @@ mod dump;
 mod info;
 pub mod json;
 pub mod limits;
+mod parts;
 mod receipt;
 mod schemas;
 mod source;

@@ -2,14 +2,15 @@
 
 use std::cell::Cell;
 use std::fs::{self, File};
-use std::io::{self, Read, Seek};
+use std::io::{self, BufRead, Read, Seek};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
-use hiprofiler_htrace::MAGIC;
+use hiprofiler_htrace::{HEADER_SIZE, Header, MAGIC};
 use hiprofiler_text::{for_terminal, size};
 
+use crate::parts::{Part, Parts, several_captures, stem_and_number};
 use crate::visitor::{Damage, Position, Visitor};
 use crate::window::Window;
 use crate::{container, limits};
@@ -18,32 +19,37 @@ use crate::{container, limits};
 const SNIFF_SIZE: usize = 64 << 10;
 /// The same for a web page, since systrace puts its whole viewer before the data.
 const PAGE_SNIFF_SIZE: usize = 16 << 20;
+/// The same for the line after which `atrace -z` begins to compress.
+const BANNER_SNIFF_SIZE: usize = 256;
+
+const NO_TRACE: &str = "is not a trace: expected an .htrace file, perf.data, or bytrace, systrace or ftrace text, \
+                        which may be wrapped in zlib, gzip or zip";
 
 /// Gives `visitor` the trace at `path`: a file, a pipe, or a folder with the parts of a split capture.
 /// `progress` is told the number of bytes each time that some are read from the disk.
 pub fn read(path: &Path, visitor: &mut dyn Visitor, progress: &dyn Fn(u64)) -> Result<()> {
+    let mut parts = Parts::of(path.display().to_string());
     for path in files_of(path)? {
-        let part = path.display().to_string();
-        let file = File::open(&path).with_context(|| format!("cannot read {}", for_terminal(&part)))?;
+        let (shown, name) = (path.display().to_string(), path.file_name().unwrap_or_default().to_string_lossy());
+        let cannot_read = || format!("cannot read {}", for_terminal(&shown));
+        let file = File::open(&path).with_context(cannot_read)?;
         let consumed = Cell::new(0);
         let mut file = Metered { file, consumed: &consumed, progress };
-        let mut opener = Opener { visitor, consumed: &consumed, expanded: &Cell::new(0) };
+        let mut opener = Opener { visitor, parts: &mut parts, consumed: &consumed, expanded: &Cell::new(0) };
         let mut magic = Vec::new();
-        (&mut file).take(4).read_to_end(&mut magic).with_context(|| format!("cannot read {}", for_terminal(&part)))?;
-        ensure!(!magic.is_empty(), "{} is empty", for_terminal(&part));
-        let is_trace = if magic == b"PK\x03\x04" {
-            opener.zip(&part, file)?
-        } else {
-            opener.stream(&part, &mut magic.as_slice().chain(file), 0)?
+        (&mut file).take(4).read_to_end(&mut magic).with_context(cannot_read)?;
+        let outcome = match magic.as_slice() {
+            [] => Outcome::Unreadable("is empty".into()),
+            b"PK\x03\x04" => opener.zip(&shown, file)?,
+            magic => opener.stream(Part { name: &name, shown: &shown }, &mut magic.chain(file), 0)?,
         };
-        ensure!(
-            is_trace,
-            "{} is not a trace: expected an .htrace file, perf.data, or bytrace, systrace or ftrace text, which may be wrapped \
-             in zlib, gzip or zip",
-            for_terminal(&part)
-        );
+        match outcome {
+            Outcome::Read => {}
+            Outcome::NoTrace => parts.note_unreadable(&shown, NO_TRACE.into()),
+            Outcome::Unreadable(why) => parts.note_unreadable(&shown, why),
+        }
     }
-    Ok(())
+    parts.finish(visitor)
 }
 
 /// The files that make up the trace at `path`, in the order in which they were written.
@@ -56,74 +62,106 @@ pub fn files_of(path: &Path) -> Result<Vec<PathBuf>> {
     let mut files: Vec<PathBuf> =
         entries.with_context(|| format!("cannot read {folder}"))?.iter().map(fs::DirEntry::path).collect();
     let name = |file: &Path| file.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    files.retain(|file| file.is_file() && !name(file).starts_with('.') && name(file).contains(".htrace"));
+    files.retain(|file| file.is_file() && is_named_like_a_trace(&name(file)));
     ensure!(!files.is_empty(), "{folder} is a folder with no .htrace file in it");
-    files.sort_by_cached_key(|file| part_order(&name(file)));
-    let mut stems: Vec<String> = files.iter().map(|file| part_order(&name(file)).0).collect();
+    files.sort_by_cached_key(|file| (stem_and_number(&name(file)), name(file)));
+    let mut stems: Vec<String> = files.iter().map(|file| stem_and_number(&name(file)).0).collect();
     stems.dedup();
-    if let [first, second, ..] = stems.as_slice() {
-        let (first, second) = (for_terminal(first), for_terminal(second));
-        bail!(
-            "{folder} holds several captures, such as {first} and {second}: name a file, or give each its own folder"
-        );
+    match stems.as_slice() {
+        [first, second, ..] => Err(several_captures(&path.to_string_lossy(), first, second)),
+        _ => Ok(files),
     }
-    Ok(files)
 }
 
-/// The stem and the number of `<stem>_<YYYYMMDD>_<HHMMSS>_<n>.htrace`. The time is local, so it may run backwards.
-fn part_order(name: &str) -> (String, u64) {
-    let base = name.rsplit_once(".htrace").map_or(name, |(base, _)| base);
-    match base.rsplitn(4, '_').collect::<Vec<_>>()[..] {
-        [number, time, date, stem] if time.len() == 6 && date.len() == 8 => (stem.into(), number.parse().unwrap_or(0)),
-        _ => (name.into(), 0),
-    }
+fn is_named_like_a_trace(name: &str) -> bool {
+    !name.starts_with('.') && name.contains(".htrace")
+}
+
+enum Outcome {
+    Read,
+    NoTrace,
+    /// With the rest of a sentence that begins with the file's name.
+    Unreadable(String),
 }
 
 struct Opener<'a> {
     visitor: &'a mut dyn Visitor,
+    parts: &'a mut Parts,
     consumed: &'a Cell<u64>,
     expanded: &'a Cell<u64>,
 }
 
 impl<'a> Opener<'a> {
-    /// Returns whether the stream was a trace.
-    fn stream(&mut self, part: &str, source: &mut dyn Read, depth: usize) -> Result<bool> {
-        let shown = for_terminal(part);
-        ensure!(depth <= limits::WRAPPINGS, "{shown} is compressed more than {} times over", limits::WRAPPINGS);
+    fn stream(&mut self, part: Part<'_>, source: &mut dyn Read, depth: usize) -> Result<Outcome> {
+        if depth > limits::WRAPPINGS {
+            return Ok(Outcome::Unreadable(format!("is compressed more than {} times over", limits::WRAPPINGS)));
+        }
         let mut window = Window::new(source);
-        let is_trace = match Content::of(&mut window) {
-            Content::Htrace => container::read(part, &mut window, self.visitor).map(|()| true)?,
-            Content::Text => self.visitor.text(part, &mut window).map(|()| true)?,
-            Content::PerfData => self.visitor.perf_data(part, &mut window).map(|()| true)?,
+        let content = Content::of(&mut window);
+        if let (Content::Htrace, Err(error)) = (&content, Header::parse(window.peek(HEADER_SIZE))) {
+            return Ok(Outcome::Unreadable(format!("holds nothing that can be read: {error}")));
+        }
+        let outcome = match content {
             Content::Gzip => self.stream(part, &mut self.limited(MultiGzDecoder::new(&mut window)), depth + 1)?,
             Content::Zlib => self.stream(part, &mut self.limited(ZlibDecoder::new(&mut window)), depth + 1)?,
-            Content::Zip => bail!("{shown} is a zip file inside another wrapping: unpack the outer one first"),
-            Content::Unknown => false,
-        };
-        match window.failure.take() {
-            Some(error) if is_trace => {
-                let at = Position { part, offset: window.offset() };
-                self.visitor.damage(Damage { at, cause: format!("the rest cannot be read: {error}"), skipped: 0 });
+            Content::Zip => {
+                Outcome::Unreadable("is a zip file inside another wrapping: unpack the outer one first".into())
             }
-            Some(error) => bail!("{shown} is not a trace, or is damaged at its start: {error}"),
-            None => {}
-        }
-        Ok(is_trace)
+            Content::Unknown => Outcome::NoTrace,
+            _ if !self.parts.admit(part, self.visitor)? => return Ok(Outcome::Read),
+            Content::Htrace => container::read(part.shown, &mut window, self.visitor).map(|()| Outcome::Read)?,
+            Content::Text => self.visitor.text(part.shown, &mut window).map(|()| Outcome::Read)?,
+            Content::PerfData => self.visitor.perf_data(part.shown, &mut window).map(|()| Outcome::Read)?,
+        };
+        Ok(match (window.failure.take(), outcome) {
+            (Some(error), Outcome::Read) => {
+                let at = Position { part: part.shown, offset: window.offset() };
+                self.visitor.damage(Damage { at, cause: format!("the rest cannot be read: {error}"), skipped: 0 });
+                Outcome::Read
+            }
+            (Some(error), Outcome::NoTrace) => {
+                Outcome::Unreadable(format!("is not a trace, or is damaged at its start: {error}"))
+            }
+            (_, outcome) => outcome,
+        })
     }
 
-    /// Reads every member that is a trace. Others, such as a note or a config, are common and are passed over.
-    fn zip(&mut self, part: &str, file: Metered<'_>) -> Result<bool> {
-        let broken = || format!("{} is a zip file that is damaged, cut short or given as a pipe", for_terminal(part));
-        let mut archive = zip::ZipArchive::new(file).with_context(broken)?;
-        let mut names: Vec<String> = archive.file_names().map(String::from).collect();
-        names.sort_by_cached_key(|name| part_order(name));
-        let mut has_trace = false;
-        for name in names {
-            let part = format!("{name} in {part}");
-            let member = archive.by_name(&name).with_context(|| format!("cannot unpack {}", for_terminal(&part)))?;
-            has_trace |= self.stream(&part, &mut self.limited(member), 1)?;
+    fn zip(&mut self, shown: &str, mut file: Metered<'_>) -> Result<Outcome> {
+        // A directory that does not count from the file's start is that of a zip file inside this one.
+        if let Some(mut archive) = zip::ZipArchive::new(&mut file).ok().filter(|archive| archive.offset() == 0) {
+            let mut names: Vec<String> = archive.file_names().map(String::from).collect();
+            names.sort_by_cached_key(|name| (stem_and_number(name), name.clone()));
+            for name in names {
+                let shown = format!("{name} in {shown}");
+                match archive.by_name(&name) {
+                    Ok(member) => self.member(Part { name: &name, shown: &shown }, member)?,
+                    Err(error) => self.parts.note_unreadable(&shown, format!("cannot be unpacked: {error}")),
+                }
+            }
+            return Ok(if self.parts.is_empty() { Outcome::NoTrace } else { Outcome::Read });
         }
-        Ok(has_trace)
+        if file.rewind().is_err() {
+            return Ok(Outcome::Unreadable("is a zip file given as a pipe: save it first".into()));
+        }
+        // The directory is at the end, so a cut takes it first. Each member also has a header of its own.
+        self.parts.note_unreadable(shown, "is a zip file that is damaged or cut short".into());
+        while let Ok(Some(member)) = zip::read::read_zipfile_from_stream(&mut file) {
+            let name = member.name().to_owned();
+            self.member(Part { name: &name, shown: &format!("{name} in {shown}") }, member)?;
+        }
+        Ok(Outcome::Read)
+    }
+
+    /// Members that are no trace and are not named like one, such as a note or a config, are common and are passed over.
+    fn member(&mut self, part: Part<'_>, member: impl Read) -> Result<()> {
+        match self.stream(part, &mut self.limited(member), 1)? {
+            Outcome::NoTrace if part.name.rsplit('/').next().is_some_and(is_named_like_a_trace) => {
+                self.parts.note_unreadable(part.shown, NO_TRACE.into());
+            }
+            Outcome::Unreadable(why) => self.parts.note_unreadable(part.shown, why),
+            Outcome::Read | Outcome::NoTrace => {}
+        }
+        Ok(())
     }
 
     fn limited<R>(&self, decoder: R) -> Limited<'a, R> {
@@ -142,14 +180,21 @@ enum Content {
 }
 
 impl Content {
+    /// Takes a banner off the front of compressed text.
     fn of(window: &mut Window<'_>) -> Self {
         match window.peek(MAGIC.len()) {
             start if start == MAGIC => Self::Htrace,
             b"PERFILE2" => Self::PerfData,
             [0x1f, 0x8b, ..] => Self::Gzip,
             [b'P', b'K', 3, 4, ..] => Self::Zip,
-            [0x78, 0x01 | 0x5e | 0x9c | 0xda, ..] => Self::Zlib,
-            _ => Self::of_text(window),
+            start if is_zlib(start) => Self::Zlib,
+            _ => {
+                let start = window.peek(BANNER_SNIFF_SIZE);
+                let is_banner = |&size: &usize| start[..size].ends_with(b"TRACE:\n") && is_zlib(&start[size..]);
+                let Some(size) = (0..start.len()).find(is_banner) else { return Self::of_text(window) };
+                window.consume(size);
+                Self::Zlib
+            }
         }
     }
 
@@ -166,6 +211,10 @@ impl Content {
         let is_trace = text.lines().any(|line| line.contains("# tracer:") || has_cpu_and_time(line));
         if is_trace { Self::Text } else { Self::Unknown }
     }
+}
+
+fn is_zlib(start: &[u8]) -> bool {
+    matches!(start, [0x78, 0x01 | 0x5e | 0x9c | 0xda, ..])
 }
 
 /// Whether a line has `[003]` and then `12.345678:`, as each event of a text trace does.

@@ -82,6 +82,9 @@ pub trait Visitor {
         bail!("{} is a perf.data file, which this command does not read", for_terminal(part))
     }
 
+    /// Something was passed over, and nothing is lost by that.
+    fn warning(&mut self, _text: String) {}
+
     /// Part of the file cannot be used. Reading goes on after it.
     fn damage(&mut self, damage: Damage<'_>);
 }

@@ -49,6 +49,15 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
+fn zipped(members: &[(&str, &[u8])]) -> Vec<u8> {
+    let mut zip = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    for (name, bytes) in members {
+        zip.start_file(*name, zip::write::SimpleFileOptions::default()).unwrap();
+        zip.write_all(bytes).unwrap();
+    }
+    zip.finish().unwrap().into_inner()
+}
+
 fn saved(bytes: &[u8]) -> tempfile::NamedTempFile {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     file.write_all(bytes).unwrap();
@@ -114,12 +123,8 @@ fn every_wrapping_gives_the_same_records() {
         encoder.write_all(&plain).unwrap();
         wrapped.push(encoder.finish().unwrap());
     }
-    let mut zip = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
-    for (name, bytes) in [("notes.txt", &b"hello"[..]), ("trace.bin", &plain)] {
-        zip.start_file(name, zip::write::SimpleFileOptions::default()).unwrap();
-        zip.write_all(bytes).unwrap();
-    }
-    wrapped.push(zip.finish().unwrap().into_inner());
+    wrapped.push([b"capturing trace... done\nTRACE:\n", &wrapped[5][..]].concat());
+    wrapped.push(zipped(&[("notes.txt", b"hello"), ("trace.bin", &plain)]));
     for file in wrapped {
         assert_eq!(dump(&file).unwrap(), dump(&plain).unwrap());
     }
@@ -198,6 +203,47 @@ fn the_parts_in_a_folder_are_read_in_order_and_two_captures_are_refused() {
     assert_eq!(zrams(&dump_path(folder.path()).unwrap().0), [9, 10, 11]);
     std::fs::write(folder.path().join("other.htrace"), trace(&[])).unwrap();
     assert!(dump_path(folder.path()).unwrap_err().to_string().contains("several captures"));
+}
+
+#[test]
+fn a_bad_repeated_or_missing_part_is_reported_and_the_rest_is_read() {
+    let (first, other) = (trace(&[zram(1)]), trace(&[zram(2)]));
+    let cases: [(&str, &[u8], &[u64], &str); 5] = [
+        ("2.htrace", b"", &[1], "_2.htrace"),
+        ("2.htrace", &other[..500], &[1], "ends after 500 of the 1024 bytes"),
+        ("1.htrace.gz", &gzip(&first), &[1], "is a copy of"),
+        ("3.htrace", &other, &[1, 2], "part 2 before it is missing"),
+        ("5.htrace", &other, &[1, 2], "parts 2 to 4 before it are missing"),
+    ];
+    for (ending, bytes, expected, warning) in cases {
+        let name = format!("a_20260101_120000_{ending}");
+        let parts = [("a_20260101_120000_1.htrace", &first[..]), (&name, bytes)];
+        let folder = tempfile::tempdir().unwrap();
+        parts.iter().for_each(|(name, bytes)| std::fs::write(folder.path().join(name), bytes).unwrap());
+        for (out, warnings) in [dump_path(folder.path()).unwrap(), dump(&zipped(&parts)).unwrap()] {
+            assert_eq!(zrams(&out), expected);
+            assert!(warnings.contains(warning), "{warnings}");
+        }
+    }
+}
+
+#[test]
+fn a_zip_file_that_is_cut_or_holds_another_gives_its_trace() {
+    let file = zipped(&[("a.htrace", &trace(&[zram(1)])), ("logs.zip", &zipped(&[("log", b"hello")]))]);
+    for (file, warning) in [(&file[..], "inside another wrapping"), (&file[..file.len() - 200], "cut short")] {
+        let (out, warnings) = dump(file).unwrap();
+        assert_eq!(zrams(&out), [1]);
+        assert!(warnings.contains(warning), "{warnings}");
+    }
+}
+
+#[test]
+fn two_captures_in_a_zip_file_are_refused() {
+    let file = trace(&[zram(1)]);
+    for names in [["before.htrace", "after.htrace"], ["a_20260101_120000_1.htrace", "a_20260102_120000_1.htrace"]] {
+        let error = dump(&zipped(&names.map(|name| (name, &file[..]))));
+        assert!(error.unwrap_err().to_string().contains("several captures"));
+    }
 }
 
 fn receipt(is_final: bool, state: State) -> Receipt {

@@ -2,6 +2,7 @@
 
 mod counters;
 pub mod frames;
+mod gaps;
 mod layout;
 pub mod overview;
 pub mod sched;

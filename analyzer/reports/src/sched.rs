@@ -10,6 +10,7 @@ use hiprofiler_model::{TimeRange, Trace};
 use serde::Serialize;
 
 use crate::Task;
+use crate::gaps::Gaps;
 use crate::layout::{self, duration, moment, percent};
 
 /// Where a thread's time went.
@@ -83,6 +84,8 @@ pub struct Report {
     pub threads: Vec<Usage>,
     /// The longest first.
     pub worst_delays: Vec<Delay>,
+    /// How many delays are not ranked, since events were lost during them.
+    pub delays_in_gaps: u64,
 }
 
 impl Report {
@@ -93,6 +96,7 @@ impl Report {
         let mut by_thread = vec![(Times::default(), 0); threads.len()];
         let mut by_process = vec![(Times::default(), 0); processes.len()];
         let mut delays = BinaryHeap::new();
+        let (gaps, mut delays_in_gaps) = (Gaps::of(trace), 0);
         for (row, state) in trace.rows_in("thread_state", range).map(|row| (row, read(row))) {
             let ns = range.clip(state.ts, state.dur).map_or(0, TimeRange::duration);
             for (times, switches) in [&mut by_thread[state.itid], &mut by_process[threads[state.itid].ipid]] {
@@ -100,6 +104,11 @@ impl Report {
                 *switches += u64::from(state.state == State::Running);
             }
             if let (Some(delay), Some(_)) = (state.dur, state.woken_by_irq) {
+                // The import ends a wait where a gap begins, so one that only touches a gap counts too.
+                if gaps.overlap(state.ts, state.ts.saturating_add(delay).saturating_add(1)) {
+                    delays_in_gaps += 1;
+                    continue;
+                }
                 delays.push(Reverse((delay, Reverse(row))));
                 if delays.len() > top {
                     delays.pop();
@@ -126,6 +135,7 @@ impl Report {
             processes: ranked(by_process, |ipid| (None, processes[ipid].into())),
             threads: ranked(by_thread, of_thread),
             worst_delays: worst_delays.collect(),
+            delays_in_gaps,
         })
     }
 
@@ -175,7 +185,11 @@ impl Report {
             let waker = delay.waker.as_ref().map_or("an interrupt".into(), Task::to_string);
             vec![duration(delay.delay_ns), moment(delay.ts, self.trace_start_ts), delay.thread.to_string(), waker]
         });
-        layout::table("Worst delays from wake-up to running", ">Delay|>At (s)|Thread|Woken by", rows, out)
+        layout::table("Worst delays from wake-up to running", ">Delay|>At (s)|Thread|Woken by", rows, out)?;
+        if self.delays_in_gaps > 0 {
+            writeln!(out, "\nWake-up delays left out, since events were lost during them: {}", self.delays_in_gaps)?;
+        }
+        Ok(())
     }
 }
 

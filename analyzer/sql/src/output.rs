@@ -103,11 +103,15 @@ fn write_csv(names: &[String], mut rows: Rows<'_>, out: &mut dyn Write) -> Resul
     Ok(writer.flush()?)
 }
 
-/// Puts an apostrophe before what a spreadsheet would take for a formula.
+/// Puts an apostrophe before what a spreadsheet would take for a formula. Where the separator is a semicolon, a cell
+/// begins after each one, whatever the quotes.
 fn for_spreadsheet(text: &str) -> String {
-    let text = for_terminal(text);
-    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
-    if is_formula { format!("'{text}") } else { text.into_owned() }
+    let guarded = |cell: &str| {
+        let start = cell.trim_start_matches(|letter: char| letter.is_whitespace() || letter == '"');
+        let is_formula = start.starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+        if is_formula { format!("'{cell}") } else { cell.to_owned() }
+    };
+    for_terminal(text).split_inclusive(';').map(guarded).collect()
 }
 
 fn write_json(names: &[String], mut rows: Rows<'_>, out: &mut dyn Write) -> Result<()> {

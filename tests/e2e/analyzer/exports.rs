@@ -1,6 +1,7 @@
 //! `hiprofiler export`, read back by other people's readers.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -149,4 +150,17 @@ fn an_export_that_cannot_be_made_destroys_nothing() {
     input.run("export", &["--format", "sqlite", "-o", "-"]).fails_with("needs an ordinary file");
     input.run("export", &["--format", "systrace", "-o", "old/new"]).fails_with("cannot write old/new");
     assert_eq!(fs::read_to_string(input.0.path("old")).unwrap(), "kept");
+}
+
+#[test]
+fn an_export_is_private_and_adds_to_a_redirected_output() {
+    let input = Input::new(text_trace(FRAMES));
+    for format in ["sqlite", "systrace"] {
+        input.run("export", &["--format", format, "-o", format]).ok();
+        assert_eq!(input.0.path(format).metadata().unwrap().mode() & 0o777, 0o600);
+    }
+    let script = "echo kept > log; \"$0\" export trace --format systrace -o /dev/stdout >> log";
+    input.0.command("sh").args(["-c", script]).arg(input.0.program("hiprofiler")).run().ok();
+    let read = |name| fs::read_to_string(input.0.path(name)).unwrap();
+    assert_eq!(read("log"), format!("kept\n{}", read("systrace")));
 }

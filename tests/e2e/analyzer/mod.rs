@@ -2,6 +2,7 @@
 
 mod exports;
 mod files;
+mod flawed;
 mod kernel;
 mod plugins;
 mod query;

@@ -88,3 +88,9 @@ fn a_narrowed_scan_gives_the_same_rows_as_a_full_one() {
     input.expect(&format!("SELECT {}", checks.join(", ")), &[&["1"; 15].join("|")]);
     input.expect("SELECT count(*) FROM thread_state WHERE itid = 3 AND ts BETWEEN 7e6 AND 139999999", &["76"]);
 }
+
+#[test]
+fn csv_holds_no_formula_where_the_separator_is_a_semicolon() {
+    let query = Input::new("# tracer: nop\n").run("query", &["SELECT 'x;=1+1;y' AS a", "--format", "csv"]);
+    assert_eq!(query.ok().stdout, "a\nx;'=1+1;y\n");
+}

@@ -6,6 +6,7 @@ use hiprofiler_marker_format::{Kind, Marker, plain_name};
 use super::Builder;
 use super::slices::{self, Title};
 use super::tracks::Owner;
+use crate::ledger::Skip;
 use crate::series::{Home, Series};
 
 const SOURCE: &str = "marker";
@@ -25,8 +26,7 @@ pub enum Arrival {
 impl Builder {
     pub(super) fn marker(&mut self, ts: i64, itid: usize, text: Word) {
         let text = self.writer.text_of(text);
-        // Other text is somebody's log line, and stays in `ftrace_print`.
-        let Some(marker) = Marker::parse(&text) else { return };
+        let Some(marker) = Marker::parse(&text) else { return self.unparsed_marker(itid, &text) };
         if marker.kind == Kind::End {
             if !self.slices.end(ts, itid, NULL) {
                 self.ledger.unmatched("tracing_mark_write");
@@ -66,6 +66,17 @@ impl Builder {
         if !is_matched {
             self.ledger.unmatched("tracing_mark_write");
         }
+    }
+
+    fn unparsed_marker(&mut self, itid: usize, text: &str) {
+        let mut fields = text.trim_end().split('|');
+        match (fields.next(), fields.next()) {
+            (Some("B"), Some(_)) => self.slices.begin_skipped(itid),
+            (Some("S" | "F" | "C" | "G" | "H" | "I" | "N"), Some(pid)) if pid.parse::<u32>().is_ok() => {}
+            // Other text is somebody's log line, and stays in `ftrace_print`.
+            _ => return,
+        }
+        self.ledger.skip(SOURCE, Skip::Invalid, 1, "markers", "they lack a name or a whole number");
     }
 
     pub(super) fn begin_slice(&mut self, ts: i64, itid: usize, title: Title) {

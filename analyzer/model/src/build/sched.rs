@@ -144,6 +144,12 @@ impl Sched {
         let since = self.cpus.at(cpu).seen_ts.unwrap_or(trace_start);
         self.gaps.push(&[since, ts - since, cpu]);
         self.lose_sight(cpu);
+        // Any thread that was waiting for a CPU may have got this one.
+        for itid in 0..self.threads.len() {
+            if let Some(open) = self.threads[itid].open.take_if(|open| open.state.is_runnable()) {
+                self.close(open, (since - open.since).max(0));
+            }
+        }
     }
 
     /// Ends what a CPU was running at its last event, so that no thread is charged for time that nobody saw.

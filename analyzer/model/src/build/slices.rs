@@ -62,6 +62,8 @@ struct Stack {
     open: Vec<Open>,
     /// Slices beyond [`MOST_DEPTH`], whose ends are still to come.
     too_deep: u64,
+    /// For each malformed begin whose end is still to come, how many slices were open around it.
+    skipped: Vec<usize>,
 }
 
 /// Async slices share lanes when they have the same main thread and the same category or, failing that, name.
@@ -98,6 +100,16 @@ impl Slices {
         stack.open.push(open);
     }
 
+    /// A begin that makes no slice. Its end must not close the slice around it.
+    pub fn begin_skipped(&mut self, itid: usize) {
+        let stack = self.stacks.entry(itid).or_default();
+        if stack.too_deep > 0 || stack.skipped.len() == MOST_DEPTH {
+            stack.too_deep += 1;
+        } else {
+            stack.skipped.push(stack.open.len());
+        }
+    }
+
     /// Ends the thread's innermost slice of a category, and those inside it. Returns whether there was one.
     pub fn end(&mut self, ts: i64, itid: usize, category: Word) -> bool {
         let Some(stack) = self.stacks.get_mut(&itid) else { return false };
@@ -105,7 +117,12 @@ impl Slices {
             stack.too_deep -= 1;
             return true;
         }
-        let Some(depth) = stack.open.iter().rposition(|open| open.category == category) else { return false };
+        let depth = stack.open.iter().rposition(|open| open.category == category);
+        if category == NULL && stack.skipped.pop_if(|around| depth.is_none_or(|depth| depth < *around)).is_some() {
+            return true;
+        }
+        let Some(depth) = depth else { return false };
+        stack.skipped.truncate(stack.skipped.partition_point(|&around| around <= depth));
         stack.open.drain(depth..).for_each(|open| self.table.set(open.row, DUR, ts - open.since));
         true
     }

@@ -204,4 +204,8 @@ impl Visitor for Decoder {
         ledger.lose("file", Some(1), "places", "the file is damaged or cut short");
         ledger.lose("file", Some(damage.skipped), "bytes", "the file is damaged or cut short");
     }
+
+    fn warning(&mut self, text: String) {
+        self.out.facts.ledger.warn(text);
+    }
 }

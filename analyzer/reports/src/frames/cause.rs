@@ -31,7 +31,7 @@ pub enum Cause {
     Sleeping,
     /// It was in an uninterruptible wait, as for a disk.
     BlockedInKernel,
-    /// The trace has no scheduling for it.
+    /// The trace has no scheduling for the largest part of it.
     Unknown,
 }
 
@@ -107,7 +107,7 @@ pub fn explain(trace: &Trace, threads: &[Thread<'_>], itid: usize, span: TimeRan
         Some(Rival { thread: threads[*alike.keys().next()?].into(), threads: alike.len(), ns: alike.values().sum() })
     });
     Explanation {
-        cause: main_cause(times, on_threads_ns, budget_ns),
+        cause: main_cause(times, on_threads_ns, span.duration(), budget_ns),
         times,
         slices: largest(slices_of(trace, itid, span), |slice| slice.self_ns, span),
         waits: largest(waits, |wait| wait.ns, span),
@@ -117,15 +117,16 @@ pub fn explain(trace: &Trace, threads: &[Thread<'_>], itid: usize, span: TimeRan
 
 /// Waiting for a CPU stretches every frame on a busy machine. So it is the cause only when it is the largest part, and
 /// the frame would have been on time without it.
-fn main_cause(times: Times, on_threads_ns: i64, budget_ns: i64) -> Cause {
+fn main_cause(times: Times, on_threads_ns: i64, whole_ns: i64, budget_ns: i64) -> Cause {
     let own = [
         (times.running_ns, Cause::Running),
         (on_threads_ns, Cause::BlockedOnThread),
         (times.sleeping_ns - on_threads_ns, Cause::Sleeping),
         (times.blocked_ns, Cause::BlockedInKernel),
     ];
-    let is_late_anyway = own.iter().map(|part| part.0).sum::<i64>() > budget_ns;
-    let parts = own.into_iter().chain((!is_late_anyway).then_some((times.runnable_ns, Cause::WaitingForCpu)));
+    let own_ns = own.iter().map(|part| part.0).sum::<i64>();
+    let waiting = (own_ns <= budget_ns).then_some((times.runnable_ns, Cause::WaitingForCpu));
+    let parts = iter::once((whole_ns - own_ns - times.runnable_ns, Cause::Unknown)).chain(own).chain(waiting);
     parts.filter(|part| part.0 > 0).max_by_key(|part| part.0).map_or(Cause::Unknown, |part| part.1)
 }
 

@@ -17,6 +17,7 @@ use serde::Serialize;
 
 pub use self::cause::{Cause, Explanation, Rival, Wait};
 use crate::Task;
+use crate::gaps::Gaps;
 use crate::slice_names::group;
 use crate::slices::{self, Total};
 
@@ -87,6 +88,8 @@ pub struct Report {
     pub series: Vec<Series>,
     /// In time order.
     pub late_frames: Vec<LateFrame>,
+    /// How many frames are in no series, since events were lost during them.
+    pub frames_in_gaps: usize,
     /// Of all the slices in the range.
     pub slices: Vec<Total>,
 }
@@ -101,11 +104,13 @@ struct Frame<'a> {
 impl Report {
     /// Fails, with what to do about it, when there are no frames.
     pub fn new(trace: &Trace, range: TimeRange, options: Options<'_>) -> Result<Self> {
+        let (gaps, mut frames_in_gaps) = (Gaps::of(trace), 0);
         let (threads, processes) = (trace.threads(), trace.processes());
         let (mut series, mut late) = (Vec::new(), Vec::new());
         let (samples, mut baselines) = (Samples::of(trace), FxHashMap::default());
         for ((itid, name), mut frames) in find(trace, options) {
             frames.retain(|frame| range.contains(frame.span.from));
+            frames_in_gaps += frames.extract_if(.., |frame| gaps.overlap(frame.span.from, frame.span.to)).count();
             frames.sort_by_key(|frame| frame.span.duration());
             let Some(longest) = frames.last() else { continue };
             let percentile = |percent: usize| frames[(frames.len() * percent).div_ceil(100) - 1].span.duration();
@@ -128,8 +133,8 @@ impl Report {
             });
         }
         let totals = slices::totals(trace, range);
-        if series.is_empty() {
-            bail!(why_none(&totals, options.slice));
+        if series.is_empty() && frames_in_gaps == 0 {
+            bail!(why_none(trace, &totals, options.slice));
         }
         series.sort_by_key(|series| Reverse((series.late, series.frames)));
         late.sort_by_key(|frame| Reverse(frame.span.duration()));
@@ -147,7 +152,14 @@ impl Report {
             stacks: baselines.get(&(slice.itid, group(slice.name).into())).map_or(Vec::new(), |it| it.culprits(span)),
         });
         let (trace_start_ts, budget_ns) = (trace.span().from, options.budget_ns);
-        Ok(Self { trace_start_ts, budget_ns, series, late_frames: late_frames.collect(), slices: totals })
+        Ok(Self {
+            trace_start_ts,
+            budget_ns,
+            series,
+            late_frames: late_frames.collect(),
+            frames_in_gaps,
+            slices: totals,
+        })
     }
 }
 
@@ -182,11 +194,20 @@ fn find<'a>(trace: &'a Trace, options: Options<'_>) -> BTreeMap<(usize, String),
     found
 }
 
-fn why_none(totals: &[Total], wanted: Option<&str>) -> String {
+fn why_none(trace: &Trace, totals: &[Total], wanted: Option<&str>) -> String {
     let mut by_time: Vec<&Total> = totals.iter().collect();
     by_time.sort_by_key(|total| Reverse(total.total_ns));
     let names: Vec<_> = by_time.iter().take(5).map(|total| crate::layout::name(&total.name)).collect();
+    let is_async = |wanted: &str| {
+        let slices = (0..trace.table("callstack").rows()).map(trace.slice());
+        let mut named = slices.filter(|slice| slice.name.starts_with(plain_name(wanted))).peekable();
+        named.peek().is_some() && named.all(|slice| slice.cookie.is_some())
+    };
     match wanted {
+        Some(wanted) if is_async(wanted) => format!(
+            "only async slices begin with \"{}\", and those are excluded: name a slice that begins and ends on one thread",
+            for_terminal(wanted)
+        ),
         _ if names.is_empty() => "no frames, since there are no slices: record with `--sched --markers`".into(),
         Some(wanted) => {
             format!("no slice's name begins with \"{}\"; the largest are {}", for_terminal(wanted), names.join(", "))

@@ -11,7 +11,7 @@ impl Report {
     pub fn write(&self, top: usize, out: &mut dyn Write) -> io::Result<()> {
         self.write_series(top, out)?;
         let late: usize = self.series.iter().map(|series| series.late).sum();
-        if late == 0 {
+        if late == 0 && !self.series.is_empty() {
             writeln!(out, "\nNo frame was late.")?;
         } else if self.late_frames.len() < late {
             writeln!(out, "\nThe longest {} of {late} late frames follow. --top shows more.", self.late_frames.len())?;
@@ -32,7 +32,11 @@ impl Report {
             top,
             self.series.len(),
         );
-        layout::table(&title, ">Frames|>Late|>p50|>p90|>p99|>Longest|Slice|Thread", rows, out)
+        layout::table(&title, ">Frames|>Late|>p50|>p90|>p99|>Longest|Slice|Thread", rows, out)?;
+        if self.frames_in_gaps > 0 {
+            writeln!(out, "\nFrames left out, since events were lost during them: {}", self.frames_in_gaps)?;
+        }
+        Ok(())
     }
 
     fn write_late(&self, frame: &LateFrame, out: &mut dyn Write) -> io::Result<()> {
@@ -86,7 +90,7 @@ impl Explanation {
             },
             Cause::Sleeping => "sleeping".into(),
             Cause::BlockedInKernel => "blocked in the kernel, as for a disk".into(),
-            Cause::Unknown => "unknown, since the trace has no scheduling for it: record with --sched".into(),
+            Cause::Unknown => "unknown, since the trace lacks scheduling for it: record with --sched".into(),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, IsTerminal, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -77,6 +78,9 @@ pub fn run(options: &Options) -> Result<ExitCode> {
             matches!(options.format, Format::Perfetto | Format::Perf | Format::Pprof) && io::stdout().is_terminal();
         ensure!(!is_unreadable, "that format is binary: give -o a file, or redirect the output");
         export.stream(io::stdout().lock())
+    } else if existing.as_ref().map(identity) == Some(identity(&standard_output()?)) {
+        // Opening or replacing it would lose what the shell's `>>` is there to keep.
+        export.stream(io::stdout().lock())
     } else if existing.is_some_and(|existing| !existing.is_file()) {
         File::create(to).map_err(Into::into).and_then(|device| export.stream(device))
     } else {
@@ -84,6 +88,10 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     };
     written.with_context(|| format!("cannot write {}", to.display()))?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn standard_output() -> io::Result<fs::Metadata> {
+    File::from(io::stdout().as_fd().try_clone_to_owned()?).metadata()
 }
 
 struct Export<'a> {
@@ -116,7 +124,7 @@ impl Export<'_> {
         let to = to.canonicalize().or_else(|_| std::path::absolute(to))?;
         let folder = to.parent().context("it is no file's name")?;
         fs::create_dir_all(folder)?;
-        let draft = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
+        let draft = tempfile::Builder::new().permissions(Permissions::from_mode(0o600)).tempfile_in(folder)?;
         match self.format {
             Format::Sqlite => sqlite::export(self.trace, self.range, draft.path())?,
             _ => self.stream(draft.as_file())?,

@@ -49,12 +49,22 @@ pub struct Lines<'a> {
     follows_return: bool,
     /// That of the latest line, from 1.
     pub number: u64,
+    /// Whether the latest line had a line ending.
+    pub is_ended: bool,
 }
 
 impl<'a> Lines<'a> {
     pub fn new(source: &'a mut dyn BufRead) -> io::Result<Self> {
         let encoding = Encoding::of(source.fill_buf()?);
-        Ok(Self { source, encoding, bytes: Vec::new(), line: String::new(), follows_return: false, number: 0 })
+        Ok(Self {
+            source,
+            encoding,
+            bytes: Vec::new(),
+            line: String::new(),
+            follows_return: false,
+            number: 0,
+            is_ended: true,
+        })
     }
 
     /// The next line, without the space and the invisible marks around it. It ends with LF, CR LF or CR.
@@ -67,6 +77,7 @@ impl<'a> Lines<'a> {
             if end.is_none() && self.bytes.is_empty() {
                 return Ok(None);
             } else if !completes_pair {
+                self.is_ended = end.is_some();
                 break;
             }
         }

@@ -26,6 +26,7 @@ pub fn read(part: &str, text: &mut dyn BufRead, out: &mut Output) -> Result<()> 
     let mut reader = Reader { out, words: Vec::new(), cpus_after_loss: Vec::new(), is_among_events: false };
     let mut has_warned = false;
     while let Some(line) = lines.next()? {
+        let is_comment = line.is_empty() || line.starts_with('#');
         if reader.line(line).is_none() {
             reader.out.skip(SOURCE, Skip::Invalid, "lines", "they are not events as the kernel prints them");
             if !std::mem::replace(&mut has_warned, true) {
@@ -33,6 +34,13 @@ pub fn read(part: &str, text: &mut dyn BufRead, out: &mut Output) -> Result<()> 
                     format!("line {} of {} is the first that cannot be read", lines.number, for_terminal(part));
                 reader.out.facts.ledger.warn(warning);
             }
+        } else if !lines.is_ended && reader.is_among_events && !is_comment {
+            let place = format!("line {} of {}", lines.number, for_terminal(part));
+            reader
+                .out
+                .facts
+                .ledger
+                .warn(format!("{place} has no line ending: if the file was cut, its last value is wrong"));
         }
         reader.out.check()?;
     }
