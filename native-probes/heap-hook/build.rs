@@ -1,0 +1,21 @@
+//! Links the hook into one image that needs no libc and no relocation.
+
+use std::path::PathBuf;
+
+const SOURCES: [&str; 7] = ["hooks", "record", "ring", "rules", "sample", "statistics", "unwind"];
+/// The hooks rely on tail calls and frame pointers, so the user's CFLAGS are not taken.
+const FLAGS: &str = "-O2 -std=gnu11 -Wall -Wextra -fPIC -fvisibility=hidden -ffreestanding -fno-stack-protector \
+    -fno-omit-frame-pointer -foptimize-sibling-calls -fno-asynchronous-unwind-tables -fno-strict-aliasing \
+    -mgeneral-regs-only -U_FORTIFY_SOURCE -shared -nostdlib -Wl,--no-undefined -Wl,-z,max-page-size=65536";
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=c");
+    let mut command = std::process::Command::new(cc::Build::new().try_get_compiler()?.path());
+    command.args(FLAGS.split_whitespace());
+    if std::env::var("CARGO_CFG_TARGET_ARCH")? == "aarch64" {
+        command.arg("-mno-outline-atomics");
+    }
+    command.args(SOURCES.map(|name| format!("c/{name}.c")));
+    let status = command.arg("-o").arg(PathBuf::from(std::env::var("OUT_DIR")?).join("hook.so")).status()?;
+    if status.success() { Ok(()) } else { Err(format!("the C compiler ended with {status}").into()) }
+}

@@ -1,0 +1,131 @@
+/* The heap hook runs inside the profiled program, on its threads.
+ *
+ * The tempting way in is dlopen, but that takes the loader's and malloc's locks, which the program may hold, and needs
+ * a path that the program can see. So the daemon maps this image itself, fills in each `real_NAME`, and points the
+ * program's references to NAME at `hook_NAME`. The image is never unmapped, since the program may keep such a pointer.
+ *
+ * The hook takes no lock, holds no descriptor, leaves errno alone, and has no thread-local storage. It reads memory
+ * that might not be there only through `copy_in`. Every wait ends when the reader's heartbeat does.
+ *
+ * The layouts here are mirrored in native-probes/heap/src/layout.rs. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#pragma GCC visibility push(hidden)
+
+#include "system.h"
+
+#define LOAD(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
+#define STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
+#define ADD(place, value) __atomic_add_fetch(&(place), value, __ATOMIC_ACQ_REL)
+#define SWAP_IF(place, old, new) __sync_bool_compare_and_swap(&(place), old, new)
+#define LINE __attribute__((aligned(64)))
+
+enum { MAX_FRAMES = 256, MAX_MODULES = 4096, MAX_STACK_ID = (1 << 24) - 1, STATISTICS_BYTES = 896 << 10 };
+enum kind { NOTHING, ALLOCATE, RELEASE, MAP, UNMAP, STACK, FRAMES, THREAD };
+enum option { BLOCKED = 1, FRAME_POINTERS = 2, HEAP = 4, MAPPINGS = 8, RELEASE_STACKS = 16, UNMAP_STACKS = 32, EXECS = 64 };
+
+/* `tag` is written last: kind (4 bits), lap (12), stack id (24), thread id (24), from the lowest bit. */
+struct cell { uint64_t tag, words[3]; };
+struct module { uint64_t start, end, eh_frame_header; };
+/* The hook raises `asked`, and the reader copies it to `answered` when it is done. */
+struct request { uint64_t asked, answered; };
+
+/* The memory that is shared with the reader. One ring for all threads keeps the order in which addresses are reused. */
+struct ring {
+    LINE uint64_t head;
+    LINE uint64_t tail;
+    LINE uint64_t heartbeat, closed;
+    LINE uint64_t lost_to_full_ring, lost_in_hook, bell, left_for_seccomp;
+    LINE struct request modules_request, exec_request;
+    uint64_t module_count, statistics_state, statistics_size;
+    __attribute__((aligned(4096))) struct module modules[MAX_MODULES];
+    __attribute__((aligned(128 << 10))) char statistics[STATISTICS_BYTES];
+    struct cell cells[];
+};
+
+/* What the hook knows of one thread. Only the thread that has set the lowest bit of `key` touches a ring. */
+struct thread {
+    LINE uint64_t key;
+    int64_t bytes_until_sample;
+    struct ring *ring;
+    uint64_t cell_bits, session, tid, in_allocator, random, named_at;
+    /* The part of the thread's own stack that is known to be mapped, and a page below it that was not. */
+    uint64_t stack_low, stack_high, stack_gap;
+    uint64_t frames[MAX_FRAMES];
+};
+
+enum { THREAD_BITS = 11, THREAD_PROBES = 8, RULE_BITS = 16, STACK_BITS = 18, BUCKET_BITS = 15, BUCKET_SIZE = 8 };
+
+/* The daemon writes these while every thread is stopped. */
+struct settings {
+    /* The ring's address, plus the logarithm of its number of cells. Zero turns the hook off. */
+    uint64_t ring;
+    uint64_t session, options, max_frames, min_size, sample_interval, main_stack_top, allocator_start, allocator_end;
+};
+
+/* A child of fork finds all this zeroed, and so is not recorded. Caches are keyed by session, and never cleared. */
+struct state {
+    __attribute__((aligned(65536))) struct settings settings;
+    LINE uint64_t unloads, unloads_seen, dead_heartbeat, no_module_request_before;
+    LINE uint64_t last_stack_id;
+    __attribute__((aligned(4096))) struct thread threads[1 << THREAD_BITS];
+    struct { uint64_t check, rule; } rules[1 << RULE_BITS];
+    uint64_t stacks[1 << STACK_BITS];
+    /* The recorded blocks, when not all are: how many each bucket has, and their addresses. */
+    uint32_t bucket_use[1 << BUCKET_BITS];
+    LINE uint64_t buckets[1 << BUCKET_BITS][BUCKET_SIZE];
+};
+extern struct state state;
+
+/* The registers of the code that called a hook. */
+struct caller { uint64_t pc, sp, fp; };
+#define CALLER \
+    ((struct caller){(uint64_t)__builtin_return_address(0), (uint64_t)__builtin_dwarf_cfa(), \
+                     *(uint64_t *)__builtin_frame_address(0)})
+
+static inline uint64_t spread(uint64_t value, int bits) { return value * 0x9e3779b97f4a7c15 >> (64 - bits); }
+static inline bool has(enum option option) { return state.settings.options & option; }
+static inline bool is_selective(void) { return state.settings.sample_interval | state.settings.min_size; }
+/* Changes when cached rules and stacks stop being true. */
+static inline uint64_t epoch(const struct thread *thread) { return (thread->session + LOAD(state.unloads)) * 0xd6e8feb86659fd93; }
+
+/* record.c. `enter` gives nothing when the call is not to be recorded. */
+struct thread *enter(void);
+void leave(struct thread *thread);
+void record(struct thread *thread, enum kind kind, uint64_t address, uint64_t size, const struct caller *caller);
+/* A release takes its place in the ring before the memory can be reused, and is filled in once it has happened. */
+struct pending { uint64_t position, stack; };
+struct pending begin_release(struct thread *thread, const struct caller *caller);
+void end_release(struct thread *thread, struct pending pending, enum kind kind, uint64_t address, uint64_t size);
+
+/* ring.c */
+#define NO_ROOM UINT64_MAX
+uint64_t now(int clock);
+uint64_t reserve(struct thread *thread, uint64_t cells);
+void commit(struct thread *thread, uint64_t position, enum kind kind, uint64_t stack, uint64_t a, uint64_t b, uint64_t c);
+void ask_reader(struct ring *ring, struct request *request);
+
+/* rules.c: how to get from a frame to its caller's. */
+enum base { UNKNOWN_CODE, OUTERMOST, FROM_SP, FROM_FP, FRAME_RECORD, SIGNAL_FRAME };
+/* The two saved registers are at these offsets from the canonical frame address. Zero means not saved. */
+union rule {
+    struct { int64_t base : 4, frame_offset : 24, return_offset : 18, fp_offset : 18; };
+    uint64_t bits;
+};
+union rule find_rule(uint64_t eh_frame_header, uint64_t pc);
+
+/* unwind.c: fills `thread->frames`, innermost first. */
+uint64_t unwind(struct thread *thread, struct caller caller);
+
+/* sample.c */
+bool select_block(struct thread *thread, uint64_t size);
+void remember_block(uint64_t address);
+bool forget_block(uint64_t address);
+
+/* statistics.c */
+enum { STATISTICS_WANTED = 1, STATISTICS_BUSY, STATISTICS_TEXT, STATISTICS_MALLINFO, STATISTICS_NONE };
+void write_statistics(struct thread *thread);

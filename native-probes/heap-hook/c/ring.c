@@ -1,0 +1,68 @@
+/* Writing to the ring, and waiting for its reader. */
+#include "hook.h"
+
+/* How long a heartbeat may stand still, and how long any request may take. */
+#define PATIENCE_NS 2000000000
+
+/* The kernel's own, from the vDSO. */
+int (*vdso_clock_gettime)(int, void *);
+
+uint64_t now(int clock) {
+    uint64_t time[2] = {0, 0};
+    if (vdso_clock_gettime) vdso_clock_gettime(clock, time);
+    else system_call(SYS_clock_gettime, clock, (long)time, 0, 0, 0);
+    return time[0] * 1000000000 + time[1];
+}
+
+static void ring_bell(struct ring *ring) {
+    enum { FUTEX_WAKE = 1 };
+    ADD(ring->bell, 1);
+    system_call(SYS_futex, (long)&ring->bell, FUTEX_WAKE, 1, 0, 0);
+}
+
+struct wait { uint64_t heartbeat, since, pause_ns; };
+
+/* Sleeps a little. False once the reader is gone. */
+static bool keep_waiting(struct ring *ring, struct wait *wait) {
+    uint64_t heartbeat = LOAD(ring->heartbeat), time = now(MONOTONIC_CLOCK);
+    if (LOAD(ring->closed) || !LOAD(state.settings.ring) || heartbeat == LOAD(state.dead_heartbeat)) return false;
+    if (!wait->since || heartbeat != wait->heartbeat) wait->heartbeat = heartbeat, wait->since = time;
+    if (time - wait->since > PATIENCE_NS) return STORE(state.dead_heartbeat, heartbeat), false;
+    if (wait->pause_ns < 2000000) wait->pause_ns = wait->pause_ns * 2 + 50000;
+    uint64_t pause[2] = {0, wait->pause_ns};
+    system_call(SYS_clock_nanosleep, MONOTONIC_CLOCK, 0, (long)pause, 0, 0);
+    return true;
+}
+
+void ask_reader(struct ring *ring, struct request *request) {
+    uint64_t number = ADD(request->asked, 1), began = now(MONOTONIC_CLOCK);
+    struct wait wait = {0, 0, 0};
+    ring_bell(ring);
+    while (LOAD(request->answered) < number && keep_waiting(ring, &wait) && now(MONOTONIC_CLOCK) - began < 2ull * PATIENCE_NS) {}
+}
+
+uint64_t reserve(struct thread *thread, uint64_t cells) {
+    struct ring *ring = thread->ring;
+    struct wait wait = {0, 0, 0};
+    for (;;) {
+        uint64_t tail = LOAD(ring->tail), head = LOAD(ring->head);
+        if (head + cells - tail <= 1ull << thread->cell_bits) {
+            if (!SWAP_IF(ring->head, head, head + cells)) continue;
+            /* At each quarter of the ring. */
+            if ((head ^ (head + cells)) >> (thread->cell_bits - 2)) ring_bell(ring);
+            return head;
+        }
+        if (tail != LOAD(ring->tail)) continue;
+        if (!has(BLOCKED) || !keep_waiting(ring, &wait)) return NO_ROOM;
+    }
+}
+
+void commit(struct thread *thread, uint64_t position, enum kind kind, uint64_t stack, uint64_t a, uint64_t b, uint64_t c) {
+    /* Null in the child, when a signal handler has forked in the middle of a hook. */
+    struct ring *ring = LOAD(thread->ring);
+    if (!ring) return;
+    struct cell *cell = &ring->cells[position & ((1ull << thread->cell_bits) - 1)];
+    uint64_t lap = ((position >> thread->cell_bits) + 1) & 0xfff;
+    cell->words[0] = a, cell->words[1] = b, cell->words[2] = c;
+    STORE(cell->tag, kind | lap << 4 | stack << 16 | thread->tid << 40);
+}

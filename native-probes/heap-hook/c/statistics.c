@@ -1,0 +1,42 @@
+/* Asks the allocator for its own statistics, on a thread that is known not to be inside it. */
+#include "hook.h"
+
+struct mallinfo2 { uint64_t fields[10]; };
+void (*real_malloc_stats_print)(void (*)(void *, const char *), void *, const char *);
+struct mallinfo2 (*real_mallinfo2)(void);
+int *(*real___errno_location)(void);
+
+static void append(void *context, const char *text) {
+    struct ring *ring = context;
+    uint64_t size = ring->statistics_size;
+    while (*text && size < STATISTICS_BYTES) ring->statistics[size++] = *text++;
+    ring->statistics_size = size;
+}
+
+void write_statistics(struct thread *thread) {
+    struct ring *ring = thread->ring;
+    if (!SWAP_IF(ring->statistics_state, STATISTICS_WANTED, STATISTICS_BUSY)) return;
+    int spare = 0, *error = real___errno_location ? real___errno_location() : &spare, saved = *error;
+    uint64_t outcome = STATISTICS_NONE;
+    thread->in_allocator = true;
+    if (real_malloc_stats_print) real_malloc_stats_print(append, ring, NULL), outcome = STATISTICS_TEXT;
+    else if (real_mallinfo2) *(struct mallinfo2 *)ring->statistics = real_mallinfo2(), outcome = STATISTICS_MALLINFO;
+    thread->in_allocator = false, *error = saved;
+    STORE(ring->statistics_state, outcome);
+}
+
+#if defined(__x86_64__)
+__attribute__((used)) void write_statistics_now(void) {
+    struct thread *thread = enter();
+    if (thread) write_statistics(thread), leave(thread);
+}
+
+/* For a program that is asleep. The daemon makes a thread that is in one of libc's sleeping calls come here, with the
+ * address to go on at pushed below the red zone. It needs no more help, so the daemon may die meanwhile. */
+__asm__(".text\n.globl statistics_detour\n.hidden statistics_detour\nstatistics_detour:\n"
+        "pushfq\n.irp r,rax,rcx,rdx,rsi,rdi,r8,r9,r10,r11,rbp\npush %\\r\n.endr\n"
+        "mov %rsp,%rbp\nsub $512,%rsp\nand $-64,%rsp\nfxsave64 (%rsp)\n"
+        "call write_statistics_now\n"
+        "fxrstor64 (%rsp)\nmov %rbp,%rsp\n"
+        ".irp r,rbp,r11,r10,r9,r8,rdi,rsi,rdx,rcx,rax\npop %\\r\n.endr\npopfq\nret $128\n");
+#endif

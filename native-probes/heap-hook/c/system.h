@@ -1,0 +1,76 @@
+/* The system calls of the hook. The daemon checks these against the program's seccomp filters before it attaches. */
+#pragma once
+
+#include <sys/syscall.h>
+
+enum { REAL_CLOCK = 0, MONOTONIC_CLOCK = 1, PAGE = 4096 };
+
+#if defined(__x86_64__)
+static inline long system_call(long number, long a, long b, long c, long d, long e) {
+    register long r10 __asm__("r10") = d, r8 __asm__("r8") = e, r9 __asm__("r9") = 0;
+    __asm__ volatile("syscall" : "+a"(number) : "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9) : "rcx", "r11", "memory");
+    return number;
+}
+
+static inline uint64_t thread_pointer(void) {
+    uint64_t pointer;
+    __asm__("mov %%fs:0, %0" : "=r"(pointer));
+    return pointer;
+}
+
+enum { DWARF_FP = 6, DWARF_SP = 7 };
+static inline uint64_t code_address(uint64_t saved) { return saved; }
+#elif defined(__aarch64__)
+static inline long system_call(long number, long a, long b, long c, long d, long e) {
+    register long x8 __asm__("x8") = number, x0 __asm__("x0") = a, x1 __asm__("x1") = b, x2 __asm__("x2") = c,
+                     x3 __asm__("x3") = d, x4 __asm__("x4") = e, x5 __asm__("x5") = 0;
+    __asm__ volatile("svc 0" : "+r"(x0) : "r"(x8), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5) : "memory");
+    return x0;
+}
+
+static inline uint64_t thread_pointer(void) {
+    uint64_t pointer;
+    __asm__("mrs %0, tpidr_el0" : "=r"(pointer));
+    return pointer;
+}
+
+enum { DWARF_FP = 29, DWARF_SP = 31 };
+/* Without the signature that pointer authentication adds. */
+static inline uint64_t code_address(uint64_t saved) { return saved & 0xffffffffffff; }
+#else
+#error "the heap hook is for x86_64 and aarch64"
+#endif
+
+/* Reads through the kernel, which gives an error where a load would give a crash. Returns how many bytes it got. */
+static inline uint64_t copy_in(uint64_t tid, void *to, uint64_t from, uint64_t size) {
+    uint64_t local[2] = {(uint64_t)to, size}, remote[2] = {from, size};
+    long copied = system_call(SYS_process_vm_readv, tid, (long)local, 1, (long)remote, 1);
+    return copied < 0 ? 0 : copied;
+}
+
+static inline uint64_t ask_tid(void) { return system_call(SYS_gettid, 0, 0, 0, 0, 0); }
+
+/* A few bytes of the program's memory, so that neighbouring reads cost one system call. */
+struct window {
+    uint64_t tid, start, size;
+    bool failed;
+    uint8_t bytes[256];
+};
+
+static inline void open_window(struct window *window, uint64_t tid) {
+    window->tid = tid, window->start = 0, window->size = 0, window->failed = false;
+}
+
+/* A little-endian number. Zero, with `failed` set, if it is not mapped. */
+static inline uint64_t peek(struct window *window, uint64_t address, int size) {
+    uint64_t value = 0;
+    for (int index = 0; index < size; index++, address++) {
+        if (address - window->start >= window->size) {
+            window->start = address & -sizeof window->bytes;
+            window->size = window->failed ? 0 : copy_in(window->tid, window->bytes, window->start, sizeof window->bytes);
+            if (window->size != sizeof window->bytes) return window->size = 0, window->failed = true, 0;
+        }
+        value |= (uint64_t)window->bytes[address - window->start] << 8 * index;
+    }
+    return value;
+}

@@ -1,0 +1,101 @@
+/* Walks the calling thread's stack, with one cached rule for each return address. */
+#include "hook.h"
+
+enum { MAX_STACK_BYTES = 256 << 20, QUIET_NS = 100000000 };
+
+static const struct module *find_module(const struct ring *ring, uint64_t pc) {
+    uint64_t low = 0, high = LOAD(ring->module_count);
+    if (high > MAX_MODULES) return NULL;
+    while (low < high) {
+        const struct module *module = &ring->modules[(low + high) / 2];
+        if (pc < module->start) high = (low + high) / 2;
+        else if (pc >= module->end) low = (low + high) / 2 + 1;
+        else return module;
+    }
+    return NULL;
+}
+
+/* The reader lists the program's code. Waiting for it also lets it open a new library while that is still there. */
+static bool learn_rule(struct ring *ring, uint64_t pc, bool is_certain, union rule *rule) {
+    uint64_t unloads = LOAD(state.unloads);
+    if (unloads != LOAD(state.unloads_seen)) ask_reader(ring, &ring->modules_request), STORE(state.unloads_seen, unloads);
+    const struct module *module = find_module(ring, pc);
+    rule->bits = 0;
+    if (!module) {
+        /* A broken chain of frames gives many addresses that are not code, and those must not stall the program. */
+        if (!is_certain && now(MONOTONIC_CLOCK) < LOAD(state.no_module_request_before)) return false;
+        ask_reader(ring, &ring->modules_request);
+        module = find_module(ring, pc);
+        if (!module) return STORE(state.no_module_request_before, now(MONOTONIC_CLOCK) + QUIET_NS), true;
+    }
+    uint64_t header = module->eh_frame_header;
+    if (header && !has(FRAME_POINTERS)) *rule = find_rule(header, pc);
+    else rule->base = FRAME_RECORD;
+    return true;
+}
+
+/* An entry that two threads write at once fails its check, and is learnt again. */
+static inline union rule rule_at(struct ring *ring, uint64_t pc, uint64_t epoch, bool is_certain) {
+    __typeof__(&state.rules[0]) entry = &state.rules[spread(pc, RULE_BITS)];
+    union rule rule = {.bits = LOAD(entry->rule)};
+    if (__builtin_expect((LOAD(entry->check) ^ rule.bits) == (pc ^ epoch), 1)) return rule;
+    union rule learnt;
+    if (learn_rule(ring, pc, is_certain, &learnt)) STORE(entry->rule, learnt.bits), STORE(entry->check, pc ^ epoch ^ learnt.bits);
+    return learnt;
+}
+
+/* Whether everything from `sp` to the top of the thread's own stack is mapped. It is not on a coroutine's stack or a
+ * signal's. Both glibc and musl keep a thread's control block at the top of its stack. */
+static bool is_on_own_stack(struct thread *thread, uint64_t sp) {
+    if (!thread->stack_high) {
+        uint64_t top = thread_pointer();
+        if (thread->tid == (uint64_t)system_call(SYS_getpid, 0, 0, 0, 0, 0)) top = state.settings.main_stack_top;
+        thread->stack_low = thread->stack_high = top, thread->stack_gap = 0;
+    }
+    if (sp >= thread->stack_low) return sp < thread->stack_high;
+    if (thread->stack_low - sp > MAX_STACK_BYTES || sp < thread->stack_gap) return false;
+    uint8_t byte;
+    for (uint64_t page = sp & -(uint64_t)PAGE; page < thread->stack_low; page += PAGE)
+        if (!copy_in(thread->tid, &byte, page, 1)) return thread->stack_gap = page, false;
+    thread->stack_low = sp & -(uint64_t)PAGE;
+    return true;
+}
+
+static __attribute__((noinline)) uint64_t peek_word(struct window *window, uint64_t address) { return peek(window, address, 8); }
+
+uint64_t unwind(struct thread *thread, struct caller caller) {
+    struct window window;
+    open_window(&window, thread->tid);
+    struct ring *ring = thread->ring;
+    uint64_t pc = code_address(caller.pc), sp = caller.sp, fp = caller.fp, count = 0, key = epoch(thread);
+    uint64_t low = sp, span = is_on_own_stack(thread, sp) && thread->stack_high - sp > 8 ? thread->stack_high - sp - 7 : 0;
+    uint64_t most = state.settings.max_frames < MAX_FRAMES ? state.settings.max_frames : MAX_FRAMES;
+    bool is_certain = true;
+#define WORD(address) ((address) - low < span ? *(uint64_t *)(address) : peek_word(&window, address))
+    while (count < most && pc > PAGE) {
+        /* A return address may be the first byte of the next function. */
+        union rule rule = rule_at(ring, pc - 1, key, is_certain);
+        if (rule.base == UNKNOWN_CODE && count) break;
+        thread->frames[count++] = pc;
+        uint64_t frame;
+        if (__builtin_expect(rule.base == FROM_SP || rule.base == FROM_FP, 1)) {
+            frame = (rule.base == FROM_SP ? sp : fp) + rule.frame_offset;
+            if (frame <= sp) break;
+            pc = WORD(frame + rule.return_offset);
+            if (rule.fp_offset) fp = WORD(frame + rule.fp_offset);
+        } else if (rule.base == FRAME_RECORD) {
+            if (fp < sp || fp % 8 || fp - sp > MAX_STACK_BYTES) break;
+            frame = fp + 16, pc = WORD(fp + 8), fp = WORD(fp), is_certain = false;
+#if defined(__x86_64__)
+        } else if (rule.base == SIGNAL_FRAME) {
+            /* The kernel's ucontext. The interrupted instruction is not a return address, hence the 1. */
+            enum { SAVED_FP = 120, SAVED_SP = 160, SAVED_PC = 168 };
+            frame = WORD(sp + SAVED_SP), pc = WORD(sp + SAVED_PC) + 1, fp = WORD(sp + SAVED_FP);
+#endif
+        } else {
+            break;
+        }
+        sp = frame, pc = code_address(pc);
+    }
+    return count;
+}
