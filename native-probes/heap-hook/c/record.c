@@ -122,3 +122,6 @@ void end_release(struct thread *thread, struct pending pending, enum kind kind, 
 void record(struct thread *thread, enum kind kind, uint64_t address, uint64_t size, const struct caller *caller) {
     end_release(thread, begin_release(thread, caller), kind, address, size);
 }
+
+_Static_assert(offsetof(struct ring, statistics_size) == 304 && offsetof(struct ring, cells) == 1 << 20, "see layout.rs");
+_Static_assert(offsetof(struct state, last_stack_id) == 192 && sizeof(struct thread) == 2176, "see layout.rs");

@@ -1,0 +1,75 @@
+//! The hook's image, laid out as it will be in a target.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::LazyLock;
+
+use hiprofiler_heap_hook::IMAGE;
+use object::{Object, ObjectSegment, ObjectSymbol};
+
+/// The largest page size, for which the image is linked.
+pub const ALIGNMENT: u64 = 64 << 10;
+/// How the names of every version's mappings begin.
+pub const PREFIX: &str = "hiprofiler-heap-hook-";
+
+pub struct Image {
+    /// Everything that is not writable. The rest starts as zeros.
+    pub code: Vec<u8>,
+    pub size: u64,
+    /// Of `struct state`, which is whole pages.
+    pub state_size: u64,
+    /// The name of its mapping, which differs between versions.
+    pub name: String,
+    symbols: BTreeMap<&'static str, u64>,
+}
+
+pub static HOOK: LazyLock<Image> = LazyLock::new(|| {
+    let file = object::File::parse(IMAGE).expect("the build made an ELF file");
+    let segments: Vec<_> = file.segments().collect();
+    let (data, constant) = segments.split_last().expect("the image has code and data");
+    let mut code = vec![0; (data.address() & !(ALIGNMENT - 1)) as usize];
+    for segment in constant {
+        let bytes = segment.data().expect("the segment is in the file");
+        code[segment.address() as usize..][..bytes.len()].copy_from_slice(bytes);
+    }
+    let mut hasher = DefaultHasher::new();
+    code.hash(&mut hasher);
+    Image {
+        code,
+        size: (data.address() + data.size()).next_multiple_of(ALIGNMENT),
+        state_size: file.symbol_by_name("state").expect("the image keeps its symbols").size(),
+        name: format!("{PREFIX}{:08x}", hasher.finish() as u32),
+        symbols: file.symbols().filter_map(|symbol| Some((symbol.name().ok()?, symbol.address()))).collect(),
+    }
+});
+
+/// A function of the target that the hook calls.
+pub struct Import {
+    pub name: &'static str,
+    /// Where the hook keeps its address.
+    pub slot: u64,
+    /// What stands in for it, if anything does.
+    pub hook: Option<u64>,
+}
+
+impl Image {
+    pub fn offset(&self, symbol: &str) -> u64 {
+        self.symbols[symbol]
+    }
+
+    pub fn imports(&self) -> impl Iterator<Item = Import> {
+        self.symbols.iter().filter_map(|(symbol, &slot)| {
+            let name = symbol.strip_prefix("real_")?;
+            Some(Import { name, slot, hook: self.symbols.get(format!("hook_{name}").as_str()).copied() })
+        })
+    }
+}
+
+#[test]
+fn the_image_needs_no_loader() {
+    let file = object::File::parse(IMAGE).unwrap();
+    assert_eq!(file.dynamic_relocations().into_iter().flatten().count(), 0);
+    assert!(file.section_by_name(".data").is_none_or(|data| object::ObjectSection::size(&data) == 0));
+    let malloc = HOOK.imports().find(|import| import.name == "malloc").unwrap();
+    assert!(malloc.hook.unwrap() < HOOK.code.len() as u64 && malloc.slot >= HOOK.code.len() as u64);
+}

@@ -1,0 +1,169 @@
+//! The loaded files of a target, read from its memory. Every count is capped, and every address may be wrong.
+
+use std::ops::Range;
+
+use crate::target::{Area, Memory, Target};
+
+const MAX_MODULES: usize = 8192;
+const MAX_CHAIN: u64 = 4096;
+const MAX_RELOCATIONS: u64 = 4 << 20;
+const SYMBOL_BYTES: u64 = 24;
+
+/// The tags of a dynamic section.
+mod tag {
+    pub const PLT_RELOCATIONS_SIZE: u64 = 2;
+    pub const HASH: u64 = 4;
+    pub const STRINGS: u64 = 5;
+    pub const SYMBOLS: u64 = 6;
+    pub const RELOCATIONS: u64 = 7;
+    pub const RELOCATIONS_SIZE: u64 = 8;
+    pub const DEBUG: u64 = 21;
+    pub const PLT_RELOCATIONS: u64 = 23;
+    pub const GNU_HASH: u64 = 0x6fff_fef5;
+    pub const RELATIVE_COUNT: u64 = 0x6fff_fff9;
+}
+
+pub struct Module {
+    /// What is added to the file's addresses.
+    pub bias: u64,
+    pub span: Range<u64>,
+    pub eh_frame_header: u64,
+    /// Where each segment of code ends. The rest of that page is unused.
+    pub code_ends: Vec<u64>,
+    pub read_only_after_relocation: Range<u64>,
+    dynamic_address: u64,
+    dynamic: Vec<u64>,
+}
+
+/// An entry of a dynamic symbol table.
+#[derive(Clone, Copy)]
+pub struct Definition {
+    pub address: u64,
+    /// Where the entry has its value.
+    pub value_place: u64,
+}
+
+impl Module {
+    /// Those of the files that have code mapped.
+    pub fn all(memory: &Memory, areas: &[Area]) -> Vec<Self> {
+        let has_code = |at: usize| areas[at..].iter().take(8).any(|area| area.is_code && area.file == areas[at].file);
+        let is_file = |area: &Area| area.path.starts_with('/') || area.path == "[vdso]";
+        let starts = (0..areas.len()).filter(|&at| areas[at].offset == 0 && is_file(&areas[at]) && has_code(at));
+        starts.take(MAX_MODULES).filter_map(|at| Self::read(memory, areas[at].start)).collect()
+    }
+
+    fn read(memory: &Memory, start: u64) -> Option<Self> {
+        let header: [u64; 8] = memory.value(start).ok()?;
+        if !header[0].to_le_bytes().starts_with(b"\x7fELF\x02") {
+            return None;
+        }
+        let entries = memory.words(start.checked_add(header[4])?, 7 * (header[7] & 0xff) as usize).ok()?;
+        let of_type = |wanted: u32| entries.chunks_exact(7).filter(move |entry| entry[0] as u32 == wanted);
+        let first = of_type(libc::PT_LOAD).next()?;
+        let bias = start.wrapping_sub(first[2].wrapping_sub(first[1]));
+        let range = |entry: &[u64]| bias.wrapping_add(entry[2])..bias.wrapping_add(entry[2]).wrapping_add(entry[5]);
+        let range_of = |wanted| of_type(wanted).next().map_or(0..0, range);
+        let dynamic = range_of(libc::PT_DYNAMIC);
+        let is_code = |entry: &&[u64]| (entry[0] >> 32) as u32 & libc::PF_X != 0;
+        Some(Self {
+            bias,
+            span: start..range(of_type(libc::PT_LOAD).next_back()?).end,
+            eh_frame_header: range_of(libc::PT_GNU_EH_FRAME).start,
+            code_ends: of_type(libc::PT_LOAD).filter(is_code).map(|entry| range(entry).end).collect(),
+            read_only_after_relocation: range_of(libc::PT_GNU_RELRO),
+            dynamic_address: dynamic.start,
+            dynamic: memory
+                .words(dynamic.start, (dynamic.end.saturating_sub(dynamic.start) / 8).min(2048) as usize)
+                .unwrap_or_default(),
+        })
+    }
+
+    /// Those that the loader has loaded, in the order in which it looks for symbols. The program is the first.
+    pub fn in_lookup_order(mut modules: Vec<Self>, target: &Target, memory: &Memory) -> Vec<Self> {
+        let (headers, loader) = (target.auxiliary(libc::AT_PHDR), target.auxiliary(libc::AT_BASE));
+        // musl makes its list known only when it has finished, and it is its own libc, which comes last.
+        modules.sort_by_key(|module| (!module.span.contains(&headers), module.span.contains(&loader)));
+        let debug = modules.first().and_then(|program| program.value(tag::DEBUG)).filter(|&debug| debug != 0);
+        let mut link = debug.and_then(|debug| memory.value(debug.wrapping_add(8)).ok()).unwrap_or(0);
+        let mut listed = Vec::new();
+        while let Some([_, _, dynamic, next]) = memory.value::<[u64; 4]>(link).ok().filter(|_| listed.len() < MAX_MODULES) {
+            listed.push(dynamic);
+            link = next;
+        }
+        if !listed.is_empty() {
+            let place = |module: &Self| listed.iter().position(|&dynamic| dynamic == module.dynamic_address);
+            modules.retain(|module| place(module).is_some());
+            modules.sort_by_cached_key(place);
+        }
+        modules
+    }
+
+    fn value(&self, tag: u64) -> Option<u64> {
+        let mut entries = self.dynamic.chunks_exact(2).take_while(|entry| entry[0] != 0);
+        entries.find(|entry| entry[0] == tag).map(|entry| entry[1])
+    }
+
+    /// glibc adds the bias to these in place, and musl does not. The mask keeps later sums from overflowing.
+    fn pointer(&self, tag: u64) -> Option<u64> {
+        let value = self.value(tag)?;
+        Some(if self.span.contains(&value) { value } else { value.wrapping_add(self.bias) } & (u64::MAX >> 4))
+    }
+
+    /// One for each version of the function that this module defines.
+    pub fn definitions(&self, memory: &Memory, name: &str) -> Vec<Definition> {
+        let check = |index: u32| {
+            let place = self.pointer(tag::SYMBOLS)? + u64::from(index) * SYMBOL_BYTES;
+            let [head, value]: [u64; 2] = memory.value(place).ok()?;
+            let is_defined_function = (head >> 32) & 15 == 2 && head >> 48 != 0;
+            let found = memory.bytes(self.pointer(tag::STRINGS)? + (head & 0xffff_ffff), name.len() + 1).ok()?;
+            (is_defined_function && found.strip_suffix(b"\0") == Some(name.as_bytes()))
+                .then_some(Definition { address: value.wrapping_add(self.bias), value_place: place + 8 })
+        };
+        let candidates = self.gnu_chain(memory, name).or_else(|| self.classic_chain(memory, name));
+        candidates.unwrap_or_default().into_iter().filter_map(check).collect()
+    }
+
+    fn gnu_chain(&self, memory: &Memory, name: &str) -> Option<Vec<u32>> {
+        let table = self.pointer(tag::GNU_HASH)?;
+        let [bucket_count, first_symbol, bloom_words, _]: [u32; 4] = memory.value(table).ok()?;
+        let hash = name.bytes().fold(5381u32, |hash, byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
+        let buckets = table + 16 + 8 * u64::from(bloom_words);
+        let first: u32 = memory.value(buckets + 4 * u64::from(hash.checked_rem(bucket_count)?)).ok()?;
+        let mut found = Vec::new();
+        for index in (first..u32::MAX).take(if first < first_symbol.max(1) { 0 } else { MAX_CHAIN as usize }) {
+            let link: u32 =
+                memory.value(buckets + 4 * (u64::from(bucket_count) + u64::from(index - first_symbol))).ok()?;
+            found.extend((link | 1 == hash | 1).then_some(index));
+            if link & 1 == 1 {
+                break;
+            }
+        }
+        Some(found)
+    }
+
+    fn classic_chain(&self, memory: &Memory, name: &str) -> Option<Vec<u32>> {
+        let table = self.pointer(tag::HASH)?;
+        let entry = |index: u64| memory.value::<u32>(table + 4 * index).ok().filter(|&entry| entry != 0);
+        let bucket_count = u64::from(entry(0)?);
+        let first = entry(2 + u64::from(object::elf::hash(name.as_bytes())) % bucket_count);
+        let chain = std::iter::successors(first, |&index| entry(2 + bucket_count + u64::from(index)));
+        Some(chain.take(MAX_CHAIN as usize).collect())
+    }
+
+    /// The words that the loader fills with the address of a symbol, in order.
+    pub fn references(&self, memory: &Memory) -> Vec<u64> {
+        let relative = self.value(tag::RELATIVE_COUNT).unwrap_or(0).min(1 << 32);
+        let tables = [(tag::RELOCATIONS, tag::RELOCATIONS_SIZE, relative), (tag::PLT_RELOCATIONS, tag::PLT_RELOCATIONS_SIZE, 0)];
+        let mut places = Vec::new();
+        for (table, size, skipped) in tables {
+            let (Some(table), Some(size)) = (self.pointer(table), self.value(size)) else { continue };
+            let count = (size / 24).saturating_sub(skipped).min(MAX_RELOCATIONS);
+            let entries = memory.words(table + 24 * skipped, 3 * count as usize).unwrap_or_default();
+            let with_symbol = entries.chunks_exact(3).filter(|entry| entry[1] >> 32 != 0);
+            places.extend(with_symbol.map(|entry| entry[0].wrapping_add(self.bias)));
+        }
+        places.retain(|place| place % 8 == 0 && self.span.contains(place));
+        places.sort_unstable();
+        places
+    }
+}

@@ -1,0 +1,123 @@
+//! Decides whether a target's seccomp filters let it survive our system calls.
+
+use std::collections::HashSet;
+
+use super::arch::AUDIT_ARCH;
+use super::tracee::Tracee;
+use crate::target::Target;
+
+/// What is called to map the hook, to recover from that, and by the hook.
+const CALLS: [(&str, i64); 13] = [
+    ("memfd_create", libc::SYS_memfd_create),
+    ("mmap", libc::SYS_mmap),
+    ("munmap", libc::SYS_munmap),
+    ("madvise", libc::SYS_madvise),
+    ("close", libc::SYS_close),
+    ("rt_sigprocmask", libc::SYS_rt_sigprocmask),
+    ("process_vm_readv", libc::SYS_process_vm_readv),
+    ("gettid", libc::SYS_gettid),
+    ("getpid", libc::SYS_getpid),
+    ("futex", libc::SYS_futex),
+    ("prctl", libc::SYS_prctl),
+    ("clock_gettime", libc::SYS_clock_gettime),
+    ("clock_nanosleep", libc::SYS_clock_nanosleep),
+];
+const GET_FILTER: u32 = 0x420c;
+const MAX_INSTRUCTIONS: usize = 4096;
+
+/// The error completes "cannot hook the process: ...".
+pub fn check(target: &Target, threads: &[Tracee]) -> Result<(), String> {
+    let mut passed = HashSet::new();
+    for &thread in threads {
+        match target.status(&format!("task/{}/status", thread.0), "Seccomp").as_deref() {
+            None | Some("0") => continue,
+            Some("2") => {}
+            Some(_) => return Err("it runs in seccomp's strict mode, which would kill it".into()),
+        }
+        for index in 0.. {
+            let mut program = vec![0u64; MAX_INSTRUCTIONS];
+            // SAFETY: no filter is longer than the buffer.
+            match unsafe { thread.exchange(GET_FILTER, index, &mut program[..]) } {
+                Ok(length) => program.truncate(length),
+                Err(error) if error.raw_os_error() == Some(libc::ENOENT) && index > 0 => break,
+                Err(_) if shares_our_filters(target, thread) => break,
+                Err(_) => {
+                    return Err("it has a seccomp filter that could kill it, and that only root outside any \
+                                seccomp filter can read"
+                        .into());
+                }
+            }
+            if passed.insert(program.clone())
+                && let Some((name, _)) = CALLS.iter().find(|&&(_, number)| may_be_fatal(&program, number as u32))
+            {
+                return Err(format!("its seccomp filter could kill it for calling {name}"));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// As when both run in one container. Filters are inherited and never removed, so two processes with as many as a
+/// common ancestor has, have the same.
+fn shares_our_filters(target: &Target, thread: Tracee) -> bool {
+    let status = |pid: u32, key| Target::open(pid).ok()?.status("status", key);
+    let lineage = |pid| std::iter::successors(Some(pid), |&pid| status(pid, "PPid")?.parse().ok()).take(256);
+    let ours: Vec<u32> = lineage(std::process::id()).collect();
+    let count = target.status(&format!("task/{}/status", thread.0), "Seccomp_filters");
+    let common = lineage(target.pid).find(|pid| ours.contains(pid));
+    count.is_some() && common.is_some_and(|common| [common, ours[0]].iter().all(|&pid| status(pid, "Seccomp_filters") == count))
+}
+
+/// Follows every path that the call could take through a classic BPF program, whatever its arguments.
+fn may_be_fatal(program: &[u64], number: u32) -> bool {
+    let (mut paths, mut seen) = (vec![(0usize, None::<u32>)], HashSet::new());
+    while let Some((at, value)) = paths.pop() {
+        if !seen.insert((at, value)) {
+            continue;
+        }
+        let Some(&instruction) = program.get(at) else { return true };
+        let (code, constant) = (instruction as u16, (instruction >> 32) as u32);
+        let [if_true, if_false] = [16, 24].map(|shift| at + 1 + usize::from((instruction >> shift) as u8));
+        match code {
+            // Load a word of `seccomp_data`; and with a constant; jump; return a constant.
+            0x20 => paths.push((at + 1, [(0, number), (4, AUDIT_ARCH)].iter().find(|it| it.0 == constant).map(|it| it.1))),
+            0x54 => paths.push((at + 1, value.map(|value| value & constant))),
+            0x05 => paths.push((at + 1 + constant as usize, value)),
+            0x06 => {
+                let harmless = [libc::SECCOMP_RET_ALLOW, libc::SECCOMP_RET_LOG, libc::SECCOMP_RET_ERRNO];
+                if !harmless.contains(&(constant & libc::SECCOMP_RET_ACTION_FULL)) {
+                    return true;
+                }
+            }
+            _ if code & 7 == 6 => return true,
+            _ if code & 7 == 5 => {
+                let outcome = value.and_then(|value| match code {
+                    0x15 => Some(value == constant),
+                    0x25 => Some(value > constant),
+                    0x35 => Some(value >= constant),
+                    0x45 => Some(value & constant != 0),
+                    _ => None,
+                });
+                paths.extend((outcome != Some(false)).then_some((if_true, value)));
+                paths.extend((outcome != Some(true)).then_some((if_false, value)));
+            }
+            _ => paths.push((at + 1, None)),
+        }
+    }
+    false
+}
+
+#[test]
+fn a_call_is_fatal_if_any_arguments_would_be() {
+    let instruction = |code: u64, if_true: u64, if_false: u64, constant: u32| code | if_true << 16 | if_false << 24 | u64::from(constant) << 32;
+    // Kills call 7 when its first argument is 1, and allows all else.
+    let program = [
+        instruction(0x20, 0, 0, 0),
+        instruction(0x15, 0, 3, 7),
+        instruction(0x20, 0, 0, 16),
+        instruction(0x15, 0, 1, 1),
+        instruction(0x06, 0, 0, libc::SECCOMP_RET_KILL_PROCESS),
+        instruction(0x06, 0, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    assert!(may_be_fatal(&program, 7) && !may_be_fatal(&program, 8));
+}

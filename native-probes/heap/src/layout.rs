@@ -1,0 +1,80 @@
+//! The layouts of `native-probes/heap-hook/c/hook.h`, as offsets in bytes.
+
+/// The words of `struct ring`.
+#[derive(Clone, Copy)]
+pub enum Field {
+    Head = 0,
+    Tail = 64,
+    Heartbeat = 128,
+    Closed = 136,
+    LostToFullRing = 192,
+    LostInHook = 200,
+    Bell = 208,
+    LeftForSeccomp = 216,
+    ModulesAsked = 256,
+    ModulesAnswered = 264,
+    ExecAsked = 272,
+    ExecAnswered = 280,
+    ModuleCount = 288,
+    StatisticsState = 296,
+    StatisticsSize = 304,
+}
+
+pub const MODULES: usize = 4096;
+pub const MAX_MODULES: usize = 4096;
+pub const STATISTICS: usize = 128 << 10;
+pub const CELLS: usize = 1 << 20;
+pub const CELL_BYTES: usize = 32;
+pub const MAX_FRAMES: usize = 256;
+
+/// `enum kind`.
+pub mod kind {
+    pub const NOTHING: u8 = 0;
+    pub const ALLOCATE: u8 = 1;
+    pub const RELEASE: u8 = 2;
+    pub const MAP: u8 = 3;
+    pub const UNMAP: u8 = 4;
+    pub const STACK: u8 = 5;
+    pub const FRAMES: u8 = 6;
+    pub const THREAD: u8 = 7;
+}
+
+/// The values of `statistics_state`.
+pub mod statistics {
+    pub const WANTED: u64 = 1;
+    pub const BUSY: u64 = 2;
+    pub const TEXT: u64 = 3;
+    pub const MALLINFO: u64 = 4;
+}
+
+/// The parts of `struct state`, which begins with its settings.
+pub mod state {
+    pub const LAST_STACK_ID: u64 = 192;
+    pub const THREADS: u64 = 4096;
+    pub const THREAD_BYTES: u64 = 2176;
+    pub const THREAD_COUNT: u64 = 2048;
+}
+
+/// `struct settings`.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct Settings {
+    pub ring: u64,
+    pub session: u64,
+    pub options: u64,
+    pub max_frames: u64,
+    pub min_size: u64,
+    pub sample_interval: u64,
+    pub main_stack_top: u64,
+    pub allocator_start: u64,
+    pub allocator_end: u64,
+}
+
+/// `enum option`.
+pub fn option_bits(options: &crate::Options) -> u64 {
+    // A program that an ordinary user traces does not get its set-user-id rights.
+    let follows_execs = rustix::process::geteuid().is_root();
+    let crate::Options { blocked, frame_pointers, blocks, mappings, release_stacks, unmap_stacks, .. } = *options;
+    let flags = [blocked, frame_pointers, blocks, mappings, release_stacks, unmap_stacks, follows_execs];
+    flags.into_iter().enumerate().map(|(bit, is_set)| u64::from(is_set) << bit).sum()
+}

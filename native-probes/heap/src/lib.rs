@@ -1,0 +1,268 @@
+//! The heap probe: hooks the allocator of processes, and hands over their events with named stacks.
+//!
+//! `hook` puts the code of `hiprofiler-heap-hook` into a process. A `keeper` thread looks after each process, and
+//! `read` empties its ring when the plugin asks.
+
+mod batch;
+mod finder;
+mod hook;
+mod keeper;
+mod layout;
+mod read;
+mod ring;
+mod statistics;
+mod target;
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use hiprofiler_access::{Access, ErrorKind, ProbeError};
+use hiprofiler_stacks::Stacks;
+use rustix::event::{EventfdFlags, eventfd};
+
+pub use batch::{Batch, Event, Frame, Kind};
+use read::{Feed, Names, Reader};
+use target::Target;
+
+const MAX_TARGETS: usize = 64;
+const PERIOD: Duration = Duration::from_millis(100);
+const MAX_WARNINGS: usize = 256;
+
+/// What to hook, and how. `wit/heap/heap.wit` says what each field means.
+#[derive(Debug, Clone, Default)]
+#[allow(missing_docs, reason = "described in the WIT")]
+pub struct Options {
+    pub pids: Vec<u32>,
+    pub name: String,
+    pub next_launch: bool,
+    pub blocks: bool,
+    pub mappings: bool,
+    pub min_size: u64,
+    pub sample_interval: u64,
+    pub max_frames: u32,
+    pub frame_pointers: bool,
+    pub release_stacks: bool,
+    pub unmap_stacks: bool,
+    pub buffer_kib: u32,
+    pub blocked: bool,
+    pub allocator_statistics: bool,
+}
+
+impl Options {
+    fn ring_bytes(&self) -> u64 {
+        u64::from(if self.buffer_kib == 0 { 8 << 10 } else { self.buffer_kib.clamp(64, 256 << 10) }) << 10
+    }
+}
+
+/// What the probe's threads share.
+struct Shared {
+    access: Access,
+    options: Options,
+    stacks: Mutex<Stacks>,
+    news: Mutex<News>,
+    bell: OwnedFd,
+    stopping: AtomicBool,
+}
+
+/// What the keepers have for the next batch.
+#[derive(Default)]
+struct News {
+    feeds: Vec<Arc<Feed>>,
+    warnings: Vec<String>,
+    statistics: Vec<(u32, String)>,
+}
+
+impl Shared {
+    fn is_stopping(&self) -> bool {
+        self.stopping.load(Ordering::Acquire)
+    }
+
+    fn wake(&self) {
+        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+    }
+
+    fn warn(&self, warning: String) {
+        let warnings = &mut lock(&self.news).warnings;
+        if warnings.len() < MAX_WARNINGS {
+            warnings.push(warning);
+        }
+    }
+}
+
+/// The hooks of one plugin. Dropping it lets every process go.
+pub struct HeapProbe {
+    shared: Arc<Shared>,
+    keepers: Vec<Keeper>,
+    readers: Vec<Reader>,
+    names: Names,
+    due: Option<Instant>,
+}
+
+/// The symbol helper ends with the thread that started it, so a keeper's thread stays until its keeper is dropped.
+struct Keeper {
+    /// Closed when the keeper has let its process go.
+    working: mpsc::Receiver<()>,
+    _keep_thread: mpsc::Sender<()>,
+    _thread: JoinHandle<()>,
+}
+
+impl HeapProbe {
+    /// Returns when every process is hooked, or will be at its launch. If one that was given by pid cannot be, none is.
+    pub fn open(access: &Access, mut options: Options, stacks: Stacks) -> Result<Self, ProbeError> {
+        let invalid = |message: String| Err(ProbeError::new(ErrorKind::Invalid, message));
+        if !access.granted.heap {
+            return Err(ProbeError::denied("the plugin was not granted the hooking of heaps"));
+        } else if options.pids.is_empty() && options.name.is_empty() {
+            return invalid("no process is named: give a pid or a name".into());
+        }
+        options.pids.sort_unstable();
+        options.pids.dedup();
+        options.max_frames = if options.max_frames == 0 { layout::MAX_FRAMES as u32 } else { options.max_frames };
+        options.sample_interval = options.sample_interval.min(u32::MAX.into());
+        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
+            .map_err(|error| ProbeError::from_io("make an eventfd", error))?;
+        let (news, stopping) = Default::default();
+        let shared = Arc::new(Shared { access: access.clone(), options, stacks: Mutex::new(stacks), news, bell, stopping });
+        let Options { pids, name, next_launch, .. } = &shared.options;
+
+        let mut named = if name.is_empty() { Vec::new() } else { finder::running(name, &shared) };
+        let known: Vec<u32> = named.iter().map(|target| target.pid).chain(pids.iter().copied()).collect();
+        let waits = !name.is_empty() && (*next_launch || named.is_empty());
+        named.retain(|target| !waits && !pids.contains(&target.pid));
+        if pids.len() + named.len() > MAX_TARGETS {
+            return invalid(format!("at most {MAX_TARGETS} processes can be hooked at once: give fewer, by pid"));
+        }
+        let given = pids.iter().map(|&pid| Target::open(pid)).collect::<Result<Vec<_>, _>>()?;
+        given.iter().try_for_each(|target| access.check_process(&target.process))?;
+
+        let (keepers, readers, names) = Default::default();
+        let mut probe = Self { shared: shared.clone(), keepers, readers, names, due: Some(Instant::now()) };
+        given.into_iter().try_for_each(|target| probe.hook(target))?;
+        let count = named.len();
+        let refusals: Vec<_> = named.into_iter().filter_map(|target| probe.hook(target).err()).collect();
+        if let Some(refusal) = refusals.first().filter(|_| refusals.len() == count && pids.is_empty()) {
+            return Err(refusal.clone());
+        }
+        refusals.into_iter().for_each(|refusal| shared.warn(refusal.message));
+        if waits {
+            shared.warn(format!(
+                "waiting for a process named {name:?} to start. What it allocates in its first milliseconds will be \
+                 missing: `hiprofiler record --heap -- COMMAND` misses nothing"
+            ));
+            probe.spawn(move |shared| {
+                let (armed, refused) = mpsc::channel();
+                if let Some(target) = finder::next_launch(&shared.options.name, &known, shared) {
+                    keeper::keep(target, shared, armed);
+                }
+                refused.try_iter().for_each(|refusal| shared.warn(refusal.message));
+            })?;
+        }
+        Ok(probe)
+    }
+
+    fn hook(&mut self, target: Target) -> Result<(), ProbeError> {
+        let (armed, refused) = mpsc::channel();
+        self.spawn(move |shared| keeper::keep(target, shared, armed))?;
+        refused.recv().map_or(Ok(()), Err)
+    }
+
+    fn spawn(&mut self, work: impl FnOnce(&Shared) + Send + 'static) -> Result<(), ProbeError> {
+        let (shared, (is_working, working), (keep_thread, kept)) = (self.shared.clone(), mpsc::channel(), mpsc::channel());
+        let thread = std::thread::Builder::new().name("heap-keeper".into()).spawn(move || {
+            work(&shared);
+            drop((shared, is_working));
+            let _ = kept.recv();
+        });
+        let thread = thread.map_err(|error| ProbeError::from_io("start a thread", error))?;
+        self.keepers.push(Keeper { working, _keep_thread: keep_thread, _thread: thread });
+        Ok(())
+    }
+
+    /// About 256 KiB of events at most, and perhaps none.
+    pub fn read(&mut self) -> Batch {
+        let _ = rustix::io::read(&self.shared.bell, &mut [0; 8]);
+        let is_working = self.keepers.iter().any(|keeper| keeper.working.try_recv() == Err(mpsc::TryRecvError::Empty));
+        let News { feeds, warnings, statistics } = std::mem::take(&mut *lock(&self.shared.news));
+        self.readers.extend(feeds.into_iter().map(Reader::new));
+        let mut batch = Batch { warnings, statistics, ..Batch::default() };
+        let (mut has_more, mut busy, mut served) = (false, Vec::new(), Vec::new());
+        for reader in &mut self.readers {
+            // A process's next program waits until all of the last has been read.
+            if busy.contains(&reader.pid()) {
+                continue;
+            } else if batch.events.len() > 2048 {
+                has_more = true;
+                break;
+            }
+            has_more |= reader.read(&mut self.names, &mut batch);
+            busy.extend((!reader.is_finished).then_some(reader.pid()));
+            served.push(reader.pid());
+        }
+        self.readers.retain(|reader| !reader.is_finished);
+        // The others come first next time. The sort keeps the order of one process's programs.
+        self.readers.sort_by_key(|reader| served.contains(&reader.pid()));
+        if self.names.unnamed_count() > 0 {
+            let mut stacks = lock(&self.shared.stacks);
+            self.names.name_new_frames(&mut stacks, &mut batch);
+            stacks.forget_before(clock_ns(rustix::time::ClockId::Boottime));
+        }
+        let is_active = is_working || !self.readers.is_empty();
+        self.due = match self.shared.is_stopping() {
+            _ if has_more => Some(Instant::now()),
+            true => {
+                // Keepers that are letting go may need the rings to be read meanwhile.
+                std::thread::sleep(Duration::from_millis(if is_working { 2 } else { 0 }));
+                is_active.then(Instant::now)
+            }
+            false => is_active.then(|| Instant::now() + PERIOD),
+        };
+        batch
+    }
+
+    /// Readable when a ring is filling.
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        self.shared.bell.as_fd()
+    }
+
+    /// When to read, whatever the descriptor says.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.due
+    }
+
+    /// Makes the probe due until what it holds has been read.
+    pub fn flush(&mut self) {
+        self.due = Some(Instant::now());
+    }
+
+    /// Begins to let every process go. The probe is due until that is done and all is read.
+    pub fn stop(&mut self) {
+        self.shared.stopping.store(true, Ordering::Release);
+        self.flush();
+    }
+
+    /// Lets every process go, and returns how many events were left unread.
+    pub fn close(&mut self) -> u64 {
+        self.stop();
+        self.keepers.iter().for_each(|keeper| _ = keeper.working.recv());
+        self.readers.extend(lock(&self.shared.news).feeds.drain(..).map(Reader::new));
+        self.readers.drain(..).map(|reader| reader.backlog()).sum()
+    }
+}
+
+impl Drop for HeapProbe {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn clock_ns(clock: rustix::time::ClockId) -> u64 {
+    let time = rustix::time::clock_gettime(clock);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}

@@ -1,0 +1,216 @@
+//! Reads one program's ring. Nothing in it is believed: a target can spoil only its own part of the trace.
+
+mod names;
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use hiprofiler_stacks::{FileId, Location};
+use rustc_hash::FxHashMap;
+use rustix::time::ClockId;
+
+use crate::layout::{Field, MAX_FRAMES, kind};
+use crate::ring::{Cell, Ring};
+use crate::target::Target;
+use crate::{Batch, Event, Kind, clock_ns, lock};
+pub use names::Names;
+
+/// How long the heartbeat goes on while nothing is read.
+pub const READER_PATIENCE: Duration = Duration::from_secs(10);
+/// How long an unfinished cell may hold up the others, as when a signal handler has jumped out of the hook.
+const CELL_PATIENCE: Duration = Duration::from_secs(5);
+const BATCH_CELLS: u64 = 6144;
+const BATCH_FRAMES: usize = 1024;
+const MAX_THREAD_IDS: usize = 1 << 16;
+const INVALID: &str = "the process damaged its shared memory";
+
+/// Where each range of code begins, in the order of their addresses.
+type Layout = Vec<(Range<u64>, Location)>;
+
+/// What a keeper shares with the reader.
+pub struct Feed {
+    target: Arc<Target>,
+    ring: Arc<Ring>,
+    began_ns: u64,
+    name: String,
+    is_in_pid_namespace: bool,
+    /// By the number of the request that each answered.
+    pub layouts: Mutex<VecDeque<(u64, Layout)>>,
+    pub last_progress: Mutex<Instant>,
+    pub has_ended: AtomicBool,
+}
+
+impl Feed {
+    pub fn new(target: Arc<Target>, ring: Arc<Ring>) -> Self {
+        Self {
+            began_ns: clock_ns(ClockId::Realtime),
+            name: target.name(),
+            is_in_pid_namespace: target.status("status", "NSpid").is_some_and(|ids| ids.contains('\t')),
+            layouts: Mutex::default(),
+            last_progress: Mutex::new(Instant::now()),
+            has_ended: AtomicBool::new(false),
+            target,
+            ring,
+        }
+    }
+}
+
+pub struct Reader {
+    feed: Arc<Feed>,
+    position: u64,
+    /// Where the ring's head was when the program ended.
+    end: Option<u64>,
+    stuck_since: Option<Instant>,
+    /// The stack whose frames are arriving: its first cell, and its addresses so far.
+    defining: Option<(Cell, Vec<u64>)>,
+    /// Our numbers for the hook's stacks, and for the threads of a process in another pid namespace.
+    stacks: Vec<u32>,
+    tids: FxHashMap<u32, u32>,
+    last_measured: Option<Instant>,
+    pub is_finished: bool,
+}
+
+impl Reader {
+    pub fn new(feed: Arc<Feed>) -> Self {
+        let (stacks, tids) = Default::default();
+        Self { feed, position: 0, end: None, stuck_since: None, defining: None, stacks, tids, last_measured: None, is_finished: false }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.feed.target.pid
+    }
+
+    /// How many cells have been begun and not read.
+    pub fn backlog(&self) -> u64 {
+        self.feed.ring.get(Field::Head).saturating_sub(self.position).min(1 << self.feed.ring.cell_bits)
+    }
+
+    /// Returns whether there is more to read at once.
+    pub fn read(&mut self, names: &mut Names, batch: &mut Batch) -> bool {
+        let (feed, start) = (self.feed.clone(), self.position);
+        if self.last_measured.is_none() {
+            batch.threads.push((self.pid(), self.pid(), feed.name.clone()));
+            batch.events.push(Event { time_ns: feed.began_ns, ..self.notice(Kind::Begin, 0) });
+            self.measure(batch);
+        }
+        if self.end.is_none() && feed.has_ended.load(Ordering::Acquire) {
+            self.end = Some(start + self.backlog());
+        }
+        let available = self.end.unwrap_or(start + self.backlog());
+        let mut is_stuck = false;
+        while self.position < available.min(start + BATCH_CELLS) && names.unnamed_count() < BATCH_FRAMES {
+            match feed.ring.cell(self.position) {
+                Some(cell) => {
+                    self.stuck_since = None;
+                    self.take(cell, names, batch);
+                }
+                None if self.end.is_some() || self.stuck_since.get_or_insert_with(Instant::now).elapsed() > CELL_PATIENCE => {
+                    batch.lose("a thread did not finish writing them", "events", 1);
+                }
+                None => {
+                    is_stuck = true;
+                    break;
+                }
+            }
+            self.position += 1;
+        }
+        feed.ring.set(Field::Tail, self.position);
+        *lock(&feed.last_progress) = Instant::now();
+        let full = "the shared memory was full: raise smb_pages, or set blocked";
+        batch.lose(full, "events", feed.ring.take(Field::LostToFullRing).min(1 << 40));
+        batch.lose("a signal handler interrupted the hook", "events", feed.ring.take(Field::LostInHook).min(1 << 40));
+        if self.end == Some(self.position) {
+            self.is_finished = true;
+            batch.events.push(self.notice(Kind::End, 0));
+        } else if self.position == available && self.last_measured.is_some_and(|at| at.elapsed().as_secs() >= 1) {
+            self.measure(batch);
+        }
+        self.position < available && !is_stuck
+    }
+
+    fn notice(&self, kind: Kind, size: u64) -> Event {
+        Event { kind, pid: self.pid(), tid: self.pid(), stack: 0, time_ns: clock_ns(ClockId::Realtime), address: 0, size }
+    }
+
+    fn measure(&mut self, batch: &mut Batch) {
+        self.last_measured = Some(Instant::now());
+        let kib = self.feed.target.status("status", "RssAnon").and_then(|text| text.strip_suffix(" kB")?.parse::<u64>().ok());
+        batch.events.extend(kib.map(|kib| self.notice(Kind::Resident, kib << 10)));
+    }
+
+    fn take(&mut self, cell: Cell, names: &mut Names, batch: &mut Batch) {
+        let [time_ns, address, size] = cell.words;
+        let kind = match cell.kind {
+            kind::ALLOCATE => Kind::Allocate,
+            kind::RELEASE => Kind::Release,
+            kind::MAP => Kind::Map,
+            kind::UNMAP => Kind::Unmap,
+            kind::NOTHING => return,
+            kind::STACK if cell.words[0] <= MAX_FRAMES as u64 => return self.defining = Some((cell, Vec::new())),
+            kind::FRAMES => return self.add_frames(cell, names, batch),
+            kind::THREAD => {
+                let name = cell.words[..2].iter().flat_map(|word| word.to_le_bytes()).take_while(|&byte| byte != 0);
+                let name = String::from_utf8_lossy(&name.collect::<Vec<_>>()).into_owned();
+                self.learn_tid(cell.tid);
+                return batch.threads.push((self.pid(), self.tid(cell.tid), name));
+            }
+            _ => return batch.lose(INVALID, "events", 1),
+        };
+        if (address | size) >> 57 != 0 || time_ns >> 63 != 0 {
+            return batch.lose(INVALID, "events", 1);
+        }
+        let stack = self.stacks.get(cell.stack as usize).copied().unwrap_or(0);
+        batch.events.push(Event { kind, pid: self.pid(), tid: self.tid(cell.tid), stack, time_ns, address, size });
+    }
+
+    fn add_frames(&mut self, cell: Cell, names: &mut Names, batch: &mut Batch) {
+        let Some((first, addresses)) = &mut self.defining else { return batch.lose(INVALID, "events", 1) };
+        let ([count, request, _], id) = (first.words, first.stack as usize);
+        addresses.extend(cell.words);
+        if addresses.len() < count as usize {
+            return;
+        }
+        let mut layouts = lock(&self.feed.layouts);
+        // Threads finish out of order, so a few older layouts stay.
+        while layouts.get(8).is_some_and(|&(later, _)| later <= request) {
+            layouts.pop_front();
+        }
+        let current = layouts.iter().rposition(|&(answered, _)| answered <= request).unwrap_or(0);
+        let locate = |&address: &u64| {
+            let call = address.wrapping_sub(1);
+            let found = layouts.iter().skip(current).find_map(|(_, layout)| {
+                let (range, start) = layout.get(layout.partition_point(|(range, _)| range.end <= call))?;
+                range.contains(&call).then(|| Location { offset: start.offset.wrapping_add(call - range.start), ..*start })
+            });
+            (address, found.unwrap_or(Location { file: FileId::UNKNOWN, offset: call }))
+        };
+        let ours = names.stack(self.feed.target.pid, addresses[..count as usize].iter().map(locate), batch);
+        if id == 0 {
+            batch.lose("there were too many different stacks", "stacks", 1);
+        } else {
+            self.stacks.resize(self.stacks.len().max(id + 1), 0);
+            self.stacks[id] = ours;
+        }
+        self.defining = None;
+    }
+
+    fn tid(&self, theirs: u32) -> u32 {
+        if self.tids.is_empty() { theirs } else { self.tids.get(&theirs).copied().unwrap_or(theirs) }
+    }
+
+    /// A thread that has already ended keeps the id that it had in its namespace.
+    fn learn_tid(&mut self, theirs: u32) {
+        let target = &self.feed.target;
+        if !self.feed.is_in_pid_namespace || self.tids.contains_key(&theirs) || self.tids.len() > MAX_THREAD_IDS {
+            return;
+        }
+        self.tids.insert(theirs, theirs);
+        for tid in target.threads() {
+            let ids = target.status(&format!("task/{tid}/status"), "NSpid");
+            self.tids.extend(ids.and_then(|ids| ids.rsplit('\t').next()?.parse().ok()).map(|inner: u32| (inner, tid)));
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! One process: its identity, memory and mappings.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+
+use hiprofiler_access::{ErrorKind, ProbeError};
+use procfs::process::Process;
+use rustix::fs::{Mode, OFlags};
+
+/// Follows the name of the program that `hiprofiler record` holds before `exec`.
+const LAUNCHER_FLAG: &[u8] = b"--internal-launcher";
+
+/// Pinned, so that a later process with the same pid is never mistaken for it.
+pub struct Target {
+    pub pid: u32,
+    pub process: Process,
+    folder: OwnedFd,
+}
+
+/// A line of /proc/PID/maps.
+pub struct Area {
+    pub start: u64,
+    pub end: u64,
+    pub offset: u64,
+    pub is_code: bool,
+    /// The device and inode, as text.
+    pub file: String,
+    pub path: String,
+}
+
+impl Target {
+    pub fn open(pid: u32) -> Result<Self, ProbeError> {
+        let missing = || ProbeError::new(ErrorKind::NotFound, format!("there is no process {pid}"));
+        let folder = File::open(format!("/proc/{pid}")).map_err(|_| missing())?.into();
+        let target = Self { pid, folder, process: Process::new(pid as i32).map_err(|_| missing())? };
+        match target.status("status", "Tgid").ok_or_else(missing)? {
+            tgid if tgid == pid.to_string() => Ok(target),
+            tgid => Err(ProbeError::new(ErrorKind::Invalid, format!("{pid} is a thread: give its process, {tgid}"))),
+        }
+    }
+
+    pub fn file(&self, name: &str, access: OFlags) -> io::Result<File> {
+        Ok(rustix::fs::openat(self.folder.as_fd(), name, access | OFlags::CLOEXEC, Mode::empty())?.into())
+    }
+
+    pub fn read(&self, name: &str) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.file(name, OFlags::RDONLY)?.read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    pub fn text(&self, name: &str) -> String {
+        String::from_utf8_lossy(&self.read(name).unwrap_or_default()).into_owned()
+    }
+
+    /// One value of a status file.
+    pub fn status(&self, file: &str, key: &str) -> Option<String> {
+        self.text(file).split('\n').find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim().to_owned()))
+    }
+
+    pub fn name(&self) -> String {
+        self.text("comm").trim_end_matches('\n').to_owned()
+    }
+
+    /// Whether its comm or its argv[0], with or without the folder, is `name`.
+    pub fn is_named(&self, name: &str) -> bool {
+        let arguments = self.text("cmdline");
+        let first = arguments.split('\0').next().unwrap_or_default();
+        first == name || first.rsplit('/').next() == Some(name) || self.name() == name
+    }
+
+    pub fn is_held_launcher(&self) -> bool {
+        self.read("cmdline").is_ok_and(|line| line.split(|&byte| byte == 0).nth(1) == Some(LAUNCHER_FLAG))
+    }
+
+    /// False once its main thread has let go of its memory.
+    pub fn is_alive(&self) -> bool {
+        self.status("status", "VmSize").is_some()
+    }
+
+    pub fn threads(&self) -> Vec<u32> {
+        numbered_entries(&format!("/proc/{}/task", self.pid))
+    }
+
+    /// An entry of the auxiliary vector of a 64-bit process. Zero if there is none.
+    pub fn auxiliary(&self, key: u64) -> u64 {
+        let words = to_words(&self.read("auxv").unwrap_or_default());
+        words.chunks_exact(2).find(|entry| entry[0] == key).map_or(0, |entry| entry[1])
+    }
+
+    pub fn areas(&self) -> Vec<Area> {
+        let parse = |line: &str| {
+            let fields: Vec<&str> = line.splitn(6, ' ').collect();
+            let [range, rights, offset, device, inode, path @ ..] = &fields[..] else { return None };
+            let hex = |text| u64::from_str_radix(text, 16).ok();
+            let (start, end) = range.split_once('-')?;
+            Some(Area {
+                start: hex(start)?,
+                end: hex(end)?,
+                offset: hex(offset)?,
+                is_code: rights.contains('x'),
+                file: format!("{device} {inode}"),
+                path: path.first().map_or("", |path| path.trim_start()).to_owned(),
+            })
+        };
+        self.text("maps").lines().filter_map(parse).collect()
+    }
+
+    /// The memory of the program that it runs now. After an `exec`, nothing can be read or written through it.
+    pub fn memory(&self) -> io::Result<Memory> {
+        self.file("mem", OFlags::RDWR).map(Memory)
+    }
+
+    /// `why` follows "cannot hook process 1 (name):".
+    pub fn refusal(&self, kind: ErrorKind, why: impl std::fmt::Display) -> ProbeError {
+        ProbeError::new(kind, format!("cannot hook process {} ({:?}): {why}", self.pid, self.name()))
+    }
+}
+
+pub fn numbered_entries(folder: &str) -> Vec<u32> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+fn to_words(bytes: &[u8]) -> Vec<u64> {
+    bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect()
+}
+
+/// Writes go through to read-only pages, as a debugger's do.
+pub struct Memory(File);
+
+impl Memory {
+    pub fn bytes(&self, address: u64, size: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; size];
+        self.0.read_exact_at(&mut bytes, address)?;
+        Ok(bytes)
+    }
+
+    pub fn words(&self, address: u64, count: usize) -> io::Result<Vec<u64>> {
+        Ok(to_words(&self.bytes(address, count * 8)?))
+    }
+
+    pub fn value<T: bytemuck::Pod>(&self, address: u64) -> io::Result<T> {
+        let mut value = T::zeroed();
+        self.0.read_exact_at(bytemuck::bytes_of_mut(&mut value), address)?;
+        Ok(value)
+    }
+
+    pub fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
+        self.0.write_all_at(bytes, address)
+    }
+
+    pub fn set(&self, address: u64, word: u64) -> io::Result<()> {
+        self.write(address, &word.to_le_bytes())
+    }
+}
