@@ -18,3 +18,15 @@ pub const MAX_RECORD_BYTES: usize = 16 << 20;
 pub const MAX_TEXT_BYTES: usize = 4096;
 /// About how much a probe hands over in one reply.
 pub const BATCH_BYTES: usize = 256 << 10;
+
+/// Moves the heap probe's options, which have the same fields in the WIT, the seam and the probe, into another type.
+#[macro_export]
+macro_rules! convert_heap_options {
+    ($from:ident => $to:ident) => {
+        $crate::convert_heap_options!($from => $to: pids name next_launch blocks mappings min_size sample_interval
+            max_frames frame_pointers release_stacks unmap_stacks buffer_kib blocked allocator_statistics)
+    };
+    ($from:ident => $to:ident: $($field:ident)*) => {
+        $to { $($field: $from.$field),* }
+    };
+}

@@ -1,0 +1,40 @@
+//! Turns `--heap` and its kin into a config for nativehook.
+
+use std::fmt::Write;
+
+use anyhow::{Result, ensure};
+
+use super::sources::Subject;
+
+#[derive(clap::Args)]
+pub struct Heap {
+    /// Every allocation and release of the processes, with its whole stack
+    #[arg(long)]
+    heap: bool,
+    /// As --heap, but about one allocation in each BYTES. Reports scale the sizes up
+    #[arg(long, value_name = "BYTES", value_parser = clap::value_parser!(u32).range(1..))]
+    heap_sample: Option<u32>,
+    /// As --heap, but only the sums for each stack, this often. With --heap-sample, it can run for hours
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
+    heap_interval: Option<u32>,
+}
+
+impl Heap {
+    pub fn is_wanted(&self) -> bool {
+        self.heap || self.heap_sample.is_some() || self.heap_interval.is_some()
+    }
+
+    pub fn config(&self, subject: &Subject) -> Result<String> {
+        let mut text = "blocked: true record_accurately: true string_compressed: true callframe_compress: true".to_owned();
+        let (sample, interval) = (self.heap_sample.unwrap_or(0), self.heap_interval.unwrap_or(0));
+        write!(text, " sample_interval: {sample} statistics_interval: {interval}")?;
+        if let Some(app) = &subject.app {
+            let escaped: String = app.bytes().map(|byte| format!("\\{byte:03o}")).collect();
+            write!(text, " process_name: \"{escaped}\"")?;
+        } else {
+            ensure!(!subject.pids.is_empty(), "--heap needs processes: give -p PID, --app NAME or -- COMMAND");
+            write!(text, " expand_pids: {:?}", subject.pids)?;
+        }
+        Ok(text)
+    }
+}

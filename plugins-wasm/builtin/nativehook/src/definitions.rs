@@ -1,0 +1,139 @@
+//! The map events that give ids their meaning, each written once in a segment, before its first use.
+
+use hiprofiler_sdk::heap;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::messages::native_hook_data::Event as Body;
+use crate::messages::{FilePathMap, Frame, FrameMap, MapsInfo, NativeHookData, StackMap, SymbolMap, SymbolTable, ThreadNameMap};
+use crate::settings::Encoding;
+use crate::symbols::Symbols;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Kind {
+    File,
+    Symbol,
+    Thread,
+    Frame,
+    Stack,
+}
+
+/// An id is of one process, and keeps its meaning through the capture. So it is right for a reader that keeps ids apart
+/// by process, and for one that does not.
+pub struct Definitions {
+    encoding: Encoding,
+    strings: FxHashMap<(Kind, u32, String), u32>,
+    written: FxHashSet<(Kind, u32)>,
+}
+
+/// Appends one entry of `BatchNativeHookData.events`.
+pub fn append(to: &mut Vec<u8>, time_ns: u64, body: Body) {
+    let event = NativeHookData { tv_sec: time_ns / 1_000_000_000, tv_nsec: time_ns % 1_000_000_000, event: Some(body) };
+    prost::encoding::message::encode(1, &event, to);
+}
+
+impl Definitions {
+    pub fn new(encoding: Encoding) -> Self {
+        Self { encoding, strings: FxHashMap::default(), written: FxHashSet::default() }
+    }
+
+    pub fn begin_segment(&mut self) {
+        self.written.clear();
+    }
+
+    /// The id, and whether it has yet to be defined.
+    fn id(&mut self, kind: Kind, pid: u32, text: &str) -> (u32, bool) {
+        let next = self.strings.len() as u32 + 1;
+        let id = *self.strings.entry((kind, pid, text.to_owned())).or_insert(next);
+        (id, self.written.insert((kind, id)))
+    }
+
+    fn string(&mut self, to: &mut Vec<u8>, kind: Kind, pid: u32, text: &str) -> u32 {
+        let (id, is_new) = self.id(kind, pid, text);
+        if is_new {
+            let (name, pid) = (text.to_owned(), pid as i32);
+            let body = match kind {
+                Kind::File => Body::FilePath(FilePathMap { id, name, pid, adlt_base: 0 }),
+                Kind::Thread => Body::ThreadNameMap(ThreadNameMap { id, name, pid }),
+                _ => Body::SymbolName(SymbolMap { id, name, pid }),
+            };
+            append(to, 0, body);
+        }
+        id
+    }
+
+    pub fn thread_name(&mut self, to: &mut Vec<u8>, pid: u32, name: &str) -> u32 {
+        self.string(to, Kind::Thread, pid, name)
+    }
+
+    fn frame(&mut self, to: &mut Vec<u8>, pid: u32, frame: &heap::Frame) -> Frame {
+        let numbers = Frame { ip: frame.address, offset: frame.file_address, symbol_offset: frame.function_offset, ..Frame::default() };
+        let name = function_name(frame);
+        if self.encoding == Encoding::Inline {
+            return Frame { symbol_name: name, file_path: frame.file.clone(), ..numbers };
+        }
+        let symbol_name_id = self.string(to, Kind::Symbol, pid, &name);
+        Frame { symbol_name_id, file_path_id: self.string(to, Kind::File, pid, &frame.file), ..numbers }
+    }
+
+    /// The stack as the `frame_info` of an event, which is its field `number`.
+    pub fn inline_frames(&mut self, to: &mut Vec<u8>, pid: u32, stack: u32, number: u32, symbols: &Symbols) -> Vec<u8> {
+        let mut fields = Vec::new();
+        for &id in symbols.stack(stack) {
+            prost::encoding::message::encode(number, &self.frame(to, pid, symbols.frame(id)), &mut fields);
+        }
+        fields
+    }
+
+    pub fn stack(&mut self, to: &mut Vec<u8>, pid: u32, stack: u32, symbols: &Symbols) {
+        if stack == 0 || !self.written.insert((Kind::Stack, stack)) {
+            return;
+        }
+        let mut map = StackMap { id: stack, pid: pid as i32, ..StackMap::default() };
+        for &id in symbols.stack(stack) {
+            let (frame, is_new) = (symbols.frame(id), self.written.insert((Kind::Frame, id)));
+            if self.encoding == Encoding::Addresses {
+                // Again for each stack, since other code may have been at that address meanwhile.
+                self.address(to, pid, frame);
+                map.ip.push(frame.address);
+                continue;
+            } else if is_new {
+                let frame = Some(self.frame(to, pid, frame));
+                append(to, 0, Body::FrameMap(FrameMap { id, frame, pid: pid as i32 }));
+            }
+            map.frame_map_id.push(id.into());
+        }
+        append(to, 0, Body::StackMap(map));
+    }
+
+    /// Lets a reader look the address up. No plugin sees a target's files, and whole tables would make each segment
+    /// large, so each function gets a file id of its own, with a table of one symbol.
+    fn address(&mut self, to: &mut Vec<u8>, pid: u32, frame: &heap::Frame) {
+        const GLOBAL_FUNCTION: u64 = 0x12;
+        let start = frame.file_address.wrapping_sub(frame.function_offset);
+        let (id, is_new) = self.id(Kind::File, pid, &format!("{}\0{start}\0{}", frame.file, frame.function));
+        if is_new {
+            append(to, 0, Body::FilePath(FilePathMap { id, name: frame.file.clone(), pid: pid as i32, adlt_base: 0 }));
+            // An `Elf64_Sym`: its name, kind and section, then its start and size.
+            let symbol = [1 | GLOBAL_FUNCTION << 32 | 1 << 48, start, u32::MAX.into()];
+            let table = SymbolTable {
+                file_path_id: id,
+                sym_entry_size: size_of_val(&symbol) as u32,
+                sym_table: symbol.map(u64::to_le_bytes).concat(),
+                str_table: format!("\0{}\0", function_name(frame)).into_bytes(),
+                pid: pid as i32,
+                ..SymbolTable::default()
+            };
+            append(to, 0, Body::SymbolTab(table));
+        }
+        let (start, end) = (frame.address, frame.address.saturating_add(1));
+        append(to, 0, Body::MapsInfo(MapsInfo { pid, start, end, offset: frame.file_address, file_path_id: id }));
+    }
+}
+
+/// Readers drop a frame that has no name.
+pub fn function_name(frame: &heap::Frame) -> String {
+    match frame.function.as_str() {
+        "" => format!("{}+{:#x}", frame.file.rsplit('/').next().unwrap_or_default(), frame.file_address),
+        name => name.to_owned(),
+    }
+}

@@ -1,0 +1,99 @@
+//! nativehook: the allocations of processes, as events, as unmatched events, or as sums by stack.
+
+mod definitions;
+mod live;
+mod process;
+mod settings;
+mod symbols;
+mod writer;
+
+use std::collections::BTreeMap;
+
+use hiprofiler_sdk::heap::Reader;
+use hiprofiler_sdk::{Output, Plugin, Result, Wake, export_plugin, host, warn};
+
+use messages::NativeHookConfig;
+use process::Process;
+use settings::{Mode, Settings};
+use symbols::Symbols;
+use writer::Writer;
+
+hiprofiler_sdk::include_messages!();
+
+struct NativeHook {
+    reader: Reader,
+    writer: Writer,
+    mode: Mode,
+    page_size: u64,
+    sees_everything: bool,
+    processes: BTreeMap<u32, Process>,
+    /// On the boot clock.
+    window_began_ns: u64,
+}
+
+impl Plugin for NativeHook {
+    type Config = NativeHookConfig;
+    type Report = ();
+
+    fn start(config: NativeHookConfig) -> Result<Self> {
+        let Settings { options, mode, encoding, warnings } = Settings::new(&config)?;
+        warnings.iter().for_each(|warning| warn!("{warning}"));
+        let is_filtered = options.min_size > 0 || !config.target_so_name.is_empty();
+        let symbols = Symbols::new(config.target_so_name, config.response_library_mode);
+        Ok(Self {
+            writer: Writer::new(symbols, encoding, config.save_file),
+            reader: Reader::open(&options)?,
+            mode,
+            page_size: host::get_context().page_size.into(),
+            sees_everything: options.blocks && options.mappings && options.sample_interval == 0 && !is_filtered,
+            processes: BTreeMap::new(),
+            window_began_ns: host::now().boot,
+        })
+    }
+
+    fn report(&mut self, _why: Wake) -> Result<Option<()>> {
+        let batch = self.reader.read()?;
+        self.writer.symbols.add(batch.frames, batch.stacks);
+        self.writer.name_threads(batch.threads);
+        for events in batch.events.chunk_by(|one, next| one.pid == next.pid) {
+            let pid = events[0].pid;
+            let new = || Process::new(pid, self.mode, self.page_size, self.sees_everything);
+            let process = self.processes.entry(pid).or_insert_with(new);
+            events.iter().for_each(|event| process.follow(event, &mut self.writer));
+        }
+        for statistics in batch.statistics {
+            let text = format!("process {}\n{}\n", statistics.pid, statistics.text);
+            Output::named("allocator").write_encoded(text.as_bytes());
+        }
+        if let Mode::Unmatched { window_ns: length } | Mode::Statistics { period_ns: length } = self.mode {
+            let elapsed = host::now().boot - self.window_began_ns;
+            if elapsed >= length {
+                self.window_began_ns += elapsed - elapsed % length;
+                self.write_held();
+            }
+        }
+        self.writer.flush();
+        Ok(None)
+    }
+
+    fn checkpoint(&mut self) -> Result<()> {
+        self.write_held();
+        self.writer.begin_segment();
+        self.processes.values_mut().for_each(Process::begin_segment);
+        Ok(())
+    }
+
+    fn stop(mut self) -> Result<()> {
+        self.checkpoint()?;
+        if self.processes.is_empty() { Err("no process was hooked".into()) } else { Ok(()) }
+    }
+}
+
+impl NativeHook {
+    fn write_held(&mut self) {
+        let time_ns = host::now().real;
+        self.processes.values_mut().for_each(|process| process.write_held(time_ns, &mut self.writer));
+    }
+}
+
+export_plugin!(NativeHook);
