@@ -51,6 +51,7 @@ pub const UPSTREAM_PLUGINS: &[UpstreamPlugin] = &[
     UpstreamPlugin { name: "ftrace-plugin", config: "TracePluginConfig", result: "TracePluginResult" },
     UpstreamPlugin { name: "hilog-plugin", config: "HilogConfig", result: "HilogInfo" },
     UpstreamPlugin { name: "memory-plugin", config: "MemoryConfig", result: "MemoryData" },
+    UpstreamPlugin { name: "nativehook", config: "NativeHookConfig", result: "BatchNativeHookData" },
     UpstreamPlugin { name: "network-plugin", config: "NetworkConfig", result: "NetworkDatas" },
     UpstreamPlugin { name: "process-plugin", config: "ProcessConfig", result: "ProcessData" },
 ];

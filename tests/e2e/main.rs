@@ -10,6 +10,8 @@ mod doctor;
 mod file_grants;
 mod flight_recorder;
 mod ftrace;
+mod ftrace;
+mod heap;
 mod kernel_log;
 mod markers;
 mod memory;

@@ -30,6 +30,8 @@ pub struct Capabilities {
     pub markers: bool,
     /// Whether it reads the kernel's log.
     pub kernel_log: bool,
+    /// Whether it puts the heap hook into processes, and sees their allocations.
+    pub heap: bool,
     /// Whether it may ask the flight recorder for a snapshot.
     pub snapshots: bool,
     /// The most linear memory that it may have.
@@ -52,6 +54,7 @@ impl Default for Capabilities {
             kernel_addresses: false,
             markers: false,
             kernel_log: false,
+            heap: false,
             snapshots: false,
             memory_mib: 64,
             cpu_percent: 25,
@@ -125,6 +128,7 @@ impl Capabilities {
             flag(self.kernel_addresses, other.kernel_addresses, "see kernel addresses"),
             flag(self.markers, other.markers, "read the trace markers of apps"),
             flag(self.kernel_log, other.kernel_log, "read the kernel's log"),
+            flag(self.heap, other.heap, "stop processes for a moment, hook their allocators and see their allocations"),
             flag(self.snapshots, other.snapshots, "ask the flight recorder for snapshots"),
             (self.memory_mib > other.memory_mib).then(|| format!("use {} MiB of memory", self.memory_mib)),
             (self.cpu_percent > other.cpu_percent).then(|| format!("use {}% of one CPU", self.cpu_percent)),
@@ -161,6 +165,7 @@ impl Capabilities {
             kernel_addresses: self.kernel_addresses && other.kernel_addresses,
             markers: self.markers && other.markers,
             kernel_log: self.kernel_log && other.kernel_log,
+            heap: self.heap && other.heap,
             snapshots: self.snapshots && other.snapshots,
             memory_mib: self.memory_mib.min(other.memory_mib),
             cpu_percent: self.cpu_percent.min(other.cpu_percent),

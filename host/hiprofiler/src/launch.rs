@@ -87,6 +87,10 @@ pub fn launcher_main() -> ExitCode {
         if let Some((uid, gid)) = crate::output::sudo_user() {
             become_user(uid, gid)?;
         }
+        // Lets the daemon that our parent starts hook the command, where Yama allows only ancestors to.
+        if let Some(parent) = rustix::process::getppid() {
+            let _ = rustix::process::set_ptracer(rustix::process::PTracer::ProcessID(parent));
+        }
         // Looked for now, so that a mistyped command does not cost the user an old trace.
         let path = find_program(Path::new(&program))?;
         (&socket).write_all(&[READY])?;

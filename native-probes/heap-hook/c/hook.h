@@ -38,9 +38,12 @@ struct request { uint64_t asked, answered; };
 struct ring {
     LINE uint64_t head;
     LINE uint64_t tail;
-    LINE uint64_t heartbeat, closed;
-    LINE uint64_t lost_to_full_ring, lost_in_hook, bell, left_for_seccomp;
-    LINE struct request modules_request, exec_request;
+    LINE uint64_t heartbeat;
+    uint64_t closed;
+    LINE uint64_t lost_to_full_ring;
+    uint64_t lost_in_hook, bell, left_for_seccomp;
+    LINE struct request modules_request;
+    struct request exec_request;
     uint64_t module_count, statistics_state, statistics_size;
     __attribute__((aligned(4096))) struct module modules[MAX_MODULES];
     __attribute__((aligned(128 << 10))) char statistics[STATISTICS_BYTES];
@@ -70,7 +73,8 @@ struct settings {
 /* A child of fork finds all this zeroed, and so is not recorded. Caches are keyed by session, and never cleared. */
 struct state {
     __attribute__((aligned(65536))) struct settings settings;
-    LINE uint64_t unloads, unloads_seen, dead_heartbeat, no_module_request_before;
+    LINE uint64_t unloads;
+    uint64_t unloads_seen, dead_heartbeat, no_module_request_before;
     LINE uint64_t last_stack_id;
     __attribute__((aligned(4096))) struct thread threads[1 << THREAD_BITS];
     struct { uint64_t check, rule; } rules[1 << RULE_BITS];
@@ -98,7 +102,7 @@ struct thread *enter(void);
 void leave(struct thread *thread);
 void record(struct thread *thread, enum kind kind, uint64_t address, uint64_t size, const struct caller *caller);
 /* A release takes its place in the ring before the memory can be reused, and is filled in once it has happened. */
-struct pending { uint64_t position, stack; };
+struct pending { uint64_t position, stack, time; };
 struct pending begin_release(struct thread *thread, const struct caller *caller);
 void end_release(struct thread *thread, struct pending pending, enum kind kind, uint64_t address, uint64_t size);
 

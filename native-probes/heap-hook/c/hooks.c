@@ -55,7 +55,7 @@ SLOW word resize(function *real, word old, word b, word c, word size, struct cal
     struct thread *thread = has(HEAP) ? enter() : NULL;
     if (!thread) return real(old, b, c, 0, 0, 0);
     bool was_recorded = old && (!is_selective() || forget_block(old));
-    struct pending pending = {NO_ROOM, 0};
+    struct pending pending = {NO_ROOM, 0, 0};
     if (was_recorded) pending = begin_release(thread, has(RELEASE_STACKS) ? &caller : NULL);
     word address = IN_ALLOCATOR(thread, real(old, b, c, 0, 0, 0));
     bool failed = !address && size;

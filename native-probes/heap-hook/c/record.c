@@ -104,19 +104,18 @@ static void name_thread(struct thread *thread, uint64_t time) {
 }
 
 struct pending begin_release(struct thread *thread, const struct caller *caller) {
-    if (!thread->ring) return (struct pending){NO_ROOM, 0};
+    if (!thread->ring) return (struct pending){NO_ROOM, 0, 0};
     if (!thread->named_at) name_thread(thread, now(REAL_CLOCK));
     uint64_t stack = intern_stack(thread, caller), position = reserve(thread, 1);
     if (position == NO_ROOM) ADD(thread->ring->lost_to_full_ring, 1);
-    return (struct pending){position, stack};
+    return (struct pending){position, stack, now(REAL_CLOCK)};
 }
 
 void end_release(struct thread *thread, struct pending pending, enum kind kind, uint64_t address, uint64_t size) {
     if (pending.position == NO_ROOM) return;
-    uint64_t time = now(REAL_CLOCK);
-    commit(thread, pending.position, kind, pending.stack, time, address, size);
+    commit(thread, pending.position, kind, pending.stack, pending.time, address, size);
     /* Threads are renamed. */
-    if (time - thread->named_at > 1000000000) thread->named_at = 0;
+    if (pending.time - thread->named_at > 1000000000) thread->named_at = 0;
 }
 
 void record(struct thread *thread, enum kind kind, uint64_t address, uint64_t size, const struct caller *caller) {

@@ -44,7 +44,10 @@ pub fn keep(target: Target, shared: &Shared, armed: Sender<ProbeError>) {
                 shared.wake();
             }
             Ok(None) => return,
-            Err(error) => return armed.map_or_else(|| shared.warn(error.message.clone()), |armed| drop(armed.send(error.clone()))),
+            Err(error) => {
+                return armed
+                    .map_or_else(|| shared.warn(error.message.clone()), |armed| drop(armed.send(error.clone())));
+            }
         }
     }
 }
@@ -82,7 +85,8 @@ impl Keeper<'_> {
                 return self.after_the_program();
             }
             if ring.get(Field::LeftForSeccomp) != 0 {
-                self.shared.warn(format!("process {pid} set a seccomp filter, so its heap is recorded only up to then"));
+                self.shared
+                    .warn(format!("process {pid} set a seccomp filter, so its heap is recorded only up to then"));
                 break;
             }
             ring.wait(bell, TICK);
@@ -150,7 +154,8 @@ impl Keeper<'_> {
             if layouts.len() == MAX_KEPT_LAYOUTS {
                 layouts.pop_front();
             }
-            layouts.push_back((request, layout.into_iter().map(|(code, start)| (code.start..code.end, start)).collect()));
+            layouts
+                .push_back((request, layout.into_iter().map(|(code, start)| (code.start..code.end, start)).collect()));
         }
         self.hook.ring.set(Field::ModulesAnswered, request);
     }

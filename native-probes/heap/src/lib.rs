@@ -125,7 +125,8 @@ impl HeapProbe {
         let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
             .map_err(|error| ProbeError::from_io("make an eventfd", error))?;
         let (news, stopping) = Default::default();
-        let shared = Arc::new(Shared { access: access.clone(), options, stacks: Mutex::new(stacks), news, bell, stopping });
+        let shared =
+            Arc::new(Shared { access: access.clone(), options, stacks: Mutex::new(stacks), news, bell, stopping });
         let Options { pids, name, next_launch, .. } = &shared.options;
 
         let mut named = if name.is_empty() { Vec::new() } else { finder::running(name, &shared) };
@@ -170,7 +171,8 @@ impl HeapProbe {
     }
 
     fn spawn(&mut self, work: impl FnOnce(&Shared) + Send + 'static) -> Result<(), ProbeError> {
-        let (shared, (is_working, working), (keep_thread, kept)) = (self.shared.clone(), mpsc::channel(), mpsc::channel());
+        let (shared, (is_working, working), (keep_thread, kept)) =
+            (self.shared.clone(), mpsc::channel(), mpsc::channel());
         let thread = std::thread::Builder::new().name("heap-keeper".into()).spawn(move || {
             work(&shared);
             drop((shared, is_working));

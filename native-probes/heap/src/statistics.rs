@@ -38,7 +38,9 @@ pub fn collect(hook: &Hook, target: &Target, serve: impl Fn()) -> Result<String,
                 let lines = lines.map(|((name, meaning), value)| format!("{name:<9}{value:>16}  {meaning}\n"));
                 return Ok(format!("glibc malloc statistics (mallinfo2)\n{}", lines.collect::<String>()));
             }
-            _ if began.elapsed() > PATIENCE => return Err("none of its threads came to a place where it is safe to ask"),
+            _ if began.elapsed() > PATIENCE => {
+                return Err("none of its threads came to a place where it is safe to ask");
+            }
             state::WANTED if !has_woken && began.elapsed() > OWN_CALL_PATIENCE => {
                 has_woken = hook.wake_for_statistics(target).unwrap_or(false);
             }

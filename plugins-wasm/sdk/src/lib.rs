@@ -32,6 +32,7 @@ mod error;
 pub mod export;
 pub mod files;
 pub mod ftrace;
+pub mod heap;
 pub mod host;
 pub mod kernel_log;
 pub mod markers;

@@ -50,7 +50,13 @@ fn reply(batch: Batch, bulk: &mut Vec<u8>) -> HeapReply {
         let words = [pair(kind as u32, pid), pair(tid, stack), time_ns, address, size];
         bulk.extend_from_slice(words.map(u64::to_le_bytes).as_flattened());
     }
-    let frame = |Frame { address, file, file_address, function, function_offset }| heap_reply::Frame { address, file, file_address, function, function_offset };
+    let frame = |Frame { address, file, file_address, function, function_offset }| heap_reply::Frame {
+        address,
+        file,
+        file_address,
+        function,
+        function_offset,
+    };
     HeapReply {
         frames: batch.frames.into_iter().map(frame).collect(),
         stacks: batch.stacks.into_iter().map(|frames| heap_reply::Stack { frames }).collect(),

@@ -5,6 +5,7 @@
 
 mod files;
 mod ftrace;
+mod heap;
 mod kernel_log;
 mod markers;
 mod perf;
@@ -105,6 +106,7 @@ impl Broker {
             Request::Files(request) => self.files(request, bulk),
             Request::Ftrace(request) => self.ftrace(request, bulk),
             Request::Markers(request) => self.markers(request),
+            Request::Heap(request) => self.heap(request, bulk),
             Request::KernelLog(request) => self.kernel_log(request),
         }
     }

@@ -39,7 +39,9 @@ impl wit::HostReader for State {
 
     fn read(&mut self, reader: Resource<Reader>) -> Result<Result<Batch, Error>> {
         match self.request(wrap(Asked::Read(reader.rep())))? {
-            Ok((Some(Reply::Heap(reply)), bulk)) => batch(reply, &bulk).map_or_else(unexpected_reply, |batch| Ok(Ok(batch))),
+            Ok((Some(Reply::Heap(reply)), bulk)) => {
+                batch(reply, &bulk).map_or_else(unexpected_reply, |batch| Ok(Ok(batch)))
+            }
             Ok(_) => unexpected_reply(),
             Err(error) => Ok(Err(error)),
         }
@@ -51,7 +53,13 @@ impl wit::HostReader for State {
 }
 
 fn batch(reply: HeapReply, bulk: &[u8]) -> Option<Batch> {
-    let frame = |heap_reply::Frame { address, file, file_address, function, function_offset }| Frame { address, file, file_address, function, function_offset };
+    let frame = |heap_reply::Frame { address, file, file_address, function, function_offset }| Frame {
+        address,
+        file,
+        file_address,
+        function,
+        function_offset,
+    };
     Some(Batch {
         frames: reply.frames.into_iter().map(frame).collect(),
         stacks: reply.stacks.into_iter().map(|stack| stack.frames).collect(),

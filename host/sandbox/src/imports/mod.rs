@@ -3,6 +3,7 @@
 
 mod files;
 mod ftrace;
+mod heap;
 mod host;
 mod kernel_log;
 mod markers;
@@ -43,6 +44,7 @@ pub fn linker() -> Result<Linker<State>> {
     files::add_to_linker(&mut linker)?;
     ftrace::add_to_linker(&mut linker)?;
     markers::add_to_linker(&mut linker)?;
+    heap::add_to_linker(&mut linker)?;
     kernel_log::add_to_linker(&mut linker)?;
     perf::add_to_linker(&mut linker)?;
     recorder::add_to_linker(&mut linker)?;

@@ -54,7 +54,8 @@ fn open_memfd(target: &Target, number: u64) -> io::Result<File> {
 /// Returns the image's address. Its code is mapped last, so an image that can be found is whole.
 pub fn image(target: &Target, remote: &mut Remote) -> io::Result<u64> {
     let flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-    let base = map(remote, 0, HOOK.size + ALIGNMENT, PROT_READ | PROT_WRITE, flags, NO_FILE)?.next_multiple_of(ALIGNMENT);
+    let base =
+        map(remote, 0, HOOK.size + ALIGNMENT, PROT_READ | PROT_WRITE, flags, NO_FILE)?.next_multiple_of(ALIGNMENT);
     let (state, size) = (base + HOOK.offset("state"), HOOK.state_size);
     remote.call(libc::SYS_madvise, [state, size, libc::MADV_WIPEONFORK as u64, 0, 0, 0])?;
     // The tables are sparse. This fails on a kernel with no huge pages.

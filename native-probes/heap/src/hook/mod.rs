@@ -63,7 +63,10 @@ fn check_untraced(target: &Target) -> Result<(), ProbeError> {
     // A tracer thread of ours may be just ending.
     let is_ours = |tid: &String| std::path::Path::new("/proc/self/task").join(tid).exists();
     match target.status("status", "TracerPid").filter(|tracer| tracer != "0" && !is_ours(tracer)) {
-        Some(tracer) => Err(target.refusal(ErrorKind::Denied, format!("it is already traced by process {tracer}: detach that first"))),
+        Some(tracer) => {
+            Err(target
+                .refusal(ErrorKind::Denied, format!("it is already traced by process {tracer}: detach that first")))
+        }
         None => Ok(()),
     }
 }
@@ -178,7 +181,8 @@ impl Hook {
 
     /// Has a sleeping thread ask the allocator for its statistics, if there is one for which that is safe.
     pub fn wake_for_statistics(&self, target: &Target) -> io::Result<bool> {
-        let is_idle = |&tid: &u32| tracee::sleeping_call(target, tid).is_some_and(|call| arch::IDLE_CALLS.contains(&call.0));
+        let is_idle =
+            |&tid: &u32| tracee::sleeping_call(target, tid).is_some_and(|call| arch::IDLE_CALLS.contains(&call.0));
         let Some(tid) = target.threads().into_iter().find(is_idle) else { return Ok(false) };
         on_tracer_thread(|| {
             let mut stopped = Stopped(Vec::new());

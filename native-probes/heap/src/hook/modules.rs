@@ -86,7 +86,9 @@ impl Module {
         let debug = modules.first().and_then(|program| program.value(tag::DEBUG)).filter(|&debug| debug != 0);
         let mut link = debug.and_then(|debug| memory.value(debug.wrapping_add(8)).ok()).unwrap_or(0);
         let mut listed = Vec::new();
-        while let Some([_, _, dynamic, next]) = memory.value::<[u64; 4]>(link).ok().filter(|_| listed.len() < MAX_MODULES) {
+        while let Some([_, _, dynamic, next]) =
+            memory.value::<[u64; 4]>(link).ok().filter(|_| listed.len() < MAX_MODULES)
+        {
             listed.push(dynamic);
             link = next;
         }
@@ -153,7 +155,8 @@ impl Module {
     /// The words that the loader fills with the address of a symbol, in order.
     pub fn references(&self, memory: &Memory) -> Vec<u64> {
         let relative = self.value(tag::RELATIVE_COUNT).unwrap_or(0).min(1 << 32);
-        let tables = [(tag::RELOCATIONS, tag::RELOCATIONS_SIZE, relative), (tag::PLT_RELOCATIONS, tag::PLT_RELOCATIONS_SIZE, 0)];
+        let tables =
+            [(tag::RELOCATIONS, tag::RELOCATIONS_SIZE, relative), (tag::PLT_RELOCATIONS, tag::PLT_RELOCATIONS_SIZE, 0)];
         let mut places = Vec::new();
         for (table, size, skipped) in tables {
             let (Some(table), Some(size)) = (self.pointer(table), self.value(size)) else { continue };

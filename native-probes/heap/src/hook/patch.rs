@@ -37,7 +37,13 @@ pub fn resolve(memory: &Memory, modules: &[Module], allocator: &Module, base: Op
         // A daemon that was killed has left its changes.
         let earlier = base.filter(|&base| (base..base + HOOK.size).contains(&address));
         let real = earlier.map_or(Ok(address), |base| memory.value(base + import.slot)).ok()?;
-        module.span.contains(&real).then_some(Function { real, slot: import.slot, hook: import.hook, definitions, bias: module.bias })
+        module.span.contains(&real).then_some(Function {
+            real,
+            slot: import.slot,
+            hook: import.hook,
+            definitions,
+            bias: module.bias,
+        })
     });
     resolved.collect()
 }

@@ -65,7 +65,8 @@ fn shares_our_filters(target: &Target, thread: Tracee) -> bool {
     let ours: Vec<u32> = lineage(std::process::id()).collect();
     let count = target.status(&format!("task/{}/status", thread.0), "Seccomp_filters");
     let common = lineage(target.pid).find(|pid| ours.contains(pid));
-    count.is_some() && common.is_some_and(|common| [common, ours[0]].iter().all(|&pid| status(pid, "Seccomp_filters") == count))
+    count.is_some()
+        && common.is_some_and(|common| [common, ours[0]].iter().all(|&pid| status(pid, "Seccomp_filters") == count))
 }
 
 /// Follows every path that the call could take through a classic BPF program, whatever its arguments.
@@ -80,7 +81,9 @@ fn may_be_fatal(program: &[u64], number: u32) -> bool {
         let [if_true, if_false] = [16, 24].map(|shift| at + 1 + usize::from((instruction >> shift) as u8));
         match code {
             // Load a word of `seccomp_data`; and with a constant; jump; return a constant.
-            0x20 => paths.push((at + 1, [(0, number), (4, AUDIT_ARCH)].iter().find(|it| it.0 == constant).map(|it| it.1))),
+            0x20 => {
+                paths.push((at + 1, [(0, number), (4, AUDIT_ARCH)].iter().find(|it| it.0 == constant).map(|it| it.1)))
+            }
             0x54 => paths.push((at + 1, value.map(|value| value & constant))),
             0x05 => paths.push((at + 1 + constant as usize, value)),
             0x06 => {
@@ -109,7 +112,9 @@ fn may_be_fatal(program: &[u64], number: u32) -> bool {
 
 #[test]
 fn a_call_is_fatal_if_any_arguments_would_be() {
-    let instruction = |code: u64, if_true: u64, if_false: u64, constant: u32| code | if_true << 16 | if_false << 24 | u64::from(constant) << 32;
+    let instruction = |code: u64, if_true: u64, if_false: u64, constant: u32| {
+        code | if_true << 16 | if_false << 24 | u64::from(constant) << 32
+    };
     // Kills call 7 when its first argument is 1, and allows all else.
     let program = [
         instruction(0x20, 0, 0, 0),

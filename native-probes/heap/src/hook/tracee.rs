@@ -45,7 +45,12 @@ impl Tracee {
     ///
     /// # Safety
     /// With this `address`, the request must touch no more than a `T`, and leave a valid one.
-    pub unsafe fn exchange<T: ?Sized>(self, request: impl Into<i64>, address: usize, data: &mut T) -> io::Result<usize> {
+    pub unsafe fn exchange<T: ?Sized>(
+        self,
+        request: impl Into<i64>,
+        address: usize,
+        data: &mut T,
+    ) -> io::Result<usize> {
         let data = std::ptr::from_mut(data).cast::<u8>();
         // SAFETY: the caller vouches for the buffer.
         check(unsafe { libc::syscall(libc::SYS_ptrace, request.into(), self.0, address, data) })

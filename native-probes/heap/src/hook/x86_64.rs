@@ -32,17 +32,48 @@ const GET_RSEQ: u32 = 0x420f;
 const REPEATABLE: [i64; 21] = {
     use libc::*;
     [
-        SYS_epoll_wait, SYS_epoll_pwait, SYS_epoll_pwait2, SYS_rt_sigtimedwait, SYS_semop, SYS_semtimedop,
-        SYS_io_getevents, SYS_io_uring_enter, SYS_read, SYS_readv, SYS_recvfrom, SYS_recvmsg, SYS_recvmmsg, SYS_accept,
-        SYS_accept4, SYS_connect, SYS_write, SYS_writev, SYS_sendto, SYS_sendmsg, SYS_sendmmsg,
+        SYS_epoll_wait,
+        SYS_epoll_pwait,
+        SYS_epoll_pwait2,
+        SYS_rt_sigtimedwait,
+        SYS_semop,
+        SYS_semtimedop,
+        SYS_io_getevents,
+        SYS_io_uring_enter,
+        SYS_read,
+        SYS_readv,
+        SYS_recvfrom,
+        SYS_recvmsg,
+        SYS_recvmmsg,
+        SYS_accept,
+        SYS_accept4,
+        SYS_connect,
+        SYS_write,
+        SYS_writev,
+        SYS_sendto,
+        SYS_sendmsg,
+        SYS_sendmmsg,
     ]
 };
 /// Calls that no allocator makes while it holds a lock.
 pub const IDLE_CALLS: [i64; 15] = {
     use libc::*;
     [
-        SYS_nanosleep, SYS_clock_nanosleep, SYS_pause, SYS_poll, SYS_ppoll, SYS_select, SYS_pselect6, SYS_epoll_wait,
-        SYS_epoll_pwait, SYS_read, SYS_accept, SYS_accept4, SYS_wait4, SYS_rt_sigsuspend, SYS_restart_syscall,
+        SYS_nanosleep,
+        SYS_clock_nanosleep,
+        SYS_pause,
+        SYS_poll,
+        SYS_ppoll,
+        SYS_select,
+        SYS_pselect6,
+        SYS_epoll_wait,
+        SYS_epoll_pwait,
+        SYS_read,
+        SYS_accept,
+        SYS_accept4,
+        SYS_wait4,
+        SYS_rt_sigsuspend,
+        SYS_restart_syscall,
     ]
 };
 
@@ -114,7 +145,8 @@ impl<'a> Remote<'a> {
         let (stopped, mask) = (registers(thread)?, exchange_mask(thread, GET_SIGNAL_MASK, 0)?);
         let mut ends = modules.iter().flat_map(|module| &module.code_ends);
         let end = ends.rfind(|&&end| (1..=4096 - SCRATCH_BYTES).contains(&(end % 4096)));
-        let scratch = (end.ok_or_else(|| io::Error::other("its code has no spare bytes"))? | 4095) - (SCRATCH_BYTES - 1);
+        let scratch =
+            (end.ok_or_else(|| io::Error::other("its code has no spare bytes"))? | 4095) - (SCRATCH_BYTES - 1);
         let mut rseq = [0u64; 3];
         // SAFETY: the kernel writes at most as many bytes as `address` says.
         let _ = unsafe { thread.exchange(GET_RSEQ, size_of_val(&rseq), &mut rseq) };
@@ -133,7 +165,10 @@ impl<'a> Remote<'a> {
 
     pub fn call(&mut self, number: i64, [rdi, rsi, rdx, r10, r8, r9]: [u64; 6]) -> io::Result<u64> {
         let (rip, rax) = (self.scratch, number as u64);
-        set_registers(self.thread, Registers { rip, rax, orig_rax: u64::MAX, rdi, rsi, rdx, r10, r8, r9, ..self.stopped })?;
+        set_registers(
+            self.thread,
+            Registers { rip, rax, orig_rax: u64::MAX, rdi, rsi, rdx, r10, r8, r9, ..self.stopped },
+        )?;
         // Signals wait until the thread is itself again.
         exchange_mask(self.thread, SET_SIGNAL_MASK, u64::MAX)?;
         // Into the call, and out of it.
@@ -151,7 +186,9 @@ impl<'a> Remote<'a> {
             match self.thread.wait_briefly()? {
                 stop if is_wanted(stop) => return Ok(()),
                 Stop::Signal(libc::SIGSTOP) => self.was_told_to_stop = true,
-                Stop::Signal(signal) => return Err(io::Error::other(format!("a call made for us raised signal {signal}"))),
+                Stop::Signal(signal) => {
+                    return Err(io::Error::other(format!("a call made for us raised signal {signal}")));
+                }
                 _ => {}
             }
         }
@@ -184,11 +221,21 @@ impl Drop for Remote<'_> {
 fn recovery_code(to: Registers, at: u64, mask: u64) -> Vec<u8> {
     const SYSCALL: [u8; 2] = [0x0f, 0x05];
     let [rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11] = [0u8, 1, 2, 6, 7, 8, 9, 10, 11];
-    let load = |(register, value): (u8, u64)| [[0x48 | register >> 3, 0xb8 | register & 7].as_slice(), &value.to_le_bytes()].concat();
-    let unmask = [(rax, libc::SYS_rt_sigprocmask as u64), (rdi, libc::SIG_SETMASK as u64), (rsi, at + MASK), (rdx, 0), (r10, 8)];
+    let load = |(register, value): (u8, u64)| {
+        [[0x48 | register >> 3, 0xb8 | register & 7].as_slice(), &value.to_le_bytes()].concat()
+    };
+    let unmask =
+        [(rax, libc::SYS_rt_sigprocmask as u64), (rdi, libc::SIG_SETMASK as u64), (rsi, at + MASK), (rdx, 0), (r10, 8)];
     let saved = [
-        (rax, to.rax), (rcx, to.rcx), (rdx, to.rdx), (rsi, to.rsi), (rdi, to.rdi), (r8, to.r8), (r9, to.r9),
-        (r10, to.r10), (r11, to.r11),
+        (rax, to.rax),
+        (rcx, to.rcx),
+        (rdx, to.rdx),
+        (rsi, to.rsi),
+        (rdi, to.rdi),
+        (r8, to.r8),
+        (r9, to.r9),
+        (r10, to.r10),
+        (r11, to.r11),
     ];
     let mut code = SYSCALL.to_vec();
     code.extend(unmask.into_iter().flat_map(load).chain(SYSCALL).chain(saved.into_iter().flat_map(load)));

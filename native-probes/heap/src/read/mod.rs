@@ -76,7 +76,17 @@ pub struct Reader {
 impl Reader {
     pub fn new(feed: Arc<Feed>) -> Self {
         let (stacks, tids) = Default::default();
-        Self { feed, position: 0, end: None, stuck_since: None, defining: None, stacks, tids, last_measured: None, is_finished: false }
+        Self {
+            feed,
+            position: 0,
+            end: None,
+            stuck_since: None,
+            defining: None,
+            stacks,
+            tids,
+            last_measured: None,
+            is_finished: false,
+        }
     }
 
     pub fn pid(&self) -> u32 {
@@ -107,7 +117,9 @@ impl Reader {
                     self.stuck_since = None;
                     self.take(cell, names, batch);
                 }
-                None if self.end.is_some() || self.stuck_since.get_or_insert_with(Instant::now).elapsed() > CELL_PATIENCE => {
+                None if self.end.is_some()
+                    || self.stuck_since.get_or_insert_with(Instant::now).elapsed() > CELL_PATIENCE =>
+                {
                     batch.lose("a thread did not finish writing them", "events", 1);
                 }
                 None => {
@@ -132,12 +144,21 @@ impl Reader {
     }
 
     fn notice(&self, kind: Kind, size: u64) -> Event {
-        Event { kind, pid: self.pid(), tid: self.pid(), stack: 0, time_ns: clock_ns(ClockId::Realtime), address: 0, size }
+        Event {
+            kind,
+            pid: self.pid(),
+            tid: self.pid(),
+            stack: 0,
+            time_ns: clock_ns(ClockId::Realtime),
+            address: 0,
+            size,
+        }
     }
 
     fn measure(&mut self, batch: &mut Batch) {
         self.last_measured = Some(Instant::now());
-        let kib = self.feed.target.status("status", "RssAnon").and_then(|text| text.strip_suffix(" kB")?.parse::<u64>().ok());
+        let kib =
+            self.feed.target.status("status", "RssAnon").and_then(|text| text.strip_suffix(" kB")?.parse::<u64>().ok());
         batch.events.extend(kib.map(|kib| self.notice(Kind::Resident, kib << 10)));
     }
 
@@ -183,7 +204,9 @@ impl Reader {
             let call = address.wrapping_sub(1);
             let found = layouts.iter().skip(current).find_map(|(_, layout)| {
                 let (range, start) = layout.get(layout.partition_point(|(range, _)| range.end <= call))?;
-                range.contains(&call).then(|| Location { offset: start.offset.wrapping_add(call - range.start), ..*start })
+                range
+                    .contains(&call)
+                    .then(|| Location { offset: start.offset.wrapping_add(call - range.start), ..*start })
             });
             (address, found.unwrap_or(Location { file: FileId::UNKNOWN, offset: call }))
         };

@@ -4,7 +4,9 @@ use hiprofiler_sdk::heap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::messages::native_hook_data::Event as Body;
-use crate::messages::{FilePathMap, Frame, FrameMap, MapsInfo, NativeHookData, StackMap, SymbolMap, SymbolTable, ThreadNameMap};
+use crate::messages::{
+    FilePathMap, Frame, FrameMap, MapsInfo, NativeHookData, StackMap, SymbolMap, SymbolTable, ThreadNameMap,
+};
 use crate::settings::Encoding;
 use crate::symbols::Symbols;
 
@@ -66,7 +68,12 @@ impl Definitions {
     }
 
     fn frame(&mut self, to: &mut Vec<u8>, pid: u32, frame: &heap::Frame) -> Frame {
-        let numbers = Frame { ip: frame.address, offset: frame.file_address, symbol_offset: frame.function_offset, ..Frame::default() };
+        let numbers = Frame {
+            ip: frame.address,
+            offset: frame.file_address,
+            symbol_offset: frame.function_offset,
+            ..Frame::default()
+        };
         let name = function_name(frame);
         if self.encoding == Encoding::Inline {
             return Frame { symbol_name: name, file_path: frame.file.clone(), ..numbers };

@@ -44,7 +44,9 @@ impl Live {
             self.mappings.remove(&address);
             let (from, to) = (start.max(address), end.min(address + block.size));
             let mut remainders = 0;
-            for (address, end) in [(address, from), (to, address + block.size)].into_iter().filter(|(from, to)| from < to) {
+            for (address, end) in
+                [(address, from), (to, address + block.size)].into_iter().filter(|(from, to)| from < to)
+            {
                 self.mappings.insert(address, Block { size: end - address, ..block });
                 remainders += 1;
             }
@@ -68,7 +70,9 @@ impl Live {
 fn unmapping_cuts_across_mappings() {
     let block = Block { size: 100, time_ns: 0, tid: 0, stack: 0, is_held: false };
     let mut live = Live { mappings: [(0, block), (100, block), (200, block)].into(), ..Live::default() };
-    let mut unmap = |start, end| Vec::from_iter(live.unmap(start, end).iter().map(|cut| (cut.address, cut.block.size, cut.remainders)));
+    let mut unmap = |start, end| {
+        Vec::from_iter(live.unmap(start, end).iter().map(|cut| (cut.address, cut.block.size, cut.remainders)))
+    };
     assert_eq!(unmap(50, 250), [(200, 50, 1), (100, 100, 0), (50, 50, 1)]);
     assert_eq!(unmap(10, 20), [(10, 10, 2)]);
     assert_eq!(unmap(50, 250), []);

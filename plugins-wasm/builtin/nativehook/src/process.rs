@@ -30,7 +30,17 @@ pub struct Process {
 impl Process {
     pub fn new(pid: u32, mode: Mode, page_size: u64, sees_everything: bool) -> Self {
         let (live, sums) = Default::default();
-        Self { pid, mode, page_size, live, sums, live_bytes: 0, peak_bytes: 0, first_resident_bytes: None, watches_growth: sees_everything }
+        Self {
+            pid,
+            mode,
+            page_size,
+            live,
+            sums,
+            live_bytes: 0,
+            peak_bytes: 0,
+            first_resident_bytes: None,
+            watches_growth: sees_everything,
+        }
     }
 
     pub fn follow(&mut self, event: &Event, writer: &mut Writer) {
@@ -63,7 +73,12 @@ impl Process {
 
     fn sums(&mut self, stack: u32, is_mapping: bool) -> Option<&mut RecordStatisticsEvent> {
         let Mode::Statistics { .. } = self.mode else { return None };
-        let empty = || RecordStatisticsEvent { pid: self.pid, callstack_id: stack, r#type: is_mapping.into(), ..Default::default() };
+        let empty = || RecordStatisticsEvent {
+            pid: self.pid,
+            callstack_id: stack,
+            r#type: is_mapping.into(),
+            ..Default::default()
+        };
         let (sums, has_changed) = self.sums.entry((stack, is_mapping)).or_insert_with(|| (empty(), true));
         *has_changed = true;
         Some(sums)

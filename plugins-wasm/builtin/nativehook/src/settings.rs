@@ -14,9 +14,13 @@ const MIN_FRAMES: u32 = 5;
 pub enum Mode {
     Everything,
     /// Blocks that are released in the window in which they were allocated are left out.
-    Unmatched { window_ns: u64 },
+    Unmatched {
+        window_ns: u64,
+    },
     /// Only sums by stack.
-    Statistics { period_ns: u64 },
+    Statistics {
+        period_ns: u64,
+    },
 }
 
 /// How a stack is written. SmartPerf's reader chooses its decoding from the config, so the same fields choose here.
@@ -59,7 +63,10 @@ impl Settings {
             mappings: !config.mmap_disable,
             min_size: config.filter_size.clamp(0, MAX_FILTER_BYTES) as u64,
             sample_interval: if config.sample_interval > 1 { config.sample_interval.into() } else { 0 },
-            max_frames: u32::try_from(config.max_stack_depth).ok().filter(|&depth| depth > 0).map_or(0, |depth| depth.max(MIN_FRAMES)),
+            max_frames: u32::try_from(config.max_stack_depth)
+                .ok()
+                .filter(|&depth| depth > 0)
+                .map_or(0, |depth| depth.max(MIN_FRAMES)),
             frame_pointers: config.fp_unwind,
             release_stacks: config.free_stack_report,
             unmap_stacks: config.munmap_stack_report,
@@ -109,7 +116,14 @@ fn warnings(config: &NativeHookConfig) -> Vec<String> {
 #[test]
 fn matching_switches_statistics_off_and_limits_apply() {
     let (malloc_free_matching_interval, statistics_interval) = (9999, 10);
-    let config = NativeHookConfig { pid: 1, filter_size: 1 << 20, max_stack_depth: 2, malloc_free_matching_interval, statistics_interval, ..Default::default() };
+    let config = NativeHookConfig {
+        pid: 1,
+        filter_size: 1 << 20,
+        max_stack_depth: 2,
+        malloc_free_matching_interval,
+        statistics_interval,
+        ..Default::default()
+    };
     let settings = Settings::new(&config).unwrap();
     assert_eq!(settings.mode, Mode::Unmatched { window_ns: 3600 * SECOND_NS });
     assert_eq!((settings.options.min_size, settings.options.max_frames, settings.warnings.len()), (65535, 5, 1));

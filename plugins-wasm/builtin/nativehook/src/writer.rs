@@ -89,7 +89,16 @@ impl Writer {
     pub fn new(symbols: Symbols, encoding: Encoding, is_text: bool) -> Self {
         let output = if is_text { Output::named("events") } else { Output::main() };
         let (buffer, threads, inline_frames) = Default::default();
-        Self { symbols, output, is_text, encoding, definitions: Definitions::new(encoding), buffer, threads, inline_frames }
+        Self {
+            symbols,
+            output,
+            is_text,
+            encoding,
+            definitions: Definitions::new(encoding),
+            buffer,
+            threads,
+            inline_frames,
+        }
     }
 
     pub fn name_threads(&mut self, threads: Vec<Thread>) {
@@ -139,10 +148,12 @@ impl Writer {
     }
 
     pub fn statistics(&mut self, time_ns: u64, sums: &RecordStatisticsEvent) {
-        let RecordStatisticsEvent { pid, callstack_id, apply_count, apply_size, release_count, release_size, .. } = *sums;
+        let RecordStatisticsEvent { pid, callstack_id, apply_count, apply_size, release_count, release_size, .. } =
+            *sums;
         if self.is_text {
             let word = if sums.r#type == 0 { "malloc" } else { "mmap" };
-            let line = format_args!("{word}-sums;{pid};{time_ns};{apply_count};{apply_size};{release_count};{release_size}");
+            let line =
+                format_args!("{word}-sums;{pid};{time_ns};{apply_count};{apply_size};{release_count};{release_size}");
             return self.line(line, callstack_id);
         }
         self.definitions.stack(&mut self.buffer, pid, callstack_id, &self.symbols);
@@ -153,7 +164,8 @@ impl Writer {
     fn line(&mut self, line: std::fmt::Arguments, stack: u32) {
         let _ = writeln!(self.buffer, "{line}");
         for frame in self.symbols.stack(stack).iter().map(|&id| self.symbols.frame(id)) {
-            let [function, file] = [&function_name(frame), &frame.file].map(|text| text.replace(|c: char| c == ';' || c.is_control(), "?"));
+            let [function, file] = [&function_name(frame), &frame.file]
+                .map(|text| text.replace(|c: char| c == ';' || c.is_control(), "?"));
             let _ = writeln!(self.buffer, "\t{:#x};{function};{file};{:#x}", frame.address, frame.file_address);
         }
         self.flush_when_full();

@@ -21,7 +21,8 @@ impl Plugin for HeapSizes {
 
     fn start(config: Config) -> Result<Self> {
         // Stacks are not needed, and one frame is the cheapest.
-        let options = Options { pids: config.pid, name: config.name, mappings: false, max_frames: 1, ..Options::default() };
+        let options =
+            Options { pids: config.pid, name: config.name, mappings: false, max_frames: 1, ..Options::default() };
         Ok(Self { reader: Reader::open(&options)?, buckets: BTreeMap::new() })
     }
 

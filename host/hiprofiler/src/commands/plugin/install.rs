@@ -70,6 +70,7 @@ enum Deniable {
     KernelAddresses,
     Markers,
     KernelLog,
+    Heap,
     Snapshots,
 }
 
@@ -95,6 +96,7 @@ impl Narrowing {
                 Deniable::KernelAddresses => wanted.kernel_addresses = false,
                 Deniable::Markers => wanted.markers = false,
                 Deniable::KernelLog => wanted.kernel_log = false,
+                Deniable::Heap => wanted.heap = false,
                 Deniable::Snapshots => wanted.snapshots = false,
             }
         }

@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use super::sources::Subject;
 
 #[derive(clap::Args)]
+#[group(id = "heap_flags")]
 pub struct Heap {
     /// Every allocation and release of the processes, with its whole stack
     #[arg(long)]
@@ -25,7 +26,8 @@ impl Heap {
     }
 
     pub fn config(&self, subject: &Subject) -> Result<String> {
-        let mut text = "blocked: true record_accurately: true string_compressed: true callframe_compress: true".to_owned();
+        let mut text =
+            "blocked: true record_accurately: true string_compressed: true callframe_compress: true".to_owned();
         let (sample, interval) = (self.heap_sample.unwrap_or(0), self.heap_interval.unwrap_or(0));
         write!(text, " sample_interval: {sample} statistics_interval: {interval}")?;
         if let Some(app) = &subject.app {

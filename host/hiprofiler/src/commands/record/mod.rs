@@ -1,5 +1,6 @@
 //! `hiprofiler record`: a capture with no config to write.
 
+mod heap;
 pub(super) mod processes;
 mod sampling;
 mod sources;

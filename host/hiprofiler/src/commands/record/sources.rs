@@ -43,6 +43,8 @@ pub struct Sources {
     /// The memory of the system and of the processes
     #[arg(long)]
     memory: bool,
+    #[command(flatten)]
+    heap: super::heap::Heap,
     /// A plugin, with its config as it would stand inside config_data { }. Repeat it for several
     #[arg(long, value_name = "NAME[:CONFIG_TEXT]")]
     plugin: Vec<String>,
@@ -62,7 +64,7 @@ pub struct Subject {
 impl Sources {
     /// The CPU is sampled when nothing else is named.
     pub fn samples(&self) -> bool {
-        let any = self.sched || self.markers || self.memory || !self.plugin.is_empty();
+        let any = self.sched || self.markers || self.memory || self.heap.is_wanted() || !self.plugin.is_empty();
         self.sampling.is_asked_for() || self.frames || !any
     }
 
@@ -99,6 +101,9 @@ impl Sources {
         }
         if self.memory {
             texts.push(("memory-plugin".to_owned(), memory_config(subject)?));
+        }
+        if self.heap.is_wanted() {
+            texts.push(("nativehook".to_owned(), self.heap.config(subject)?));
         }
         for plugin in &self.plugin {
             let (name, text) = plugin.split_once(':').unwrap_or((plugin, ""));

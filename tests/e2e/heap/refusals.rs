@@ -1,0 +1,95 @@
+//! What cannot be hooked safely is left untouched, with the reason.
+
+use super::*;
+
+#[track_caller]
+fn assert_refused(site: &Site, hazard: Hazard, reason: &str) {
+    site.hiprofiler(&["record", "--heap", "-p", &hazard.process.pid().to_string()]).run().fails_with(reason);
+    assert!(!hazard.maps().contains("hiprofiler"));
+    hazard.ends_well();
+}
+
+#[test]
+fn a_static_program_is_refused_and_still_runs_when_launched() {
+    require_root!();
+    let site = Site::new();
+    let program = compile(&site, "cc", "churn.c", &["-static"]);
+    let launched = site.hiprofiler(&["record", "--heap", "--", text(&program), "5"]).run();
+    assert_eq!(launched.fails_with("statically linked").stdout, "done\n");
+    let churn = held_churn(&site, &program, "5", "1");
+    site.hiprofiler(&["record", "--heap", "-p", &churn.pid().to_string()]).run().fails_with("statically linked");
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_32_bit_program_is_refused() {
+    require_root!();
+    let site = Site::new();
+    // It calls pause.
+    std::fs::write(site.path("small.s"), ".globl _start\n_start: mov $29, %eax\nint $0x80\n").unwrap();
+    site.command("cc").args(["-m32", "-nostdlib", "-static", "-o", "small", "small.s"]).run().ok();
+    let Ok(mut child) = site.command(site.path("small")).spawn() else {
+        return hiprofiler_skip::skipped("the kernel runs no 32-bit programs");
+    };
+    let finished = site.hiprofiler(&["record", "--heap", "-p", &child.id().to_string()]).run();
+    child.kill().and_then(|()| child.wait()).unwrap();
+    finished.fails_with("32-bit program");
+}
+
+#[test]
+fn a_filter_that_would_kill_is_refused_and_one_that_comes_later_ends_the_recording() {
+    require_root!();
+    let site = Site::new();
+    assert_refused(&site, Hazard::plain(&site, "strict-filter"), "could kill it for calling process_vm_readv");
+    let trace = launch(&site, &["--heap"], &[text(&workload("heap_hazards")), "strict-filter"]);
+    assert_eq!(trace.stdout, "ready\ndone\n");
+    assert_contains(&trace.stderr, "set a seccomp filter");
+}
+
+#[test]
+fn a_process_that_is_traced_or_being_recorded_is_refused() {
+    require_root!();
+    let site = Site::new();
+    let hazard = Hazard::plain(&site, "sleeps");
+    let (pid, capture) = (hazard.process.pid(), attach(&site, hazard.process.pid()));
+    let mut again = site.hiprofiler(&["record", "--heap", "-p", &pid.to_string()]);
+    again.run().fails_with("another capture is recording its heap");
+    capture.stop();
+    let trace = move || {
+        // SAFETY: the request takes no pointer. The end of this thread detaches.
+        assert_eq!(unsafe { libc::ptrace(libc::PTRACE_SEIZE, pid, 0usize, 0usize) }, 0);
+        again.run().fails_with("already traced")
+    };
+    std::thread::spawn(trace).join().unwrap();
+    hazard.ends_well();
+}
+
+#[test]
+fn an_ordinary_user_can_launch_but_cannot_hook_another_users_process() {
+    require_root!();
+    let (site, roots) = (Site::of_user(4243), Site::new());
+    Blocks::of(&launch(&site, &["--heap"], &[text(&site.share(&workload("churn"))), "20"])).assert_churn(20);
+    assert_refused(&site, Hazard::plain(&roots, "sleeps"), "needs the right to ptrace it");
+}
+
+#[test]
+fn a_missing_process_is_an_error() {
+    let config = plugin_config(PLUGIN, 0, "pid: 2147483647");
+    Site::new()
+        .hiprofiler_cmd(&["-c", "-", "-t", "1", "-o", "t"])
+        .input(config)
+        .run()
+        .fails_with("there is no process");
+}
+
+#[test]
+fn a_client_with_no_token_never_hooks_a_process() {
+    let site = Site::new();
+    let (daemon, hazard) = (site.daemon(&["--no-auth"]), Hazard::plain(&site, "sleeps"));
+    let mut grpc = Grpc::new(&site, &daemon);
+    grpc.token = None;
+    let session = grpc.create(&plugin_config(PLUGIN, 0, &format!("pid: {}", hazard.process.pid()))).unwrap();
+    assert_contains(grpc.start(session).unwrap_err().message(), "a client with no token may not hook a process");
+    assert!(!hazard.maps().contains("hiprofiler"));
+    hazard.ends_well();
+}

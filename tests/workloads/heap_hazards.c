@@ -1,0 +1,157 @@
+/* Does what is dangerous to a heap hook. Usage: heap_hazards HAZARD [STOP_FILE [LIBRARY]].
+ * Four threads repeat the hazard 20 times, or until STOP_FILE exists. It prints "ready" and "done", checks its own
+ * results, and at the end leaks 4242 bytes from last_leak. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <malloc.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define KEEP __attribute__((noinline, noipa))
+#define CHECK(condition) ((condition) ? (void)0 : (fprintf(stderr, "line %d: %s (errno %d)\n", __LINE__, #condition, errno), abort()))
+
+static void *volatile sink;
+static const char *stop_file, *library;
+static pthread_key_t key;
+
+KEEP void last_leak(void) { sink = malloc(4242); }
+KEEP __attribute__((constructor)) void in_constructor(void) { sink = malloc(1111); }
+KEEP void in_handler(int signal) { (void)signal; sink = malloc(2222); }
+KEEP void in_destructor(void *block) { free(block), sink = malloc(3333); }
+
+KEEP static void busy(void) {
+    for (int size = 1; size < 400; size += 7) {
+        errno = 1234;
+        unsigned char *volatile block = malloc(size);
+        memset(block, size, size);
+        block = realloc(block, 3 * size);
+        CHECK(block[size - 1] == (unsigned char)size);
+        free(block);
+        CHECK(errno == 1234);
+    }
+}
+
+static void reap(pid_t child) {
+    int status;
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+}
+
+static void forks(void) {
+    char *arguments[] = {"true", NULL};
+    pid_t child = fork();
+    if (!child) busy(), sink = malloc(9999), _exit(0);
+    reap(child);
+    if (!(child = vfork())) execv("/bin/true", arguments), _exit(1);
+    reap(child);
+    CHECK(!posix_spawn(&child, "/bin/true", NULL, NULL, arguments, environ));
+    reap(child);
+}
+
+static void loads(void) {
+    void *loaded = dlopen(library, RTLD_LAZY);
+    CHECK(loaded);
+    ((void (*)(void))dlsym(loaded, "library_work"))();
+    CHECK(!dlclose(loaded));
+}
+
+static void closes(void) {
+    for (int descriptor = 3; descriptor < 1024; descriptor++) close(descriptor);
+    busy();
+}
+
+static void signals(void) { raise(SIGUSR1); }
+static void *short_life(void *unused) { return pthread_setspecific(key, malloc(8)), unused; }
+static void threads(void) {
+    pthread_t thread;
+    CHECK(!pthread_create(&thread, NULL, short_life, NULL) && !pthread_join(thread, NULL));
+}
+
+/* None of these may see an interruption. */
+static void sleeps(void) {
+    struct epoll_event event;
+    int poller = epoll_create1(0);
+    CHECK(epoll_wait(poller, &event, 1, 15) == 0 && !usleep(5000) && !poll(NULL, 0, 5) && !close(poller));
+}
+
+/* Each form once, with a size of its own. */
+KEEP void forms(void) {
+    void *block;
+    sink = realloc(malloc(5), 101), sink = calloc(2, 51), sink = aligned_alloc(64, 128), sink = memalign(32, 104);
+    CHECK(!posix_memalign(&block, 16, 105));
+    sink = reallocarray(NULL, 2, 53);
+    volatile size_t too_much = PTRDIFF_MAX;
+    CHECK(!realloc(malloc(107), too_much));
+    char *pages = mmap(NULL, 4 << 12, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    pages = mremap(pages, 4 << 12, 8 << 12, MREMAP_MAYMOVE);
+    CHECK(!munmap(pages + 4096, 4096));
+}
+
+static void scribbles(void) {
+    char line[512];
+    FILE *maps = fopen("/proc/self/maps", "r");
+    for (uint64_t start, end; fgets(line, sizeof line, maps);) {
+        if (!strstr(line, "hiprofiler-heap-ring") || sscanf(line, "%lx-%lx", &start, &end) != 2) continue;
+        /* The head, and cells that look finished. */
+        *(volatile uint64_t *)start += 2000;
+        for (uint64_t *word = (uint64_t *)(start + (1 << 20)), at = 0; at < 200000; at++)
+            word[at] = at % 4 ? (uint64_t)random() << random() % 40 : ((uint64_t)random() << 33 | (random() & 0xff000f)) | 16;
+    }
+    fclose(maps);
+}
+
+/* Memory that no hook sees. */
+static void hides(void) {
+    static int rounds;
+    if (__sync_fetch_and_add(&rounds, 1) < 48)
+        memset((void *)syscall(SYS_mmap, 0, 1 << 20, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 1, 1 << 20);
+    usleep(5000);
+}
+
+/* A filter that has this action for process_vm_readv. */
+static void confine(uint32_t action) {
+    struct { uint16_t code; uint8_t yes, no; uint32_t constant; } code[] = {
+        {0x20, 0, 0, 0}, {0x15, 0, 1, SYS_process_vm_readv}, {0x06, 0, 0, action}, {0x06, 0, 0, 0x7fff0000}};
+    struct { uint16_t length; void *code; } program = {4, code};
+    CHECK(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) && !prctl(PR_SET_SECCOMP, 2, &program, 0, 0));
+}
+
+static void *repeat(void *hazard) {
+    for (int round = 0; *stop_file ? access(stop_file, F_OK) : round < 20; round++) {
+        ((void (*)(void))hazard)();
+        if (*stop_file) usleep(1000);
+    }
+    return NULL;
+}
+
+int main(int argc, char **argv) {
+    static const struct { const char *name; void (*run)(void); } hazards[] = {
+        {"busy", busy}, {"forks", forks}, {"loads", loads}, {"closes", closes}, {"signals", signals}, {"threads", threads},
+        {"sleeps", sleeps}, {"forms", forms}, {"scribbles", scribbles}, {"hides", hides}, {"strict-filter", busy}, {"mild-filter", busy}};
+    stop_file = argc > 2 ? argv[2] : "", library = argc > 3 ? argv[3] : NULL;
+    signal(SIGUSR1, in_handler), pthread_key_create(&key, in_destructor);
+    if (strstr(argv[1], "-filter")) confine(argv[1][0] == 's' ? 0x80000000 : 0x7fff0000);
+    puts("ready"), fflush(stdout);
+    pthread_t ids[4];
+    for (size_t at = 0; at < sizeof hazards / sizeof *hazards; at++) {
+        if (strcmp(argv[1], hazards[at].name)) continue;
+        for (int thread = 0; thread < 4; thread++) CHECK(!pthread_create(&ids[thread], NULL, repeat, hazards[at].run));
+        for (int thread = 0; thread < 4; thread++) pthread_join(ids[thread], NULL);
+        last_leak(), puts("done");
+        return 0;
+    }
+    return 2;
+}
