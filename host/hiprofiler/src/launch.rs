@@ -103,7 +103,7 @@ pub fn launcher_main() -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn find_program(program: &Path) -> io::Result<PathBuf> {
+pub fn find_program(program: &Path) -> io::Result<PathBuf> {
     if program.as_os_str().as_encoded_bytes().contains(&b'/') {
         rustix::fs::access(program, Access::EXEC_OK)?;
         return if program.is_dir() { Err(io::ErrorKind::IsADirectory.into()) } else { Ok(program.to_owned()) };

@@ -40,6 +40,10 @@ pub fn keep(target: Target, shared: &Shared, armed: Sender<ProbeError>) {
                 keeper.list_code(0);
                 armed = None;
                 next = keeper.run();
+                if keeper.hook.ring.get(Field::LeftForSeccomp) != 0 {
+                    let pid = target.pid;
+                    shared.warn(format!("process {pid} set a seccomp filter, so its heap is recorded only up to then"));
+                }
                 keeper.feed.has_ended.store(true, Ordering::Release);
                 shared.wake();
             }
@@ -83,10 +87,7 @@ impl Keeper<'_> {
             }
             if !self.hook.is_present() {
                 return self.after_the_program();
-            }
-            if ring.get(Field::LeftForSeccomp) != 0 {
-                self.shared
-                    .warn(format!("process {pid} set a seccomp filter, so its heap is recorded only up to then"));
+            } else if ring.get(Field::LeftForSeccomp) != 0 {
                 break;
             }
             ring.wait(bell, TICK);
@@ -139,7 +140,7 @@ impl Keeper<'_> {
 
     /// Opens the program's files while the hook waits, so that even a short-lived library gets its names.
     fn list_code(&self, request: u64) {
-        self.hook.list_code(self.target);
+        let mut patience = 0..1000;
         let layout = loop {
             match self.shared.stacks.try_lock() {
                 Ok(mut stacks) => break stacks.seed(self.target.pid).ok(),
@@ -147,6 +148,10 @@ impl Keeper<'_> {
                 Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(1)),
             }
             self.beat();
+            // Naming a large file holds the lock for long. The hook can unwind meanwhile.
+            if patience.next() == Some(999) {
+                self.hook.list_code(self.target);
+            }
         };
         // What was read may be of a later program, which nobody has checked the plugin's right to.
         if let Some(layout) = layout.filter(|_| self.hook.is_present()) {
@@ -157,6 +162,8 @@ impl Keeper<'_> {
             layouts
                 .push_back((request, layout.into_iter().map(|(code, start)| (code.start..code.end, start)).collect()));
         }
+        // Only now, since a hook that finds its code in the list does not wait.
+        self.hook.list_code(self.target);
         self.hook.ring.set(Field::ModulesAnswered, request);
     }
 }

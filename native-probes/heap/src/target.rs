@@ -80,6 +80,11 @@ impl Target {
         self.status("status", "VmSize").is_some()
     }
 
+    /// Its anonymous memory alone.
+    pub fn resident_bytes(&self) -> Option<u64> {
+        Some(self.status("status", "RssAnon")?.strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
+    }
+
     pub fn threads(&self) -> Vec<u32> {
         numbered_entries(&format!("/proc/{}/task", self.pid))
     }

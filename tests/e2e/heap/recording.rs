@@ -23,7 +23,7 @@ fn so_does_an_attach_by_pid_or_by_name_even_through_a_tiny_ring() {
     churns.iter().for_each(|churn| churn.signal(Signal::CONT));
     churns.iter_mut().for_each(|churn| assert_eq!(churn.wait().ok().stdout, "done\n"));
     let (first, second) =
-        Blocks::of(&capture.stop()).0.into_iter().partition(|block| block.pid == churns[0].pid().into());
+        Blocks::of(&capture.stop()).0.into_iter().partition(|block| block.pid == u64::from(churns[0].pid()));
     Blocks(first).assert_churn(3000);
     Blocks(second).assert_churn(3000);
 }
@@ -33,7 +33,7 @@ fn a_musl_program_is_recorded_by_launch_and_by_attach() {
     require_root!();
     require_program!("musl-gcc");
     let site = Site::new();
-    let program = compile(&site, "musl-gcc", "churn.c", &[]);
+    let program = compile(&site, "musl-gcc", "churn.c", &["-Wl,--eh-frame-hdr"]);
     Blocks::of(&launch(&site, &["--heap"], &[text(&program), "100", "2"])).assert_churn(200);
     let churn = held_churn(&site, &program, "100", "2");
     let capture = attach(&site, churn.pid());
@@ -142,10 +142,11 @@ fn dump_nmd_has_the_statistics_of_the_allocator_in_use_even_if_the_process_only_
 fn memory_that_grows_unseen_gets_a_warning() {
     let site = Site::new();
     let stop_file = site.path("stop");
-    let mut capture = site.record(&["--heap", "--", text(&workload("heap_hazards")), "hides", text(&stop_file)]);
-    capture.process.wait_for_text("but its hooked allocations by at most 0 MiB");
+    let capture = site.record(&["--heap", "--", text(&workload("heap_hazards")), "hides", text(&stop_file)]);
+    let warning = "but its hooked allocations by at most 0 MiB";
+    wait_until("a receipt", || String::from_utf8_lossy(&std::fs::read(&capture.path).unwrap()).contains(warning));
     std::fs::write(stop_file, "").unwrap();
-    capture.finish();
+    assert_contains(&capture.finish().stderr, warning);
 }
 
 #[test]
@@ -157,6 +158,7 @@ fn an_uploaded_plugin_makes_a_histogram_of_sizes_only_if_it_is_granted_the_heap(
     let arguments = ["record", "--plugin", &format!("heap-sizes:pid: {}", churn.pid()), "-p", &churn.pid().to_string()];
     site.install(&plugin, &["--deny", "heap"]);
     site.hiprofiler(&arguments).run().fails_with("not granted the hooking of heaps");
+    site.hiprofiler(&["plugin", "remove", "heap-sizes"]).run().ok();
     site.install(&plugin, &[]);
     let capture = site.record(&arguments[1..]);
     churn.signal(Signal::CONT);

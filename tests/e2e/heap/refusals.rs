@@ -69,6 +69,9 @@ fn an_ordinary_user_can_launch_but_cannot_hook_another_users_process() {
     require_root!();
     let (site, roots) = (Site::of_user(4243), Site::new());
     Blocks::of(&launch(&site, &["--heap"], &[text(&site.share(&workload("churn"))), "20"])).assert_churn(20);
+    let (privileged, _) = renamed(&site, &workload("churn"));
+    std::fs::set_permissions(&privileged, std::os::unix::fs::PermissionsExt::from_mode(0o2755)).unwrap();
+    site.hiprofiler(&["record", "--heap", "--", text(&privileged)]).run().fails_with("would lose those rights");
     assert_refused(&site, Hazard::plain(&roots, "sleeps"), "needs the right to ptrace it");
 }
 
@@ -86,9 +89,10 @@ fn a_missing_process_is_an_error() {
 fn a_client_with_no_token_never_hooks_a_process() {
     let site = Site::new();
     let (daemon, hazard) = (site.daemon(&["--no-auth"]), Hazard::plain(&site, "sleeps"));
-    let mut grpc = Grpc::new(&site, &daemon);
+    let mut grpc = grpc::Grpc::new(&site, &daemon);
     grpc.token = None;
-    let session = grpc.create(&plugin_config(PLUGIN, 0, &format!("pid: {}", hazard.process.pid()))).unwrap();
+    let config = plugin_config(PLUGIN, 0, &format!("pid: {}", hazard.process.pid()));
+    let session = grpc.create(&format!("session_config {{ session_mode: ONLINE }} {config}")).unwrap();
     assert_contains(grpc.start(session).unwrap_err().message(), "a client with no token may not hook a process");
     assert!(!hazard.maps().contains("hiprofiler"));
     hazard.ends_well();

@@ -244,3 +244,33 @@ fn recovery_code(to: Registers, at: u64, mask: u64) -> Vec<u8> {
     code.extend(mask.to_le_bytes());
     code
 }
+
+#[test]
+fn a_thread_that_is_abandoned_in_the_middle_of_our_calls_goes_on_where_it_was() {
+    use std::io::{Read, Write};
+    use std::process::{Command, Stdio};
+
+    use super::tracee::{Stopped, on_tracer_thread, sleeping_call};
+    use crate::target::Target;
+
+    let mut cat = Command::new("cat").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let target = Target::open(cat.id()).unwrap();
+    while sleeping_call(&target, cat.id()).is_none_or(|(call, arguments)| call != libc::SYS_read || arguments[0] != 0) {
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+    let mask = || target.status("status", "SigBlk");
+    let (memory, original_mask) = (target.memory().unwrap(), mask());
+    on_tracer_thread(|| {
+        let stopped = Stopped::all(&target).unwrap();
+        let mut remote = Remote::new(stopped.0[0], &memory, &Module::all(&memory, &target.areas())).unwrap();
+        assert_eq!(remote.call(libc::SYS_getpid, [1, 2, 3, 4, 5, 6]).unwrap(), u64::from(cat.id()));
+        assert_ne!(mask(), original_mask);
+        // To the kernel, the end of this thread is the same as the daemon's death.
+        std::mem::forget((remote, stopped));
+    });
+    let mut echo = [0; 5];
+    cat.stdin.as_ref().unwrap().write_all(b"alive").unwrap();
+    cat.stdout.take().unwrap().read_exact(&mut echo).unwrap();
+    assert_eq!((&echo, mask()), (b"alive", original_mask));
+    assert!(cat.wait().unwrap().success());
+}

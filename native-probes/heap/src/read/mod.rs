@@ -35,6 +35,7 @@ pub struct Feed {
     target: Arc<Target>,
     ring: Arc<Ring>,
     began_ns: u64,
+    first_resident_bytes: Option<u64>,
     name: String,
     is_in_pid_namespace: bool,
     /// By the number of the request that each answered.
@@ -47,6 +48,7 @@ impl Feed {
     pub fn new(target: Arc<Target>, ring: Arc<Ring>) -> Self {
         Self {
             began_ns: clock_ns(ClockId::Realtime),
+            first_resident_bytes: target.resident_bytes(),
             name: target.name(),
             is_in_pid_namespace: target.status("status", "NSpid").is_some_and(|ids| ids.contains('\t')),
             layouts: Mutex::default(),
@@ -104,7 +106,7 @@ impl Reader {
         if self.last_measured.is_none() {
             batch.threads.push((self.pid(), self.pid(), feed.name.clone()));
             batch.events.push(Event { time_ns: feed.began_ns, ..self.notice(Kind::Begin, 0) });
-            self.measure(batch);
+            self.measure(feed.first_resident_bytes, batch);
         }
         if self.end.is_none() && feed.has_ended.load(Ordering::Acquire) {
             self.end = Some(start + self.backlog());
@@ -138,7 +140,7 @@ impl Reader {
             self.is_finished = true;
             batch.events.push(self.notice(Kind::End, 0));
         } else if self.position == available && self.last_measured.is_some_and(|at| at.elapsed().as_secs() >= 1) {
-            self.measure(batch);
+            self.measure(feed.target.resident_bytes(), batch);
         }
         self.position < available && !is_stuck
     }
@@ -155,11 +157,9 @@ impl Reader {
         }
     }
 
-    fn measure(&mut self, batch: &mut Batch) {
+    fn measure(&mut self, resident_bytes: Option<u64>, batch: &mut Batch) {
         self.last_measured = Some(Instant::now());
-        let kib =
-            self.feed.target.status("status", "RssAnon").and_then(|text| text.strip_suffix(" kB")?.parse::<u64>().ok());
-        batch.events.extend(kib.map(|kib| self.notice(Kind::Resident, kib << 10)));
+        batch.events.extend(resident_bytes.map(|bytes| self.notice(Kind::Resident, bytes)));
     }
 
     fn take(&mut self, cell: Cell, names: &mut Names, batch: &mut Batch) {

@@ -1,6 +1,8 @@
 //! Turns `--heap` and its kin into a config for nativehook.
 
+use std::ffi::OsString;
 use std::fmt::Write;
+use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Result, ensure};
 
@@ -23,6 +25,17 @@ pub struct Heap {
 impl Heap {
     pub fn is_wanted(&self) -> bool {
         self.heap || self.heap_sample.is_some() || self.heap_interval.is_some()
+    }
+
+    /// The hook goes in by ptrace, under which only root's programs get the rights that their files give them.
+    pub fn check_command(&self, command: &[OsString]) -> Result<()> {
+        let program = command.first().and_then(|program| crate::launch::find_program(program.as_ref()).ok());
+        let mode = program.and_then(|program| program.metadata().ok()).map_or(0, |metadata| metadata.mode());
+        ensure!(
+            !self.is_wanted() || mode & (libc::S_ISUID | libc::S_ISGID) == 0 || rustix::process::geteuid().is_root(),
+            "the command is set-user-id or set-group-id, and would lose those rights under --heap: record as root"
+        );
+        Ok(())
     }
 
     pub fn config(&self, subject: &Subject) -> Result<String> {

@@ -60,6 +60,7 @@ pub(super) fn positive_milliseconds(text: &str) -> Result<u64, String> {
 }
 
 pub fn run(options: Options) -> Result<ExitCode> {
+    options.sources.heap.check_command(&options.command)?;
     let is_local = options.target.remote.is_none();
     ensure!(
         is_local || options.command.is_empty(),

@@ -44,7 +44,7 @@ pub struct Sources {
     #[arg(long)]
     memory: bool,
     #[command(flatten)]
-    heap: super::heap::Heap,
+    pub heap: super::heap::Heap,
     /// A plugin, with its config as it would stand inside config_data { }. Repeat it for several
     #[arg(long, value_name = "NAME[:CONFIG_TEXT]")]
     plugin: Vec<String>,
