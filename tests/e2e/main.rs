@@ -10,7 +10,6 @@ mod doctor;
 mod file_grants;
 mod flight_recorder;
 mod ftrace;
-mod ftrace;
 mod heap;
 mod kernel_log;
 mod markers;
