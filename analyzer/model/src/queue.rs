@@ -20,6 +20,8 @@ pub enum Item<'a> {
     Sample { series: usize, pid: Word, tid: Word, value: Word },
     /// A whole slice of a plugin's.
     Slice { series: usize, pid: Word, tid: Word, dur: Word, name: Word },
+    /// An event of nativehook, as `decode::heap::kind` lays it out.
+    Heap { words: &'a [Word] },
     /// A process that a plugin saw.
     Process { pid: Word, name: Word, parent_pid: Word },
 }
@@ -64,6 +66,7 @@ impl Queue {
             Item::Slice { series, pid, tid, dur, name } => {
                 push(&[4, series as Word, pid, tid, dur.clamp(0, LATEST), name], &[]);
             }
+            Item::Heap { words } => push(&[8], words),
             Item::Process { pid, name, parent_pid } => push(&[5, pid, name, parent_pid], &[]),
         }
     }
@@ -83,6 +86,7 @@ impl Queue {
                 [3, series, pid, tid, value] => Item::Sample { series: series as usize, pid, tid, value },
                 [4, series, pid, tid, dur, name] => Item::Slice { series: series as usize, pid, tid, dur, name },
                 [5, pid, name, parent_pid] => Item::Process { pid, name, parent_pid },
+                [8, ref words @ ..] => Item::Heap { words },
                 _ => return Err(io::Error::new(io::ErrorKind::InvalidData, "the scratch file has changed")),
             };
             visit(ts, item)

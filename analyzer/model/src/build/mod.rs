@@ -1,6 +1,7 @@
 //! The second pass: from items in time order to rows.
 
 mod by_number;
+mod heap;
 mod irq;
 mod kernel;
 mod lanes;
@@ -32,6 +33,7 @@ pub struct Builder {
     threads: threads::Threads,
     sched: sched::Sched,
     slices: slices::Slices,
+    heap: heap::Heap,
     irqs: irq::Irqs,
     tracks: tracks::Tracks,
     raw: raw::RawEvents,
@@ -48,7 +50,7 @@ pub struct Builder {
 
 impl Builder {
     pub fn new(writer: &Writer, facts: Facts) -> Self {
-        let Facts { kinds, series, tables, plugin_tables, mut symbols, comms, ledger } = facts;
+        let Facts { kinds, series, tables, plugin_tables, mut symbols, comms, heap, ledger } = facts;
         symbols.sort_by_key(|symbol| symbol.0);
         symbols.dedup_by_key(|symbol| symbol.0);
         let sees_births = ["task_newtask", "sched_process_fork", "sched_wakeup_new"].iter().any(|name| kinds.has(name));
@@ -59,6 +61,7 @@ impl Builder {
             threads: threads::Threads::new(writer, sees_births),
             sched: sched::Sched::new(writer),
             slices: slices::Slices::new(writer),
+            heap: heap::Heap::new(writer, heap),
             irqs: irq::Irqs::new(writer),
             tracks: tracks::Tracks::new(writer, series),
             raw: raw::RawEvents::new(writer, &kinds),
@@ -98,6 +101,7 @@ impl Builder {
                 let owner = self.owner(pid, tid);
                 self.tracks.slice(ts, dur, series, owner, name);
             }
+            Item::Heap { words } => self.heap.take(ts, words, &mut self.threads),
             Item::Process { pid: ..=0, .. } => {}
             Item::Process { pid, name, parent_pid } => {
                 let ipid = self.threads.process(pid);

@@ -2,6 +2,7 @@
 
 mod ftrace;
 mod generic;
+pub mod heap;
 mod memory;
 mod message;
 mod perf;
@@ -42,6 +43,7 @@ pub struct Facts {
     pub symbols: Vec<(u64, Word)>,
     /// Thread names by tid, for threads that no event names.
     pub comms: FxHashMap<Word, Word>,
+    pub heap: heap::HeapFacts,
     pub ledger: Ledger,
 }
 
@@ -90,6 +92,7 @@ pub struct Decoder {
     out: Output,
     schemas: Schemas,
     ftrace: ftrace::Ftrace,
+    heap: heap::Heap,
     perf: perf::Perf,
     system: system::System,
     plugins: plugin::Plugins,
@@ -104,12 +107,12 @@ impl Decoder {
             writer: writer.clone(),
             queue: Queue(sorter),
             facts: Facts::default(),
-            table_names: Names::besides(&perf::TABLES),
+            table_names: Names::besides(&[&perf::TABLES[..], &heap::TABLES].concat()),
             clocks: Clocks::default(),
         };
         let (system, receipts) = (system::System::new(&mut out), receipts::Receipts::default());
-        let (schemas, ftrace, plugins) = Default::default();
-        Self { out, schemas, ftrace, perf: perf::Perf::new(symfs), system, plugins, receipts, latest_ts: 0 }
+        let (schemas, ftrace, heap, plugins) = Default::default();
+        Self { out, schemas, ftrace, heap, perf: perf::Perf::new(symfs), system, plugins, receipts, latest_ts: 0 }
     }
 
     pub fn finish(mut self) -> (Queue, Facts) {
@@ -118,6 +121,7 @@ impl Decoder {
             self.ftrace.report_losses(&mut self.out.facts.ledger);
         }
         self.perf.finish(self.receipts.has_one(), &mut self.out);
+        self.heap.finish(&mut self.out);
         self.receipts.finish(&mut self.out);
         (self.out.queue, self.out.facts)
     }
@@ -128,11 +132,14 @@ impl Decoder {
         match envelope.name {
             ftrace::RECORD => self.ftrace.record(envelope.data, &self.schemas, out).ok_or_else(malformed),
             generic::RECORD => generic::record(envelope.data, out).ok_or_else(malformed),
+            heap::RECORD => self.heap.record(envelope.data, out).ok_or_else(malformed),
             record_name::SCHEMA => {
                 self.receipts.expect_one();
                 for record in self.schemas.learn(envelope.data)? {
                     let message = self.schemas.message_of(&record).filter(|it| it.full_name() != PIECE_MESSAGE);
-                    if let Some(message) = message.filter(|_| ![ftrace::RECORD, generic::RECORD].contains(&&*record)) {
+                    if let Some(message) =
+                        message.filter(|_| ![ftrace::RECORD, generic::RECORD, heap::RECORD].contains(&&*record))
+                    {
                         self.plugins.declare(&record, &message, out);
                     }
                 }
@@ -141,6 +148,9 @@ impl Decoder {
             record_name::RECEIPT => self.receipts.receipt(envelope.data).ok_or_else(malformed),
             record_name::GAP => self.receipts.gap(envelope.data).ok_or_else(malformed),
             name if name.ends_with(record_name::CONFIG_SUFFIX) && envelope.stamp.is_none() => {
+                if name == heap::CONFIG_RECORD {
+                    self.heap.config(envelope.data);
+                }
                 self.receipts.config(name, self.schemas.decode(envelope).ok().as_ref(), out);
                 Ok(())
             }

@@ -1,0 +1,104 @@
+//! Events and sums in one form: what a stack gained and lost, and when.
+
+use std::collections::BTreeMap;
+
+use hiprofiler_model::{TimeRange, Trace};
+
+use crate::site::Amount;
+
+/// A block that is released within this time is short-lived.
+pub const SHORT_LIFE_NS: i64 = 1_000_000;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    pub ipid: usize,
+    pub chain: Option<i64>,
+    pub is_mapping: bool,
+}
+
+pub struct Change {
+    pub ts: i64,
+    pub key: Key,
+    pub gained: Amount,
+    pub lost: Amount,
+    pub ends_short_life: bool,
+}
+
+pub struct Changes<'a> {
+    trace: &'a Trace,
+    range: TimeRange,
+    /// Zero when every block was recorded.
+    pub sample_interval: u64,
+}
+
+impl<'a> Changes<'a> {
+    pub fn new(trace: &'a Trace, range: TimeRange) -> Self {
+        let [plugin, json] = trace.columns("config", ["plugin", "json"]);
+        let row = (0..trace.table("config").rows()).find(|&row| plugin.text(row) == Some("nativehook"));
+        let config = row.and_then(|row| serde_json::from_str::<serde_json::Value>(json.text(row)?).ok());
+        let sample_interval = config.and_then(|config| config["sample_interval"].as_u64()).filter(|&bytes| bytes > 1);
+        Self { trace, range, sample_interval: sample_interval.unwrap_or(0) }
+    }
+
+    /// How many blocks of this size one that was sampled stands for.
+    fn scale(&self, key: Key, size: f64) -> f64 {
+        let share = size / self.sample_interval as f64;
+        if !key.is_mapping && share > 0.0 && share < 1.0 { -1.0 / (-share).exp_m1() } else { 1.0 }
+    }
+
+    /// In time order, as a trace has events or sums, and not both.
+    pub fn iter(&self) -> impl Iterator<Item = Change> {
+        self.events().chain(self.sums())
+    }
+
+    fn events(&self) -> impl Iterator<Item = Change> {
+        let names = ["start_ts", "end_ts", "ipid", "callchain_id", "event_type", "heap_size", "alloc_id"];
+        let [start, end, ipid, chain, kind, size, origin] = self.trace.columns("native_hook", names);
+        let rows = start.rows_within(self.range.from..=self.range.to);
+        let first = rows.start;
+        rows.filter_map(move |row| {
+            let allocation =
+                Some(origin.int(row).map_or(row, |origin| origin as usize)).filter(|&origin| origin >= first)?;
+            let is_mapping = kind.text(allocation) == Some("MmapEvent");
+            let key = Key { ipid: ipid.word(allocation) as usize, chain: chain.int(allocation), is_mapping };
+            let (ts, bytes) = (start.word(row), size.word(row) as f64);
+            let scale = self.scale(key, bytes);
+            // A mapping that is released in parts counts once, at its end.
+            let is_whole = allocation == row || end.int(allocation) == Some(ts);
+            let amount = Amount { bytes: bytes * scale, count: if is_whole { scale } else { 0.0 } };
+            let (gained, lost) =
+                if allocation == row { (amount, Amount::default()) } else { (Amount::default(), amount) };
+            Some(Change { ts, key, gained, lost, ends_short_life: ts - start.word(allocation) < SHORT_LIFE_NS })
+        })
+    }
+
+    fn sums(&self) -> impl Iterator<Item = Change> {
+        let table = "native_hook_statistic";
+        let [ts, ipid, chain, kind] = self.trace.columns(table, ["ts", "ipid", "callchain_id", "type"]);
+        let sums = self.trace.columns(table, ["apply_size", "apply_count", "release_size", "release_count"]);
+        let mut earlier = BTreeMap::new();
+        // The other types are not memory that the process allocated.
+        let rows = ts.rows_within(0..=self.range.to);
+        rows.filter_map(move |row| {
+            let is_mapping = [false, true].get(kind.word(row) as usize).copied()?;
+            let key = Key { ipid: ipid.word(row) as usize, chain: chain.int(row), is_mapping };
+            let [applied, applications, released, releases] = sums.each_ref().map(|column| column.word(row) as f64);
+            // The sizes of the single blocks are gone, so each is taken to have had the mean.
+            let scaled = |bytes: f64, count: f64| {
+                let scale = self.scale(key, bytes / count);
+                Amount { bytes: bytes * scale, count: count * scale }
+            };
+            let gained = scaled(applied, applications);
+            let now = (gained, gained - scaled(applied - released, applications - releases));
+            let before = earlier.insert(key, now).unwrap_or_default();
+            let change = Change {
+                ts: ts.word(row),
+                key,
+                gained: now.0 - before.0,
+                lost: now.1 - before.1,
+                ends_short_life: false,
+            };
+            (change.ts >= self.range.from).then_some(change)
+        })
+    }
+}

@@ -1,0 +1,123 @@
+//! What a heap profile says: leaks, the peak, all allocations, short-lived ones, and which stacks keep growing.
+
+mod changes;
+mod report;
+mod site;
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use hiprofiler_model::{Process, TimeRange, Trace};
+use hiprofiler_profile::{Frame, Profile, Sample, Unit};
+
+use changes::{Changes, Key};
+pub use report::Report;
+use site::{SLICES, Site};
+
+/// What a heap's stacks are weighed by.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Weight {
+    /// The bytes that were not released by the end.
+    Leaked,
+    /// The bytes that were held when the sum of all was largest.
+    Peak,
+    /// All bytes.
+    Allocated,
+    /// The number of allocations.
+    Allocations,
+}
+
+/// The allocations of a range of time, by process and stack. Sampled sizes are scaled up.
+pub struct Heap<'a> {
+    trace: &'a Trace,
+    processes: Vec<Process<'a>>,
+    sites: BTreeMap<Key, Site>,
+    /// From the first change to the last.
+    span: TimeRange,
+    peak_ts: i64,
+    sample_interval: u64,
+    /// False when the trace has only sums.
+    has_events: bool,
+}
+
+impl<'a> Heap<'a> {
+    /// Whether the trace has a heap profile.
+    pub fn is_in(trace: &Trace) -> bool {
+        ["native_hook", "native_hook_statistic"].iter().any(|table| trace.table(table).rows() > 0)
+    }
+
+    /// What was allocated before the range does not count.
+    pub fn new(trace: &'a Trace, range: TimeRange) -> Result<Self> {
+        ensure!(Self::is_in(trace), "the trace has no allocations: record with --heap");
+        let changes = Changes::new(trace, range);
+        let (mut span, mut total, mut peak) = (None, 0.0, (0.0, 0, range.from));
+        for (index, change) in changes.iter().enumerate() {
+            span.get_or_insert(TimeRange { from: change.ts, to: change.ts }).to = change.ts;
+            total += change.gained.bytes - change.lost.bytes;
+            if total > peak.0 {
+                peak = (total, index, change.ts);
+            }
+        }
+        let span = span.unwrap_or(range);
+        let mut sites = BTreeMap::<Key, Site>::new();
+        for (index, change) in changes.iter().enumerate() {
+            let slice = (change.ts - span.from) as f64 / (span.to - span.from + 1) as f64 * SLICES as f64;
+            let site = sites.entry(change.key).or_default();
+            site.take(&change, (slice as usize).min(SLICES - 1));
+            if index <= peak.1 {
+                site.at_peak = site.live();
+            }
+        }
+        sites.values_mut().for_each(Site::finish);
+        let has_events = trace.table("native_hook").rows() > 0;
+        Ok(Self {
+            trace,
+            processes: trace.processes(),
+            sites,
+            span,
+            peak_ts: peak.2,
+            sample_interval: changes.sample_interval,
+            has_events,
+        })
+    }
+
+    /// Innermost first.
+    fn frames(&self, chain: Option<i64>) -> Vec<Frame> {
+        let columns = ["callchain_id", "symbol_id", "file_id", "offset"];
+        let ([chains, symbols, files, offsets], [texts]) =
+            (self.trace.columns("native_hook_frame", columns), self.trace.columns("data_dict", ["data"]));
+        let frame = |row| {
+            let [function, library] = [&symbols, &files]
+                .map(|ids| texts.text(ids.word(row) as usize).filter(|text| !text.is_empty()).unwrap_or("[unknown]"));
+            Frame { address: offsets.word(row).cast_unsigned(), ..Frame::named(function, library) }
+        };
+        chain.map_or(0..0, |chain| chains.rows_within(chain..=chain)).rev().map(frame).collect()
+    }
+
+    /// The stacks with one of their weights. Each process stands as one thread.
+    pub fn profile(&self, weight: Weight) -> Profile {
+        let mut profile = match weight {
+            Weight::Leaked => Profile::new("leaked", Unit::Bytes),
+            Weight::Peak => Profile::new("peak", Unit::Bytes),
+            Weight::Allocated => Profile::new("allocated", Unit::Bytes),
+            Weight::Allocations => Profile::new("allocations", Unit::Count),
+        };
+        for (key, site) in &self.sites {
+            let (bytes, count) = match weight {
+                Weight::Leaked => site.live(),
+                Weight::Peak => site.at_peak,
+                Weight::Allocated | Weight::Allocations => site.allocated,
+            }
+            .rounded();
+            let weight = if weight == Weight::Allocations { count } else { bytes };
+            if weight > 0 {
+                let frames: Vec<_> = self.frames(key.chain).into_iter().map(|frame| profile.frame(frame)).collect();
+                let process = self.processes[key.ipid];
+                let (stack, thread) =
+                    (profile.stack(frames, true), profile.thread(process.pid, process.pid, process.name));
+                profile.samples.push(Sample { stack, thread, weight, count, time_ns: 0 });
+            }
+        }
+        profile
+    }
+}

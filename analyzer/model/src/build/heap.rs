@@ -1,0 +1,170 @@
+//! Matches releases with allocations, into the tables `native_hook` and `native_hook_statistic`.
+
+use std::collections::BTreeMap;
+
+use hiprofiler_columns::{Layout, NULL, PENDING, TableWriter, Word, Writer};
+use rustc_hash::FxHashMap;
+
+use super::threads::Threads;
+use crate::decode::heap::{HeapFacts, kind};
+
+/// Positions among the stored columns of `native_hook`.
+const END_TS: usize = 6;
+const DURATION: usize = 7;
+const CURRENT_SIZE_DURATION: usize = 11;
+const PAGE_BYTES: u64 = 4096;
+
+#[derive(Debug, Clone, Copy)]
+struct Live {
+    row: usize,
+    ts: i64,
+    size: Word,
+}
+
+/// The sum of all blocks, or of all mappings, with the row and the time of its last change.
+#[derive(Debug, Default)]
+struct Level {
+    bytes: Word,
+    last: Option<(usize, i64)>,
+}
+
+#[derive(Debug)]
+pub struct Heap {
+    facts: HeapFacts,
+    events: TableWriter,
+    sums: TableWriter,
+    event_types: [Word; 4],
+    /// By process and address.
+    blocks: FxHashMap<(Word, u64), Live>,
+    mappings: BTreeMap<(Word, u64), Live>,
+    /// By row: into how many more pieces than one a mapping has been cut.
+    extra_pieces: FxHashMap<usize, usize>,
+    levels: [Level; 2],
+}
+
+/// What the rows that one event makes have in common.
+#[derive(Clone, Copy)]
+struct Event {
+    ts: i64,
+    kind: Word,
+    chain: Word,
+    ipid: Word,
+    itid: Word,
+    sub_type: Word,
+}
+
+impl Heap {
+    pub fn new(writer: &Writer, facts: HeapFacts) -> Self {
+        let events = Layout::new("native_hook").row_number("id").ints("callchain_id ipid itid").texts("event_type").ints(
+            "sub_type_id start_ts end_ts dur addr heap_size all_heap_size current_size_dur last_lib_id last_symbol_id alloc_id",
+        );
+        let sums =
+            Layout::new("native_hook_statistic").row_number("id").ints("callchain_id ipid ts type").null("sub_type_id");
+        let sums = sums.ints("apply_count release_count apply_size release_size last_lib_id last_symbol_id");
+        let event_types = ["AllocEvent", "FreeEvent", "MmapEvent", "MunmapEvent"].map(|name| writer.text(name));
+        let (blocks, mappings, extra_pieces, levels) = Default::default();
+        Self {
+            facts,
+            events: writer.table(events),
+            sums: writer.table(sums),
+            event_types,
+            blocks,
+            mappings,
+            extra_pieces,
+            levels,
+        }
+    }
+
+    fn responsible(&self, chain: Word) -> [Word; 2] {
+        self.facts.responsible.get(chain as usize).copied().unwrap_or([NULL; 2])
+    }
+
+    pub fn take(&mut self, ts: i64, words: &[Word], threads: &mut Threads) {
+        if let [kind::SUMS, pid, chain, kind, applied, released, applied_size, released_size] = *words {
+            let (ipid, [file, function]) = (threads.process(pid) as Word, self.responsible(chain));
+            self.sums.push(&[chain, ipid, ts, kind, applied, released, applied_size, released_size, file, function]);
+        } else if let [kind, pid, tid, name, chain, address, size, sub_type] = *words {
+            let itid = threads.named(tid, self.facts.thread_names[name as usize], ts);
+            let ipid = threads.join(itid, pid) as Word;
+            self.follow(Event { ts, kind, chain, ipid, itid: itid as Word, sub_type }, address.cast_unsigned(), size);
+        }
+    }
+
+    fn follow(&mut self, event: Event, address: u64, size: Word) {
+        let key = (event.ipid, address);
+        if event.kind < kind::MAP {
+            // Also before an allocation at a live address, whose release was lost.
+            if let Some(block) = self.blocks.remove(&key) {
+                self.push(Event { kind: kind::RELEASE, ..event }, address, block.size, Some(block));
+                self.end(block, event.ts);
+            }
+        } else {
+            self.unmap(Event { kind: kind::UNMAP, ..event }, address, size.cast_unsigned());
+        }
+        if event.kind == kind::ALLOCATE {
+            let row = self.push(event, address, size, None);
+            self.blocks.insert(key, Live { row, ts: event.ts, size });
+        } else if event.kind == kind::MAP {
+            let row = self.push(event, address, size, None);
+            self.mappings.insert(key, Live { row, ts: event.ts, size });
+        }
+    }
+
+    fn unmap(&mut self, event: Event, start: u64, size: u64) {
+        let end = start.saturating_add(size.max(1).next_multiple_of(PAGE_BYTES));
+        let end_of = |address: u64, mapping: &Live| address.saturating_add(mapping.size.cast_unsigned());
+        let before_end =
+            self.mappings.range((event.ipid, 0)..(event.ipid, end)).rev().map(|(key, live)| (key.1, *live));
+        let touched: Vec<_> = before_end.take_while(|(address, mapping)| end_of(*address, mapping) > start).collect();
+        for (address, mapping) in touched {
+            self.mappings.remove(&(event.ipid, address));
+            let (from, to) = (start.max(address), end.min(end_of(address, &mapping)));
+            self.push(event, from, (to - from).cast_signed(), Some(mapping));
+            let mut pieces = self.extra_pieces.remove(&mapping.row).unwrap_or(0);
+            for (from, to) in
+                [(address, from), (to, end_of(address, &mapping))].into_iter().filter(|(from, to)| from < to)
+            {
+                self.mappings.insert((event.ipid, from), Live { size: (to - from).cast_signed(), ..mapping });
+                pieces += 1;
+            }
+            match pieces {
+                0 => self.end(mapping, event.ts),
+                _ => _ = self.extra_pieces.insert(mapping.row, pieces - 1),
+            }
+        }
+    }
+
+    fn end(&mut self, live: Live, ts: i64) {
+        self.events.set(live.row, END_TS, ts);
+        self.events.set(live.row, DURATION, ts - live.ts);
+    }
+
+    fn push(&mut self, event: Event, address: u64, size: Word, released: Option<Live>) -> usize {
+        let (Event { ts, kind, chain, ipid, itid, sub_type }, [file, function]) =
+            (event, self.responsible(event.chain));
+        let level = &mut self.levels[usize::from(kind >= kind::MAP)];
+        level.bytes = level.bytes.saturating_add(if released.is_some() { -size } else { size });
+        if let Some((row, since)) = level.last.replace((self.events.rows(), ts)) {
+            self.events.set(row, CURRENT_SIZE_DURATION, ts - since);
+        }
+        let (end, origin) = released.map_or((PENDING, NULL), |live| (NULL, live.row as Word));
+        let (kind, address) = (self.event_types[kind as usize], address.cast_signed());
+        self.events.push(&[
+            chain,
+            ipid,
+            itid,
+            kind,
+            sub_type,
+            ts,
+            end,
+            end,
+            address,
+            size,
+            level.bytes,
+            PENDING,
+            file,
+            function,
+            origin,
+        ])
+    }
+}

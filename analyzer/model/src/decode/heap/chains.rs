@@ -1,0 +1,194 @@
+//! The call chains of nativehook's events.
+
+use std::collections::BTreeMap;
+
+use hiprofiler_columns::{Layout, NULL, Word, Writer};
+use hiprofiler_stacks::demangle;
+use rustc_hash::FxHashMap;
+
+use crate::decode::wire::{Wire, each_field, first_fields};
+
+/// The libraries that allocate for others, by how their names begin.
+const RUNTIME: [&str; 7] = ["libc.", "libc-", "libc++", "libstdc++", "libgcc", "ld-", "libjemalloc"];
+
+/// An id, with the process that it belongs to, or zero.
+type Id = (u64, u64);
+
+/// Each name is a text, or else the id of one.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+struct Frame {
+    ip: u64,
+    offset: u64,
+    symbol_offset: u64,
+    symbol: (Word, u64),
+    file: (Word, u64),
+}
+
+#[derive(Clone, Copy)]
+enum Link {
+    Frame(Frame),
+    FrameId(u64),
+    Address(u64),
+}
+
+/// The functions of a file, as their start, size and name, by start.
+struct Symbols {
+    /// From an offset in the file to an address in its own terms.
+    shift: u64,
+    functions: Vec<(u64, u64, usize)>,
+    strings: Vec<u8>,
+}
+
+#[derive(Default)]
+pub struct Chains {
+    /// Each one's process and its links, innermost first.
+    chains: Vec<(u64, Vec<Link>)>,
+    by_id: FxHashMap<Id, usize>,
+    by_frames: FxHashMap<(u64, Vec<Frame>), usize>,
+    frames: FxHashMap<Id, Frame>,
+    files: FxHashMap<Id, Word>,
+    symbols: FxHashMap<Id, Word>,
+    tables: FxHashMap<Id, Symbols>,
+    /// By start: the end, the offset in the file, and the file's id.
+    mappings: BTreeMap<Id, [u64; 3]>,
+}
+
+fn frame(bytes: &[u8], writer: &Writer) -> Option<Frame> {
+    let [ip, _, symbol, file, offset, symbol_offset, symbol_id, file_id] = first_fields(bytes)?;
+    let name =
+        |text: Wire, id: Wire| (if text.bytes().is_empty() { 0 } else { writer.text(text.bytes()) }, id.number());
+    let (symbol, file) = (name(symbol, symbol_id), name(file, file_id));
+    Some(Frame { ip: ip.number(), offset: offset.number(), symbol_offset: symbol_offset.number(), symbol, file })
+}
+
+impl Chains {
+    pub fn by_id(&mut self, scope: u64, id: u64) -> Word {
+        if id == 0 {
+            return NULL;
+        }
+        *self.by_id.entry((scope, id)).or_insert_with(|| {
+            self.chains.push((scope, Vec::new()));
+            self.chains.len() - 1
+        }) as Word
+    }
+
+    /// The chain of an event that has its frames in the field `number`.
+    pub fn inline(&mut self, scope: u64, event: &[u8], number: u32, writer: &Writer) -> Option<Word> {
+        let mut frames = Vec::new();
+        each_field(event, |field, value| {
+            if field == number {
+                frames.push(frame(value.bytes(), writer)?);
+            }
+            Some(())
+        })?;
+        let chain = self.by_frames.entry((scope, frames)).or_insert_with_key(|(_, frames)| {
+            self.chains.push((scope, frames.iter().copied().map(Link::Frame).collect()));
+            self.chains.len() - 1
+        });
+        Some(*chain as Word)
+    }
+
+    /// Takes a map event, which is the field `number` of `NativeHookData`.
+    pub fn define(&mut self, number: u32, scope: u64, body: &[u8], writer: &Writer) -> Option<()> {
+        let [first, second, third, fourth, fifth, sixth] = first_fields(body)?;
+        let id = (scope, first.number());
+        match number {
+            8 => _ = self.files.insert(id, writer.text(second.bytes())),
+            9 => _ = self.symbols.insert(id, writer.text(second.bytes())),
+            11 => _ = self.mappings.insert((scope, second.number()), [third, fourth, fifth].map(Wire::number)),
+            12 => {
+                let (shift, functions) =
+                    (second.number().wrapping_sub(third.number()), functions(fifth.bytes(), fourth.number()));
+                self.tables.insert(id, Symbols { shift, functions, strings: sixth.bytes().to_vec() });
+            }
+            13 => _ = self.frames.insert(id, frame(second.bytes(), writer)?),
+            _ => {
+                let (mut ids, mut addresses) = (Vec::new(), Vec::new());
+                each_field(body, |field, value| match field {
+                    2 => value.append_to(&mut ids),
+                    3 => value.append_to(&mut addresses),
+                    _ => Some(()),
+                })?;
+                // Now if it can be, since other code may come to lie there.
+                let link = |ip| match self.look_up(scope, ip, writer) {
+                    Ok(frame) => Link::Frame(frame),
+                    Err(_) => Link::Address(ip),
+                };
+                let links = ids.into_iter().map(Link::FrameId).chain(addresses.into_iter().map(link)).collect();
+                if let Ok(chain) = usize::try_from(self.by_id(scope, id.1)) {
+                    self.chains[chain].1 = links;
+                }
+            }
+        }
+        Some(())
+    }
+
+    /// The error is a frame that says as much as is known.
+    fn look_up(&self, scope: u64, ip: u64, writer: &Writer) -> Result<Frame, Frame> {
+        let named = |name: &str, frame: Frame| Frame { ip, symbol: (writer.text(name), 0), ..frame };
+        let mapping = self.mappings.range((scope, 0)..=(scope, ip)).next_back().filter(|(_, [end, ..])| ip < *end);
+        let Some((&(_, start), &[_, offset, file])) = mapping else {
+            return Err(named(&format!("unknown {ip:#x}"), Frame::default()));
+        };
+        let table = self.tables.get(&(scope, file));
+        let offset = (ip - start).wrapping_add(offset).wrapping_add(table.map_or(0, |table| table.shift));
+        let frame = Frame { offset, file: (0, file), ..Frame::default() };
+        let found = table.and_then(|table| {
+            let &(start, size, name) =
+                table.functions[..table.functions.partition_point(|it| it.0 <= offset)].last()?;
+            let name = table.strings.get(name..)?.split(|&byte| byte == 0).next().filter(|_| offset - start <= size)?;
+            Some(named(&demangle(&String::from_utf8_lossy(name)), Frame { symbol_offset: offset - start, ..frame }))
+        });
+        let path = || writer.text_of(self.files.get(&(scope, file)).copied().unwrap_or(0));
+        found.ok_or_else(|| named(&format!("{}+{offset:#x}", path()), frame))
+    }
+
+    /// Writes the frames, and returns the file and the function that are responsible for each chain.
+    pub fn finish(self, writer: &Writer) -> Vec<[Word; 2]> {
+        let columns = "callchain_id depth ip symbol_id file_id offset symbol_offset";
+        let mut table = writer.table(Layout::new("native_hook_frame").row_number("id").ints(columns).texts("vaddr"));
+        let write = |(chain, (scope, links)): (usize, &(u64, Vec<Link>))| {
+            let frames = links.iter().rev().filter_map(|&link| match link {
+                Link::Frame(frame) => Some(frame),
+                Link::FrameId(id) => self.frames.get(&(*scope, id)).copied(),
+                Link::Address(ip) => Some(self.look_up(*scope, ip, writer).unwrap_or_else(|frame| frame)),
+            });
+            let name = |names: &FxHashMap<Id, Word>, (text, id)| {
+                names.get(&(*scope, id)).copied().filter(|_| text == 0).unwrap_or(text)
+            };
+            let mut responsible = [NULL; 2];
+            for (depth, frame) in frames.enumerate() {
+                let (symbol, file) = (name(&self.symbols, frame.symbol), name(&self.files, frame.file));
+                let [ip, offset, symbol_offset] = [frame.ip, frame.offset, frame.symbol_offset].map(u64::cast_signed);
+                let address = writer.text(format!("{offset:#x}"));
+                table.push(&[chain as Word, depth as Word, ip, symbol, file, offset, symbol_offset, address]);
+                let path = writer.text_of(file);
+                if depth == 0
+                    || !RUNTIME.iter().any(|name| path.rsplit('/').next().unwrap_or_default().starts_with(name))
+                {
+                    responsible = [file, symbol];
+                }
+            }
+            responsible
+        };
+        self.chains.iter().enumerate().map(write).collect()
+    }
+}
+
+/// From an ELF symbol table, of 64 or 32 bits.
+fn functions(table: &[u8], entry_bytes: u64) -> Vec<(u64, u64, usize)> {
+    const FUNCTION: u8 = 2;
+    let number = |bytes: &[u8]| bytes.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte));
+    let function = |entry: &[u8]| {
+        // On 32-bit Arm, the lowest bit of an address marks Thumb code.
+        let (info, start, size) = match entry.len() {
+            16 => (entry[12], number(&entry[4..8]) & !1, number(&entry[8..12])),
+            _ => (entry[4], number(&entry[8..16]), number(&entry[16..24])),
+        };
+        (info & 15 == FUNCTION && start != 0).then(|| (start, size, number(&entry[..4]) as usize))
+    };
+    let mut functions: Vec<_> =
+        table.chunks_exact(if entry_bytes == 16 { 16 } else { 24 }).filter_map(function).collect();
+    functions.sort_unstable();
+    functions
+}

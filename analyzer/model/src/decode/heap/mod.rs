@@ -1,0 +1,139 @@
+//! The records of nativehook, in each of upstream's encodings.
+
+mod chains;
+
+use hiprofiler_columns::{NULL, Word};
+use hiprofiler_htrace::Stamp;
+use rustc_hash::FxHashMap;
+
+use super::Output;
+use super::wire::{Wire, each_field, first_fields};
+use crate::ledger::Skip;
+use crate::queue::Item;
+use chains::Chains;
+
+pub const RECORD: &str = "nativehook";
+pub const CONFIG_RECORD: &str = "nativehook_config";
+pub const TABLES: [&str; 3] = ["native_hook", "native_hook_frame", "native_hook_statistic"];
+const REAL_CLOCK: u32 = 0;
+
+/// The first word of an [`Item::Heap`].
+pub mod kind {
+    /// These go on with the pid, tid, thread name, call chain, address, size and sub type.
+    pub const ALLOCATE: i64 = 0;
+    pub const RELEASE: i64 = 1;
+    pub const MAP: i64 = 2;
+    pub const UNMAP: i64 = 3;
+    /// This goes on with the pid, call chain, type, and the four sums.
+    pub const SUMS: i64 = 4;
+}
+
+/// What the numbers in the items stand for. Definitions may come after their first use.
+#[derive(Debug, Default)]
+pub struct HeapFacts {
+    /// For each call chain, the file and the function that are responsible for it.
+    pub responsible: Vec<[Word; 2]>,
+    pub thread_names: Vec<Word>,
+}
+
+#[derive(Default)]
+pub struct Heap {
+    /// Whether each process has ids of its own.
+    has_many_processes: bool,
+    chains: Chains,
+    thread_numbers: FxHashMap<(u64, u64), usize>,
+    thread_names: Vec<Word>,
+}
+
+impl Heap {
+    pub fn config(&mut self, data: &[u8]) {
+        let mut present = 0u64;
+        let _ = each_field(data, |number, _| {
+            present |= 1 << number.min(63);
+            Some(())
+        });
+        let [pid, process_name, expand_pids] = [1, 7, 26].map(|number| present >> number & 1 == 1);
+        self.has_many_processes = expand_pids || (pid && process_name);
+    }
+
+    fn scope(&self, pid: Wire) -> u64 {
+        if self.has_many_processes { pid.number() } else { 0 }
+    }
+
+    pub(super) fn record(&mut self, data: &[u8], out: &mut Output) -> Option<()> {
+        each_field(data, |_, event| {
+            let (mut time_ns, mut body) = (0u64, (0, &[][..]));
+            each_field(event.bytes(), |number, value| {
+                match number {
+                    1 => time_ns = time_ns.saturating_add(value.number().saturating_mul(1_000_000_000)),
+                    2 => time_ns = time_ns.saturating_add(value.number()),
+                    _ => body = (number, value.bytes()),
+                }
+                Some(())
+            })?;
+            self.body(body.0, body.1, out.time_of(Stamp { clock_id: REAL_CLOCK, time_ns }), out)
+        })
+    }
+
+    fn body(&mut self, number: u32, body: &[u8], ts: i64, out: &mut Output) -> Option<()> {
+        let fields: [Wire; 8] = first_fields(body)?;
+        let field = |number: usize| number.checked_sub(1).map_or(Wire::Number(0), |index| fields[index]);
+        // The numbers of its size, frames, thread name, stack and sub type.
+        let (kind, [size, frames, thread_name, stack, sub_type]) = match number {
+            3 => (kind::ALLOCATE, [4, 5, 6, 7, 0]),
+            4 => (kind::RELEASE, [0, 4, 5, 6, 0]),
+            5 => (kind::MAP, [5, 6, 7, 8, 4]),
+            6 => (kind::UNMAP, [4, 5, 6, 7, 0]),
+            10 => {
+                let number = self.thread_number(self.scope(field(3)), field(1).number());
+                self.thread_names[number] = out.writer.text(field(2).bytes());
+                return Some(());
+            }
+            8 | 9 | 13 => return self.chains.define(number, self.scope(field(3)), body, &out.writer),
+            11 => return self.chains.define(number, self.scope(field(1)), body, &out.writer),
+            12 => return self.chains.define(number, self.scope(field(7)), body, &out.writer),
+            14 => return self.chains.define(number, self.scope(field(4)), body, &out.writer),
+            15 => {
+                let chain = self.chains.by_id(self.scope(field(1)), field(2).number());
+                let [kind, applied, released, applied_size, released_size] =
+                    [3, 4, 5, 6, 7].map(|number| amount(field(number)));
+                let words = [kind::SUMS, field(1).int32(), chain, kind, applied, released, applied_size, released_size];
+                out.queue.push(ts, Item::Heap { words: &words });
+                return Some(());
+            }
+            0 | 7 => return Some(()),
+            _ => {
+                out.skip(RECORD, Skip::Unsupported, "events", "they are of resources other than memory");
+                return Some(());
+            }
+        };
+        let scope = self.scope(field(1));
+        let chain = match field(frames) {
+            Wire::Bytes(_) => self.chains.inline(scope, body, frames as u32, &out.writer)?,
+            Wire::Number(_) => self.chains.by_id(scope, field(stack).number()),
+        };
+        let thread = self.thread_number(scope, field(thread_name).number()) as Word;
+        let sub_type =
+            Some(field(sub_type).bytes()).filter(|text| !text.is_empty()).map_or(NULL, |text| out.writer.text(text));
+        let (pid, tid, address) = (field(1).int32(), field(2).int32(), field(3).number().cast_signed());
+        out.queue
+            .push(ts, Item::Heap { words: &[kind, pid, tid, thread, chain, address, amount(field(size)), sub_type] });
+        Some(())
+    }
+
+    fn thread_number(&mut self, scope: u64, id: u64) -> usize {
+        *self.thread_numbers.entry((scope, id)).or_insert_with(|| {
+            self.thread_names.push(0);
+            self.thread_names.len() - 1
+        })
+    }
+
+    /// Writes the table `native_hook_frame`.
+    pub(super) fn finish(self, out: &mut Output) {
+        out.facts.heap = HeapFacts { responsible: self.chains.finish(&out.writer), thread_names: self.thread_names };
+    }
+}
+
+fn amount(value: Wire) -> Word {
+    value.number().min(1 << 62).cast_signed()
+}
