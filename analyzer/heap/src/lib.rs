@@ -84,11 +84,11 @@ impl<'a> Heap<'a> {
     /// Innermost first.
     fn frames(&self, chain: Option<i64>) -> Vec<Frame> {
         let columns = ["callchain_id", "symbol_id", "file_id", "offset"];
-        let ([chains, symbols, files, offsets], [texts]) =
-            (self.trace.columns("native_hook_frame", columns), self.trace.columns("data_dict", ["data"]));
+        let [chains, symbols, files, offsets] = self.trace.columns("native_hook_frame", columns);
+        let [ids, texts] = self.trace.columns("data_dict", ["id", "data"]);
+        let text = |id| texts.text(ids.rows_within(id..=id).next()?).filter(|text| !text.is_empty());
         let frame = |row| {
-            let [function, library] = [&symbols, &files]
-                .map(|ids| texts.text(ids.word(row) as usize).filter(|text| !text.is_empty()).unwrap_or("[unknown]"));
+            let [function, library] = [&symbols, &files].map(|names| text(names.word(row)).unwrap_or("[unknown]"));
             Frame { address: offsets.word(row).cast_unsigned(), ..Frame::named(function, library) }
         };
         chain.map_or(0..0, |chain| chains.rows_within(chain..=chain)).rev().map(frame).collect()

@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use hiprofiler_heap::Heap;
 use hiprofiler_model::{TimeRange, Trace};
 use hiprofiler_profile::report::{Direction, Options};
 use hiprofiler_profile::{Filter, Key, Profile};
@@ -14,7 +15,7 @@ use crate::analysis;
 #[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "Call stacks")]
 pub struct Stacks {
-    /// What a stack weighs [default: the count of the first event]
+    /// What a stack weighs [default: the count of the first event, or else leaked]
     #[arg(long)]
     pub weight: Option<Weight>,
     /// The sampled event, when there are several
@@ -54,6 +55,14 @@ pub enum Weight {
     OffCpu,
     /// Both
     Wall,
+    /// Bytes that were not released by the end
+    Leaked,
+    /// Bytes that were held when the heap was largest
+    Peak,
+    /// All bytes that were allocated
+    Allocated,
+    /// The number of allocations
+    Allocations,
 }
 
 impl Stacks {
@@ -81,18 +90,40 @@ impl Stacks {
     }
 
     pub fn select<'a>(&self, samples: &'a Samples<'a>, range: TimeRange) -> Result<Selection<'a>> {
-        let weight = self.weight.map(|weight| match weight {
-            Weight::Cpu => hiprofiler_samples::Weight::Cpu,
-            Weight::OffCpu => hiprofiler_samples::Weight::OffCpu,
-            Weight::Wall => hiprofiler_samples::Weight::Wall,
-        });
+        let weight = match self.weight {
+            None => None,
+            Some(Weight::Cpu) => Some(hiprofiler_samples::Weight::Cpu),
+            Some(Weight::OffCpu) => Some(hiprofiler_samples::Weight::OffCpu),
+            Some(Weight::Wall) => Some(hiprofiler_samples::Weight::Wall),
+            Some(_) => bail!("that weight is of allocations, and this is of samples: use folded, flamegraph or pprof"),
+        };
         let mut selection = Selection::new(samples, range, weight, self.event.as_deref())?;
         selection.has_inlined = !self.no_inline;
         Ok(selection)
     }
 
+    /// `None` when it is samples that are to be weighed.
+    pub fn heap_weight(&self, trace: &Trace) -> Option<hiprofiler_heap::Weight> {
+        use hiprofiler_heap::Weight::{Allocated, Allocations, Leaked, Peak};
+        match self.weight {
+            None => (self.event.is_none() && Heap::is_in(trace) && Samples::of(trace).is_none()).then_some(Leaked),
+            Some(Weight::Cpu | Weight::OffCpu | Weight::Wall) => None,
+            Some(Weight::Leaked) => Some(Leaked),
+            Some(Weight::Peak) => Some(Peak),
+            Some(Weight::Allocated) => Some(Allocated),
+            Some(Weight::Allocations) => Some(Allocations),
+        }
+    }
+
     /// The one profile that an export or a diff is of.
     pub fn profile(&self, trace: &Trace, range: TimeRange) -> Result<Profile> {
+        if let Some(weight) = self.heap_weight(trace) {
+            let is_by_thread = !self.tids.is_empty() || self.event.is_some();
+            ensure!(!is_by_thread, "a heap is summed by process, so --tids and --event are only for samples");
+            let mut profile = Heap::new(trace, range)?.profile(weight);
+            self.filter().apply(&mut profile);
+            return Ok(profile);
+        }
         Ok(self.select(&samples_of(trace)?, range)?.profile(&self.filter()))
     }
 

@@ -1,5 +1,6 @@
 //! Heap profiling. The recording is checked here by a matcher of the tests' own, apart from the analyzer.
 
+mod analysis;
 mod hazards;
 mod recording;
 mod refusals;

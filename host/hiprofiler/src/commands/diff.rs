@@ -20,7 +20,7 @@ pub struct Options {
     /// What a row is, among comm, pid, tid, dso, symbol and line
     #[arg(long, value_name = "KEYS", value_delimiter = ',', default_value = "symbol")]
     sort: Vec<Key>,
-    /// Compare the weights themselves, and not their shares of each trace
+    /// Compare the weights themselves, and not their shares of each trace. Heaps always are
     #[arg(long)]
     absolute: bool,
     /// How many changes are shown
@@ -36,20 +36,21 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {
-    let read = |file: &PathBuf| -> Result<Profile> {
+    let read = |file: &PathBuf| -> Result<(Profile, bool)> {
         let trace = options.stacks.open(file)?;
         analysis::warn_of_losses(&trace);
         let profile = options.range.of(&trace).and_then(|range| options.stacks.profile(&trace, range));
-        profile.with_context(|| format!("cannot compare {}", file.display()))
+        let is_heap = options.stacks.heap_weight(&trace).is_some();
+        profile.map(|profile| (profile, is_heap)).with_context(|| format!("cannot compare {}", file.display()))
     };
-    let (before, after) = (read(&options.before)?, read(&options.after)?);
+    let ((before, is_heap), (after, _)) = (read(&options.before)?, read(&options.after)?);
     ensure!(
         before.measure == after.measure,
         "one trace measures {} and the other {}: choose with --event or --weight",
         for_terminal(&before.measure),
         for_terminal(&after.measure)
     );
-    let scale = if options.absolute { Scale::Absolute } else { Scale::Normalised };
+    let scale = if options.absolute || is_heap { Scale::Absolute } else { Scale::Normalised };
     let diff = Diff::new([&before, &after], &options.sort, scale, options.top as usize);
     let out = &mut BufWriter::new(io::stdout().lock());
     if options.json {

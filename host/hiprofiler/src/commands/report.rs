@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
+use hiprofiler_heap::Heap;
 use hiprofiler_model::{Trace, parse_duration};
 use hiprofiler_reports::{frames, overview, sched};
 use hiprofiler_samples::Samples;
@@ -23,6 +24,9 @@ pub struct Options {
     /// Frame times, and why each late frame was late
     #[arg(long)]
     frames: bool,
+    /// Leaks, the peak, all and short-lived allocations, and the stacks that keep growing
+    #[arg(long)]
+    heap: bool,
     /// A frame is a slice whose name begins with this [default: the vsync and composition slices]. Implies --frames
     #[arg(long, value_name = "NAME")]
     frame_slice: Option<String>,
@@ -55,7 +59,10 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let range = options.range.of(&trace)?;
     let wants_frames = options.frames || options.frame_slice.is_some() || options.budget.is_some();
     let wants_stacks = options.table != profiles::Table::default() || options.stacks.is_narrowed();
-    let is_default = !wants_frames && !options.sched && !wants_stacks;
+    let is_default = !wants_frames && !options.sched && !wants_stacks && !options.heap;
+    let weighs_heap = wants_stacks && options.stacks.heap_weight(&trace).is_some();
+    let wants_stacks = wants_stacks && !weighs_heap;
+    let wants_heap = options.heap || (is_default && Heap::is_in(&trace));
     let samples =
         if wants_stacks { Some(profiles::samples_of(&trace)?) } else { Samples::of(&trace).filter(|_| is_default) };
     let wants_overview = is_default && (samples.is_none() || trace.table("source_table").rows() > 0);
@@ -70,6 +77,10 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let table = options.table.options(options.top.unwrap_or(100) as usize);
     let stacks =
         samples.as_ref().zip(profiles.as_ref()).map(|(samples, profiles)| Summary::new(samples, profiles, &table));
+    let heap = wants_heap.then(|| Heap::new(&trace, range)).transpose()?;
+    let heap = heap.map(|heap| hiprofiler_heap::Report::new(&heap, options.top.unwrap_or(10) as usize));
+    let heap_profile = weighs_heap.then(|| options.stacks.profile(&trace, range)).transpose()?;
+    let heap_stacks = heap_profile.as_ref().map(|profile| hiprofiler_profile::report::Report::new(profile, &table));
 
     let out = &mut BufWriter::new(io::stdout().lock());
     if options.json {
@@ -80,6 +91,8 @@ pub fn run(options: &Options) -> Result<ExitCode> {
             "overview": overview,
             "sched": sched,
             "frames": frames,
+            "heap": heap,
+            "heap_stacks": heap_stacks,
             "samples": stacks,
         });
         hiprofiler_records::json::write(&report, out)?;
@@ -87,6 +100,8 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     } else {
         overview::write_heading(&trace, range, out)?;
         stacks.map_or(Ok(()), |report| report.write(out))?;
+        heap.map_or(Ok(()), |report| report.write(out))?;
+        heap_stacks.map_or(Ok(()), |report| report.write(out))?;
         overview.map_or(Ok(()), |report| report.write(top, out))?;
         sched.map_or(Ok(()), |report| report.write(top, out))?;
         frames.map_or(Ok(()), |report| report.write(top, out))?;
