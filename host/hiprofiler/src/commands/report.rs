@@ -65,7 +65,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let wants_heap = options.heap || (is_default && Heap::is_in(&trace));
     let samples =
         if wants_stacks { Some(profiles::samples_of(&trace)?) } else { Samples::of(&trace).filter(|_| is_default) };
-    let wants_overview = is_default && (samples.is_none() || trace.table("source_table").rows() > 0);
+    let wants_overview = is_default && ((samples.is_none() && !wants_heap) || trace.table("source_table").rows() > 0);
     let top = options.top.unwrap_or(if wants_overview { 10 } else { 20 }) as usize;
     let budget_ns = options.budget.unwrap_or(frames::DEFAULT_BUDGET_NS);
     let frame_options = frames::Options { slice: options.frame_slice.as_deref(), budget_ns, top };
