@@ -18,6 +18,7 @@ use anyhow::Result;
 
 /// Runs `main`, unless the first argument gives this process another role.
 pub fn run(main: fn() -> Result<ExitCode>) -> ExitCode {
+    keep_batch_buffers();
     let result = match std::env::args_os().nth(1).as_deref().and_then(|flag| flag.to_str()) {
         Some(hiprofiler_sandbox::WORKER_FLAG) => return hiprofiler_sandbox::worker_main(),
         Some(hiprofiler_stacks::HELPER_FLAG) => return hiprofiler_stacks::helper_main(),
@@ -35,6 +36,16 @@ pub fn run(main: fn() -> Result<ExitCode>) -> ExitCode {
         messages::error(&error);
         ExitCode::FAILURE
     })
+}
+
+/// glibc would give each batch's buffers back to the kernel, and fault them in again for the next.
+fn keep_batch_buffers() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: `mallopt` only sets the allocator's thresholds, and no other thread exists yet.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
+    }
 }
 
 /// Everything here runs on one thread: the work is in the plugins' own threads and processes.

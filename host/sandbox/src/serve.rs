@@ -65,7 +65,7 @@ fn serve_one(store: &mut Store<State>, plugin: &mut Option<Plugin>) -> Result<()
     };
     let done = Done { peak_memory_bytes: state.limiter.memory_bytes as u64, ..done };
     state.queue(from_worker::Message::Done(done), &bulk)?;
-    state.channel.flush()
+    state.channel.get_mut().flush()
 }
 
 /// Returns the bulk of the call's `Done`.
@@ -93,7 +93,7 @@ fn run(store: &mut Store<State>, plugin: &mut Option<Plugin>, call: Call, bulk: 
             let why = if report.woken_by_probe { Wake::Probe } else { Wake::Interval };
             match callbacks.call_report(&mut *store, why)? {
                 Ok(record) if record.is_empty() => Ok(()),
-                Ok(record) => Ok(store.data_mut().write_record(Write::default(), &record)?),
+                Ok(record) => Ok(store.data().write_record(Write::default(), &record)?),
                 Err(message) => Err(message),
             }
         }

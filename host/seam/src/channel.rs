@@ -55,11 +55,8 @@ impl Channel {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(DEADLINE_TICK))?;
         ours.set_write_timeout(Some(DEADLINE_TICK))?;
-        for socket in [&ours, &theirs] {
-            // Only for speed: a whole batch then crosses without a switch of tasks.
-            let _ = rustix::net::sockopt::set_socket_send_buffer_size_force(socket, SOCKET_BUFFER_BYTES)
-                .or_else(|_| rustix::net::sockopt::set_socket_send_buffer_size(socket, SOCKET_BUFFER_BYTES));
-        }
+        widen_send_buffer(&ours);
+        widen_send_buffer(&theirs);
         Ok((Self::new(ours), theirs))
     }
 
@@ -156,6 +153,12 @@ impl Channel {
             }
         }
     }
+}
+
+/// Only for speed: a whole batch then crosses without a switch of tasks. Without root, `wmem_max` limits it.
+pub fn widen_send_buffer(socket: impl AsFd) {
+    let _ = rustix::net::sockopt::set_socket_send_buffer_size_force(&socket, SOCKET_BUFFER_BYTES)
+        .or_else(|_| rustix::net::sockopt::set_socket_send_buffer_size(&socket, SOCKET_BUFFER_BYTES));
 }
 
 impl AsFd for Channel {

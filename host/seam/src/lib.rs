@@ -2,7 +2,7 @@
 
 mod channel;
 
-pub use channel::{Channel, ChannelError};
+pub use channel::{Channel, ChannelError, widen_send_buffer};
 pub use messages::*;
 
 #[allow(missing_docs, clippy::all, clippy::allow_attributes_without_reason, reason = "generated")]

@@ -36,7 +36,7 @@ impl Connection {
         let credentials = socket.peer_cred()?;
         let (uid, gid) = (credentials.uid(), credentials.gid());
         let groups = supplementary_groups(&socket).into_iter().chain([gid]).collect();
-        let _ = rustix::net::sockopt::set_socket_send_buffer_size(&socket, 1 << 20);
+        hiprofiler_seam::widen_send_buffer(&socket);
         Ok(Self { socket: Box::pin(socket), peer: Peer::Unix { uid, gid, groups }, _guard: Box::new(guard) })
     }
 

@@ -11,6 +11,8 @@ mod outputs;
 mod perf;
 mod recorder;
 
+use std::cell::RefCell;
+
 use hiprofiler_seam::call::Load;
 use hiprofiler_seam::probe_error::Kind;
 use hiprofiler_seam::reply::Reply;
@@ -41,6 +43,7 @@ mod core_bindings {
 pub fn linker() -> Result<Linker<State>> {
     let mut linker = Linker::new(crate::engine::engine());
     Plugin::add_to_linker::<State, HasSelf<State>>(&mut linker, |state| state)?;
+    outputs::write_without_copying(&mut linker)?;
     files::add_to_linker(&mut linker)?;
     ftrace::add_to_linker(&mut linker)?;
     markers::add_to_linker(&mut linker)?;
@@ -53,7 +56,8 @@ pub fn linker() -> Result<Linker<State>> {
 
 /// The data of a plugin's store.
 pub struct State {
-    pub channel: Channel,
+    /// In a cell, so that a record can be sent while the store lends it out of the plugin's memory.
+    pub channel: RefCell<Channel>,
     pub limits: Load,
     pub limiter: Limiter,
     /// The last error logged in this call.
@@ -66,18 +70,24 @@ type Answer = (Option<Reply>, Vec<u8>);
 
 impl State {
     pub fn new(channel: Channel) -> Self {
-        Self { channel, limits: Load::default(), limiter: Limiter::default(), last_error: None, open_handles: 0 }
+        Self {
+            channel: RefCell::new(channel),
+            limits: Load::default(),
+            limiter: Limiter::default(),
+            last_error: None,
+            open_handles: 0,
+        }
     }
 
     pub fn receive(&mut self) -> Result<(Option<to_worker::Message>, Vec<u8>), ChannelError> {
-        let (ToWorker { message }, bulk_size) = self.channel.receive(usize::MAX)?;
+        let (ToWorker { message }, bulk_size) = self.channel.get_mut().receive(usize::MAX)?;
         let mut bulk = Vec::new();
-        self.channel.read_bulk(bulk_size, &mut bulk)?;
+        self.channel.get_mut().read_bulk(bulk_size, &mut bulk)?;
         Ok((message, bulk))
     }
 
-    pub fn queue(&mut self, message: from_worker::Message, bulk: &[u8]) -> Result<(), ChannelError> {
-        self.channel.queue(&FromWorker { message: Some(message) }, bulk)
+    pub fn queue(&self, message: from_worker::Message, bulk: &[u8]) -> Result<(), ChannelError> {
+        self.channel.borrow_mut().queue(&FromWorker { message: Some(message) }, bulk)
     }
 
     /// Asks the daemon. The outer error traps the plugin, and the inner one is handed to it.
@@ -86,7 +96,7 @@ impl State {
         let message = FromWorker { message: Some(from_worker::Message::Request(request)) };
         let size = message.encoded_len();
         ensure!(size <= MAX_REQUEST_BYTES, "it made a request of {size} bytes, over the limit of {MAX_REQUEST_BYTES}");
-        self.channel.send(&message, &[])?;
+        self.channel.get_mut().send(&message, &[])?;
         match self.receive()? {
             (Some(to_worker::Message::Reply(hiprofiler_seam::Reply { reply })), bulk) => Ok(match reply {
                 Some(Reply::Error(error)) => Err(error.into()),

@@ -4,18 +4,31 @@ use hiprofiler_seam::from_worker::Message;
 use hiprofiler_seam::reply::Reply;
 use hiprofiler_seam::request::Request;
 use hiprofiler_seam::{MAX_RECORD_BYTES, Write};
-use wasmtime::component::Resource;
-use wasmtime::{Result, ensure};
+use wasmtime::component::{Linker, Resource, WasmList};
+use wasmtime::{Result, StoreContextMut, ensure};
 
 use super::core_bindings::hiprofiler::plugin::outputs::{Host, HostOutput, Output};
 use super::{State, unexpected_reply};
 
 impl State {
-    pub fn write_record(&mut self, write: Write, record: &[u8]) -> Result<()> {
+    pub fn write_record(&self, write: Write, record: &[u8]) -> Result<()> {
         let size = record.len();
         ensure!(size <= MAX_RECORD_BYTES, "it wrote a record of {size} bytes, over the limit of {MAX_RECORD_BYTES}");
         Ok(self.queue(Message::Write(write), record)?)
     }
+}
+
+/// Replaces the generated `write`, which would first copy each record out of the plugin's memory.
+pub fn write_without_copying(linker: &mut Linker<State>) -> Result<()> {
+    let write = |store: StoreContextMut<State>, (output, message): (Resource<Output>, WasmList<u8>)| {
+        store.data().write_record(Write { stream: output.rep(), preamble: false }, message.as_le_slice(&store))
+    };
+    linker
+        .allow_shadowing(true)
+        .instance("hiprofiler:plugin/outputs@1.0.0")?
+        .func_wrap("[method]output.write", write)?;
+    linker.allow_shadowing(false);
+    Ok(())
 }
 
 impl Host for State {}
@@ -37,7 +50,7 @@ impl HostOutput for State {
     }
 
     fn flush(&mut self, _output: Resource<Output>) -> Result<()> {
-        Ok(self.channel.flush()?)
+        Ok(self.channel.get_mut().flush()?)
     }
 
     fn drop(&mut self, _output: Resource<Output>) -> Result<()> {
