@@ -1,7 +1,5 @@
 //! What the tests share.
 
-#![allow(dead_code, unused_imports, reason = "scaffolding")]
-
 mod built;
 pub mod grpc;
 mod loads;
