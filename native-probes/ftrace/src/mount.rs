@@ -51,6 +51,8 @@ fn in_own_namespace() -> io::Result<OwnedFd> {
         // SAFETY: the hazard of `unshare` is in `FILES`. Descriptors stay shared with the other threads.
         unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS | UnshareFlags::NEWNS) }?;
         mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+        // The kernel will not mount it on itself, as when it is there read-only. Only this namespace loses it.
+        _ = mount::unmount(USUAL_PLACES[0], mount::UnmountFlags::DETACH);
         mount::mount("tracefs", USUAL_PLACES[0], "tracefs", MountFlags::empty(), None)?;
         existing(USUAL_PLACES[0])
     };

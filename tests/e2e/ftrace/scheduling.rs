@@ -35,6 +35,7 @@ fn nice_pingpong(rounds: u32) -> Finished {
 }
 
 #[test]
+#[ignore = "other tests would fill its buffer and take its CPU, so scripts/test runs it afterwards"]
 fn the_manuals_small_buffer_holds_every_switch_that_the_kernel_counted() {
     require_root!();
     let (_alone, site) = (alone(), Site::new());

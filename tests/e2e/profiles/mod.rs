@@ -41,7 +41,7 @@ fn export(site: &Site, file: impl AsRef<Path>, format: &str, arguments: &[&str])
 
 #[track_caller]
 fn perf(site: &Site, arguments: &str) -> String {
-    site.command("perf").env("HOME", site.path("")).args(arguments.split(' ')).run().ok().stdout
+    site.linux_perf().env("HOME", site.path("")).args(arguments.split(' ')).run().ok().stdout
 }
 
 /// What `perf report` says of a file.

@@ -25,7 +25,7 @@ fn dwarf_stacks_give_spins_shares_in_a_fortieth_of_perfs_bytes() {
     assert_eq!(profile.files[spin.to_str().unwrap()].build_id.len(), 40);
 
     let perf = ["record", "-N", "-F", "4000", "-e", "cpu-clock", "--call-graph", "dwarf", "-m", "1024", "-o", "theirs"];
-    let said = site.command("perf").args(perf).arg(&spin).arg("1000").run().ok().stderr;
+    let said = site.linux_perf().args(perf).arg(&spin).arg("1000").run().ok().stderr;
     // For each sample, since a busy machine makes perf lose some.
     let samples: f64 = said.rsplit('(').next().unwrap().split(' ').next().unwrap().parse().unwrap();
     let theirs = site.path("theirs").metadata().unwrap().len() as f64 / samples;

@@ -100,6 +100,13 @@ impl Site {
         command
     }
 
+    /// Root's perf mounts tracefs and leaves it so, which must not outlast it.
+    pub fn linux_perf(&self) -> Command {
+        let mut command = self.command(if hiprofiler_skip::is_root() { "unshare" } else { "env" });
+        command.args(hiprofiler_skip::is_root().then_some("-m")).arg("perf");
+        command
+    }
+
     pub fn hiprofiler(&self, arguments: &[&str]) -> Command {
         self.ours("hiprofiler", arguments)
     }
