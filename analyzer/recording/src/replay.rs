@@ -61,6 +61,7 @@ pub fn replay(file: &PerfFile, symfs: &[PathBuf], recording: &mut Recording) {
         }
     }
     let end_ns = timed.last().map_or(0, |&(time_ns, ..)| time_ns);
+    replay.recording.open_waits.extend(replay.away.values());
     replay.away.keys().copied().collect::<Vec<_>>().into_iter().for_each(|tid| replay.come_back(tid, end_ns));
 
     let warnings = [

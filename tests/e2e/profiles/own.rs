@@ -153,3 +153,12 @@ fn the_demos_late_frames_are_traced_to_their_functions() {
         assert!(frame["number"] == number && is_named && first["is_off_cpu"] == is_off_cpu, "{frame:#}");
     }
 }
+
+#[test]
+fn a_wait_that_outlasts_the_capture_ends_with_it() {
+    require_root!();
+    let site = Site::new();
+    let trace = record(&site, &["--trace-offcpu", "--duration", "2"], "sleep".into(), &["5"]);
+    let wall_ns = table(&site, &trace, &["--weight", "wall"])["total_weight"].as_u64().unwrap();
+    assert!((1_000_000_000..4_500_000_000).contains(&wall_ns), "{wall_ns} ns");
+}

@@ -30,6 +30,7 @@ pub struct Builder {
     writer: Writer,
     ledger: Ledger,
     span: Option<TimeRange>,
+    waits_end_ts: Option<i64>,
     threads: threads::Threads,
     sched: sched::Sched,
     slices: slices::Slices,
@@ -50,7 +51,7 @@ pub struct Builder {
 
 impl Builder {
     pub fn new(writer: &Writer, facts: Facts) -> Self {
-        let Facts { kinds, series, tables, plugin_tables, mut symbols, comms, heap, ledger } = facts;
+        let Facts { kinds, series, tables, plugin_tables, mut symbols, comms, heap, waits_end_ts, ledger } = facts;
         symbols.sort_by_key(|symbol| symbol.0);
         symbols.dedup_by_key(|symbol| symbol.0);
         let sees_births = ["task_newtask", "sched_process_fork", "sched_wakeup_new"].iter().any(|name| kinds.has(name));
@@ -58,6 +59,7 @@ impl Builder {
             writer: writer.clone(),
             ledger,
             span: None,
+            waits_end_ts,
             threads: threads::Threads::new(writer, sees_births),
             sched: sched::Sched::new(writer),
             slices: slices::Slices::new(writer),
@@ -135,7 +137,8 @@ impl Builder {
     pub fn finish(mut self) {
         let writer = &self.writer;
         let TimeRange { from, to } = self.span.unwrap_or(TimeRange { from: 0, to: 0 });
-        writer.table(Layout::new("trace_range").ints("start_ts end_ts")).push(&[from, to]);
+        let end_ts = to.max(self.waits_end_ts.unwrap_or(to));
+        writer.table(Layout::new("trace_range").ints("start_ts end_ts")).push(&[from, end_ts]);
 
         let mut symbols = writer.table(Layout::new("symbols").row_number("id").texts("funcname").ints("addr"));
         self.symbols.iter().for_each(|&(address, name)| _ = symbols.push(&[name, address.cast_signed()]));

@@ -44,6 +44,8 @@ pub struct Facts {
     /// Thread names by tid, for threads that no event names.
     pub comms: FxHashMap<Word, Word>,
     pub heap: heap::HeapFacts,
+    /// When the last wait that outlasted its capture was cut off. The trace lasts at least until then.
+    pub waits_end_ts: Option<i64>,
     pub ledger: Ledger,
 }
 
@@ -173,6 +175,7 @@ impl Visitor for Decoder {
         if header.kind == SectionKind::Records {
             self.perf.join_pieces(&mut self.out);
             self.out.clocks = header.clocks;
+            self.perf.capture_end_ns = header.clocks.boot.saturating_add(header.duration_ns);
             self.latest_ts = self.latest_ts.max(header.clocks.boot.cast_signed());
         }
         Ok(())

@@ -21,6 +21,8 @@ pub const TABLES: [&str; 7] =
 
 #[derive(Default)]
 pub struct Perf {
+    /// On the boot clock, for the part that is being read. A killed capture has only its start here.
+    pub capture_end_ns: u64,
     symfs: Vec<PathBuf>,
     recording: Recording,
     /// By the name of their records, with the data so far.
@@ -43,6 +45,20 @@ impl Perf {
         if let Err(error) = self.file("the perf.data section", source) {
             out.facts.ledger.warn(format!("{error:#}"));
             out.skip(SOURCE, Skip::Invalid, "sections", "they are damaged");
+        }
+        self.end_open_waits(out);
+    }
+
+    /// A sleeping thread makes no records, so its wait goes on past the last one.
+    fn end_open_waits(&mut self, out: &mut Output) {
+        let Recording { open_waits, samples, events, .. } = &mut self.recording;
+        for index in open_waits.drain(..) {
+            let sample = &mut samples[index];
+            if let Some(clock_id) = events.values()[sample.event as usize].clock_id {
+                let left_ns = out.time_of(Stamp { clock_id, time_ns: sample.time_ns }).cast_unsigned();
+                sample.duration_ns = sample.duration_ns.max(Some(self.capture_end_ns.saturating_sub(left_ns)));
+                out.facts.waits_end_ts = out.facts.waits_end_ts.max(Some(amount(self.capture_end_ns)));
+            }
         }
     }
 
