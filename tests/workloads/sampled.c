@@ -1,5 +1,6 @@
 /* Cases for the sampler. Each burns a known amount of CPU time in a function with the case's name.
- * Usage: sampled calls COUNT | family | deep KIB. `calls` says "ready", and waits for SIGUSR1 first. */
+ * Usage: sampled calls COUNT | family | deep KIB | leaderless.
+ * `calls` says "ready", and waits for SIGUSR1 first. `leaderless` says it once its main thread has ended, and never ends. */
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <signal.h>
@@ -55,6 +56,20 @@ static void family(char *self) {
     wait(NULL);
 }
 
+KEEP void *after_main(void *main_thread) {
+    pthread_join((pthread_t)main_thread, NULL);
+    puts("ready");
+    fflush(stdout);
+    for (;;) inlined_burn();
+    return NULL;
+}
+
+static void leaderless(void) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, after_main, (void *)pthread_self());
+    pthread_exit(NULL);
+}
+
 static void calls(long count) {
     sigset_t go;
     int signal;
@@ -74,6 +89,7 @@ int main(int argc, char **argv) {
     else if (!strcmp(mode, "family")) family(argv[0]);
     else if (!strcmp(mode, "exec")) after_exec();
     else if (!strcmp(mode, "deep")) descend(number);
+    else if (!strcmp(mode, "leaderless")) leaderless();
     else return 2;
     return puts("done") < 0;
 }

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use crate::helper::Placement;
 use crate::helper::wire::{self, NameRequest, Request, UnwindRequest, request};
 use crate::history::{History, Region, Space};
-use crate::target::{Files, Viewpoints};
+use crate::target::{Files, Viewpoints, proc_path};
 use crate::{Address, Detail, FileId, FileInfo, FileKind, Frame, Location, Mapping, Name, RawSample, Stack};
 
 const MAX_BATCH_BYTES: usize = 1 << 20;
@@ -47,7 +47,7 @@ impl Stacks {
     ///
     /// The first call for a process holds for all earlier times too. A later one replaces its mappings from now on.
     pub fn seed(&mut self, pid: u32) -> io::Result<Vec<(Mapping, Location)>> {
-        let mappings = Mapping::parse_maps(&std::fs::read(format!("/proc/{pid}/maps"))?);
+        let mappings = Mapping::parse_maps(&std::fs::read(proc_path(pid, "maps"))?);
         let now_ns = crate::target::boot_time_ns();
         let viewpoint = self.viewpoints.refresh(pid);
         let mut space = Space::default();

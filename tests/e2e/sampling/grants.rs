@@ -50,3 +50,19 @@ fn a_narrow_grant_hides_children_and_the_kernel_and_can_refuse_stacks() {
     site.install(&plugin, &["--replace-built-in", "--deny", "stacks"]);
     site.hiprofiler(&["record", "-g", "--", "true"]).run().fails_with("not granted stacks");
 }
+
+#[test]
+fn an_installed_plugin_gets_only_the_symbol_folders_that_its_config_spells_out() {
+    require_root!();
+    let site = Site::new();
+    // The space is escaped in the config, so the plugin asks for a text that is not there.
+    let [plain, escaped] = ["symbols", "more symbols"].map(|name| {
+        std::fs::create_dir(site.path(name)).unwrap();
+        site.path(name)
+    });
+    let record = |folder: &Path| site.hiprofiler(&["record", "--symfs"]).arg(folder).args(["--", "true"]).run();
+    record(&escaped).ok();
+    site.install(&repository("plugins-wasm/dist/hiperf-plugin.wasm"), &["--replace-built-in"]);
+    record(&plain).ok();
+    record(&escaped).fails_with("its config does not name");
+}

@@ -217,3 +217,25 @@ fn mistakes_are_named() {
     let config = hiperf_config("-a -p 1", "");
     site.hiprofiler_cmd(&["-c", "-", "-o", "t", "-t", "1"]).input(config).run().fails_with("two targets");
 }
+
+#[test]
+fn a_process_whose_main_thread_has_ended_has_names_and_stacks() {
+    require_root!();
+    let mut process = Command::new(workload("sampled")).arg("leaderless").start();
+    process.wait_for_text("ready");
+    let site = Site::new();
+    let capture = site.record(&["-g", "-f", "500", "-p", &process.pid().to_string()]);
+    let_run(&process, 200);
+    let profile = Profile::of(&capture.stop());
+    let is_unwound = |sample: &&profile::Sample| sample.has("after_main") && !sample.has("[truncated]");
+    assert!(profile.samples.iter().filter(is_unwound).count() >= 20);
+}
+
+#[test]
+fn a_clocks_period_is_raised_to_the_kernels_shortest() {
+    require_root!();
+    let trace = record_command(&Site::new(), &["-e", "cpu-clock", "-c", "1000"], &workload("spin"), &["1"]);
+    assert_contains(&trace.stderr, "every 10000 ns");
+    let samples = Profile::of(&trace).samples;
+    assert!(!samples.is_empty() && samples.iter().all(|sample| sample.period == 10_000));
+}

@@ -15,6 +15,7 @@ mod sources;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use hiprofiler_access::{Access, ErrorKind, ProbeError};
 use hiprofiler_files::FileProbe;
 use hiprofiler_manifest::Capabilities;
@@ -51,6 +52,7 @@ pub struct Broker {
     plugin: Arc<Plugin>,
     ledger: Arc<Ledger>,
     access: Access,
+    config: Bytes,
     sample_interval_ms: u32,
     records: Records,
     files: Option<FileProbe>,
@@ -69,6 +71,7 @@ impl Broker {
             plugin: seat.plugin.clone(),
             ledger: seat.ledger.clone(),
             access: Access { granted: seat.plugin.granted.clone(), guest: capture.caller().as_guest() },
+            config: seat.config.clone(),
             sample_interval_ms: seat.sample_interval_ms,
             records: Records::new(capture.clone(), lane, seat),
             files: None,

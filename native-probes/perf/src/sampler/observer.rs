@@ -104,6 +104,12 @@ impl Observer {
                 Body::Lost(channel, count) => self.count_overflow(*channel, *count),
                 Body::Throttled => {
                     self.say_once("the kernel paused sampling at times, as it took too long: lower the frequency");
+                    // The kernel does not say how many samples a pause cost.
+                    self.losses.push(Loss {
+                        cause: "the kernel throttled sampling",
+                        unit: "stretches of samples",
+                        count: 1,
+                    });
                     None
                 }
                 Body::Task { pid: process, tid: thread, what } => {
@@ -150,8 +156,12 @@ impl Observer {
                 if !self.meet(plan, parent, time_ns) {
                     return false;
                 }
-                self.stacks.fork(parent, pid, time_ns);
-                self.shown.insert(pid, self.may_show(plan, pid, None).unwrap_or(false));
+                let is_shown = self.may_show(plan, pid, None).unwrap_or(false);
+                self.shown.insert(pid, is_shown);
+                // A fork registers the child's JIT map, whose names the plugin can then ask for.
+                if is_shown {
+                    self.stacks.fork(parent, pid, time_ns);
+                }
             }
             Happening::Executed(name) => {
                 let is_shown = self.may_show(plan, pid, Some(name)).unwrap_or(self.is_showing(pid));

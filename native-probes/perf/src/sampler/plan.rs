@@ -10,6 +10,8 @@ use crate::kernel::{self, Descriptor, Subject};
 use crate::{Result, Target, machine};
 
 const DEFAULT_FREQUENCY: u32 = 4000;
+/// The kernel's timer for the clock events fires no sooner, whatever period it is given.
+const LEAST_CLOCK_PERIOD_NS: u64 = 10_000;
 const MOST_STACK_BYTES: u32 = 65528;
 const MOST_PAGES: u32 = 1024;
 const MOST_SYMBOL_FOLDERS: usize = 16;
@@ -107,10 +109,18 @@ impl Plan {
     /// Returns its index.
     fn add(&mut self, asked: Selector, every_event: bool, warnings: &mut Vec<String>) -> Result<usize> {
         let is_tracepoint = asked.family == Family::Tracepoint;
+        let clocks = [sys::PERF_COUNT_SW_CPU_CLOCK, sys::PERF_COUNT_SW_TASK_CLOCK].map(u64::from);
+        let is_clock = asked.family == Family::Software && clocks.contains(&asked.config);
         let (frequency, period) = match self.options.period {
             _ if every_event || (self.options.off_cpu && asked.name == OFF_CPU_EVENT) => (0, 1),
             0 if is_tracepoint => (0, 1),
             0 => (self.options.frequency, 0),
+            ..LEAST_CLOCK_PERIOD_NS if is_clock => {
+                let name = &asked.name;
+                warnings
+                    .push(format!("{name} is sampled every {LEAST_CLOCK_PERIOD_NS} ns, the kernel's shortest period"));
+                (0, LEAST_CLOCK_PERIOD_NS)
+            }
             period => (0, period),
         };
         let raw = self.options.raw && is_tracepoint;

@@ -12,7 +12,7 @@ use rustix::time::{ClockId, Timespec, clock_gettime};
 pub(crate) use files::Files;
 pub(crate) use identity::Stamp;
 pub use kernel::{kernel_build_id, own_vdso};
-pub(crate) use viewpoint::Viewpoints;
+pub(crate) use viewpoint::{Viewpoints, proc_path};
 
 pub(crate) fn nanoseconds(time: Timespec) -> u64 {
     (time.tv_sec as u64).saturating_mul(1_000_000_000).saturating_add(time.tv_nsec as u64)

@@ -71,8 +71,20 @@ impl Viewpoint {
     }
 }
 
+/// A process's entry in /proc. Once its main thread has ended, only the other threads' folders describe it.
+pub(crate) fn proc_path(pid: u32, name: &str) -> String {
+    let has_ended =
+        |id: u32| std::fs::read_link(format!("/proc/{id}/root")).is_err_and(|it| it.kind() == io::ErrorKind::NotFound);
+    let live_thread = || {
+        let threads = std::fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten();
+        threads.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).find(|&tid| !has_ended(tid))
+    };
+    // Not /proc/PID/task/TID, which has no map_files.
+    format!("/proc/{}/{name}", has_ended(pid).then(live_thread).flatten().unwrap_or(pid))
+}
+
 fn open_link(pid: u32, link: &str) -> io::Result<OwnedFd> {
-    Ok(rustix::fs::open(format!("/proc/{pid}/{link}"), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)
+    Ok(rustix::fs::open(proc_path(pid, link), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)
 }
 
 #[derive(Default)]
@@ -109,7 +121,7 @@ impl Viewpoints {
     fn root_of(&mut self, pid: u32) -> io::Result<Arc<OwnedFd>> {
         let root = open_link(pid, "root")?;
         let status = rustix::fs::fstat(&root)?;
-        let namespace = std::fs::metadata(format!("/proc/{pid}/ns/mnt"))?.ino();
+        let namespace = std::fs::metadata(proc_path(pid, "ns/mnt"))?.ino();
         // The mount too, since a namespace's number is reused once it is gone.
         let mount = rustix::fs::statx(&root, "", rustix::fs::AtFlags::EMPTY_PATH, rustix::fs::StatxFlags::MNT_ID);
         let place = namespace << 32 ^ mount.map_or(0, |mount| mount.stx_mnt_id);
@@ -141,12 +153,12 @@ impl Viewpoints {
     }
 }
 
-fn read_text(pid: u32, name: &str) -> Option<String> {
-    Some(String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/{name}")).ok()?).into())
+fn read_text(path: &str) -> Option<String> {
+    Some(String::from_utf8_lossy(&std::fs::read(path).ok()?).into())
 }
 
 fn read_status(pid: u32) -> Option<(Rights, u32)> {
-    let status = read_text(pid, "status")?;
+    let status = read_text(&proc_path(pid, "status"))?;
     let numbers = |key: &str| -> Vec<u32> {
         let line = status.split('\n').find_map(|line| line.strip_prefix(key)).unwrap_or_default();
         line.split_ascii_whitespace().filter_map(|number| number.parse().ok()).collect()
@@ -157,6 +169,6 @@ fn read_status(pid: u32) -> Option<(Rights, u32)> {
 }
 
 fn read_start_ns(pid: u32) -> Option<u64> {
-    let ticks: u64 = read_text(pid, "stat")?.rsplit_once(") ")?.1.split(' ').nth(19)?.parse().ok()?;
+    let ticks: u64 = read_text(&format!("/proc/{pid}/stat"))?.rsplit_once(") ")?.1.split(' ').nth(19)?.parse().ok()?;
     Some(ticks * (1_000_000_000 / rustix::param::clock_ticks_per_second()))
 }

@@ -59,6 +59,7 @@ impl Broker {
             // Each takes kernel memory, a thread and a helper, which no limit of the worker covers.
             return Err(ProbeError::new(ErrorKind::Invalid, "a plugin may have only one sampler at a time").into());
         }
+        self.check_symbol_folders(&open.symbol_folders)?;
         let options = Options {
             events: open.events,
             target: target(open.target),
@@ -87,6 +88,17 @@ impl Broker {
         }
         let counters = Counters::open(&self.access, &open.events, &target(open.target))?;
         Ok(Some(Reply::Handle(self.sources.insert(counters)?)))
+    }
+
+    /// They are read with the caller's rights, so the caller must have chosen them.
+    fn check_symbol_folders(&self, folders: &[String]) -> Result<(), ProbeError> {
+        let is_in_config = |folder: &String| {
+            !folder.is_empty() && self.config.windows(folder.len()).any(|text| text == folder.as_bytes())
+        };
+        if self.plugin.built_in || folders.iter().all(is_in_config) {
+            return Ok(());
+        }
+        Err(ProbeError::denied("the plugin asked for a folder with symbols that its config does not name"))
     }
 
     fn check_tracepoints(&self, events: &[String]) -> Result<(), Refusal> {
