@@ -76,10 +76,15 @@ fn every_marker_of_another_users_demo_is_on_its_thread_while_that_runs() {
 
     let pids: Vec<u64> = expected.iter().map(|marker| number(marker, "pid")).collect();
     let (mut running, mut names, mut on_another_cpu) = (HashMap::new(), BTreeMap::new(), 0);
-    for (cpu, event) in &events {
+    for (index, (cpu, event)) in events.iter().enumerate() {
         if let Some(switch) = &event.switch {
             running.insert(cpu, switch.next_tid);
         } else if pids.contains(&event.tgid.into()) {
+            // Some kernels record no switch away from certain tasks. The CPU's next switch then says who was running.
+            let mut later = events[index..].iter().filter(|(other, _)| other == cpu);
+            if let Some(next) = later.find_map(|(_, later)| later.switch.as_ref()) {
+                running.insert(cpu, next.prev_tid);
+            }
             assert!(running.values().any(|tid| *tid == event.tid()), "{event:?} is outside its thread's time on a CPU");
             // A thread may be moved between its looks at the clock and at the CPU.
             on_another_cpu += usize::from(running.get(cpu) != Some(&event.tid()));

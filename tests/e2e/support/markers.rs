@@ -116,6 +116,8 @@ struct Print {
 
 #[derive(Clone, Message)]
 pub struct Switch {
+    #[prost(uint32, tag = "2")]
+    pub prev_tid: u32,
     #[prost(uint32, tag = "6")]
     pub next_tid: u32,
 }
