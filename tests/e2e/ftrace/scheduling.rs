@@ -136,15 +136,20 @@ fn each_part_of_a_split_capture_stands_alone() {
     share_one_cpu();
     let session = "session_config { split_file: true split_file_max_size_mb: 1 split_file_max_num: 100 }\n";
     let mut capture = site.capture(&(session.to_owned() + &config(&["sched/sched_switch"], "clock: 'mono'")));
+    let parts = || {
+        let paths = std::fs::read_dir(site.path("")).unwrap().map(|entry| entry.unwrap().path());
+        paths.filter(|path| path.extension().is_some_and(|it| it == "htrace")).collect::<Vec<_>>()
+    };
+    // A split takes in all that the kernel holds, which can be a whole run. So the one that is checked comes after.
+    nice_pingpong(ROUNDS);
+    wait_until("a second part", || parts().len() > 1);
     let output = nice_pingpong(ROUNDS).stdout;
     capture.process.signal(Signal::INT);
     capture.process.wait().ok();
 
-    let paths = std::fs::read_dir(site.path("")).unwrap().map(|entry| entry.unwrap().path());
-    let parts: Vec<_> = paths.filter(|path| path.extension().is_some_and(|it| it == "htrace")).collect();
     let ([(_, ping, counted), _], mut switches) = (players(&output), 0);
-    assert!(parts.len() > 1, "{parts:?}");
-    for part in parts.iter().map(|path| Trace::open(path)) {
+
+    for part in parts().iter().map(|path| Trace::open(path)) {
         let records: Vec<_> = records(&part).collect();
         assert_eq!((records[0].clocks.len(), records[1].statistics[0].trace_clock.as_str()), (6, "mono"));
         let named: Vec<_> = records.iter().flat_map(|record| &record.names).map(|name| name.tid).collect();
