@@ -1,0 +1,3 @@
+export function ControlPage() {
+  return <main>hiprofiler</main>;
+}

@@ -1,0 +1,4 @@
+import "../shared";
+import { render } from "preact";
+
+render(<main>hiprofiler</main>, document.body);

@@ -1,0 +1,9 @@
+// What every page is made of. Importing this brings the styles too. The API client is in ./api.
+import "./theme.css";
+import "./controls.css";
+
+export * from "./controls";
+export * from "./format";
+export * from "./Table";
+export * from "./Tabs";
+export * from "./theme";

@@ -1,0 +1,3 @@
+export function TimelinePage({ id }: { id: number }) {
+  return <main>Trace {id}</main>;
+}
