@@ -197,11 +197,11 @@ impl<'a> Fields<'a> {
 
     fn user_state(&mut self) -> Option<UserState> {
         let (abi, mask) = (self.word()?, Arch::HOST.perf_register_mask());
-        if abi == sys::PERF_SAMPLE_REGS_ABI_NONE.into() {
+        if abi == u64::from(sys::PERF_SAMPLE_REGS_ABI_NONE) {
             return Some(UserState::Absent);
         }
         let registers = Registers::from_perf(Arch::HOST, mask, self.words(mask.count_ones().into())?);
-        if abi == sys::PERF_SAMPLE_REGS_ABI_32.into() {
+        if abi == u64::from(sys::PERF_SAMPLE_REGS_ABI_32) {
             return Some(UserState::Is32Bit(registers.pc()));
         }
         let size = self.word()?;
