@@ -7,6 +7,7 @@ mod caller;
 mod capture;
 mod catalog;
 mod clock;
+pub mod handover;
 mod home;
 mod server;
 mod service;

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
+use hiprofiler_daemon::handover::Taker;
 use hiprofiler_protos::v1::capture_event::Event;
 use hiprofiler_protos::v1::capture_request::{Action, Start, Stop};
 use hiprofiler_protos::v1::file_piece::Piece;
@@ -32,6 +33,7 @@ pub struct Recording {
     pub session_id: u32,
     requests: mpsc::UnboundedSender<CaptureRequest>,
     events: Streaming<CaptureEvent>,
+    taker: Option<Taker>,
     trace: TraceWriter,
     snapshots: TraceWriter,
     /// Set while a snapshot is being written.
@@ -69,6 +71,7 @@ impl Recording {
             session_id: 0,
             requests,
             events,
+            taker: None,
             trace,
             snapshots,
             snapshot_reason,
@@ -154,6 +157,7 @@ impl Recording {
         match event {
             Event::Started(started) => {
                 self.session_id = started.session_id;
+                self.taker = started.shared_memory.as_ref().and_then(Taker::accept);
                 self.say_warnings(&started.receipt.unwrap_or_default());
             }
             Event::Trace(FilePiece { piece: Some(piece) }) => {
@@ -163,6 +167,11 @@ impl Recording {
                     self.progress.suspend(|| messages::warning(&for_terminal(&failure)));
                 }
                 self.bytes += if let Piece::Records(records) = piece { records.len() as u64 } else { 0 };
+            }
+            Event::SharedRecords(span) => {
+                let records = self.taker.as_ref().and_then(|taker| taker.take(span));
+                let piece = Piece::Records(records.context("the daemon named records that it has not shared")?);
+                return self.handle(Event::Trace(FilePiece { piece: Some(piece) }));
             }
             Event::Snapshot(FilePiece { piece: Some(piece) }) => self.write_snapshot(&piece),
             Event::Finished(receipt) => return Ok(Some(receipt)),

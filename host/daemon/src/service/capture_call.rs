@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use hiprofiler_protos::v1::capture_event::{Event, Started};
 use hiprofiler_protos::v1::capture_request::{Action, Start};
+use hiprofiler_protos::v1::file_piece::Piece;
 use hiprofiler_protos::v1::{CaptureEvent, CaptureRequest, FilePiece, KeepLast};
 use tonic::{Status, Streaming};
 
 use super::{Daemon, Sender};
 use crate::caller::Caller;
 use crate::capture::{Capture, Plan};
+use crate::handover::Giver;
 use crate::session::{Delivery, Session};
 
 const MAX_KEPT_BYTES: u64 = 16 << 30;
@@ -30,7 +32,7 @@ pub async fn serve(
     let result = async {
         let capture = session.start(&daemon.catalog, &[]).await?;
         let relayed = tokio::select! {
-            relayed = relay(&session, &capture, &client) => relayed,
+            relayed = relay(&session, &capture, caller, &client) => relayed,
             () = client.closed() => Ok(()),
             () = follow_requests(&mut requests, &capture) => Ok(()),
         };
@@ -91,13 +93,21 @@ async fn follow_requests(requests: &mut Streaming<CaptureRequest>, capture: &Cap
     }
 }
 
-async fn relay(session: &Session, capture: &Capture, client: &Sender<CaptureEvent>) -> Result<(), Status> {
+async fn relay(
+    session: &Session,
+    capture: &Capture,
+    caller: Caller,
+    client: &Sender<CaptureEvent>,
+) -> Result<(), Status> {
     let send = async |event| {
         client.send(Ok(CaptureEvent { event: Some(event) })).await.map_err(|_| Status::cancelled("the client has gone"))
     };
     let mut feed = session.feed()?;
     let mut wishes = capture.snapshot_requests().ok_or_else(|| Status::internal("the capture has a second reader"))?;
-    send(Event::Started(Started { session_id: session.id, receipt: Some(capture.receipt(false)) })).await?;
+    let mut giver = caller.is_administrator().then(Giver::new).and_then(Result::ok);
+    let shared_memory = giver.as_ref().map(Giver::offer);
+    send(Event::Started(Started { session_id: session.id, receipt: Some(capture.receipt(false)), shared_memory }))
+        .await?;
     loop {
         tokio::select! {
             // A snapshot that a plugin asked for at the very end needs the records before the feed takes them.
@@ -111,6 +121,9 @@ async fn relay(session: &Session, capture: &Capture, client: &Sender<CaptureEven
                 Err(refusal) => capture.warn(format!("a snapshot that a plugin asked for was not taken: {}", refusal.message())),
             },
             piece = feed.next() => match piece {
+                Some(Piece::Records(records)) if let Some(span) = giver.as_mut().and_then(|giver| giver.give(&records)) => {
+                    send(Event::SharedRecords(span)).await?;
+                }
                 Some(piece) => send(Event::Trace(FilePiece { piece: Some(piece) })).await?,
                 None => return send(Event::Finished(capture.receipt(true))).await,
             },
