@@ -286,7 +286,7 @@ mod tests {
         for head in [1 << 40 | 2000, 0, u64::MAX, 1 << 31] {
             ring.records().iter().zip(0..).for_each(|(word, index)| word.store(ONE_MARKER | index, Relaxed));
             ring.memory.words()[HEAD].store(head, Relaxed);
-            assert_eq!(read(&mut ring, true).0, []);
+            assert!(read(&mut ring, true).0.is_empty());
             assert!(!ring.has_unread());
         }
     }
