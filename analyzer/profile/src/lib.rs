@@ -17,6 +17,7 @@
 mod columns;
 pub mod diff;
 pub mod export;
+pub mod flame;
 mod interner;
 mod keys;
 mod profile;

@@ -1,6 +1,7 @@
 //! Small profiles whose answers can be worked out by eye.
 
 use hiprofiler_profile::diff::{Diff, Scale};
+use hiprofiler_profile::flame::{FlameTree, Node};
 use hiprofiler_profile::report::{Direction, Options, Report};
 use hiprofiler_profile::{Filter, Frame, Key, Profile, Sample, Unit, export};
 
@@ -98,4 +99,37 @@ fn huge_weights_and_deep_stacks_overflow_nothing() {
     let profile = profile(&[(&deep, u64::MAX), ("g", u64::MAX)]);
     let report = Report::new(&profile, &Options { tree: Some(Direction::Caller), ..Options::default() });
     assert_eq!(report.rows[0].tree.len(), 20_000);
+}
+
+/// Each node's path from the top, with its weight and its own weight.
+fn paths(tree: &FlameTree, nodes: &[Node]) -> Vec<(String, u64, u64)> {
+    let mut paths: Vec<(String, u64, u64)> = Vec::new();
+    for node in nodes {
+        let above = node.parent.map_or(String::new(), |parent| format!("{}|", paths[parent as usize].0));
+        paths.push((above + &tree.functions[node.function as usize].0, node.weight, node.own_weight));
+    }
+    paths
+}
+
+#[test]
+fn a_flame_tree_has_both_directions() {
+    let tree = FlameTree::new(&profile(&STACKS));
+    let (down, up) = (paths(&tree, &tree.top_down), paths(&tree, &tree.bottom_up));
+    assert_eq!((tree.total, down.len(), up.len()), (100, 9, 9));
+    for wanted in [("main", 95, 15), ("main|a|a", 50, 0), ("main|b|c|burn", 30, 30), ("[truncated]|burn", 5, 5)] {
+        assert!(down.contains(&(wanted.0.into(), wanted.1, wanted.2)), "{wanted:?} in {down:?}");
+    }
+    for wanted in [("burn", 85, 0), ("burn|c|b|main", 30, 30), ("main", 15, 15)] {
+        assert!(up.contains(&(wanted.0.into(), wanted.1, wanted.2)), "{wanted:?} in {up:?}");
+    }
+}
+
+#[test]
+fn a_cut_flame_tree_keeps_the_weight_of_a_function_with_many_callers() {
+    let texts: Vec<String> = (0..1000).map(|caller| format!("main|caller{caller}|memcpy")).collect();
+    let stacks: Vec<_> = texts.iter().map(|text| (text.as_str(), 1)).chain([("main|hot", 100)]).collect();
+    let tree = FlameTree::with_limit(&profile(&stacks), 3);
+    assert_eq!(paths(&tree, &tree.top_down)[..2], [("main".into(), 1100, 0), ("main|hot".into(), 100, 100)]);
+    assert_eq!(paths(&tree, &tree.bottom_up)[..2], [("memcpy".into(), 1000, 0), ("hot".into(), 100, 0)]);
+    assert_eq!((tree.total, tree.top_down.len(), tree.bottom_up.len(), tree.functions.len()), (1100, 3, 3, 4));
 }

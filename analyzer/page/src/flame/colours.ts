@@ -1,0 +1,55 @@
+import type { Theme } from "../shared";
+import type { Callable } from "./source";
+
+/** Hues for the program, the system's libraries and the kernel. Each sort of weight has its own family. */
+type Hues = readonly [number, number, number];
+const ON_CPU: Hues = [48, 88, 235];
+const OFF_CPU: Hues = [250, 200, 300];
+const HEAP: Hues = [155, 118, 235];
+const HEAP_MEASURES = ["leaked", "peak", "allocated", "allocations"];
+const SYSTEM_LIBRARY = /^(\/usr|\/system|\/vendor|\/apex\/[^/]+)?\/lib(32|64)?\/|^\[vdso\]/;
+const KERNEL = /^\[kernel|\.ko(\.\w+)?$/;
+
+export const ORIGINS = ["Program", "System library", "Kernel"] as const;
+
+export function originOf(library: string): 0 | 1 | 2 {
+  return KERNEL.test(library) ? 2 : SYSTEM_LIBRARY.test(library) ? 1 : 0;
+}
+
+/** From -1 to 1. A name always has the same shade, so that it can be followed from one graph to another. */
+function shadeOf(name: string): number {
+  let hash = 0;
+  for (let index = 0; index < name.length; index++) hash = Math.imul(hash ^ name.charCodeAt(index), 0x9e3779b1);
+  return hash / 2 ** 31;
+}
+
+export class Palette {
+  readonly neutral: string;
+  readonly faded: string;
+  readonly match: string;
+  private readonly hues: Hues;
+  private readonly known = new Map<Callable, string>();
+
+  constructor(
+    measure: string,
+    private readonly theme: Theme,
+  ) {
+    this.hues = measure === "off-cpu" ? OFF_CPU : HEAP_MEASURES.includes(measure) ? HEAP : ON_CPU;
+    [this.neutral, this.faded, this.match] =
+      theme === "dark"
+        ? ["oklch(0.36 0.015 260)", "oklch(0.28 0.012 260)", "oklch(0.52 0.19 330)"]
+        : ["oklch(0.89 0.008 260)", "oklch(0.945 0.005 260)", "oklch(0.8 0.17 330)"];
+  }
+
+  ofOrigin(origin: 0 | 1 | 2, shade = 0): string {
+    const [lightness, chroma] = this.theme === "dark" ? [0.46, 0.095] : [0.84, 0.1];
+    return `oklch(${lightness + shade * 0.025} ${origin === 0 ? chroma : chroma * 0.75} ${this.hues[origin] + shade * 13})`;
+  }
+
+  of(callable: Callable | undefined): string {
+    if (!callable || callable.library === "[truncated]" || callable.library === "[unknown]") return this.neutral;
+    const colour = this.known.get(callable) ?? this.ofOrigin(originOf(callable.library), shadeOf(callable.name));
+    this.known.set(callable, colour);
+    return colour;
+  }
+}

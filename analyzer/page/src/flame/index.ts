@@ -1,0 +1,7 @@
+// Flame graphs. `FlameGraph` shows a tree from the server, and `FlameView` any other source of stacks.
+import "./flame.css";
+
+export { FlameCanvas } from "./FlameCanvas";
+export { FlameGraph, FlameView } from "./FlameView";
+export * from "./source";
+export type { FlameTree } from "./tree";

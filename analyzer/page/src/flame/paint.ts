@@ -1,0 +1,73 @@
+import { themeValue } from "../shared";
+import type { Palette } from "./colours";
+import { type Box, ROW_PIXELS } from "./layout";
+import type { Matcher } from "./source";
+
+const PADDING = 5;
+
+export interface Scene {
+  rows: readonly Box[][];
+  /** The part of the graph that the canvas shows. */
+  top: number;
+  width: number;
+  height: number;
+  /** The rows above this one are the way back from a zoom. */
+  zoomDepth: number;
+  palette: Palette;
+  matches?: Matcher;
+  pointed?: Box;
+}
+
+export function labelOf(box: Box): string {
+  return box.isRemainder ? "Smaller calls" : (box.branch.callable?.name ?? "All stacks");
+}
+
+/** A qualified name loses its parameters and then its scopes, since its last part says the most. */
+function fitted(name: string, room: number): string {
+  if (name.length <= room) return name;
+  const bare = name.replace(/(?<=\w)\([^()]*\)( const)?$/, "");
+  if (bare.length <= room) return bare;
+  const scope = bare.indexOf("::", bare.length - room - 1);
+  if (scope >= 0 && !/[<>(]/.test(bare.slice(scope))) return `…${bare.slice(scope + 2)}`;
+  return `${name.slice(0, room - 1)}…`;
+}
+
+export function paint(canvas: HTMLCanvasElement, scene: Scene): void {
+  const { rows, top, width, height, zoomDepth, palette, matches, pointed } = scene;
+  const context = canvas.getContext("2d");
+  if (!context) return;
+  const ratio = devicePixelRatio;
+  const snap = (pixels: number) => Math.round(pixels * ratio) / ratio;
+  [canvas.width, canvas.height] = [Math.round(width * ratio), Math.round(height * ratio)];
+  context.scale(ratio, ratio);
+  context.font = `11.5px ${themeValue("--font-mono")}`;
+  context.textBaseline = "middle";
+  const characterWidth = context.measureText("0".repeat(20)).width / 20;
+  const [text, muted] = [themeValue("--text"), themeValue("--text-muted")];
+
+  for (const box of rows.slice(Math.floor(top / ROW_PIXELS), Math.ceil((top + height) / ROW_PIXELS)).flat()) {
+    const callable = box.isRemainder ? undefined : box.branch.callable;
+    const isMatch = callable !== undefined && matches?.(callable);
+    const isFaded = box.isRemainder || (matches !== undefined && !isMatch);
+    const [x, y] = [snap(box.x), snap(box.depth * ROW_PIXELS - top)];
+    const drawnWidth = Math.max(snap(box.x + box.width) - x - 1, 1 / ratio);
+    context.beginPath();
+    context.roundRect(x, y, drawnWidth, ROW_PIXELS - 1, drawnWidth > 6 ? 2.5 : 0);
+    context.globalAlpha = box.depth < zoomDepth ? 0.45 : 1;
+    context.fillStyle = isMatch ? palette.match : isFaded ? palette.faded : palette.of(callable);
+    context.fill();
+    context.globalAlpha = 1;
+    if (box === pointed) {
+      context.beginPath();
+      context.roundRect(x + 0.5, y + 0.5, Math.max(drawnWidth - 1, 0), ROW_PIXELS - 2, 2);
+      context.strokeStyle = text;
+      context.stroke();
+    }
+    const room = Math.floor((drawnWidth - 2 * PADDING) / characterWidth);
+    if (room >= 3) {
+      context.fillStyle = isFaded || box.depth < zoomDepth ? muted : text;
+      // The last argument squeezes a name whose characters are wider than most.
+      context.fillText(fitted(labelOf(box), room), x + PADDING, y + ROW_PIXELS / 2, drawnWidth - PADDING);
+    }
+  }
+}
