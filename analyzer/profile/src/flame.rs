@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::Range;
 
-use hiprofiler_text::truncated;
+use hiprofiler_text::{for_terminal, truncated};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -145,5 +145,5 @@ fn offer_children(
 
 fn shortened(name: &str) -> String {
     let start = truncated(name, MAX_NAME_BYTES);
-    if start.len() < name.len() { format!("{start}…") } else { name.into() }
+    format!("{}{}", for_terminal(start), if start.len() < name.len() { "…" } else { "" })
 }

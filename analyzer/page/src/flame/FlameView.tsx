@@ -54,7 +54,13 @@ export function FlameView({ source, onOpen }: { source: FlameSource; onOpen?: (c
       <div class="flame-bar">
         <div class="segments">
           {DIRECTIONS.map(([id, label, title]) => (
-            <button key={id} type="button" title={title} aria-pressed={id === direction} onClick={() => setDirection(id)}>
+            <button
+              key={id}
+              type="button"
+              title={title}
+              aria-pressed={id === direction}
+              onClick={() => setDirection(id)}
+            >
               {label}
             </button>
           ))}
