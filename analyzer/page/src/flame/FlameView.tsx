@@ -3,13 +3,14 @@ import { Button, formatPercent, TextInput, useTheme } from "../shared";
 import { ORIGINS, Palette } from "./colours";
 import { FlameCanvas } from "./FlameCanvas";
 import { findMatches, type Path } from "./layout";
+import { Segments } from "./Segments";
 import { type Callable, type Direction, type FlameSource, formatWeight, type Matcher, nameTest } from "./source";
 import { type FlameTree, sourceOf } from "./tree";
 
-const DIRECTIONS: [Direction, string, string][] = [
-  ["top-down", "Top-down", "Each function above those that it calls"],
-  ["bottom-up", "Bottom-up", "Each function above those that call it"],
-];
+const DIRECTIONS = [
+  { id: "top-down", label: "Top-down", title: "Each function above those that it calls" },
+  { id: "bottom-up", label: "Bottom-up", title: "Each function above those that call it" },
+] as const;
 
 /** It is as tall as its graph, and scrolls inside if its parent or the window is shorter. */
 export function FlameGraph({ tree }: { tree: FlameTree }) {
@@ -52,19 +53,7 @@ export function FlameView({ source, onOpen }: { source: FlameSource; onOpen?: (c
   return (
     <div class="flame">
       <div class="flame-bar">
-        <div class="segments">
-          {DIRECTIONS.map(([id, label, title]) => (
-            <button
-              key={id}
-              type="button"
-              title={title}
-              aria-pressed={id === direction}
-              onClick={() => setDirection(id)}
-            >
-              {label}
-            </button>
-          ))}
-        </div>
+        <Segments choices={DIRECTIONS} active={direction} onSelect={setDirection} />
         <TextInput label="Search functions" value={query} onValue={setQuery} onKeyDown={pressInSearch} />
         <span class="flame-matched" role="status" title="Enter zooms to each match in turn">
           {matched?.weight === 0 && (matched.isLowerBound ? "No match among the larger calls" : "No match")}

@@ -3,5 +3,7 @@ import "./flame.css";
 
 export { FlameCanvas } from "./FlameCanvas";
 export { FlameGraph, FlameView } from "./FlameView";
+export type { Path } from "./layout";
+export { Segments } from "./Segments";
 export * from "./source";
 export type { FlameTree } from "./tree";
