@@ -2,7 +2,9 @@
 
 mod bench;
 mod bench_import;
+mod cross;
 mod cross_check;
+mod device_build;
 mod freeze_wit;
 mod marker_cost;
 mod plugins;
@@ -19,6 +21,8 @@ enum Task {
     Bench(bench::Options),
     /// Check that every plugin gives the same bytes here and on aarch64 under qemu-user. Needs root
     CrossCheck,
+    /// Build statically linked programs that can be copied to any board, and print where they are
+    DeviceBuild(device_build::Options),
     /// Measure how fast a generated trace is imported, and in how much memory
     BenchImport(bench_import::Options),
     /// Write a plugin that imports all of today's WIT, to commit under tests/fixtures at a release
@@ -35,6 +39,7 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Bench(options) => bench::run(&options),
         Task::CrossCheck => cross_check::run(),
+        Task::DeviceBuild(options) => device_build::run(&options),
         Task::BenchImport(options) => bench_import::run(&options),
         Task::FreezeWit { file } => freeze_wit::run(&file),
         Task::MarkerCost => marker_cost::run(),

@@ -1,0 +1,97 @@
+//! Builds a package for another architecture, statically linked.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use hiprofiler_plugin_build::toolchain::{self, PINNED_RUST};
+
+use crate::repository;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Arch {
+    Aarch64,
+    #[value(name = "x86_64")]
+    X86_64,
+}
+
+impl Arch {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Aarch64 => "aarch64",
+            Self::X86_64 => "x86_64",
+        }
+    }
+
+    pub fn is_host(self) -> bool {
+        self.name() == env::consts::ARCH
+    }
+
+    pub fn c_compiler(self) -> String {
+        format!("{}-linux-gnu-gcc", self.name())
+    }
+
+    fn debian_packages(self) -> &'static str {
+        match self {
+            Self::Aarch64 => "gcc-aarch64-linux-gnu libc6-dev-arm64-cross",
+            Self::X86_64 => "gcc-x86-64-linux-gnu libc6-dev-amd64-cross",
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Profile {
+    Release,
+    /// Quick to build and slow to run, with overflow checks
+    Dev,
+}
+
+impl Profile {
+    pub fn flag(self) -> &'static str {
+        match self {
+            Self::Release => "--profile=release",
+            Self::Dev => "--profile=dev",
+        }
+    }
+
+    pub fn folder(self) -> &'static str {
+        match self {
+            Self::Release => "release",
+            Self::Dev => "debug",
+        }
+    }
+}
+
+/// Returns the folder that has the package's programs.
+pub fn build(package: &str, arch: Arch, profile: Profile) -> Result<PathBuf> {
+    let (target, linker) = (format!("{}-unknown-linux-gnu", arch.name()), arch.c_compiler());
+    let found = Command::new(&linker).arg("--version").output();
+    found.with_context(|| format!("cannot run {linker}: run `apt-get install {}`", arch.debian_packages()))?;
+
+    let target_folder = repository().join("target/cross");
+    let mut cargo = toolchain::cargo(&toolchain::install_pinned()?);
+    cargo.args(["build", "-Zbuild-std", profile.flag(), "--target", &target, "--package", package]);
+    cargo.arg("--target-dir").arg(&target_folder).current_dir(repository());
+    cargo.env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", library_sources()?);
+    let setting = |name: &str| format!("CARGO_TARGET_{}_{name}", target.to_uppercase().replace('-', "_"));
+    cargo.env(setting("LINKER"), linker).env(setting("RUSTFLAGS"), "-C target-feature=+crt-static");
+    // Either would replace the flags above.
+    cargo.env_remove("RUSTFLAGS").env_remove("CARGO_ENCODED_RUSTFLAGS").env("CARGO_PROFILE_DEV_DEBUG", "false");
+    ensure!(cargo.status()?.success(), "{package} could not be built for {}", arch.name());
+    Ok(target_folder.join(target).join(profile.folder()))
+}
+
+/// The standard library is built from source. Its sources stay outside the pinned toolchain, where their presence
+/// would change the paths in the built-in plugins.
+fn library_sources() -> Result<PathBuf> {
+    let prefix = toolchain::pinned_folder().with_file_name(format!("rust-src-{PINNED_RUST}"));
+    let sources = prefix.join("lib/rustlib/src/rust/library");
+    if !sources.is_dir() {
+        let mut micromamba = Command::new("micromamba");
+        micromamba.args(["create", "--yes", "--quiet", "-c", "conda-forge", &format!("rust-src={PINNED_RUST}")]);
+        let status = micromamba.arg("--prefix").arg(&prefix).status().context("cannot run micromamba")?;
+        ensure!(status.success(), "micromamba could not install rust-src in {}", prefix.display());
+    }
+    Ok(sources)
+}
