@@ -13,7 +13,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut command = std::process::Command::new(cc::Build::new().try_get_compiler()?.path());
     command.args(FLAGS.split_whitespace());
     if std::env::var("CARGO_CFG_TARGET_ARCH")? == "aarch64" {
-        command.arg("-mno-outline-atomics");
+        // The image is mapped without BTI, and signs nothing, whatever the distribution's default.
+        command.args(["-mno-outline-atomics", "-mbranch-protection=none"]);
     }
     command.args(SOURCES.map(|name| format!("c/{name}.c")));
     let status = command.arg("-o").arg(PathBuf::from(std::env::var("OUT_DIR")?).join("hook.so")).status()?;

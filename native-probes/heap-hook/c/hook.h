@@ -114,7 +114,7 @@ void commit(struct thread *thread, uint64_t position, enum kind kind, uint64_t s
 void ask_reader(struct ring *ring, struct request *request);
 
 /* rules.c: how to get from a frame to its caller's. */
-enum base { UNKNOWN_CODE, OUTERMOST, FROM_SP, FROM_FP, FRAME_RECORD, SIGNAL_FRAME };
+enum base { UNKNOWN_CODE, OUTERMOST, FROM_SP, FROM_FP, FRAME_RECORD, SIGNAL_FRAME, LEAF };
 /* The two saved registers are at these offsets from the canonical frame address. Zero means not saved. */
 union rule {
     struct { int64_t base : 4, frame_offset : 24, return_offset : 18, fp_offset : 18; };

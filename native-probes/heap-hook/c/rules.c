@@ -117,6 +117,8 @@ union rule find_rule(uint64_t eh_frame_header, uint64_t pc) {
     struct cursor cursor;
     struct common common;
     open_window(&cursor.window, ask_tid());
+    if (SIGNAL_RETURN_CODE && peek(&cursor.window, pc + 1, 8) == SIGNAL_RETURN_CODE) return (union rule){.base = SIGNAL_FRAME};
+    cursor.window.failed = false;
     uint64_t entry = cursor.at = find_entry(&cursor, eh_frame_header, pc);
     if (!entry) return fallback;
     uint64_t length = take(&cursor, 4), back = take(&cursor, 4);
@@ -134,6 +136,7 @@ union rule find_rule(uint64_t eh_frame_header, uint64_t pc) {
     cursor.at += data_size % MAX_ENTRY_BYTES;
     if (!run(&cursor, entry + 4 + length, &common, pc - start, &row)) return fallback;
     if (row.base != DWARF_SP && row.base != DWARF_FP) return fallback;
+    if (!row.return_offset && HAS_LINK_REGISTER && row.base == DWARF_SP) return (union rule){{LEAF, row.frame_offset, 0, 0}};
     if (!row.return_offset) return (union rule){.base = OUTERMOST};
     union rule rule = {{row.base == DWARF_SP ? FROM_SP : FROM_FP, row.frame_offset, row.return_offset, row.fp_offset}};
     bool fits = rule.frame_offset == row.frame_offset && rule.return_offset == row.return_offset && rule.fp_offset == row.fp_offset;

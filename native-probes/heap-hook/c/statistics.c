@@ -25,18 +25,29 @@ void write_statistics(struct thread *thread) {
     STORE(ring->statistics_state, outcome);
 }
 
-#if defined(__x86_64__)
 __attribute__((used)) void write_statistics_now(void) {
     struct thread *thread = enter();
     if (thread) write_statistics(thread), leave(thread);
 }
 
 /* For a program that is asleep. The daemon makes a thread that is in one of libc's sleeping calls come here, with the
- * address to go on at pushed below the red zone. It needs no more help, so the daemon may die meanwhile. */
+ * address to go on at pushed below any red zone. It needs no more help, so the daemon may die meanwhile. */
+#if defined(__x86_64__)
 __asm__(".text\n.globl statistics_detour\n.hidden statistics_detour\nstatistics_detour:\n"
         "pushfq\n.irp r,rax,rcx,rdx,rsi,rdi,r8,r9,r10,r11,rbp\npush %\\r\n.endr\n"
         "mov %rsp,%rbp\nsub $512,%rsp\nand $-64,%rsp\nfxsave64 (%rsp)\n"
         "call write_statistics_now\n"
         "fxrstor64 (%rsp)\nmov %rbp,%rsp\n"
         ".irp r,rbp,r11,r10,r9,r8,rdi,rsi,rdx,rcx,rax\npop %\\r\n.endr\npopfq\nret $128\n");
+#else
+#define VECTORS "0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31"
+/* No jump is without a register. The one that is given up is x17, which libc's wrappers of these calls do not use. */
+__asm__(".text\n.balign 4\n.globl statistics_detour\n.hidden statistics_detour\nstatistics_detour:\n"
+        ".irp r,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,18,30\nstr x\\r,[sp,-16]!\n.endr\n"
+        "mrs x0,nzcv\nmrs x1,fpsr\nstp x0,x1,[sp,-16]!\nsub sp,sp,512\n"
+        ".irp r," VECTORS "\nstr q\\r,[sp,16*\\r]\n.endr\n"
+        "bl write_statistics_now\n"
+        ".irp r," VECTORS "\nldr q\\r,[sp,16*\\r]\n.endr\n"
+        "add sp,sp,512\nldp x0,x1,[sp],16\nmsr nzcv,x0\nmsr fpsr,x1\n"
+        ".irp r,30,18,16,15,14,13,12,11,10,9,8,7,6,5,4,3,2,1,0,17\nldr x\\r,[sp],16\n.endr\nret x17\n");
 #endif

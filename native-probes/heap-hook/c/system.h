@@ -18,7 +18,11 @@ static inline uint64_t thread_pointer(void) {
     return pointer;
 }
 
-enum { DWARF_FP = 6, DWARF_SP = 7 };
+enum { DWARF_FP = 6, DWARF_SP = 7, HAS_LINK_REGISTER = false };
+/* Where the kernel's signal frame has the interrupted registers. */
+enum { SAVED_FP = 120, SAVED_SP = 160, SAVED_PC = 168, SAVED_LINK = 0 };
+/* libc's .eh_frame marks the code that a signal handler returns to. */
+#define SIGNAL_RETURN_CODE 0
 static inline uint64_t code_address(uint64_t saved) { return saved; }
 #elif defined(__aarch64__)
 static inline long system_call(long number, long a, long b, long c, long d, long e) {
@@ -34,9 +38,18 @@ static inline uint64_t thread_pointer(void) {
     return pointer;
 }
 
-enum { DWARF_FP = 29, DWARF_SP = 31 };
-/* Without the signature that pointer authentication adds. */
-static inline uint64_t code_address(uint64_t saved) { return saved & 0xffffffffffff; }
+enum { DWARF_FP = 29, DWARF_SP = 31, HAS_LINK_REGISTER = true };
+enum { SAVED_FP = 544, SAVED_LINK = 552, SAVED_SP = 560, SAVED_PC = 568 };
+/* mov x8, #SYS_rt_sigreturn; svc 0. It has no .eh_frame. */
+#define SIGNAL_RETURN_CODE 0xd4000001d2801168
+
+/* Without the signature that pointer authentication adds, whose size only the processor knows. This is xpaclri,
+ * which does nothing where there is no such thing. */
+static inline uint64_t code_address(uint64_t saved) {
+    register uint64_t link __asm__("x30") = saved;
+    __asm__("hint 7" : "+r"(link));
+    return link;
+}
 #else
 #error "the heap hook is for x86_64 and aarch64"
 #endif

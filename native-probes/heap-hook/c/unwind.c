@@ -70,7 +70,8 @@ uint64_t unwind(struct thread *thread, struct caller caller) {
     uint64_t pc = code_address(caller.pc), sp = caller.sp, fp = caller.fp, count = 0, key = epoch(thread);
     uint64_t low = sp, span = is_on_own_stack(thread, sp) && thread->stack_high - sp > 8 ? thread->stack_high - sp - 7 : 0;
     uint64_t most = state.settings.max_frames < MAX_FRAMES ? state.settings.max_frames : MAX_FRAMES;
-    bool is_certain = true;
+    bool is_certain = true, is_sp_known = true;
+    uint64_t link = 0;
 #define WORD(address) ((address) - low < span ? *(uint64_t *)(address) : peek_word(&window, address))
     while (count < most && pc > PAGE) {
         /* A return address may be the first byte of the next function. */
@@ -80,18 +81,23 @@ uint64_t unwind(struct thread *thread, struct caller caller) {
         uint64_t frame;
         if (__builtin_expect(rule.base == FROM_SP || rule.base == FROM_FP, 1)) {
             frame = (rule.base == FROM_SP ? sp : fp) + rule.frame_offset;
-            if (frame <= sp) break;
+            if (!is_sp_known && rule.base == FROM_SP) frame = fp - rule.fp_offset;
+            if (frame <= sp || (!is_sp_known && !rule.fp_offset)) break;
+            is_sp_known = true, link = 0;
             pc = WORD(frame + rule.return_offset);
             if (rule.fp_offset) fp = WORD(frame + rule.fp_offset);
-        } else if (rule.base == FRAME_RECORD) {
+        } else if (rule.base == FRAME_RECORD || (rule.base == SIGNAL_FRAME && !is_sp_known)) {
             if (fp < sp || fp % 8 || fp - sp > MAX_STACK_BYTES) break;
             frame = fp + 16, pc = WORD(fp + 8), fp = WORD(fp), is_certain = false;
-#if defined(__x86_64__)
+            /* On aarch64 the record may be anywhere in its frame, so the next frame too is found by its record. */
+            is_sp_known = !HAS_LINK_REGISTER, link = 0;
         } else if (rule.base == SIGNAL_FRAME) {
             /* The kernel's ucontext. The interrupted instruction is not a return address, hence the 1. */
-            enum { SAVED_FP = 120, SAVED_SP = 160, SAVED_PC = 168 };
             frame = WORD(sp + SAVED_SP), pc = WORD(sp + SAVED_PC) + 1, fp = WORD(sp + SAVED_FP);
-#endif
+            if (HAS_LINK_REGISTER) link = WORD(sp + SAVED_LINK);
+        } else if (HAS_LINK_REGISTER && rule.base == LEAF) {
+            /* Only a function that a signal has interrupted can still have its return address in a register. */
+            frame = sp + rule.frame_offset, pc = link, link = 0;
         } else {
             break;
         }

@@ -21,9 +21,6 @@ pub fn at_next_exec(
     mut is_patient: impl FnMut() -> bool + Send,
 ) -> Result<Option<Hook>, ProbeError> {
     access.check_process(&target.process).and_then(|()| check_untraced(target))?;
-    if !super::arch::IS_SUPPORTED {
-        check(target, access)?;
-    }
     let failed = |error| explain(target, error);
     on_tracer_thread(move || {
         let thread = Tracee::seize(target.pid).map_err(failed)?;

@@ -7,8 +7,8 @@ use std::io::{self, Write};
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, PROT_EXEC, PROT_READ, PROT_WRITE};
 use rustix::fs::OFlags;
 
-use super::arch::Remote;
 use super::image::{ALIGNMENT, HOOK};
+use super::remote::Remote;
 use crate::layout::state;
 use crate::ring::Ring;
 use crate::target::{Area, Memory, Target};

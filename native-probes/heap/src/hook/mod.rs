@@ -1,13 +1,15 @@
 //! Puts the hook into a process, and takes it out.
 
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
-#[cfg_attr(not(target_arch = "x86_64"), path = "unsupported.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
 mod arch;
+mod calls;
 mod image;
 pub mod launch;
 mod load;
 mod modules;
 mod patch;
+mod remote;
 mod seccomp;
 mod tracee;
 
@@ -42,9 +44,7 @@ pub struct Hook {
 fn check(target: &Target, access: &Access) -> Result<(), ProbeError> {
     access.check_process(&target.process)?;
     let refuse = |why: &str| Err(target.refusal(ErrorKind::Unsupported, why));
-    if !arch::IS_SUPPORTED {
-        return refuse("heap profiling works only on x86_64");
-    } else if target.pid == std::process::id() {
+    if target.pid == std::process::id() {
         return refuse("it is the profiler's own daemon");
     } else if !target.is_alive() {
         return Err(target.refusal(ErrorKind::NotFound, "it is a kernel thread, or its main thread has exited"));
@@ -78,6 +78,8 @@ fn explain(target: &Target, error: io::Error) -> ProbeError {
             ErrorKind::Denied,
             format!("{error}: this needs the right to ptrace it, which root has, and its owner if kernel.yama.ptrace_scope is 0"),
         ),
+        // `attach` tries again after this kind.
+        io::ErrorKind::ResourceBusy => target.refusal(ErrorKind::NotFound, error),
         _ => target.refusal(ErrorKind::Failed, error),
     }
 }
@@ -132,7 +134,7 @@ impl Hook {
 
         let load = || {
             let thread = *stopped.0.first().ok_or(io::ErrorKind::NotFound)?;
-            let mut remote = arch::Remote::new(thread, &memory, &modules)?;
+            let mut remote = remote::Remote::new(thread, &memory, &modules)?;
             let base = earlier.map_or_else(|| load::image(target, &mut remote), Ok)?;
             let state = base + HOOK.offset("state");
             if earlier.is_some() {
@@ -140,7 +142,7 @@ impl Hook {
                 load::remove_old_rings(&mut remote, &memory, &areas, state)?;
             }
             let (ring, address) = load::ring(target, &mut remote, options.ring_bytes())?;
-            let clock = vdso.iter().flat_map(|vdso| vdso.definitions(&memory, "__vdso_clock_gettime")).next();
+            let clock = vdso.iter().flat_map(|vdso| vdso.definitions(&memory, arch::VDSO_CLOCK)).next();
             memory.set(base + HOOK.offset("vdso_clock_gettime"), clock.map_or(0, |clock| clock.address))?;
             let is_libc = !allocator.definitions(&memory, "fopen").is_empty();
             let settings = Settings {
@@ -181,8 +183,7 @@ impl Hook {
 
     /// Has a sleeping thread ask the allocator for its statistics, if there is one for which that is safe.
     pub fn wake_for_statistics(&self, target: &Target) -> io::Result<bool> {
-        let is_idle =
-            |&tid: &u32| tracee::sleeping_call(target, tid).is_some_and(|call| arch::IDLE_CALLS.contains(&call.0));
+        let is_idle = |&tid: &u32| tracee::sleeping_call(target, tid).is_some_and(|call| calls::is_idle(call.0));
         let Some(tid) = target.threads().into_iter().find(is_idle) else { return Ok(false) };
         on_tracer_thread(|| {
             let mut stopped = Stopped(Vec::new());

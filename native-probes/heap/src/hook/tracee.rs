@@ -4,6 +4,7 @@
 use std::io;
 use std::time::{Duration, Instant};
 
+use super::arch::Interruption;
 use crate::target::Target;
 
 /// How long a thread gets to stop. Meanwhile the others of its process stand still.
@@ -83,12 +84,12 @@ impl Tracee {
     }
 
     /// Waits for the stop that an interrupt asks for. Signals that come first are delivered.
-    fn wait_for_interrupt(self) -> io::Result<()> {
+    pub fn wait_for_interrupt(self) -> io::Result<()> {
         while let Stop::Signal(signal) = self.wait_briefly()? {
             self.command(libc::PTRACE_INTERRUPT, 0)?;
             self.command(libc::PTRACE_CONT, signal)?;
         }
-        super::arch::hide_interruption(self)
+        Ok(())
     }
 
     /// At a system call's stop: its pc, and at its entry also its number and arguments.
@@ -136,14 +137,15 @@ impl Stopped {
         let (mut interrupted, mut outcome) = (Vec::new(), Ok(()));
         let unless_ended = |tid, error| if has_ended(target, tid) { Ok(()) } else { Err(error) };
         for &tid in tids {
+            let interruption = Interruption::prepare(target, tid);
             match Tracee::seize(tid).and_then(|thread| thread.command(libc::PTRACE_INTERRUPT, 0)) {
-                Ok(()) => interrupted.push(Tracee(tid)),
+                Ok(()) => interrupted.push((Tracee(tid), interruption)),
                 Err(error) => outcome = outcome.and(unless_ended(tid, error)),
             }
         }
         // Even after a failure, so that each interruption is hidden.
-        for thread in interrupted {
-            match thread.wait_for_interrupt() {
+        for (thread, interruption) in interrupted {
+            match thread.wait_for_interrupt().and_then(|()| interruption.hide(thread)) {
                 Ok(()) => self.0.push(thread),
                 Err(error) => outcome = outcome.and(unless_ended(thread.0, error)),
             }

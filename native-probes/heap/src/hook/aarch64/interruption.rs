@@ -1,0 +1,101 @@
+//! Keeps a stop from changing the system call that a thread is in.
+//!
+//! By the time that we see a stopped thread, this kernel has forgotten the call. It has either moved the thread back
+//! to the `svc`, keeping to itself how the call is to be restarted, or put EINTR over the first argument. So the call is
+//! made once more, and interrupted at once. At its exit all is known, and the kernel has yet to decide.
+
+use std::{fs, io};
+
+use super::SVC;
+use super::registers::{self, NO_CALL, Registers};
+use crate::hook::calls::{RESTART_UNLESS_HANDLED, is_idle, is_repeatable};
+use crate::hook::tracee::{Stop, Tracee, sleeping_call};
+use crate::target::{Memory, Target};
+
+const INTERRUPTED: u64 = -libc::EINTR as u64;
+const OTHER_WAITS: [i64; 5] =
+    [libc::SYS_futex, libc::SYS_waitid, libc::SYS_recvfrom, libc::SYS_recvmsg, libc::SYS_rt_sigtimedwait];
+
+pub struct Interruption<'a> {
+    target: &'a Target,
+    /// The call that the thread slept in just before the stop, and its arguments.
+    slept_in: Option<(i64, Vec<u64>)>,
+}
+
+impl<'a> Interruption<'a> {
+    pub fn prepare(target: &'a Target, tid: u32) -> Self {
+        Self { target, slept_in: sleeping_call(target, tid) }
+    }
+
+    /// Makes the kernel repeat a call that our stop has ended. A signal of the program's own still ends it.
+    pub fn hide(self, thread: Tracee) -> io::Result<()> {
+        let mut found = registers::read(thread)?;
+        let call = found.regs[8] as i64;
+        if found.regs[0] != INTERRUPTED || !is_repeatable(call) {
+            return Ok(());
+        }
+        found.pc = found.pc.wrapping_sub(4);
+        if !is_at_call(&found, &self.target.memory()?) {
+            return Ok(());
+        }
+        registers::set_call(thread, call)?;
+        let argument = registers::first_argument(thread);
+        registers::set_call(thread, NO_CALL)?;
+        found.regs[0] = argument?;
+        if self.vouches_for(thread, call, found.regs[0]) {
+            registers::write(thread, found)?;
+            call_again(thread)?;
+        }
+        Ok(())
+    }
+
+    /// A thread that is just back from a signal handler looks the same, but its last call was `rt_sigreturn`.
+    fn vouches_for(&self, thread: Tracee, call: i64, argument: u64) -> bool {
+        let is_poller = || {
+            let file = fs::read_link(format!("/proc/{}/fd/{argument}", thread.0));
+            file.is_ok_and(|file| file.as_os_str() == "anon_inode:[eventpoll]")
+        };
+        self.slept_in.as_ref().is_some_and(|(seen, arguments)| *seen == call && arguments.first() == Some(&argument))
+            || [libc::SYS_epoll_pwait, libc::SYS_epoll_pwait2].contains(&call) && is_poller()
+    }
+}
+
+fn is_at_call(registers: &Registers, memory: &Memory) -> bool {
+    memory.value(registers.pc).is_ok_and(|instruction: u32| instruction == SVC)
+}
+
+/// Brings a thread that was waiting to the exit of its call. Any other call can simply be made afresh.
+pub fn reveal_call(thread: Tracee, memory: &Memory) -> io::Result<()> {
+    let found = registers::read(thread)?;
+    let is_wait = is_idle(found.regs[8] as i64) || OTHER_WAITS.contains(&(found.regs[8] as i64));
+    if is_wait && registers::call(thread)? == NO_CALL && is_at_call(&found, memory) {
+        call_again(thread)?;
+    }
+    Ok(())
+}
+
+/// The thread is at an `svc`. If a signal comes first, it ends up at the start of the handler instead.
+fn call_again(thread: Tracee) -> io::Result<()> {
+    let mut has_entered = false;
+    loop {
+        thread.command(libc::PTRACE_SYSCALL, 0)?;
+        match thread.wait_briefly()? {
+            Stop::SystemCall if has_entered => break,
+            Stop::SystemCall => {
+                has_entered = true;
+                thread.command(libc::PTRACE_INTERRUPT, 0)?;
+            }
+            Stop::Signal(signal) => {
+                thread.command(libc::PTRACE_INTERRUPT, 0)?;
+                return thread.command(libc::PTRACE_CONT, signal).and_then(|()| thread.wait_for_interrupt());
+            }
+            _ => {}
+        }
+    }
+    let mut exit = registers::read(thread)?;
+    if exit.regs[0] == INTERRUPTED && is_repeatable(registers::call(thread)?) {
+        exit.regs[0] = RESTART_UNLESS_HANDLED as u64;
+        registers::write(thread, exit)?;
+    }
+    Ok(())
+}
