@@ -2,7 +2,7 @@
 
 use std::env;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use hiprofiler_plugin_build::toolchain::{self, PINNED_RUST};
@@ -28,7 +28,11 @@ impl Arch {
         self.name() == env::consts::ARCH
     }
 
-    pub fn c_compiler(self) -> String {
+    fn target(self) -> String {
+        format!("{}-unknown-linux-gnu", self.name())
+    }
+
+    fn c_compiler(self) -> String {
         format!("{}-linux-gnu-gcc", self.name())
     }
 
@@ -65,21 +69,39 @@ impl Profile {
 
 /// Returns the folder that has the package's programs.
 pub fn build(package: &str, arch: Arch, profile: Profile) -> Result<PathBuf> {
-    let (target, linker) = (format!("{}-unknown-linux-gnu", arch.name()), arch.c_compiler());
+    let status = cargo("build", arch)?.args([profile.flag(), "--package", package]).status()?;
+    ensure!(status.success(), "{package} could not be built for {}", arch.name());
+    Ok(target_folder().join(arch.target()).join(profile.folder()))
+}
+
+/// Returns the program that runs the tests of the package's library.
+pub fn build_tests(package: &str, arch: Arch) -> Result<PathBuf> {
+    let mut cargo = cargo("test", arch)?;
+    cargo.args(["--no-run", "--lib", "--message-format=json-render-diagnostics", "--package", package]);
+    let messages = cargo.stderr(Stdio::inherit()).output()?.stdout;
+    let mut messages = serde_json::Deserializer::from_slice(&messages).into_iter::<serde_json::Value>().flatten();
+    let program = messages.find_map(|message| message["executable"].as_str().map(PathBuf::from));
+    program.with_context(|| format!("the tests of {package} could not be built for {}", arch.name()))
+}
+
+fn target_folder() -> PathBuf {
+    repository().join("target/cross")
+}
+
+fn cargo(subcommand: &str, arch: Arch) -> Result<Command> {
+    let (target, linker) = (arch.target(), arch.c_compiler());
     let found = Command::new(&linker).arg("--version").output();
     found.with_context(|| format!("cannot run {linker}: run `apt-get install {}`", arch.debian_packages()))?;
 
-    let target_folder = repository().join("target/cross");
     let mut cargo = toolchain::cargo(&toolchain::install_pinned()?);
-    cargo.args(["build", "-Zbuild-std", profile.flag(), "--target", &target, "--package", package]);
-    cargo.arg("--target-dir").arg(&target_folder).current_dir(repository());
+    cargo.args([subcommand, "-Zbuild-std", "--target", &target, "--target-dir"]).arg(target_folder());
     cargo.env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", library_sources()?);
     let setting = |name: &str| format!("CARGO_TARGET_{}_{name}", target.to_uppercase().replace('-', "_"));
     cargo.env(setting("LINKER"), linker).env(setting("RUSTFLAGS"), "-C target-feature=+crt-static");
     // Either would replace the flags above.
-    cargo.env_remove("RUSTFLAGS").env_remove("CARGO_ENCODED_RUSTFLAGS").env("CARGO_PROFILE_DEV_DEBUG", "false");
-    ensure!(cargo.status()?.success(), "{package} could not be built for {}", arch.name());
-    Ok(target_folder.join(target).join(profile.folder()))
+    cargo.env_remove("RUSTFLAGS").env_remove("CARGO_ENCODED_RUSTFLAGS");
+    cargo.env("CARGO_PROFILE_DEV_DEBUG", "false").current_dir(repository());
+    Ok(cargo)
 }
 
 /// The standard library is built from source. Its sources stay outside the pinned toolchain, where their presence

@@ -1,5 +1,6 @@
 //! Chores that cargo cannot express. Run them with `cargo xtask`.
 
+mod arm_check;
 mod bench;
 mod bench_import;
 mod cross;
@@ -17,6 +18,10 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Boot Debian's arm64 kernel under QEMU, record known workloads there, and read the traces here
+    ArmCheck(arm_check::Options),
+    #[command(hide = true)]
+    ArmBridge { ssh_arguments: Vec<String> },
     /// Measure what recording costs, beside the usual tools. Needs root
     Bench(bench::Options),
     /// Check that every plugin gives the same bytes here and on aarch64 under qemu-user. Needs root
@@ -37,6 +42,8 @@ enum Task {
 
 fn main() -> Result<()> {
     match Task::parse() {
+        Task::ArmCheck(options) => arm_check::run(&options),
+        Task::ArmBridge { .. } => arm_check::bridge(),
         Task::Bench(options) => bench::run(&options),
         Task::CrossCheck => cross_check::run(),
         Task::DeviceBuild(options) => device_build::run(&options),

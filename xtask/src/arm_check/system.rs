@@ -1,0 +1,111 @@
+//! The checks of kernel events, memory, markers, samples and uploads.
+
+use anyhow::{Context, Result, ensure};
+
+use super::rig::{Rig, expect};
+use super::{Check, succeed};
+use crate::repository;
+
+pub const CHECKS: &[Check] = &[
+    ("doctor", doctor),
+    ("ftrace", ftrace),
+    ("memory", memory),
+    ("markers", markers),
+    ("sampling-dwarf", |rig| sampling(rig, "dwarf", "spin")),
+    ("sampling-fp", |rig| sampling(rig, "fp", "spin_fp")),
+    ("upload", upload),
+];
+
+fn doctor(rig: &mut Rig) -> Result<String> {
+    let report = rig.guest.run("hiprofiler doctor")?;
+    let checks = ["daemon", "seccomp", "plugins", "kernel events", "kernel log"];
+    for check in checks {
+        let is_ok = |line: &str| line.strip_prefix("ok").is_some_and(|rest| rest.trim_start().starts_with(check));
+        ensure!(report.lines().any(is_ok), "{check} is not ok:\n{report}");
+    }
+    Ok(checks.join(", "))
+}
+
+/// The number that follows `key`.
+fn number_after(text: &str, key: &str) -> Result<u64> {
+    let word = text.split_once(key).and_then(|(_, rest)| rest.split_whitespace().next());
+    word.and_then(|word| word.parse().ok()).with_context(|| format!("no number follows {key:?} in:\n{text}"))
+}
+
+fn ftrace(rig: &mut Rig) -> Result<String> {
+    let output = rig.guest.run("record sched --sched -- pingpong 2000")?;
+    rig.check_origin("sched", "ftrace-plugin")?;
+    let mut seen = Vec::new();
+    for thread in ["ping", "pong"] {
+        let line = output.lines().find(|line| line.starts_with(&format!("{thread} tid="))).context(output.clone())?;
+        let (tid, counted) = (number_after(line, "tid=")?, number_after(line, "switches=")?);
+        let turns = rig.number("sched", &format!("count(*) FROM running WHERE tid = {tid} AND thread = '{thread}'"))?;
+        // It prints and exits after it has counted.
+        ensure!(counted >= 2000 && (counted..counted + 30).contains(&turns), "{turns} turns, but {line}");
+        seen.push(format!("{thread} has {turns} turns, and counted {counted}"));
+    }
+    Ok(seen.join("; "))
+}
+
+fn memory(rig: &mut Rig) -> Result<String> {
+    let proc = rig.guest.run(
+        "mappings file & target=$!
+        await $target grep -q '^State:.T' /proc/$target/status
+        begin memory --memory --interval 200 -p $target; sleep 3; stop
+        cat /proc/$target/status /proc/meminfo; kill -9 $target",
+    )?;
+    rig.check_origin("memory", "memory-plugin")?;
+    let counters = [("mem.rss.anon", "RssAnon:"), ("mem.vm.size", "VmSize:"), ("sys.mem.total", "MemTotal:")];
+    for (counter, key) in counters {
+        let recorded = rig.number("memory", &format!("max(value) FROM counters WHERE name = '{counter}'"))?;
+        expect(counter, recorded, number_after(&proc, key)?)?;
+    }
+    Ok("RssAnon, VmSize and MemTotal equal /proc's".into())
+}
+
+fn markers(rig: &mut Rig) -> Result<String> {
+    rig.guest.run(
+        r#"begin markers --markers
+        marking counting count 1000
+        for text in "B|$$|by hand" "E|$$"; do echo "$text" >/sys/kernel/tracing/trace_marker; done
+        sleep 2; stop"#,
+    )?;
+    let counted = ["count(*)", "sum(value)"]
+        .map(|it| rig.number("markers", &format!("{it} FROM counters WHERE name LIKE '%n' AND process = 'counting'")));
+    expect("the library's counters and their sum", counted.into_iter().collect::<Result<_>>()?, vec![1000, 499_500])?;
+    let slices = rig.number("markers", "count(*) FROM slices WHERE name = 'by hand' AND dur > 0")?;
+    expect("slices from trace_marker", slices, 1)?;
+    Ok("1000 counters from the library, and a slice from trace_marker".into())
+}
+
+fn sampling(rig: &mut Rig, call_graph: &str, program: &str) -> Result<String> {
+    rig.guest.run(&format!("record {call_graph} -e cpu-clock -f 199 --call-graph {call_graph} -- {program} 2500"))?;
+    rig.check_origin(call_graph, "hiperf-plugin")?;
+    let stacks = rig.stacks(call_graph, "cpu")?;
+    let samples = rig.number(call_graph, "count(*) FROM perf_sample")?;
+    let all = stacks.ending_in("burn");
+    ensure!(samples >= 300 && all > stacks.weight(|_| true) / 2, "too few of {samples} samples are in burn");
+    let shares = ["heavy", "medium", "light"]
+        .map(|name| 100.0 * stacks.ending_in(&format!("main;run;{name};burn")) as f64 / all as f64);
+    let is_near = shares.iter().zip([50.0, 30.0, 20.0]).all(|(share, expected)| (share - expected).abs() < 7.0);
+    let seen = format!("{samples} samples, split {shares:.1?} under main");
+    ensure!(is_near && shares.iter().sum::<f64>() > 99.0, seen);
+    Ok(seen)
+}
+
+fn upload(rig: &mut Rig) -> Result<String> {
+    let outside = tempfile::tempdir()?;
+    let plugin = hiprofiler_plugin_build::build(&repository().join("plugins-wasm/examples/heap-sizes"))?;
+    let mut install = rig.hiprofiler(&["plugin", "install", "--yes"]);
+    rig.guest.serve(install.arg(plugin.save(outside.path())?))?;
+    succeed(&mut install)?;
+    rig.guest.run(
+        r#"held churn 512 1
+        begin upload --plugin "heap-sizes:pid: $target" -p $target; kill -CONT $target; finish"#,
+    )?;
+    let blocks = [64, 256, 8192, 65536].map(|size| {
+        rig.number("upload", &format!("sum(blocks) FROM plugin_heap_sizes_buckets WHERE up_to_bytes = {size}"))
+    });
+    expect("blocks in four buckets", blocks.into_iter().collect::<Result<_>>()?, vec![32, 128, 100, 10])?;
+    Ok("heap-sizes, built and installed from here, gives churn's histogram".into())
+}
