@@ -19,6 +19,7 @@ use anyhow::Result;
 /// Runs `main`, unless the first argument gives this process another role.
 pub fn run(main: fn() -> Result<ExitCode>) -> ExitCode {
     keep_batch_buffers();
+    avoid_name_service_modules();
     let result = match std::env::args_os().nth(1).as_deref().and_then(|flag| flag.to_str()) {
         Some(hiprofiler_sandbox::WORKER_FLAG) => return hiprofiler_sandbox::worker_main(),
         Some(hiprofiler_stacks::HELPER_FLAG) => return hiprofiler_stacks::helper_main(),
@@ -45,6 +46,22 @@ fn keep_batch_buffers() {
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
+    }
+}
+
+/// A static program would load the board's own modules to look a user up, and those need the board's own C library.
+fn avoid_name_service_modules() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: this is glibc's declaration, the strings end in NUL, and no other thread exists yet.
+    unsafe {
+        unsafe extern "C" {
+            fn __nss_configure_lookup(database: *const libc::c_char, services: *const libc::c_char) -> libc::c_int;
+        }
+        if libc::getauxval(libc::AT_BASE) == 0 {
+            for database in [c"passwd", c"group", c"initgroups"] {
+                __nss_configure_lookup(database.as_ptr(), c"files".as_ptr());
+            }
+        }
     }
 }
 
