@@ -17,6 +17,7 @@ mod memory;
 mod misbehaving;
 mod odd_processes;
 mod other_clients;
+mod page;
 mod plugin_install;
 mod profiles;
 mod record;

@@ -12,6 +12,7 @@ mod record;
 mod report;
 mod session;
 mod stat;
+mod view;
 
 use std::process::ExitCode;
 
@@ -40,6 +41,8 @@ enum Command {
     Diff(diff::Options),
     /// Write a trace for another tool
     Export(export::Options),
+    /// Show a trace in a browser, or control a daemon from one
+    View(view::Options),
     /// Write, inspect and install plugins
     #[command(subcommand)]
     Plugin(plugin::Command),
@@ -61,6 +64,7 @@ pub fn main() -> Result<ExitCode> {
         Command::Report(options) => report::run(&options),
         Command::Diff(options) => diff::run(&options),
         Command::Export(options) => export::run(&options),
+        Command::View(options) => view::run(options),
         Command::Plugin(command) => plugin::run(command),
         Command::Session(options) => session::run(options),
         Command::Doctor => doctor::run(),

@@ -1,0 +1,54 @@
+//! The listener and the routes.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+
+use anyhow::{Context, Result};
+use axum::http::StatusCode;
+use axum::serve::ListenerExt;
+use axum::{Router, middleware};
+use rustix::rand::{GetRandomFlags, getrandom};
+
+use crate::guard::{self, Guard};
+use crate::{TraceId, Traces, assets};
+
+/// The page's server. It listens on loopback, and answers only requests that have its token.
+pub struct Server {
+    listener: TcpListener,
+    address: SocketAddr,
+    token: String,
+    routes: Router,
+}
+
+impl Server {
+    /// Listens at once, on any free port if `port` is 0. Requests wait until [`Server::run`].
+    pub fn bind(port: u16, traces: Traces) -> Result<Self> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
+            .with_context(|| format!("cannot listen on port {port}: choose another, or leave out --port"))?;
+        listener.set_nonblocking(true)?;
+        let mut random = [0; 16];
+        getrandom(&mut random, GetRandomFlags::empty())?;
+        let token = hex::encode(random);
+        let routes = assets::router(&token).nest("/api/traces", crate::api::router(traces));
+        Ok(Self { address: listener.local_addr()?, listener, token, routes })
+    }
+
+    /// Adds the control page's routes under `/api/control`, behind the same guard.
+    #[must_use]
+    pub fn with_control(self, control: Router) -> Self {
+        Self { routes: self.routes.nest("/api/control", control), ..self }
+    }
+
+    /// The address of a trace's timeline, or else of the control page.
+    pub fn url(&self, trace: Option<TraceId>) -> String {
+        let place = trace.map_or(String::new(), |id| format!("#/trace/{id}"));
+        format!("http://{}/?token={}{place}", self.address, self.token)
+    }
+
+    /// Answers requests until the future is dropped.
+    pub async fn run(self) -> Result<()> {
+        let routes = self.routes.fallback((StatusCode::NOT_FOUND, "there is nothing at this address"));
+        let guarded = routes.layer(middleware::from_fn_with_state(Guard::new(&self.token), guard::admit));
+        let listener = tokio::net::TcpListener::from_std(self.listener)?.tap_io(|stream| _ = stream.set_nodelay(true));
+        Ok(axum::serve(listener, guarded).await?)
+    }
+}

@@ -1,0 +1,43 @@
+//! `hiprofiler view`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use hiprofiler_view::{Server, Traces};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{analysis, messages};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The trace, or a folder with the parts of a split capture. Without it, the page controls a daemon
+    file: Option<PathBuf>,
+    /// The port on 127.0.0.1 [default: any free one]
+    #[arg(long, value_name = "N")]
+    port: Option<u16>,
+    /// A folder with binaries or debug files, which give names to the samples. May be repeated
+    #[arg(long, value_name = "DIR")]
+    symfs: Vec<PathBuf>,
+}
+
+pub fn run(options: Options) -> Result<ExitCode> {
+    for folder in &options.symfs {
+        anyhow::ensure!(folder.is_dir(), "--symfs {} is not a folder", folder.display());
+    }
+    let traces = Traces::new(move |file| analysis::open_with_symfs(file, &options.symfs));
+    let server = Server::bind(options.port.unwrap_or(0), traces.clone())?;
+    let trace = options.file.map(|file| traces.open(&file)).transpose()?;
+    crate::block_on(async {
+        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        writeln!(io::stdout(), "{}", server.url(trace))?;
+        messages::note("Open that in a browser. Ctrl-C stops the server.");
+        tokio::select! {
+            outcome = server.run() => outcome?,
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+        Ok(ExitCode::SUCCESS)
+    })
+}

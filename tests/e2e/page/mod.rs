@@ -1,0 +1,8 @@
+//! The web page: its server, and the page itself in headless Chromium.
+
+mod browser;
+mod guards;
+mod viewer;
+
+pub(crate) use browser::{browse, require_browser};
+pub use viewer::Viewer;
