@@ -6,21 +6,23 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use hiprofiler_ftrace_probe::{Clock, Instance, Tracefs};
 use hiprofiler_htrace::{Envelope, Frames, HEADER_SIZE};
 use hiprofiler_protos::record_name;
 use hiprofiler_protos::v1::Receipt;
+use memmap2::Mmap;
 use prost::Message;
 use rustix::fs::OFlags;
 use rustix::time::{ClockId, clock_gettime};
 
-use super::{Options, Started, median, succeed, workload};
+use super::{Options, Started, median, perfetto, recorder, succeed, workload};
 
 const EVENTS: [&str; 3] = ["sched/sched_switch", "sched/sched_waking", "sched/sched_wakeup"];
 /// The text is read from a buffer that holds all of its events.
 const TEXT_ROUNDS: u32 = 50_000;
 const TEXT_BUFFER_KIB: u32 = 20_480;
+const SUSTAINED_SECONDS: usize = 60;
 
 /// Only the lists of events in a `TracePluginResult`.
 #[derive(Message)]
@@ -47,11 +49,11 @@ pub fn run(options: &Options, programs: &Path, folder: &Path) -> Result<()> {
     let (tracefs, pingpong) = (Tracefs::open()?, workload("pingpong", folder)?);
     let play = |rounds: u32| succeed(Command::new(&pingpong).arg(rounds.to_string()).stdout(Stdio::null()));
     // Compiles the plugin, which is done once on a machine.
-    record(programs, folder, options.buffer, || Ok(()))?;
+    record(programs, folder, options.buffer, |_| Ok(()))?;
     let mut runs = Vec::new();
     for _ in 0..options.runs {
         let text_ns = text_ns_per_event(&tracefs, || play(TEXT_ROUNDS))?;
-        runs.push((text_ns, record(programs, folder, options.buffer, || play(options.rounds))?));
+        runs.push((text_ns, record(programs, folder, options.buffer, |_| play(options.rounds))?));
     }
 
     let per_event = |of: fn(&Recording) -> f64| median(runs.iter().map(|(_, run)| of(run) / run.events as f64));
@@ -67,9 +69,16 @@ pub fn run(options: &Options, programs: &Path, folder: &Path) -> Result<()> {
     println!("    daemon and worker        {:7.0} ns", per_event(|run| run.daemon.as_nanos() as f64));
     println!("    command                  {:7.0} ns", per_event(|run| run.command.as_nanos() as f64));
     println!("  file                       {:7.1} bytes an event", per_event(|run| run.file_bytes as f64));
-    let lost: u64 = runs.iter().map(|(_, run)| run.lost).sum();
-    println!("  lost, in all runs          {lost:7}, with {} KiB for each CPU", options.buffer);
-    ensure!(lost == 0, "the recorder did not keep up: use a quiet machine, or a larger --buffer");
+    check_loss(runs.iter().map(|(_, run)| run.lost).sum(), options)?;
+    if !perfetto::is_installed() {
+        println!("  Perfetto is left out, since tracebox is not on the PATH");
+        return Ok(());
+    }
+    for (name, is_compact) in [("Perfetto", false), ("Perfetto, compact", true)] {
+        let run = |_| perfetto::ns_per_event(&EVENTS, is_compact, folder, || play(options.rounds));
+        let theirs = median((0..options.runs).map(run).collect::<Result<Vec<_>>>()?.into_iter());
+        println!("  {name:26} {theirs:7.0} ns, of which hiprofiler takes {:.2}x", per_event(total_ns) / theirs);
+    }
     Ok(())
 }
 
@@ -91,31 +100,48 @@ fn text_ns_per_event(tracefs: &Tracefs, work: impl FnOnce() -> Result<()>) -> Re
     Ok(spent.as_nanos() as f64 / events as f64)
 }
 
-/// Counts the whole life of the daemon, its worker and the command.
-fn record(programs: &Path, folder: &Path, buffer_kib: u32, work: impl FnOnce() -> Result<()>) -> Result<Recording> {
-    let start = |program: &str, arguments: &[&str], when_ready: &str| -> Result<Started> {
-        let (log, mut command) = (folder.join(format!("{program}.log")), Command::new(programs.join(program)));
-        let output = File::create(&log)?;
-        command.args(arguments).current_dir(folder).env("HIPROFILER_HOME", folder.join("home"));
-        let child = command.stdout(output.try_clone()?).stderr(output).spawn();
-        let mut started = Started(child.with_context(|| format!("cannot run {program} in {}", programs.display()))?);
-        while !fs::read_to_string(&log)?.contains(when_ready) {
-            ensure!(started.0.try_wait()?.is_none(), "{program} failed: {}", fs::read_to_string(&log)?);
-            std::thread::sleep(Duration::from_millis(10));
+/// Records pingpong for a whole minute, and watches the memory of the daemon and its worker.
+pub fn sustain(options: &Options, programs: &Path, folder: &Path) -> Result<()> {
+    let pingpong = workload("pingpong", folder)?;
+    record(programs, folder, options.buffer, |_| Ok(()))?;
+    let mut megabytes = Vec::new();
+    let recording = record(programs, folder, options.buffer, |daemon| {
+        let _player = Started(Command::new(&pingpong).arg(i64::MAX.to_string()).spawn()?);
+        for _ in 0..SUSTAINED_SECONDS {
+            std::thread::sleep(Duration::from_secs(1));
+            megabytes.push(recorder::megabytes(daemon)?);
         }
-        Ok(started)
-    };
+        Ok(())
+    })?;
+    let [first, second] = [0, 1].map(|half| megabytes.chunks(SUSTAINED_SECONDS / 2).nth(half).unwrap_or_default());
+    let most = |half: &[f64]| half.iter().copied().fold(0.0, f64::max);
+    println!("pingpong for {SUSTAINED_SECONDS} s, {} events", recording.events);
+    println!("  daemon and worker          {:7.1} MB (PSS) at most in the first half", most(first));
+    println!("                             {:7.1} MB in the second", most(second));
+    check_loss(recording.lost, options)
+}
+
+fn check_loss(lost: u64, options: &Options) -> Result<()> {
+    println!("  lost                       {lost:7}, with {} KiB for each CPU", options.buffer);
+    ensure!(lost == 0, "the recorder did not keep up: use a quiet machine, or a larger --buffer");
+    Ok(())
+}
+
+/// Counts the whole life of the daemon, its worker and the command. `work` is given the daemon's pid.
+fn record(programs: &Path, folder: &Path, buffer_kib: u32, work: impl FnOnce(u32) -> Result<()>) -> Result<Recording> {
     let settings = format!("ftrace_events: {EVENTS:?} buffer_size_kb: {buffer_kib}");
     fs::write(
         folder.join("config"),
         format!("plugin_configs {{ plugin_name: 'ftrace-plugin' config_data {{ {settings} }} }}"),
     )?;
-    let daemon = start("hiprofilerd", &["--listen", "127.0.0.1:0"], "listening on")?;
-    let command = start("hiprofiler_cmd", &["-c", "config", "-o", "trace", "-t", "3600"], "tracing ")?;
-    work()?;
+    let daemon = recorder::daemon(programs, folder)?;
+    let arguments = ["-c", "config", "-o", "trace", "-t", "3600"];
+    let command = recorder::start(&programs.join("hiprofiler_cmd"), &arguments, folder, "tracing ")?;
+    work(daemon.0.id())?;
     let (command, daemon) = (command.finish()?, daemon.finish()?);
 
-    let file = fs::read(folder.join("trace"))?;
+    // SAFETY: the file is complete, and in a folder that only this program knows.
+    let file = unsafe { Mmap::map(&File::open(folder.join("trace"))?) }?;
     // Or the next run would pay for replacing it.
     fs::remove_file(folder.join("trace"))?;
     let (mut events, mut receipt) = (0, Receipt::default());

@@ -1,8 +1,11 @@
 //! Measures the release build beside the tools that it competes with. Costs are CPU time, so a busy machine moves
 //! them little.
 
+mod daemon;
 mod ftrace;
 mod memory;
+mod perfetto;
+mod recorder;
 
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
@@ -34,6 +37,10 @@ pub struct Options {
 enum Subject {
     /// A kernel event, beside the kernel's own text
     Ftrace,
+    /// Kernel events at full speed for a minute, which writes several GB in TMPDIR
+    Sustained,
+    /// The idle daemon, and a short capture from start to exit
+    Daemon,
     /// A sample of memory-plugin, beside ps
     Memory,
 }
@@ -53,6 +60,12 @@ pub fn run(options: &Options) -> Result<()> {
     let is_wanted = |subject| options.subject.is_none_or(|wanted| wanted == subject);
     if is_wanted(Subject::Ftrace) {
         ftrace::run(options, &programs, tempfile::tempdir()?.path())?;
+    }
+    if is_wanted(Subject::Sustained) {
+        ftrace::sustain(options, &programs, tempfile::tempdir()?.path())?;
+    }
+    if is_wanted(Subject::Daemon) {
+        daemon::run(options, &programs, tempfile::tempdir()?.path())?;
     }
     if is_wanted(Subject::Memory) {
         memory::run(options, &programs, tempfile::tempdir()?.path())?;
