@@ -15,9 +15,14 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
+    run_program("hiprofiler-import-bench", options.megabytes)
+}
+
+/// Builds and runs one of the programs of analyzer/bench.
+pub fn run_program(name: &str, size: u64) -> Result<()> {
     let status = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
-        .args(["run", "--quiet", "--release", "--package", "hiprofiler-import-bench", "--"])
-        .arg(options.megabytes.to_string())
+        .args(["run", "--quiet", "--release", "--package", "hiprofiler-import-bench", "--bin", name, "--"])
+        .arg(size.to_string())
         .current_dir(repository())
         .status()?;
     ensure!(status.success(), "the benchmark failed");

@@ -3,6 +3,7 @@
 mod arm_check;
 mod bench;
 mod bench_import;
+mod bench_view;
 mod cross;
 mod cross_check;
 mod device_build;
@@ -30,6 +31,8 @@ enum Task {
     DeviceBuild(device_build::Options),
     /// Measure how fast a generated trace is imported, and in how much memory
     BenchImport(bench_import::Options),
+    /// Measure how fast the timeline of a generated trace is panned and zoomed
+    BenchView(bench_view::Options),
     /// Write a plugin that imports all of today's WIT, to commit under tests/fixtures at a release
     FreezeWit { file: PathBuf },
     /// Measure what a trace marker costs an app. Needs root
@@ -48,6 +51,7 @@ fn main() -> Result<()> {
         Task::CrossCheck => cross_check::run(),
         Task::DeviceBuild(options) => device_build::run(&options),
         Task::BenchImport(options) => bench_import::run(&options),
+        Task::BenchView(options) => bench_view::run(&options),
         Task::FreezeWit { file } => freeze_wit::run(&file),
         Task::MarkerCost => marker_cost::run(),
         Task::Plugins(options) => plugins::run(&options),

@@ -14,12 +14,35 @@ const FIRST_TID: u64 = 100_000;
 const BATCH_SIZE: usize = 256 << 10;
 const START_NS: u64 = 86_400_000_000_000;
 
+/// One process in this many marks its work.
+const MARKING_PROCESSES: u64 = 4;
+const SLICE_NAMES: [&str; 4] = ["OnVsyncEvent", "Layout", "Measure", "DecodeImage"];
+
+/// When a trace is long enough.
+#[derive(Debug, Clone, Copy)]
+#[expect(missing_docs, reason = "the names say it")]
+pub enum Size {
+    Bytes(u64),
+    Events(u64),
+}
+
+/// What a trace's events are.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mix {
+    /// Only wake-ups and switches.
+    Scheduling,
+    /// Some threads also mark nested slices and a counter in each turn.
+    WithMarkers,
+}
+
 /// What was written.
 #[derive(Debug, Default)]
+#[expect(missing_docs, reason = "the names say it")]
 pub struct Counts {
     pub bytes: u64,
     pub events: u64,
     pub switches: u64,
+    pub markers: u64,
 }
 
 struct Machine {
@@ -34,7 +57,7 @@ struct Machine {
 
 /// Each step is a `sched_waking`, a `sched_wakeup` and a `sched_switch`. CPUs differ in how busy they are, so that the
 /// batches of the quiet ones come seconds late.
-pub fn trace(mut file: &File, size: u64) -> io::Result<Counts> {
+pub fn trace(mut file: &File, size: Size, mix: Mix) -> io::Result<Counts> {
     let mut header = Header { clocks: Clocks { boot: START_NS, ..Clocks::default() }, ..Header::default() };
     file.write_all(&header.to_bytes())?;
     let mut machine = Machine {
@@ -46,9 +69,16 @@ pub fn trace(mut file: &File, size: u64) -> io::Result<Counts> {
         names: (0..THREADS).map(|thread| format!("worker-{thread}")).collect(),
         counts: Counts::default(),
     };
-    while machine.counts.bytes < size {
+    let is_short = |counts: &Counts| match size {
+        Size::Bytes(bytes) => counts.bytes < bytes,
+        Size::Events(events) => counts.events < events,
+    };
+    while is_short(&machine.counts) {
         let cpu = (machine.below(1 << 20).trailing_zeros() as usize).min(CPUS - 1);
         machine.step(cpu);
+        if mix == Mix::WithMarkers {
+            machine.mark(cpu);
+        }
         if machine.batches[cpu].len() >= BATCH_SIZE {
             machine.flush(cpu, file)?;
         }
@@ -81,6 +111,23 @@ impl Machine {
         self.put_event(cpu, 2417, &switch);
         self.running[cpu] = next;
         self.counts.switches += 1;
+    }
+
+    fn mark(&mut self, cpu: usize) {
+        let process = self.running[cpu] / THREADS_IN_A_PROCESS;
+        if !process.is_multiple_of(MARKING_PROCESSES) {
+            return;
+        }
+        let (pid, depth) = (FIRST_TID + process * THREADS_IN_A_PROCESS, 1 + self.below(4) as usize);
+        let mut markers = vec![format!("C|{pid}|queue|{}", self.below(100))];
+        markers.extend(SLICE_NAMES[..depth].iter().map(|name| format!("B|{pid}|{name} {}", self.below(1000))));
+        markers.extend((0..depth).map(|_| format!("E|{pid}")));
+        for marker in markers {
+            let mut print = Vec::new();
+            string::encode(2, &marker, &mut print);
+            self.put_event(cpu, 1109, &print);
+            self.counts.markers += 1;
+        }
     }
 
     /// Its name, tid and priority, in three fields from `first`.

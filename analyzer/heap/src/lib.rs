@@ -27,6 +27,27 @@ pub enum Weight {
     Allocations,
 }
 
+/// A change in what a process holds.
+#[derive(Debug, Clone, Copy)]
+pub struct Growth {
+    /// When.
+    pub ts: i64,
+    /// The process.
+    pub ipid: usize,
+    /// Whether it is of mappings, and not of blocks.
+    pub is_mapping: bool,
+    /// Negative for a release. A sampled size is scaled up.
+    pub bytes: f64,
+}
+
+/// Calls `take` with every change of the trace, in time order.
+pub fn for_each_growth(trace: &Trace, mut take: impl FnMut(Growth)) {
+    for change in Changes::new(trace, trace.span()).iter() {
+        let Key { ipid, is_mapping, .. } = change.key;
+        take(Growth { ts: change.ts, ipid, is_mapping, bytes: change.gained.bytes - change.lost.bytes });
+    }
+}
+
 /// The allocations of a range of time, by process and stack. Sampled sizes are scaled up.
 pub struct Heap<'a> {
     trace: &'a Trace,

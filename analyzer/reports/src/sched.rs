@@ -27,7 +27,8 @@ pub struct Times {
 }
 
 impl Times {
-    pub(crate) fn add(&mut self, state: State, ns: i64) {
+    /// Counts some time in a state.
+    pub fn add(&mut self, state: State, ns: i64) {
         let total = match state {
             State::Running => &mut self.running_ns,
             _ if state.is_runnable() => &mut self.runnable_ns,

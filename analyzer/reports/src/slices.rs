@@ -36,7 +36,7 @@ pub fn totals(trace: &Trace, range: TimeRange) -> Vec<Total> {
 }
 
 /// The totals of those parts of some slices that lie in a range.
-pub(crate) fn totals_of<'a>(trace: &'a Trace, slices: impl Iterator<Item = Slice<'a>>, range: TimeRange) -> Vec<Total> {
+pub fn totals_of<'a>(trace: &'a Trace, slices: impl Iterator<Item = Slice<'a>>, range: TimeRange) -> Vec<Total> {
     let read = trace.slice();
     let mut totals = FxHashMap::<Cow<'_, str>, Total>::default();
     // By thread: the ids of the counted slices that may enclose the next one.

@@ -10,7 +10,7 @@ use rusqlite::fallible_iterator::FallibleIterator;
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 use rusqlite::limits::Limit;
 use rusqlite::vtab::read_only_module;
-use rusqlite::{Batch, Connection, Error};
+use rusqlite::{Batch, Connection, Error, Statement};
 
 use crate::output::{self, Format};
 use crate::virtual_table::VirtualTable;
@@ -52,12 +52,17 @@ impl Database {
 
     /// Runs one statement, and writes its rows.
     pub fn query(&self, sql: &str, format: Format, out: &mut dyn Write) -> Result<()> {
+        self.with_statement(sql, |statement| output::write(statement, format, out))
+    }
+
+    /// Checks that `sql` is one statement that only reads, and gives it to `read`. Errors get their remedies.
+    pub fn with_statement<T>(&self, sql: &str, read: impl FnOnce(&mut Statement<'_>) -> Result<T>) -> Result<T> {
         let mut statements = Batch::new(&self.connection, sql.trim_start_matches('\u{feff}'));
         let statement = statements.next().map_err(|error| self.explain(error))?;
         let mut statement = statement.ok_or_else(|| anyhow!("the query is empty"))?;
         ensure!(statement.readonly(), READ_ONLY);
         ensure!(matches!(statements.next(), Ok(None)), "give one statement at a time; WITH can name its steps");
-        output::write(&mut statement, format, out).map_err(|error| match error.downcast() {
+        read(&mut statement).map_err(|error| match error.downcast() {
             Ok(error) => self.explain(error),
             Err(other) => other,
         })

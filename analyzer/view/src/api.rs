@@ -1,18 +1,68 @@
-//! The routes under `/api/traces`.
+//! The routes under `/api/traces`. analyzer/page/src/timeline/types.ts has the shapes of their answers.
 
-use axum::extract::{Path, State};
+use std::sync::Arc;
+
+use anyhow::Result;
+use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
-use axum::routing::get;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodRouter, get, post};
 use axum::{Json, Router};
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
+use crate::answers::{capture, details, frames, outline, range, search, sql, window};
+use crate::timeline::Timeline;
 use crate::{ApiError, TraceId, Traces};
 
 pub fn router(traces: Traces) -> Router {
-    Router::new().route("/{id}", get(outline)).with_state(traces)
+    Router::new()
+        .route("/{id}", route(outline::outline))
+        .route("/{id}/window", route(window::window))
+        .route("/{id}/details", route(details::details))
+        .route("/{id}/search", route(search::search))
+        .route("/{id}/frames", route(frames::late_frames))
+        .route("/{id}/threads", route(range::threads))
+        .route("/{id}/slices", route(range::slices))
+        .route("/{id}/flame", route(range::flame))
+        .route("/{id}/log", route(range::log))
+        .route("/{id}/capture", route(capture::capture))
+        .route("/{id}/sql", post(run_sql))
+        .with_state(traces)
 }
 
-async fn outline(State(traces): State<Traces>, Path(id): Path<TraceId>) -> Result<Json<Value>, ApiError> {
-    let timeline = traces.get(id).ok_or(ApiError(StatusCode::NOT_FOUND, "that trace is not open".into()))?;
-    Ok(Json(json!({ "name": timeline.name, "duration": timeline.trace.span().duration() })))
+/// A GET that `answer` answers from the trace and the URL's query.
+fn route<Asked, Answer>(answer: fn(&Timeline, Asked) -> Result<Answer>) -> MethodRouter<Traces>
+where
+    Asked: DeserializeOwned + Send + 'static,
+    Answer: Serialize + 'static,
+{
+    get(move |State(traces): State<Traces>, Path(id): Path<TraceId>, Query(asked): Query<Asked>| async move {
+        let timeline = find(&traces, id)?;
+        in_background(move || answer(&timeline, asked)).await
+    })
+}
+
+async fn run_sql(
+    State(traces): State<Traces>,
+    Path(id): Path<TraceId>,
+    Json(asked): Json<sql::Asked>,
+) -> Result<Response, ApiError> {
+    let timeline = find(&traces, id)?;
+    // This future is dropped when the page hangs up, which stops the query.
+    let waiting = Arc::new(());
+    let listener = Arc::downgrade(&waiting);
+    in_background(move || sql::run(&timeline, &asked, listener)).await
+}
+
+fn find(traces: &Traces, id: TraceId) -> Result<Arc<Timeline>, ApiError> {
+    traces.get(id).ok_or_else(|| ApiError(StatusCode::NOT_FOUND, "That trace is not open in this server.".into()))
+}
+
+/// A slow answer must not hold up the others.
+async fn in_background<Answer: Serialize>(
+    work: impl FnOnce() -> Result<Answer> + Send + 'static,
+) -> Result<Response, ApiError> {
+    let outcome = tokio::task::spawn_blocking(|| work().map(|answer| Json(answer).into_response())).await;
+    Ok(outcome.map_err(|error| ApiError(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))??)
 }

@@ -1,5 +1,6 @@
 //! Serves the web page, and the parts of a trace that its timeline shows. The page's sources are in `analyzer/page`.
 
+mod answers;
 mod api;
 mod assets;
 mod error;
@@ -10,4 +11,5 @@ mod traces;
 
 pub use error::ApiError;
 pub use server::Server;
+pub use timeline::FrameRule;
 pub use traces::{TraceId, Traces};

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use anyhow::Result;
 use hiprofiler_model::Trace;
 
-use crate::timeline::Timeline;
+use crate::timeline::{FrameRule, Timeline};
 
 /// The `ID` of `#/trace/ID`. The first is 1, and none is used again.
 pub type TraceId = u32;
@@ -19,6 +19,7 @@ type Importer = dyn Fn(&Path) -> Result<Trace> + Send + Sync;
 #[derive(Clone)]
 pub struct Traces {
     import: Arc<Importer>,
+    frames: FrameRule,
     open: Arc<Mutex<Open>>,
 }
 
@@ -34,7 +35,13 @@ type Version = (PathBuf, u64, SystemTime);
 impl Traces {
     /// `import` gives the tables of a file.
     pub fn new(import: impl Fn(&Path) -> Result<Trace> + Send + Sync + 'static) -> Self {
-        Self { import: Arc::new(import), open: Arc::default() }
+        Self { import: Arc::new(import), frames: FrameRule::default(), open: Arc::default() }
+    }
+
+    /// Changes what counts as a frame, and as late.
+    #[must_use]
+    pub fn with_frames(self, frames: FrameRule) -> Self {
+        Self { frames, ..self }
     }
 
     /// Imports a trace and lays out its lanes, which blocks. A file that is open and has not changed keeps its id.
@@ -44,7 +51,7 @@ impl Traces {
             return Ok(id);
         }
         let name = path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned();
-        let timeline = Arc::new(Timeline::new(name, (self.import)(path)?));
+        let timeline = Arc::new(Timeline::new(name, (self.import)(path)?, &self.frames));
         let mut open = self.lock();
         open.last_id += 1;
         let id = open.last_id;

@@ -22,7 +22,7 @@ use crate::support::{CommandExt, Finished, Site, repository};
 
 const MS: u64 = 1_000_000;
 /// The wall clock at boot.
-const REAL_AT_BOOT: u64 = 1_700_000_000_000 * MS;
+pub const REAL_AT_BOOT: u64 = 1_700_000_000_000 * MS;
 
 /// A trace, saved as `trace` in a site of its own.
 struct Input(Site);
@@ -72,7 +72,7 @@ fn rows(site: &Site, trace: &Path, sql: &str) -> Vec<String> {
 /// A text trace, from lines of `MS CPU NAME-TID[/TGID] EVENT...`. An `h` after the CPU marks an interrupt.
 ///
 /// `EVENT` is as the kernel prints it, or `switch STATE NAME-TID`, `waking NAME-TID`, `wakeup NAME-TID`, or a marker.
-fn text_trace(short: &str) -> String {
+pub fn text_trace(short: &str) -> String {
     let lines = short.lines().map(str::trim).filter(|line| !line.is_empty()).map(|line| {
         let [ms, cpu, task, event] = line.splitn(4, ' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
         let (task, tgid) = task.split_once('/').unwrap_or((task, "-----"));
@@ -95,13 +95,13 @@ fn text_trace(short: &str) -> String {
 }
 
 /// An `.htrace` file that is being put together.
-struct Htrace {
+pub struct Htrace {
     pool: DescriptorPool,
     payload: Vec<u8>,
 }
 
 impl Htrace {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let mut pool = DescriptorPool::decode(hiprofiler_protos::UPSTREAM_DESCRIPTORS).unwrap();
         pool.decode_file_descriptor_set(hiprofiler_protos::SERVICE_DESCRIPTORS).unwrap();
         let generic = protox::compile(["hiprofiler/v1/ftrace_generic.proto"], [repository("protos")]).unwrap();
@@ -125,14 +125,14 @@ impl Htrace {
 
     /// Adds a record, written `ms` after boot, from protobuf's text format.
     #[track_caller]
-    fn record(self, name: &str, ms: u64, message: &str, text: &str) -> Self {
+    pub fn record(self, name: &str, ms: u64, message: &str, text: &str) -> Self {
         let message = DynamicMessage::parse_text_format(self.pool.get_message_by_name(message).unwrap(), text).unwrap();
         self.raw(name, ms, &message.encode_to_vec())
     }
 
     /// Adds a batch of one CPU's events: each a time, a tid and the rest of an `FtraceEvent`.
     #[track_caller]
-    fn events(self, batch: &str, events: &[(u64, u32, &str)]) -> Self {
+    pub fn events(self, batch: &str, events: &[(u64, u32, &str)]) -> Self {
         let event = |(ms, tid, rest): &(u64, u32, &str)| {
             format!("event {{ timestamp: {} common_fields {{ pid: {tid} }} {rest} }}", ms * MS)
         };
@@ -141,14 +141,14 @@ impl Htrace {
         self.record("ftrace-plugin", 0, "TracePluginResult", &text)
     }
 
-    fn raw(mut self, name: &str, ms: u64, data: &[u8]) -> Self {
+    pub fn raw(mut self, name: &str, ms: u64, data: &[u8]) -> Self {
         let stamp = Some(Stamp { clock_id: 0, time_ns: REAL_AT_BOOT + 1 + ms * MS });
         self.payload.extend(Envelope { name, data, stamp, sample_interval: 0 }.to_frame());
         self
     }
 
     /// The monotonic clock is 100 ms behind boot time.
-    fn bytes(&self) -> Vec<u8> {
+    pub fn bytes(&self) -> Vec<u8> {
         let boot = 500 * MS;
         let clocks = Clocks { boot, real: REAL_AT_BOOT + 1 + boot, monotonic: boot - 100 * MS, ..Clocks::default() };
         let header = Header { payload_size: self.payload.len() as u64, clocks, ..Header::default() };
@@ -160,12 +160,12 @@ impl Htrace {
     }
 }
 
-fn switch(prev: u32, state: u32, next: u32) -> String {
+pub fn switch(prev: u32, state: u32, next: u32) -> String {
     format!("sched_switch_format {{ prev_pid: {prev} prev_state: {state} next_pid: {next} next_comm: 't{next}' }}")
 }
 
 /// An app's frames at a budget of 10 ms: one on time, then one late for each cause, and one that never ends.
-const FRAMES: &str = "
+pub const FRAMES: &str = "
     1000 0 idle-0 switch R ui-10
     1000 1 idle-0 switch R decoder-11
     1000 0 ui-10/10 B|10|H:OnVsyncEvent now:1
@@ -206,7 +206,7 @@ const FRAMES: &str = "
 ";
 
 /// A plugin with counters by key, a running total, and slices that overlap.
-fn plugin_with_tracks() -> Htrace {
+pub fn plugin_with_tracks() -> Htrace {
     let source = "
         message Disk {
           string name = 1 [(hiprofiler.v1.role) = ROLE_KEY];

@@ -2,6 +2,9 @@
 
 mod browser;
 mod guards;
+mod lanes;
+mod timeline;
+mod traces;
 mod viewer;
 
 pub(crate) use browser::{browse, require_browser};

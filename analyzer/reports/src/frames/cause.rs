@@ -73,6 +73,7 @@ pub struct Explanation {
     pub rivals: Vec<Rival>,
 }
 
+/// Explains a stretch of the thread `itid`. `threads` are those of the trace.
 pub fn explain(trace: &Trace, threads: &[Thread<'_>], itid: usize, span: TimeRange, budget_ns: i64) -> Explanation {
     let states = rows_from(trace, "thread_state", "itid", itid as i64, span.from).iter();
     let mut states = states.map(|&row| row as usize).map(trace.thread_state()).peekable();

@@ -1,6 +1,7 @@
 //! `report --frames`: which frames were late, and why.
 
 mod cause;
+mod list;
 mod text;
 
 use std::cmp::Reverse;
@@ -15,7 +16,8 @@ use hiprofiler_text::for_terminal;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-pub use self::cause::{Cause, Explanation, Rival, Wait};
+pub use self::cause::{Cause, Explanation, Rival, Wait, explain};
+pub use self::list::{Listed, list};
 use crate::Task;
 use crate::gaps::Gaps;
 use crate::slice_names::group;

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use hiprofiler_view::{Server, Traces};
+use hiprofiler_model::parse_duration;
+use hiprofiler_view::{FrameRule, Server, Traces};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{analysis, messages};
@@ -20,13 +21,21 @@ pub struct Options {
     /// A folder with binaries or debug files, which give names to the samples. May be repeated
     #[arg(long, value_name = "DIR")]
     symfs: Vec<PathBuf>,
+    /// A frame is a slice whose name begins with this [default: the vsync and composition slices]
+    #[arg(long, value_name = "NAME")]
+    frame_slice: Option<String>,
+    /// A longer frame is late [default: 16.6]
+    #[arg(long, value_name = "MS", value_parser = |text: &str| parse_duration(text, "ms"))]
+    budget: Option<i64>,
 }
 
 pub fn run(options: Options) -> Result<ExitCode> {
     for folder in &options.symfs {
         anyhow::ensure!(folder.is_dir(), "--symfs {} is not a folder", folder.display());
     }
-    let traces = Traces::new(move |file| analysis::open_with_symfs(file, &options.symfs));
+    let budget_ns = options.budget.unwrap_or(FrameRule::default().budget_ns);
+    let traces = Traces::new(move |file| analysis::open_with_symfs(file, &options.symfs))
+        .with_frames(FrameRule { slice: options.frame_slice, budget_ns });
     let server = Server::bind(options.port.unwrap_or(0), traces.clone())?;
     let trace = options.file.map(|file| traces.open(&file)).transpose()?;
     crate::block_on(async {

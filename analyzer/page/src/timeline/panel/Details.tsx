@@ -1,0 +1,165 @@
+// The selected item: its facts, who woke it, why it was late, and the call stacks of its thread meanwhile.
+import type { ComponentChildren } from "preact";
+import { Button, formatDuration, Table } from "../../shared";
+import { type Store, useStore } from "../store";
+import { formatMoment } from "../text";
+import type { Details, Item, Task, Times, Verdict, Wakeup } from "../types";
+import { cpuWeights, Flames, heapWeights } from "./Flames";
+
+export function DetailsTab({ store }: { store: Store }) {
+  const { details } = useStore(store, "details");
+  if (!details) return <p class="loading muted">Loading…</p>;
+  const { item, tid, frame, wakeup, stack } = details;
+  const weights = [...cpuWeights(store.outline), ...heapWeights(store.outline)];
+  const query = { from: item.start, to: item.start + item.dur, tids: String(tid) };
+  return (
+    <div class="details">
+      <div class="details-facts">
+        <div class="details-head">
+          <h2 class={frame?.is_late ? "late" : ""}>{details.title || "Unnamed"}</h2>
+          <Button title="F" onClick={() => store.focus(query)}>
+            Zoom to it
+          </Button>
+          {item.dur > 0 && (
+            <Button title="M" onClick={() => store.selectItsRange()}>
+              Select its range
+            </Button>
+          )}
+        </div>
+        <dl class="facts">
+          {item.dur > 0 && (
+            <Fact name="Duration">
+              {formatDuration(item.dur)}
+              {frame && <span class="muted"> of a budget of {formatDuration(store.outline.budget)}</span>}
+            </Fact>
+          )}
+          {frame && <Reasons frame={frame} />}
+          {wakeup && <Waker store={store} wakeup={wakeup} />}
+          {details.facts.map(({ name, value, link }) => (
+            <Fact key={name} name={name}>
+              <Link store={store} item={link}>
+                {typeof value === "number" ? formatDuration(value) : value}
+              </Link>
+            </Fact>
+          ))}
+          <Fact name={item.dur > 0 ? "Start" : "Time"}>
+            {formatMoment(item.start, 1)} <span class="muted">· ts {details.ts}</span>
+          </Fact>
+        </dl>
+      </div>
+      <div class="details-stacks">
+        {stack.length > 0 && <Stack stack={stack} />}
+        {tid !== null && item.dur > 0 && weights.length > 0 && (
+          <Flames store={store} query={query} weights={weights} preferred="wall" />
+        )}
+      </div>
+    </div>
+  );
+}
+
+export function Fact({ name, children }: { name: string; children: ComponentChildren }) {
+  return (
+    <>
+      <dt>{name}</dt>
+      <dd>{children}</dd>
+    </>
+  );
+}
+
+function Link({ store, item, children }: { store: Store; item?: Item | null; children: ComponentChildren }) {
+  if (!item) return <>{children}</>;
+  return (
+    <button type="button" class="link" onClick={() => store.goTo(item)}>
+      {children}
+    </button>
+  );
+}
+
+function Waker({ store, wakeup }: { store: Store; wakeup: Wakeup }) {
+  return (
+    <>
+      <Fact name="Woken by">
+        <Link store={store} item={wakeup.waker_state}>
+          {wakeup.waker ?? "an interrupt, as of a timer or a device"}
+        </Link>
+      </Fact>
+      {wakeup.delay !== null && <Fact name="Wait for a CPU">{formatDuration(wakeup.delay)}</Fact>}
+    </>
+  );
+}
+
+const STATES: readonly [keyof Times, string, string][] = [
+  ["running_ns", "running", "running"],
+  ["runnable_ns", "waiting for a CPU", "runnable"],
+  ["sleeping_ns", "sleeping", "sleeping"],
+  ["blocked_ns", "uninterruptible", "blocked"],
+];
+
+function Reasons({ frame }: { frame: Verdict }) {
+  const task = ({ name, id }: Task) => `${name || "?"} (${id})`;
+  const states = STATES.filter(([key]) => frame[key] > 0);
+  const list = <T,>(name: string, all: T[], ns: (one: T) => number, show: (one: T) => ComponentChildren) =>
+    all.length > 0 && (
+      <Fact name={name}>
+        {all.map((one, index) => (
+          <div key={index}>
+            {show(one)} <span class="muted nowrap">{formatDuration(ns(one))}</span>
+          </div>
+        ))}
+      </Fact>
+    );
+  return (
+    <>
+      {frame.is_late && <Fact name="Cause">{frame.in_words}</Fact>}
+      {list(
+        "Function",
+        frame.stacks,
+        (it) => it.ns,
+        ({ functions, is_off_cpu }) => (
+          <strong title={functions.join(" < ")}>{functions.slice(0, is_off_cpu ? 2 : 1).join(" in ")}</strong>
+        ),
+      )}
+      {list(
+        "Slice",
+        frame.slices,
+        (it) => it.self_ns,
+        (it) => (
+          <span title={it.meaning ?? undefined}>{it.name}</span>
+        ),
+      )}
+      {list(
+        "Waited for",
+        frame.waits,
+        (it) => it.ns,
+        ({ waker, waker_slice }) =>
+          waker ? `${task(waker)}${waker_slice ? `, in ${waker_slice}` : ""}` : "a timer or a device",
+      )}
+      {list(
+        "Lost the CPU to",
+        frame.rivals,
+        (it) => it.ns,
+        ({ thread, threads }) => `${task(thread)}${threads > 1 ? ` and ${threads - 1} more` : ""}`,
+      )}
+      {list(
+        "State",
+        states,
+        ([key]) => frame[key],
+        ([, words, tone]) => (
+          <span class={`state ${tone}`}>{words}</span>
+        ),
+      )}
+    </>
+  );
+}
+
+function Stack({ stack }: { stack: Details["stack"] }) {
+  return (
+    <Table
+      rows={stack}
+      columns={[
+        { title: "Function, innermost first", value: ([name]) => name, render: ([name]) => <code>{name}</code> },
+        { title: "Binary", value: ([, binary]) => binary },
+      ]}
+    />
+  );
+}

@@ -1,0 +1,65 @@
+// The flame graph of a range, with a choice of what its stacks weigh.
+import { useState } from "preact/hooks";
+import { FlameGraph, type FlameTree } from "../../flame";
+import { useGet } from "../../shared/api";
+import type { Store } from "../store";
+import type { Outline } from "../types";
+import { Awaited } from "./Awaited";
+import type { Scope } from "./scope";
+
+export interface Weight {
+  label: string;
+  weight: string;
+  event?: string;
+}
+
+export function cpuWeights({ events, has_off_cpu }: Outline): Weight[] {
+  const onCpu = events.map((event) => ({ label: events.length > 1 ? event : "On the CPU", weight: "cpu", event }));
+  const offCpu = [
+    { label: "On and off the CPU", weight: "wall" },
+    { label: "Off the CPU", weight: "off-cpu" },
+  ];
+  return has_off_cpu ? [...onCpu, ...offCpu] : onCpu;
+}
+
+export function heapWeights({ has_heap }: Outline): Weight[] {
+  const weights = [
+    { label: "Bytes allocated", weight: "allocated" },
+    { label: "Bytes still held", weight: "leaked" },
+    { label: "Bytes at the peak", weight: "peak" },
+    { label: "Allocations", weight: "allocations" },
+  ];
+  return has_heap ? weights : [];
+}
+
+interface FlamesProps {
+  store: Store;
+  query: Scope["query"];
+  weights: Weight[];
+  /** The weight until the user chooses one, if the trace has it. */
+  preferred?: string;
+}
+
+export function Flames({ store, query, weights, preferred }: FlamesProps) {
+  const [label, setLabel] = useState<string>();
+  const chosen =
+    weights.find((it) => it.label === label) ?? weights.find((it) => it.weight === preferred) ?? weights[0];
+  const loaded = useGet<FlameTree>(`${store.path}/flame`, { ...query, weight: chosen?.weight, event: chosen?.event });
+  return (
+    <div class={`flames ${weights.length > 1 ? "with-choice" : ""}`}>
+      {weights.length > 1 && (
+        <select
+          class="input"
+          aria-label="Weight"
+          value={chosen?.label}
+          onChange={(event) => setLabel(event.currentTarget.value)}
+        >
+          {weights.map(({ label }) => (
+            <option key={label}>{label}</option>
+          ))}
+        </select>
+      )}
+      <Awaited loaded={loaded}>{(tree) => <FlameGraph tree={tree} />}</Awaited>
+    </div>
+  );
+}

@@ -1,0 +1,89 @@
+// What each plugin did, was allowed to do, and lost.
+import { formatBytes, formatCount, formatDuration, Notice } from "../../shared";
+import { useGet } from "../../shared/api";
+import type { Store } from "../store";
+import { Awaited } from "./Awaited";
+import { Fact } from "./Details";
+
+interface Receipt {
+  plugin: string;
+  version: string;
+  digest: string;
+  state: string;
+  failure: string;
+  grants: string;
+  log: string;
+  records: number;
+  bytes: number;
+  cpu_ns: number;
+  peak_memory_bytes: number;
+}
+
+interface Capture {
+  receipts: Receipt[];
+  configs: { plugin: string; json: string | null }[];
+  losses: { source: string; count: number | null; unit: string; cause: string }[];
+  meta: { name: string; value: string }[];
+  warnings: string[];
+}
+
+export function Receipts({ store }: { store: Store }) {
+  return (
+    <Awaited loaded={useGet<Capture>(`${store.path}/capture`)}>{(capture) => <Summary capture={capture} />}</Awaited>
+  );
+}
+
+function Summary({ capture: { receipts, configs, losses, meta, warnings } }: { capture: Capture }) {
+  const machine = meta.filter(({ name }) => name !== "warning").map(({ name, value }) => `${name} ${value}`);
+  const cautions = [...meta.filter(({ name }) => name === "warning").map(({ value }) => value), ...warnings];
+  const lost = losses.map(
+    ({ source, count, unit, cause }) =>
+      `${source} lost ${count === null ? "an unknown number of" : formatCount(count)} ${unit}: ${cause}`,
+  );
+  return (
+    <div class="receipts">
+      {lost.length > 0 && <Notice kind="error">{lost.join("\n")}</Notice>}
+      {cautions.length > 0 && <Notice kind="warning">{cautions.join("\n")}</Notice>}
+      <p class="muted">
+        {receipts.length === 0
+          ? "This trace has no receipts, so more may be missing from it than is known."
+          : [...(lost.length === 0 ? ["Nothing was lost"] : []), ...machine].join(" · ")}
+      </p>
+      <div class="receipt-list">
+        {receipts.map((receipt, index) => (
+          <Card key={index} receipt={receipt} config={configs.find(({ plugin }) => plugin === receipt.plugin)?.json} />
+        ))}
+      </div>
+    </div>
+  );
+}
+
+function Card({ receipt, config }: { receipt: Receipt; config?: string | null }) {
+  const folded = (name: string, text?: string | null) =>
+    text && (
+      <details>
+        <summary>{name}</summary>
+        <pre>{text}</pre>
+      </details>
+    );
+  return (
+    <article class="receipt">
+      <h2>
+        {receipt.plugin} <span class="muted">{receipt.version}</span>
+        <span class={`receipt-state ${receipt.state === "failed" ? "late" : "muted"}`}>{receipt.state}</span>
+      </h2>
+      <dl class="facts">
+        {receipt.failure && <Fact name="Failure">{receipt.failure}</Fact>}
+        <Fact name="Records">
+          {formatCount(receipt.records)} <span class="muted">· {formatBytes(receipt.bytes)}</span>
+        </Fact>
+        <Fact name="CPU time">{formatDuration(receipt.cpu_ns)}</Fact>
+        <Fact name="Peak memory">{formatBytes(receipt.peak_memory_bytes)}</Fact>
+      </dl>
+      {folded("Grants", receipt.grants)}
+      {folded("Config", config)}
+      {folded("Log", receipt.log)}
+      {folded("SHA-256", receipt.digest)}
+    </article>
+  );
+}

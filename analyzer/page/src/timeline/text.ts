@@ -1,0 +1,35 @@
+// Times and values in words.
+import { formatBytes, formatCount, formatDuration } from "../shared";
+
+/** A moment as seconds after the trace's start, with the digits that `precision` needs: `1.250 300 s`. */
+export function formatMoment(time: number, precision = 1000): string {
+  const decimals = Math.min(Math.max(9 - Math.floor(Math.log10(precision)), 0), 9);
+  const units = Math.round(Math.abs(time) / 10 ** (9 - decimals));
+  const digits = String(units).padStart(decimals + 1, "0");
+  const fraction = digits.slice(digits.length - decimals).replace(/\d{3}(?=\d)/g, "$&\u202f");
+  return `${time < 0 && units > 0 ? "-" : ""}${digits.slice(0, digits.length - decimals)}${fraction && "."}${fraction} s`;
+}
+
+const UNITS = new Map<string, (value: number) => string>([
+  ["bytes", formatBytes],
+  ["kB", (value) => formatBytes(value * 1024)],
+  ["bytes/s", (value) => `${formatBytes(value)}/s`],
+  ["kB/s", (value) => `${formatBytes(value * 1024)}/s`],
+  ["ns", formatDuration],
+  ["%", (value) => `${formatCount(Number(value.toPrecision(3)))}%`],
+]);
+
+/** A counter's value. */
+export function formatValue(value: number, unit = ""): string {
+  const plain = value !== 0 && Math.abs(value) < 0.01 ? value.toExponential(2) : formatCount(value);
+  return UNITS.get(unit)?.(value) ?? `${plain} ${unit}`.trim();
+}
+
+export function plural(count: number, one: string, many = `${one}s`): string {
+  return `${formatCount(count)} ${count === 1 ? one : many}`;
+}
+
+/** A process is often named by its whole path, whose end says the most. */
+export function shortName(name: string): string {
+  return (/^\.{0,2}\/\S*\/([^/\s]+.*)$/s.exec(name)?.[1] ?? name) || "Unnamed";
+}

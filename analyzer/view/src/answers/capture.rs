@@ -1,0 +1,30 @@
+//! What the recorder said of its own work.
+
+use anyhow::Result;
+use hiprofiler_columns::{Table, Value};
+use serde_json::{Map, json};
+
+use super::Nothing;
+use crate::timeline::Timeline;
+
+pub fn capture(timeline: &Timeline, _: Nothing) -> Result<serde_json::Value> {
+    let rows = |name| rows_of(timeline.trace.table(name));
+    Ok(json!({
+        "receipts": rows("receipt"),
+        "configs": rows("config"),
+        "losses": rows("loss"),
+        "meta": rows("meta"),
+        "warnings": timeline.trace.warnings().collect::<Vec<_>>(),
+    }))
+}
+
+fn rows_of(table: Table<'_>) -> Vec<Map<String, serde_json::Value>> {
+    let cell = |value| match value {
+        Value::Null => json!(null),
+        Value::Int(number) => json!(number),
+        Value::Real(number) => json!(number),
+        Value::Text(text) => json!(text),
+    };
+    let row = |row| table.columns().map(|column| (column.name().into(), cell(column.value(row)))).collect();
+    (0..table.rows()).map(row).collect()
+}

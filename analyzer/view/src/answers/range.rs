@@ -1,0 +1,201 @@
+//! What happened in a selected range.
+
+use std::cmp::Reverse;
+
+use anyhow::{Context, Result, bail, ensure};
+use hiprofiler_heap::Heap;
+use hiprofiler_model::TimeRange;
+use hiprofiler_profile::flame::FlameTree;
+use hiprofiler_profile::{Filter, Profile};
+use hiprofiler_reports::sched::Times;
+use hiprofiler_reports::slices::{Total, totals_of};
+use hiprofiler_samples::{Samples, Selection, Weight};
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::timeline::Timeline;
+
+const MOST_ROWS: usize = 2000;
+
+/// A range, and the processes and threads that count in it. With neither, all do.
+#[derive(Deserialize)]
+pub struct Asked {
+    from: i64,
+    to: i64,
+    #[serde(default, deserialize_with = "super::numbers")]
+    pids: Vec<i64>,
+    #[serde(default, deserialize_with = "super::numbers")]
+    tids: Vec<i64>,
+    /// For a flame graph, as in `--weight` and `--event`.
+    weight: Option<String>,
+    event: Option<String>,
+}
+
+impl Asked {
+    fn range(&self, timeline: &Timeline) -> Result<TimeRange> {
+        ensure!(self.from <= self.to, "the range ends before it begins");
+        let (TimeRange { from, to }, all) = (timeline.range_of(self.from, self.to), timeline.span);
+        Ok(TimeRange { from: from.clamp(all.from, all.to), to: to.clamp(all.from, all.to) })
+    }
+
+    fn has(&self, pid: i64, tid: i64) -> bool {
+        let is_all = self.pids.is_empty() && self.tids.is_empty();
+        is_all || self.pids.binary_search(&pid).is_ok() || self.tids.binary_search(&tid).is_ok()
+    }
+
+    /// By itid.
+    fn chosen_threads(&self, timeline: &Timeline) -> Vec<bool> {
+        timeline.trace.threads().iter().map(|thread| self.has(thread.pid, thread.tid)).collect()
+    }
+}
+
+/// The first rows of a list.
+#[derive(Serialize)]
+pub struct Listing<Row> {
+    total: usize,
+    rows: Vec<Row>,
+}
+
+impl<Row> Listing<Row> {
+    fn new(all: impl IntoIterator<Item = Row>) -> Self {
+        let mut all = all.into_iter();
+        let rows: Vec<Row> = all.by_ref().take(MOST_ROWS).collect();
+        Self { total: rows.len() + all.count(), rows }
+    }
+}
+
+#[derive(Serialize)]
+pub struct ThreadTimes {
+    thread: String,
+    tid: i64,
+    process: String,
+    pid: i64,
+    #[serde(flatten)]
+    times: Times,
+}
+
+/// The threads that did more than sleep, the busiest first. Without scheduling, the time comes from the samples.
+pub fn threads(timeline: &Timeline, asked: Asked) -> Result<Listing<ThreadTimes>> {
+    let (trace, range) = (&timeline.trace, asked.range(timeline)?);
+    let mut rows = match Samples::of(trace).filter(|_| trace.table("thread_state").rows() == 0) {
+        Some(samples) => sampled_threads(timeline, &samples, range, &asked),
+        None => {
+            let (threads, processes, is_chosen) = (trace.threads(), trace.processes(), asked.chosen_threads(timeline));
+            let mut times = vec![Times::default(); threads.len()];
+            for state in trace.rows_in("thread_state", range).map(trace.thread_state()) {
+                if let Some(part) = range.clip(state.ts, state.dur).filter(|_| is_chosen[state.itid]) {
+                    times[state.itid].add(state.state, part.duration());
+                }
+            }
+            let row = |(thread, times): (hiprofiler_model::Thread<'_>, Times)| {
+                let process = processes[thread.ipid].name.into();
+                ThreadTimes { thread: thread.name.into(), tid: thread.tid, process, pid: thread.pid, times }
+            };
+            threads.into_iter().zip(times).map(row).collect()
+        }
+    };
+    rows.retain(|row| row.times.running_ns > 0 || row.times.runnable_ns > 0 || row.times.blocked_ns > 0);
+    rows.sort_by_key(|row| (Reverse(row.times.running_ns), row.tid));
+    Ok(Listing::new(rows))
+}
+
+fn sampled_threads(timeline: &Timeline, samples: &Samples<'_>, range: TimeRange, asked: &Asked) -> Vec<ThreadTimes> {
+    let names: FxHashMap<_, _> = timeline.groups.iter().map(|group| (group.pid, &group.name)).collect();
+    let mut threads = FxHashMap::<_, (&str, i64)>::default();
+    let selection = Selection::new(samples, range, Some(Weight::Cpu), None).ok();
+    for (row, _) in selection.iter().flat_map(Selection::rows).filter(|(row, _)| asked.has(row.pid, row.tid)) {
+        let (name, ns) = threads.entry((row.pid, row.tid)).or_default();
+        (*name, *ns) = (row.thread_name, ns.saturating_add(row.dur.unwrap_or(0)));
+    }
+    let row = |((pid, tid), (name, running_ns)): ((i64, i64), (&str, i64))| {
+        let process = names.get(&Some(pid)).map_or(String::new(), |&name| name.clone());
+        ThreadTimes { thread: name.into(), tid, process, pid, times: Times { running_ns, ..Times::default() } }
+    };
+    threads.into_iter().map(row).collect()
+}
+
+/// The threads' slices by name and the plugins' by track, each cut to the range, with the most self time first.
+pub fn slices(timeline: &Timeline, asked: Asked) -> Result<Listing<Total>> {
+    let (trace, range, is_chosen) = (&timeline.trace, asked.range(timeline)?, asked.chosen_threads(timeline));
+    let [exit] = trace.columns("thread", ["end_ts"]);
+    let slices = trace.rows_in("callstack", range).map(trace.slice()).filter(|slice| is_chosen[slice.itid]);
+    let ended = slices.map(|mut slice| {
+        slice.dur = slice.dur.or_else(|| Some(exit.int(slice.itid)?.saturating_sub(slice.ts).max(0)));
+        slice
+    });
+    let mut totals = totals_of(trace, ended, range);
+
+    let (tracks, processes, mut by_track) = (trace.tracks(), trace.processes(), FxHashMap::<_, Total>::default());
+    for slice in trace.track_slices(range) {
+        let track = tracks[slice.track_id];
+        let pid = track.ipid.map_or(-1, |ipid| processes[ipid].pid);
+        if track.itid.map_or_else(|| asked.has(pid, pid), |itid| is_chosen[itid]) {
+            let ns = range.clip(slice.ts, Some(slice.dur)).map_or(0, TimeRange::duration);
+            let total = by_track.entry((track.source, track.name)).or_default();
+            total.count += 1;
+            total.total_ns = total.total_ns.saturating_add(ns);
+            total.max_ns = total.max_ns.max(ns);
+        }
+    }
+    let named = |((source, name), total): (_, Total)| Total {
+        name: format!("{source}: {name}"),
+        self_ns: total.total_ns,
+        ..total
+    };
+    totals.extend(by_track.into_iter().map(named));
+    totals.sort_by_key(|total| Reverse(total.self_ns));
+    Ok(Listing::new(totals))
+}
+
+pub fn flame(timeline: &Timeline, mut asked: Asked) -> Result<FlameTree> {
+    use hiprofiler_heap::Weight::{Allocated, Allocations, Leaked, Peak};
+    let (trace, range) = (&timeline.trace, asked.range(timeline)?);
+    let of_samples = |weight| -> Result<Profile> {
+        let samples =
+            Samples::of(trace).context("the trace has no samples: record some with `hiprofiler record -g`")?;
+        Ok(Selection::new(&samples, range, Some(weight), asked.event.as_deref())?.profile(&Filter::default()))
+    };
+    let of_heap = |weight| Heap::new(trace, range).map(|heap| heap.profile(weight));
+    let (mut profile, is_by_process) = match asked.weight.as_deref().unwrap_or("cpu") {
+        "cpu" => (of_samples(Weight::Cpu)?, false),
+        "off-cpu" => (of_samples(Weight::OffCpu)?, false),
+        "wall" => (of_samples(Weight::Wall)?, false),
+        "allocated" => (of_heap(Allocated)?, true),
+        "allocations" => (of_heap(Allocations)?, true),
+        "leaked" => (of_heap(Leaked)?, true),
+        "peak" => (of_heap(Peak)?, true),
+        other => bail!("there is no weight called {other}"),
+    };
+    if is_by_process && !asked.tids.is_empty() {
+        let chosen = timeline.lanes.iter().filter(|lane| lane.tid.is_some_and(|tid| asked.tids.contains(&tid)));
+        let owners: Vec<i64> = chosen.filter_map(|lane| timeline.groups[lane.group].pid).collect();
+        asked.pids.extend(owners);
+        asked.pids.sort_unstable();
+    }
+    let mut samples = std::mem::take(&mut profile.samples);
+    samples.retain(|sample| asked.has(profile.thread_of(sample.thread).pid, profile.thread_of(sample.thread).tid));
+    profile.samples = samples;
+    Ok(FlameTree::new(&profile))
+}
+
+#[derive(Serialize)]
+pub struct LogLine {
+    time: i64,
+    pid: i64,
+    level: String,
+    tag: String,
+    text: String,
+}
+
+pub fn log(timeline: &Timeline, asked: Asked) -> Result<Listing<LogLine>> {
+    let range = asked.range(timeline)?;
+    let [ts, pid, tid, level, tag, text] =
+        timeline.trace.columns("log", ["ts", "pid", "tid", "level", "tag", "context"]);
+    let rows =
+        Listing::new(ts.rows_within(range.from..=range.to).filter(|&row| asked.has(pid.word(row), tid.word(row))));
+    let line = |row| {
+        let [level, tag, text] = [level, tag, text].map(|column| column.text(row).unwrap_or_default().into());
+        LogLine { time: timeline.time_of(ts.word(row)), pid: pid.word(row), level, tag, text }
+    };
+    Ok(Listing { total: rows.total, rows: rows.rows.into_iter().map(line).collect() })
+}

@@ -1,0 +1,187 @@
+//! Deals a trace's rows out into lanes.
+
+use hiprofiler_model::{Thread, Trace};
+use hiprofiler_reports::frames::Listed;
+use hiprofiler_samples::Samples;
+use rustc_hash::FxHashMap;
+
+use super::arrange::{Owner, arrange};
+use super::curve::{Curve, Point};
+use super::deal::{deal, stack_up};
+use super::gaps::Gap;
+use super::{FTRACE, Group, Kind, Lane};
+
+const IDLE: usize = 0;
+const COUNTER_TABLES: [&str; 4] = ["measure", "process_measure", "sys_mem_measure", "track_measure"];
+
+pub fn lay_out(trace: &Trace, frames: &[Listed], gaps: &[Gap]) -> (Vec<Group>, Vec<Lane>) {
+    let mut layout = Layout { trace, threads: trace.threads(), lanes: Vec::new() };
+    layout.losses(gaps);
+    layout.scheduling();
+    layout.slices();
+    layout.frames(frames);
+    layout.samples();
+    layout.tracks();
+    layout.heaps();
+    layout.logs();
+    arrange(trace, frames, layout.lanes)
+}
+
+struct Layout<'a> {
+    trace: &'a Trace,
+    threads: Vec<Thread<'a>>,
+    lanes: Vec<(Owner<'a>, Lane)>,
+}
+
+impl<'a> Layout<'a> {
+    fn rows(&self, table: &str) -> usize {
+        self.trace.table(table).rows()
+    }
+
+    fn add_to_thread(&mut self, itid: usize, kind: Kind, source: &str, rows: Vec<Vec<u32>>) {
+        let Thread { tid, name, ipid, .. } = self.threads[itid];
+        let lane = Lane { tid: Some(tid), itid: Some(itid), ..Lane::new(kind, name, source, rows) };
+        self.lanes.push((Owner::Process(ipid), lane));
+    }
+
+    fn losses(&mut self, gaps: &[Gap]) {
+        for ((plugin, cpu), rows) in deal(gaps.len(), |row| Some(((&*gaps[row].plugin, gaps[row].cpu), 0))) {
+            let name = cpu.map_or(plugin.into(), |cpu| format!("CPU {cpu} events"));
+            self.lanes.push((Owner::Losses, Lane { cpu, ..Lane::new(Kind::Loss, name, plugin, rows) }));
+        }
+    }
+
+    fn scheduling(&mut self) {
+        let [cpu, itid] = self.trace.columns("sched_slice", ["cpu", "itid"]);
+        let running = |row| Some(itid.word(row) as usize).filter(|&itid| itid != IDLE);
+        for (cpu, rows) in deal(self.rows("sched_slice"), |row| running(row).map(|_| (cpu.word(row), 0))) {
+            let lane = Lane::new(Kind::Cpu, format!("CPU {cpu}"), FTRACE, rows);
+            self.lanes.push((Owner::Cpus, Lane { cpu: Some(cpu), ..lane }));
+        }
+        for (ipid, rows) in deal(self.rows("sched_slice"), |row| Some((self.threads[running(row)?].ipid, 0))) {
+            self.lanes.push((Owner::Process(ipid), Lane::new(Kind::Activity, "", FTRACE, rows)));
+        }
+        let [itid] = self.trace.columns("thread_state", ["itid"]);
+        for (itid, rows) in deal(self.rows("thread_state"), |row| Some((itid.word(row) as usize, 0))) {
+            self.add_to_thread(itid, Kind::State, FTRACE, rows);
+        }
+        let [cpu, depth] = self.trace.columns("irq", ["callid", "depth"]);
+        for (cpu, rows) in deal(self.rows("irq"), |row| Some((cpu.word(row), depth.word(row) as usize))) {
+            let lane = Lane::new(Kind::Irq, format!("CPU {cpu} interrupts"), FTRACE, rows);
+            self.lanes.push((Owner::Cpus, Lane { cpu: Some(cpu), ..lane }));
+        }
+    }
+
+    fn slices(&mut self) {
+        let [itid, depth, cookie, name, category] =
+            self.trace.columns("callstack", ["callid", "depth", "cookie", "plain_name", "custom_category"]);
+        let place = |row| {
+            let track = cookie.int(row).map(|_| category.text(row).or_else(|| name.text(row)).unwrap_or_default());
+            Some(((itid.word(row) as usize, track), depth.word(row) as usize))
+        };
+        // An app that numbers its async slices would otherwise get a lane for each.
+        let mut tracks = FxHashMap::<_, Vec<u32>>::default();
+        for ((itid, track), rows) in deal(self.rows("callstack"), place) {
+            match track.map(hiprofiler_reports::slice_names::group) {
+                None => self.add_to_thread(itid, Kind::Slices, FTRACE, rows),
+                Some(track) => tracks.entry((self.threads[itid].ipid, track)).or_default().extend(rows.concat()),
+            }
+        }
+        for ((ipid, track), rows) in tracks {
+            let lane = Lane::new(Kind::Async, track, FTRACE, stack_up(self.trace, rows));
+            self.lanes.push((Owner::Process(ipid), lane));
+        }
+    }
+
+    fn frames(&mut self, frames: &[Listed]) {
+        let series = deal(frames.len(), |row| Some(((frames[row].itid, frames[row].series), 0)));
+        for ((itid, _), rows) in series {
+            let Thread { ipid, tid, pid, name } = self.threads[itid];
+            let name = if tid == pid { "Frames".into() } else { format!("Frames of {name}") };
+            let lane = Lane { tid: Some(tid), ..Lane::new(Kind::Frames, name, FTRACE, rows) };
+            self.lanes.push((Owner::Process(ipid), lane));
+        }
+    }
+
+    /// Samples know their thread only by its numbers, and it need not be in the table `thread`.
+    fn samples(&mut self) {
+        let Some(samples) = Samples::of(self.trace) else { return };
+        let [ts, pid, tid, name, event] =
+            self.trace.columns("perf_sample", ["ts", "process_id", "thread_id", "thread_name", "event_type_id"]);
+        let [birth] = self.trace.columns("thread", ["start_ts"]);
+        let mut by_tid = FxHashMap::<i64, Vec<usize>>::default();
+        self.threads.iter().enumerate().for_each(|(itid, thread)| by_tid.entry(thread.tid).or_default().push(itid));
+        let place = |row| {
+            let is_born = |itid: &&usize| birth.int(**itid).is_none_or(|birth| birth <= ts.word(row));
+            let itid = by_tid.get(&tid.word(row)).and_then(|all| all.iter().rfind(is_born).or(all.first()));
+            let key = (itid.copied(), pid.word(row), tid.word(row));
+            (!samples.events[event.word(row) as usize].is_off_cpu).then_some((key, 0))
+        };
+        let ipids = self.ipids();
+        for ((itid, pid, tid), rows) in deal(self.rows("perf_sample"), place) {
+            if let Some(itid) = itid {
+                self.add_to_thread(itid, Kind::Samples, "hiperf-plugin", rows);
+                continue;
+            }
+            let name = rows[0].last().and_then(|&row| name.text(row as usize)).unwrap_or_default();
+            let owner = ipids.get(&pid).map_or(Owner::Sampled(pid), |&ipid| Owner::Process(ipid));
+            self.lanes.push((owner, Lane { tid: Some(tid), ..Lane::new(Kind::Samples, name, "hiperf-plugin", rows) }));
+        }
+    }
+
+    /// The latest process with each pid.
+    fn ipids(&self) -> FxHashMap<i64, usize> {
+        self.trace.processes().iter().enumerate().map(|(ipid, process)| (process.pid, ipid)).collect()
+    }
+
+    fn tracks(&mut self) {
+        let tracks = self.trace.tracks();
+        for table in COUNTER_TABLES.into_iter().chain(["track_slice"]) {
+            let is_slices = table == "track_slice";
+            let [id] = self.trace.columns(table, [if is_slices { "track_id" } else { "filter_id" }]);
+            let depth = self.trace.table(table).column("depth");
+            let place = |row| Some((id.word(row) as usize, depth.map_or(0, |depth| depth.word(row) as usize)));
+            for (id, rows) in deal(self.rows(table), place) {
+                let track = tracks[id];
+                let source = if matches!(track.source, "ftrace" | "marker") { FTRACE } else { track.source };
+                let own = track.name.strip_prefix("H:").filter(|_| track.source == "marker").unwrap_or(track.name);
+                let (owner, name) = match (track.cpu, track.ipid, track.itid.map(|itid| self.threads[itid])) {
+                    (Some(cpu), ..) => (Owner::Cpus, format!("CPU {cpu} {own}")),
+                    (_, _, Some(it)) => (Owner::Process(it.ipid), format!("{own} of {} {}", it.name, it.tid)),
+                    (_, Some(ipid), _) => (Owner::Process(ipid), own.into()),
+                    _ => (Owner::Plugin(source), own.into()),
+                };
+                let lane = Lane::new(if is_slices { Kind::PluginSlices } else { Kind::Counter }, name, source, rows);
+                self.lanes.push((owner, Lane { unit: track.unit.into(), cpu: track.cpu, table, ..lane }));
+            }
+        }
+    }
+
+    fn heaps(&mut self) {
+        let (mut curves, start) = (FxHashMap::<_, Vec<Point>>::default(), self.trace.span().from);
+        hiprofiler_heap::for_each_growth(self.trace, |growth| {
+            let points = curves.entry((growth.ipid, growth.is_mapping)).or_default();
+            let point = Point {
+                time: growth.ts.saturating_sub(start),
+                value: points.last().map_or(0.0, |last| last.value) + growth.bytes,
+            };
+            // The sums of one moment come stack by stack, and only their total ever held.
+            points.pop_if(|last| last.time == point.time);
+            points.push(point);
+        });
+        for ((ipid, is_mapping), points) in curves {
+            let curve = Curve::new(points.into_iter().map(|point| Point { value: point.value.round(), ..point }));
+            let lane = Lane::new(Kind::Heap, if is_mapping { "Mapped" } else { "Heap" }, "nativehook", Vec::new());
+            self.lanes.push((Owner::Process(ipid), Lane { unit: "bytes".into(), curve: curve.into(), ..lane }));
+        }
+    }
+
+    fn logs(&mut self) {
+        let ([pid], ipids) = (self.trace.columns("log", ["pid"]), self.ipids());
+        let of_process =
+            |row| ipids.get(&pid.word(row)).filter(|&&ipid| ipid != IDLE).map(|&ipid| Owner::Process(ipid));
+        for (owner, rows) in deal(self.rows("log"), |row| Some((of_process(row).unwrap_or(Owner::Logs), 0))) {
+            self.lanes.push((owner, Lane::new(Kind::Log, "Log", "hilog-plugin", rows)));
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! The timeline in a browser.
+
+use serde_json::{Value, json};
+
+use super::traces::{frames_trace, lossy_trace, open};
+use super::{Viewer, browse, require_browser};
+use crate::support::markers::demo;
+use crate::support::{Site, require_root, workload};
+
+#[test]
+fn the_mouse_and_the_keys_move_select_search_and_pin() {
+    require_browser!();
+    let (_site, viewer) = open(frames_trace(), &["--budget=10"]);
+    browse("timeline", &viewer.url, &json!({}));
+}
+
+#[test]
+fn losses_are_hatched_over_the_lanes_that_they_hit() {
+    require_browser!();
+    let (_site, viewer) = open(lossy_trace(), &[]);
+    browse("losses", &viewer.url, &json!({}));
+}
+
+#[test]
+fn hostile_names_stay_text() {
+    require_browser!();
+    let name = "<img/src=x/onerror=alert(1)>\"'&amp;";
+    let trace = frames_trace().replace("decoder", "<img/src=x>").replace("Dirty", name).replace("DecodeImage", name);
+    let (_site, viewer) = open(trace, &[]);
+    browse("names", &viewer.url, &json!({ "thread": "<img/src=x>", "name": name }));
+}
+
+/// The budget is far above what the demo's other frames take, so that a busy machine makes none of those late.
+#[test]
+fn the_slow_frame_of_the_demo_leads_to_its_function() {
+    require_root!();
+    require_browser!();
+    let (site, demo) = (Site::new(), demo());
+    let arguments =
+        ["--frames", "--", demo.to_str().unwrap(), "--frames=12", "--realtime", "--truth", "--late=6:compute:300"];
+    let trace = site.record(&arguments).finish();
+    let pids: Value =
+        serde_json::from_str(trace.stdout.lines().find(|line| line.contains("\"processes\"")).unwrap()).unwrap();
+    let viewer = Viewer::start(site.hiprofiler(&["view", "--budget=200"]).arg(&trace.path));
+    browse("slow-frame", &viewer.url, &json!({ "pid": pids["app"], "frame": 6, "culprit": "measure_long_text" }));
+}
+
+#[test]
+fn a_range_of_the_heap_lane_gives_the_stacks_that_allocated_in_it() {
+    require_browser!();
+    let site = Site::new();
+    let trace = site.record(&["--heap", "--", workload("churn").to_str().unwrap(), "10"]).finish();
+    let viewer = Viewer::start(site.hiprofiler(&["view"]).arg(&trace.path));
+    let total = |from: i64, to: &Value| {
+        viewer.get(&format!("traces/1/flame?weight=allocated&from={from}&to={to}"))["total"].as_u64().unwrap()
+    };
+    let [end, middle] = ["max(start_ts)", "min(start_ts) FILTER (WHERE heap_size = 8192)"].map(|time| {
+        let sql = json!({ "sql": format!("SELECT {time} - (SELECT start_ts FROM trace_range) FROM native_hook") });
+        viewer.call("POST", "traces/1/sql", Some(&sql)).json()["rows"][0][0].take()
+    });
+    assert_eq!(total(middle.as_i64().unwrap(), &middle), 8192);
+    assert!(total(0, &end) >= 819_200 + 655_360 + (1 << 20));
+    browse("heap", &viewer.url, &json!({}));
+}
