@@ -12,8 +12,8 @@ const script: Script = async ({ page, screenshot }) => {
   await page.getByRole("textbox", { name: "Search functions" }).fill("leak_calloc");
   await inPanel(page, /Matched .* 640 KiB/);
   await screenshot("heap");
-  await page.mouse.move(...(await spot(page, heap, to - 2.6 * margin)));
-  assert.match((await page.getByRole("tooltip").textContent()) ?? "", /(KiB|MiB)Heap/);
+  await page.mouse.move(...(await spot(page, heap, to - margin)));
+  assert.match((await page.getByRole("tooltip").textContent()) ?? "", /1\.4\d MiBHeap/);
 };
 
 export default script;

@@ -38,6 +38,8 @@ pub struct Recording {
     pub details: Interner<(&'static str, String)>,
     /// Samples that the recorder says were lost.
     pub lost: u64,
+    /// Where that happened.
+    pub gaps: Vec<Gap>,
     /// What could not be read, as sentences.
     pub warnings: Vec<String>,
 }
@@ -78,6 +80,18 @@ pub struct Sample {
     pub period: u64,
     /// The time that it stands for, on the CPU or off it, where that is known.
     pub duration_ns: Option<u64>,
+}
+
+/// Samples were lost somewhere between a CPU's last sample and the kernel's report of the loss.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the names say it")]
+pub struct Gap {
+    pub from_ns: u64,
+    pub to_ns: u64,
+    /// The event whose clock those times are in.
+    pub event: u32,
+    pub cpu: Option<u32>,
+    pub samples: u64,
 }
 
 /// An address in a stack.

@@ -17,7 +17,7 @@ pub enum Record<'a> {
     Fork { pid: u32, parent_pid: u32, tid: u32, parent_tid: u32, is_made_up: bool },
     Exit { tid: u32 },
     SwitchIn { tid: u32 },
-    Lost(u64),
+    Lost { samples: u64, cpu: Option<u32> },
     Other,
 }
 
@@ -39,6 +39,12 @@ pub struct Sample<'a> {
 fn trailer<'a>(record: &RawRecord<'a>, event: &Attributes) -> Option<Fields<'a>> {
     let size = event.size_of(has::TID | has::TIME | has::ID | has::STREAM_ID | has::CPU | has::IDENTIFIER);
     event.has_trailers.then(|| Some(Fields(&record.body[record.body.len().checked_sub(size)?..])))?
+}
+
+fn cpu_of(record: &RawRecord, event: &Attributes) -> Option<u32> {
+    let mut fields = trailer(record, event)?;
+    fields.take(event.size_of(has::TID | has::TIME | has::ID | has::STREAM_ID) as u64)?;
+    fields.u32().filter(|_| event.has(has::CPU))
 }
 
 pub fn time_ns(record: &RawRecord, event: &Attributes) -> Option<u64> {
@@ -72,7 +78,7 @@ pub fn parse<'a>(record: &RawRecord<'a>, event: &Attributes) -> Option<Record<'a
             mapping.path = body.text().into();
             Record::Mapping { pid, mapping, is_kernel: is_kernel || pid == u32::MAX }
         }
-        2 => Record::Lost(body.u64().and_then(|_id| body.u64())?),
+        2 => Record::Lost { samples: body.u64().and_then(|_id| body.u64())?, cpu: cpu_of(record, event) },
         3 => Record::Name { pid: body.u32()?, tid: body.u32()?, name: body.text(), is_exec: is_flagged },
         4 => Record::Exit { tid: body.u64().and_then(|_pids| body.u32())? },
         7 => {

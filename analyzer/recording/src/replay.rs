@@ -13,7 +13,7 @@ use crate::features::HIPERF_SHARED_STACKS;
 use crate::file::PerfFile;
 use crate::record::{self, Record};
 use crate::resolve::Resolver;
-use crate::{Event, Recording, Sample};
+use crate::{Event, Gap, Recording, Sample};
 
 /// In a call chain, values from here up say whose frames follow.
 const FIRST_CONTEXT: u64 = -4095_i64 as u64;
@@ -53,9 +53,19 @@ pub fn replay(file: &PerfFile, symfs: &[PathBuf], recording: &mut Recording) {
         exited: FxHashSet::default(),
     };
     let mut malformed = file.records.len() - timed.len();
+    // By CPU, and under `None` for any.
+    let mut sampled_ns = FxHashMap::default();
     for &(time_ns, event, raw) in &timed {
         match record::parse(raw, &file.events[event]) {
-            Some(Record::Sample(sample)) => replay.sample(time_ns, events[event], &file.events[event], &sample),
+            Some(Record::Sample(sample)) => {
+                sampled_ns.extend([(sample.cpu, time_ns), (None, time_ns)]);
+                replay.sample(time_ns, events[event], &file.events[event], &sample);
+            }
+            Some(Record::Lost { samples, cpu }) => {
+                let from_ns = sampled_ns.get(&cpu).or(sampled_ns.get(&None)).copied().unwrap_or(time_ns);
+                replay.recording.gaps.push(Gap { from_ns, to_ns: time_ns, event: events[event], cpu, samples });
+                replay.recording.lost = replay.recording.lost.saturating_add(samples);
+            }
             Some(record) => replay.follow(time_ns, record),
             None => malformed += 1,
         }
@@ -115,8 +125,7 @@ impl Replay<'_> {
                 self.exited.insert(tid);
             }
             Record::SwitchIn { tid } => self.come_back(tid, time_ns),
-            Record::Lost(samples) => self.recording.lost = self.recording.lost.saturating_add(samples),
-            Record::Sample(_) | Record::Other => {}
+            Record::Sample(_) | Record::Lost { .. } | Record::Other => {}
         }
     }
 

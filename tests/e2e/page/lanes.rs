@@ -36,8 +36,17 @@ fn the_slow_frame_of_the_demo_leads_to_its_function() {
     require_root!();
     require_browser!();
     let (site, demo) = (Site::new(), demo());
-    let arguments =
-        ["--frames", "--", demo.to_str().unwrap(), "--frames=12", "--realtime", "--truth", "--late=6:compute:300"];
+    let arguments = [
+        "--frames",
+        "-f",
+        "500",
+        "--",
+        demo.to_str().unwrap(),
+        "--frames=12",
+        "--realtime",
+        "--truth",
+        "--late=6:compute:300",
+    ];
     let trace = site.record(&arguments).finish();
     let pids: Value =
         serde_json::from_str(trace.stdout.lines().find(|line| line.contains("\"processes\"")).unwrap()).unwrap();

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Viewer;
-use super::traces::{FAR_START_NS, MS, far_trace, frames_trace, lossy_trace, open};
+use super::traces::{FAR_START_NS, MS, far_trace, frames_trace, lossy_trace, open, sampled_trace};
 use crate::analyzer::plugin_with_tracks;
 use crate::support::assert_contains;
 
@@ -189,6 +189,22 @@ fn losses_and_log_lines_lie_where_they_happened() {
     let lines = viewer.get(&format!("traces/1/log?from={}&to={}", 65 * MS, 90 * MS));
     assert_eq!((&lines["total"], &lines["rows"][0]["text"]), (&json!(1), &json!("all is well")));
     assert_contains(&viewer.get("traces/1/capture")["losses"].to_string(), "the buffer was full");
+}
+
+#[test]
+fn samples_alone_give_lanes_times_and_their_own_gaps() {
+    let (_site, viewer) = open(sampled_trace(), &[]);
+    assert_eq!(viewer.get("traces/1")["groups"][1], json!({ "name": "app", "pid": 7, "is_open": true }));
+    assert_eq!(viewer.marks(viewer.lane("samples", "worker"), &window(0, 100, 1))[0].len(), 3);
+    let lost = viewer.marks(viewer.lane("loss", "CPU 1 samples"), &window(0, 100, 1));
+    assert_eq!(lost, [["10+40 Lost: the kernel's buffer overflowed"]]);
+    let range = format!("from={}&to={}", 20 * MS, 70 * MS);
+    let threads = viewer.get(&format!("traces/1/threads?{range}"));
+    let show = |row: &Value| format!("{} {}", row["tid"], ms(&row["running_ns"]));
+    assert_eq!(list(&threads["rows"]).iter().map(show).collect::<Vec<_>>(), ["8 2", "7 1"]);
+    let totals =
+        ["", "&tids=7", "&pids=9"].map(|scope| ms(&viewer.get(&format!("traces/1/flame?{range}{scope}"))["total"]));
+    assert_eq!(totals, [3, 1, 0]);
 }
 
 #[test]

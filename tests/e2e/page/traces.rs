@@ -1,5 +1,8 @@
 //! Traces that are written by hand, for the timeline.
 
+use hiprofiler_perf_data::{
+    CONTEXT_USER, EventAttributes, Origin, PerfDataPiece, PerfEvent, Rate, Record, Sample, assemble,
+};
 use hiprofiler_protos::record_name;
 use hiprofiler_protos::v1::Gap;
 use prost::Message;
@@ -64,4 +67,36 @@ fn log_line(ms: u64, level: char, text: &str) -> String {
     let real_ns = REAL_AT_BOOT + 1 + ms * MS as u64;
     let (seconds, ns, level) = (real_ns / 1_000_000_000, real_ns % 1_000_000_000, u32::from(level));
     format!("info {{ detail {{ tv_sec: {seconds} tv_nsec: {ns} level: {level} tag: 'disk' }} context: '{text}' }}")
+}
+
+/// A perf.data file with no scheduling: samples of 1 ms on two CPUs, of which the second lost 7 before 50 ms.
+pub fn sampled_trace() -> Vec<u8> {
+    let (rate, call_chain) = (Rate::Frequency(1000), &[CONTEXT_USER, 0x1000][..]);
+    let sample =
+        || Record::Sample(Sample { address: 0x1000, in_kernel: false, period: MS as u64, call_chain, raw: None });
+    let mut records = Vec::new();
+    for (ms, cpu, tid, record) in [
+        (0, 0, 7, Record::Name { name: "app", is_exec: false }),
+        (0, 0, 8, Record::Name { name: "worker", is_exec: false }),
+        (0, 0, 7, sample()),
+        (10, 1, 8, sample()),
+        (30, 0, 7, sample()),
+        (50, 1, 8, Record::Lost { samples: 7 }),
+        (60, 1, 8, sample()),
+        (70, 1, 8, sample()),
+    ] {
+        record.write(&Origin { pid: 7, tid, time_ns: (1000 + ms) * MS as u64, cpu, id: 1 }, &mut records);
+    }
+    let attributes = EventAttributes {
+        kind: 1,
+        config: 0,
+        rate,
+        user: true,
+        kernel: true,
+        raw: false,
+        switches: false,
+        clock_id: 7,
+    };
+    let events = vec![PerfEvent { name: "cpu-clock".into(), attributes: attributes.to_bytes(), ids: vec![1] }];
+    assemble([&PerfDataPiece { events, records, ..PerfDataPiece::default() }.encode_to_vec()[..]]).unwrap()
 }

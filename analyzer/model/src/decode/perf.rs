@@ -16,8 +16,16 @@ use crate::ledger::Skip;
 use crate::queue::Item;
 
 const SOURCE: &str = "perf.data";
-pub const TABLES: [&str; 7] =
-    ["perf_sample", "perf_callchain", "perf_thread", "perf_files", "perf_report", "perf_event", "perf_binary"];
+pub const TABLES: [&str; 8] = [
+    "perf_sample",
+    "perf_callchain",
+    "perf_thread",
+    "perf_files",
+    "perf_report",
+    "perf_event",
+    "perf_binary",
+    "perf_gap",
+];
 
 #[derive(Default)]
 pub struct Perf {
@@ -83,6 +91,7 @@ impl Perf {
             out.facts.ledger.lose(SOURCE, Some(recording.lost), "samples", "the kernel's buffer overflowed");
         }
         write_samples(&recording, out);
+        write_gaps(&recording, out);
         write_chains(&recording, &out.writer);
         write_details(&recording, &out.writer);
     }
@@ -124,6 +133,19 @@ fn write_samples(recording: &Recording, out: &mut Output) {
         ];
         out.queue.push(ts, Item::Row { table, words });
     }
+}
+
+fn write_gaps(recording: &Recording, out: &mut Output) {
+    let mut rows = Vec::new();
+    for gap in &recording.gaps {
+        let (clock_id, time_ns) =
+            (recording.events.values()[gap.event as usize].clock_id, amount(gap.from_ns).cast_unsigned());
+        let ts = clock_id.map_or(amount(time_ns), |clock_id| out.time_of(Stamp { clock_id, time_ns }));
+        rows.push([ts, amount(gap.to_ns - gap.from_ns), gap.cpu.map_or(NULL, Word::from), amount(gap.samples)]);
+    }
+    rows.sort_unstable();
+    let mut table = out.writer.table(Layout::new("perf_gap").ints("ts dur cpu samples"));
+    rows.iter().for_each(|row| _ = table.push(row));
 }
 
 fn write_chains(recording: &Recording, writer: &Writer) {

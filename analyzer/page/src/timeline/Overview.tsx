@@ -4,6 +4,7 @@ import { formatDuration } from "../shared";
 import { useGet } from "../shared/api";
 import { type Surface, useCanvas } from "./paint/surface";
 import { followDrag } from "./pointer";
+import { countWhile } from "./rows";
 import { type Store, useStore } from "./store";
 import type { Kind, Window } from "./types";
 
@@ -16,12 +17,18 @@ const MEASURES: readonly (readonly [Kind, string])[] = [
   ["samples", "Samples"],
   ["slices", "Slices"],
   ["plugin_slices", "Slices"],
+  ["heap", "Heap"],
+  ["log", "Log"],
 ];
 
 /** How much happens in each step, from 0 to 1. */
 function loadOf(answer: Window, ids: number[], step: number, isByCount: boolean): number[] {
   const load = new Array<number>(STEPS).fill(0);
-  for (const { id, lines } of answer.lanes) {
+  for (const { id, lines, swings = [] } of answer.lanes) {
+    for (let at = 0; swings.length > 0 && at < STEPS; at++) {
+      const swing = swings[countWhile(swings, ([time]) => time < (at + 1) * step) - 1];
+      load[at] = (load[at] ?? 0) + (swing?.[3] ?? 0);
+    }
     for (const [start, dur, , , count, busyPercent] of ids.includes(id) ? (lines?.[0] ?? []) : []) {
       const last = Math.min(Math.floor((start + dur) / step), STEPS - 1);
       for (let at = Math.max(Math.floor(start / step), 0); at <= last; at++) {
@@ -38,10 +45,7 @@ export function Overview({ store }: { store: Store }) {
   const { only } = useStore(store, "only");
   const { duration, lanes } = store.outline;
   const step = Math.ceil((duration + 1) / STEPS);
-  const [kind, title] = MEASURES.find(([kind]) => lanes.some((lane) => lane.kind === kind)) ?? [
-    undefined,
-    "Whole trace",
-  ];
+  const [kind, title] = MEASURES.find(([kind]) => lanes.some((lane) => lane.kind === kind)) ?? [undefined, "Time"];
   const idsOf = (...kinds: (Kind | undefined)[]) =>
     store.rows
       .filter(store.passes)
@@ -56,7 +60,7 @@ export function Overview({ store }: { store: Store }) {
     lanes: wanted,
     only: only.join(),
   });
-  const load = useMemo(() => (data ? loadOf(data, measured, step, kind === "samples") : []), [data]);
+  const load = useMemo(() => (data ? loadOf(data, measured, step, kind === "samples" || kind === "log") : []), [data]);
 
   const paint = (surface: Surface) => {
     const { palette, context } = surface;

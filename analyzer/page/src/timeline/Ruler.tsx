@@ -23,7 +23,7 @@ function paint(surface: Surface, store: Store): void {
   }
   const { times, interval } = surface.ticks();
   for (const time of times.filter((time) => time >= surface.view.from)) {
-    const [x, text] = [Math.round(surface.x(time)), formatMoment(time, interval)];
+    const [x, text] = [Math.round(surface.x(time)), formatMoment(time, interval, surface.view.to < 1e9 ? "ms" : "s")];
     const right = x + surface.measure(text) + 8;
     if (right > taken && x < taken + width + 2) continue;
     surface.box(palette.border, x, 6, 1, HEIGHT - 6);

@@ -1,13 +1,15 @@
 // Times and values in words.
 import { formatBytes, formatCount, formatDuration } from "../shared";
 
-/** A moment as seconds after the trace's start, with the digits that `precision` needs: `1.250 300 s`. */
-export function formatMoment(time: number, precision = 1000): string {
-  const decimals = Math.min(Math.max(9 - Math.floor(Math.log10(precision)), 0), 9);
-  const units = Math.round(Math.abs(time) / 10 ** (9 - decimals));
-  const digits = String(units).padStart(decimals + 1, "0");
-  const fraction = digits.slice(digits.length - decimals).replace(/\d{3}(?=\d)/g, "$&\u202f");
-  return `${time < 0 && units > 0 ? "-" : ""}${digits.slice(0, digits.length - decimals)}${fraction && "."}${fraction} s`;
+/** A moment after the trace's start, with the digits that `precision` needs: `1.250 300 s`. */
+export function formatMoment(time: number, precision = 1000, unit: "s" | "ms" = "s"): string {
+  const places = unit === "s" ? 9 : 6;
+  const decimals = Math.min(Math.max(places - Math.floor(Math.log10(precision)), 0), places);
+  const steps = Math.round(Math.abs(time) / 10 ** (places - decimals));
+  const digits = String(steps).padStart(decimals + 1, "0");
+  const whole = digits.slice(0, digits.length - decimals);
+  const fraction = digits.slice(whole.length).replace(/\d{3}(?=\d)/g, "$&\u202f");
+  return `${time < 0 && steps > 0 ? "-" : ""}${whole}${fraction && "."}${fraction} ${unit}`;
 }
 
 const UNITS = new Map<string, (value: number) => string>([

@@ -179,6 +179,6 @@ impl Details {
         let gap = &timeline.gaps[row];
         self.text("Plugin", Some(&gap.plugin));
         self.text("CPU", gap.cpu);
-        self.text("Records", gap.records);
+        self.text("Lost", gap.count.map(|count| format!("{count} {}", gap.unit)));
     }
 }

@@ -10,8 +10,8 @@ use super::{Group, Kind, Lane};
 
 /// How many processes are open at first.
 const OPEN_PROCESSES: usize = 6;
-/// A group of the system with more lanes than this is closed at first.
-const MOST_OPEN_LANES: usize = 24;
+/// A plugin with more lanes than this is closed at first, if it would push a profiled process off the screen.
+const MOST_OPEN_LANES: usize = 4;
 
 /// What a lane belongs to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -78,7 +78,7 @@ pub fn arrange(trace: &Trace, frames: &[Listed], lanes: Vec<(Owner<'_>, Lane)>) 
                 (first.map_or("", |lane| &*lane.name), Some(pid), None)
             }
         };
-        let is_open = pid.is_none() && (owner == Owner::Cpus || lanes.len() <= MOST_OPEN_LANES);
+        let is_open = pid.is_none() && (!matches!(owner, Owner::Plugin(_)) || lanes.len() <= MOST_OPEN_LANES);
         let group = Group { name: name.into(), pid, end, is_open };
         sort_lanes(&mut lanes, pid);
         if pid.is_some() { processes.push((group, lanes)) } else { system.push((group, lanes)) }
@@ -87,6 +87,11 @@ pub fn arrange(trace: &Trace, frames: &[Listed], lanes: Vec<(Owner<'_>, Lane)>) 
     let are_few = processes.len() <= OPEN_PROCESSES;
     for (group, lanes) in processes.iter_mut().take(OPEN_PROCESSES) {
         group.is_open = are_few || Interest::of(lanes, frames).is_recorded();
+    }
+
+    let is_app = |interest: Interest| interest.has_heap || interest.has_frames || interest.samples > 0;
+    if !processes.iter().any(|(_, lanes)| is_app(Interest::of(lanes, frames))) {
+        system.iter_mut().for_each(|(group, _)| group.is_open = true);
     }
 
     let (mut groups, mut all) = (Vec::new(), Vec::new());

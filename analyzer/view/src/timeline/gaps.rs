@@ -2,7 +2,7 @@
 
 use hiprofiler_model::{TimeRange, Trace};
 
-use super::FTRACE;
+use super::{FTRACE, HIPERF};
 
 /// A stretch whose data was lost.
 pub struct Gap {
@@ -10,29 +10,28 @@ pub struct Gap {
     pub plugin: String,
     pub cpu: Option<i64>,
     pub cause: String,
-    pub records: Option<i64>,
+    /// What the plugin records, such as `samples`, and how many were lost.
+    pub unit: &'static str,
+    pub count: Option<i64>,
 }
 
 /// In order of their starts.
 pub fn gaps(trace: &Trace) -> Vec<Gap> {
-    let span = |ts: i64, dur| TimeRange { from: ts, to: ts.saturating_add(dur) };
-    let [ts, dur, cpu] = trace.columns("cpu_gap", ["ts", "dur", "cpu"]);
-    let of_cpus = (0..trace.table("cpu_gap").rows()).map(|row| Gap {
-        span: span(ts.word(row), dur.word(row)),
-        plugin: FTRACE.into(),
-        cpu: cpu.int(row),
-        cause: "the kernel's buffer overflowed".into(),
-        records: None,
-    });
-    let [ts, dur, plugin, cause, records] = trace.columns("record_gap", ["ts", "dur", "plugin", "cause", "records"]);
-    let of_plugins = (0..trace.table("record_gap").rows()).map(|row| Gap {
-        span: span(ts.word(row), dur.word(row)),
-        plugin: plugin.text(row).unwrap_or_default().into(),
-        cpu: None,
-        cause: cause.text(row).unwrap_or_default().into(),
-        records: records.int(row),
-    });
-    let mut gaps: Vec<Gap> = of_cpus.chain(of_plugins).collect();
+    let mut gaps = Vec::new();
+    for (name, own_plugin, unit) in
+        [("cpu_gap", FTRACE, "events"), ("perf_gap", HIPERF, "samples"), ("record_gap", "", "records")]
+    {
+        let (table, [ts, dur]) = (trace.table(name), trace.columns(name, ["ts", "dur"]));
+        let [plugin, cause, cpu, count] = ["plugin", "cause", "cpu", unit].map(|name| table.column(name));
+        gaps.extend((0..table.rows()).map(|row| Gap {
+            span: TimeRange { from: ts.word(row), to: ts.word(row).saturating_add(dur.word(row)) },
+            plugin: plugin.and_then(|plugin| plugin.text(row)).unwrap_or(own_plugin).into(),
+            cpu: cpu.and_then(|cpu| cpu.int(row)),
+            cause: cause.and_then(|cause| cause.text(row)).unwrap_or("the kernel's buffer overflowed").into(),
+            unit,
+            count: count.and_then(|count| count.int(row)),
+        }));
+    }
     gaps.sort_by_key(|gap| gap.span.from);
     gaps
 }

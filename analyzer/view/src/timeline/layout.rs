@@ -9,7 +9,7 @@ use super::arrange::{Owner, arrange};
 use super::curve::{Curve, Point};
 use super::deal::{deal, stack_up};
 use super::gaps::Gap;
-use super::{FTRACE, Group, Kind, Lane};
+use super::{FTRACE, Group, HIPERF, Kind, Lane};
 
 const IDLE: usize = 0;
 const COUNTER_TABLES: [&str; 4] = ["measure", "process_measure", "sys_mem_measure", "track_measure"];
@@ -46,7 +46,7 @@ impl<'a> Layout<'a> {
 
     fn losses(&mut self, gaps: &[Gap]) {
         for ((plugin, cpu), rows) in deal(gaps.len(), |row| Some(((&*gaps[row].plugin, gaps[row].cpu), 0))) {
-            let name = cpu.map_or(plugin.into(), |cpu| format!("CPU {cpu} events"));
+            let name = cpu.map_or(plugin.into(), |cpu| format!("CPU {cpu} {}", gaps[rows[0][0] as usize].unit));
             self.lanes.push((Owner::Losses, Lane { cpu, ..Lane::new(Kind::Loss, name, plugin, rows) }));
         }
     }
@@ -120,12 +120,12 @@ impl<'a> Layout<'a> {
         let ipids = self.ipids();
         for ((itid, pid, tid), rows) in deal(self.rows("perf_sample"), place) {
             if let Some(itid) = itid {
-                self.add_to_thread(itid, Kind::Samples, "hiperf-plugin", rows);
+                self.add_to_thread(itid, Kind::Samples, HIPERF, rows);
                 continue;
             }
             let name = rows[0].last().and_then(|&row| name.text(row as usize)).unwrap_or_default();
             let owner = ipids.get(&pid).map_or(Owner::Sampled(pid), |&ipid| Owner::Process(ipid));
-            self.lanes.push((owner, Lane { tid: Some(tid), ..Lane::new(Kind::Samples, name, "hiperf-plugin", rows) }));
+            self.lanes.push((owner, Lane { tid: Some(tid), ..Lane::new(Kind::Samples, name, HIPERF, rows) }));
         }
     }
 

@@ -2,7 +2,7 @@
 import { type Theme, themeValue } from "../../shared";
 
 /** Red is left out: it means late or lost. */
-const HUES = [250, 195, 150, 85, 300, 225, 170, 55, 275, 120, 330];
+const HUES = [250, 195, 150, 90, 295, 230, 175, 315, 272, 128, 212];
 
 /** By tone: the hue, then the lightness and the chroma in the light theme and in the dark one. */
 const TONES = {
@@ -38,7 +38,7 @@ export class Palette {
 
   constructor(theme: Theme) {
     const isDark = theme === "dark";
-    this.any = HUES.map((hue) => (isDark ? `oklch(0.47 0.075 ${hue})` : `oklch(0.84 0.075 ${hue})`));
+    this.any = HUES.map((hue) => (isDark ? `oklch(0.49 0.085 ${hue})` : `oklch(0.85 0.07 ${hue})`));
     for (const [tone, [hue, ...both]] of Object.entries(TONES)) {
       const [lightness, chroma] = both.slice(isDark ? 2 : 0);
       this.named.set(tone, `oklch(${lightness} ${chroma} ${hue})`);

@@ -30,9 +30,12 @@ export function paintRows(surface: Surface, scene: Scene): Wanted {
     surface.box(palette.faint, 0, top + row.height - 1, width, 1);
     paintStrips(surface, scene, row);
     for (const id of row.isHeading ? [] : lossLanes) {
-      if (!row.strips.some(({ lane }) => isHitBy(lane, store.outline.lanes[id]))) continue;
+      const hit = row.strips.filter(({ lane }) => isHitBy(lane, store.outline.lanes[id]));
+      const bands = hit.map((strip) => [top + strip.top, strip.lines * strip.lineHeight] as const);
       const marks = marksBetween(marksAt(scene.loader.get(id), 0), surface.view.from, surface.view.to);
-      for (const mark of marks) paintLoss(surface, mark, top, row.height);
+      for (const [y, tall] of hit.length === row.strips.length ? [[top, row.height] as const] : bands) {
+        for (const mark of marks) paintLoss(surface, mark, y, tall);
+      }
     }
   }
   paintSelection(surface, scene);

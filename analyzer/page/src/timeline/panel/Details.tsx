@@ -116,7 +116,10 @@ function Reasons({ frame }: { frame: Verdict }) {
         frame.stacks,
         (it) => it.ns,
         ({ functions, is_off_cpu }) => (
-          <strong title={functions.join(" < ")}>{functions.slice(0, is_off_cpu ? 2 : 1).join(" in ")}</strong>
+          <span title={functions.join(" < ")}>
+            <strong>{functions[0]}</strong>
+            {functions.slice(1, is_off_cpu ? 3 : 2).map((caller) => ` in ${caller}`)}
+          </span>
         ),
       )}
       {list(
