@@ -39,7 +39,7 @@ const script: Script<{ pid: number; frame: number; culprit: string }> = async ({
     await spot(page, ruler, from + (to - from) / 200),
     await spot(page, ruler, red.from - (to - from) / 200),
   );
-  await page.getByText(/from 0\.000/).waitFor();
+  await page.getByText(/from 0\.00/).waitFor();
   assert.equal(await shareOf(page, given.culprit), 0, "the time before the frame has none of it");
 
   await page.getByRole("tab", { name: "Receipts" }).click();

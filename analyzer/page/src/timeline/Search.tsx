@@ -1,5 +1,5 @@
 // Finds lanes by their names, and then slices, samples and log lines by their text.
-import { useEffect, useMemo, useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { Button, formatCount, Icon, TextInput } from "../shared";
 import { get, messageOf } from "../shared/api";
 import { type Store, useStore } from "./store";
@@ -38,7 +38,7 @@ export function Search({ store }: { store: Store }) {
     return turn === latest.current ? found : undefined;
   };
 
-  useEffect(() => {
+  useLayoutEffect(() => {
     setStatus(undefined);
     const turn = ++latest.current;
     const count = () => turn === latest.current && ask().then((found) => found && setStatus({ items: found.total }));

@@ -55,7 +55,7 @@ export function paintLine(
       const filled = isUrgent || kind === "frames" ? 1 : Math.min((busyPercent / 100) * (dur / held.step), 1);
       const [x, least] = [Math.floor(left), isUrgent ? 3 : 1];
       const across = Math.max(Math.round(left + width) - x, least);
-      surface.box(palette.fill(tone), x, top, across, height, strength * (0.55 + 0.45 * filled));
+      surface.box(palette.fill(tone), x, top, across, height, strength * (0.65 + 0.35 * filled));
     } else {
       context.globalAlpha = strength;
       surface.rounded(palette.fill(tone), left, top, width - 0.75, height);
@@ -109,7 +109,7 @@ export function paintCounter(surface: Surface, strip: Strip, held: Held, top: nu
     context.globalAlpha = 1;
     context.stroke(line);
   }
-  const greatest = formatValue(held.bounds?.[1] ?? 0, strip.lane.unit);
+  const greatest = `max ${formatValue(held.bounds?.[1] ?? 0, strip.lane.unit)}`;
   context.globalAlpha = 0.85;
   surface.rounded(palette.background, 3, top + 3, surface.measure(greatest, palette.smallFont) + 8, 13, 3);
   context.globalAlpha = 1;

@@ -20,6 +20,7 @@ export interface Scene {
 export function paintRows(surface: Surface, scene: Scene): Wanted {
   const { store, rows, scrollTop } = scene;
   const { palette, width, height } = surface;
+  const { range, pointerX, isDragging } = store.state;
   const losses = store.rows.filter((row) => row.groupId === 0).flatMap((row) => row.lanes);
   const lossLanes = losses.filter((id) => store.outline.lanes[id]?.kind === "loss");
   for (const time of surface.ticks().times) surface.box(palette.faint, Math.round(surface.x(time)), 0, 1, height);
@@ -28,6 +29,10 @@ export function paintRows(surface: Surface, scene: Scene): Wanted {
     const top = row.top - scrollTop;
     if (row.isHeading) surface.box(palette.raised, 0, top, width, row.height);
     surface.box(palette.faint, 0, top + row.height - 1, width, 1);
+    if (range && range.rows?.has(row.key) !== false) {
+      const left = Math.round(surface.x(range.from));
+      surface.box(palette.accent, left, top, Math.round(surface.x(range.to)) - left, row.height, 0.13);
+    }
     paintStrips(surface, scene, row);
     for (const id of row.isHeading ? [] : lossLanes) {
       const hit = row.strips.filter(({ lane }) => isHitBy(lane, store.outline.lanes[id]));
@@ -40,7 +45,6 @@ export function paintRows(surface: Surface, scene: Scene): Wanted {
   }
   paintSelection(surface, scene);
   paintWakeup(surface, scene);
-  const { pointerX, isDragging } = store.state;
   if (pointerX !== undefined && !isDragging) surface.box(palette.muted, Math.floor(pointerX), 0, 1, height, 0.4);
 
   const wanted: Wanted = new Map(lossLanes.map((id) => [id, [0, 1]]));
@@ -95,10 +99,6 @@ function paintSelection(surface: Surface, scene: Scene): void {
   const [left, right] = [Math.round(surface.x(stretch.from)), Math.round(surface.x(stretch.to))];
   for (const x of new Set([left, right]))
     surface.box(palette.accent, x - Number(x > left), 0, 1, height, range ? 0.8 : 0.3);
-  for (const row of range ? rowsBetween(scene.rows, scene.scrollTop, scene.scrollTop + height) : []) {
-    if (range?.rows?.has(row.key) === false) continue;
-    surface.box(palette.accent, left, row.top - scene.scrollTop, right - left, row.height, 0.13);
-  }
   const line = item && lineOf(scene, item);
   if (line) {
     Object.assign(context, { strokeStyle: palette.text, lineWidth: 2 });

@@ -102,8 +102,8 @@ function Reasons({ frame }: { frame: Verdict }) {
     all.length > 0 && (
       <Fact name={name}>
         {all.map((one, index) => (
-          <div key={index}>
-            {show(one)} <span class="muted nowrap">{formatDuration(ns(one))}</span>
+          <div key={index} class="timed">
+            <span>{show(one)}</span> <span class="muted">{formatDuration(ns(one))}</span>
           </div>
         ))}
       </Fact>

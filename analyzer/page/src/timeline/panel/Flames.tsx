@@ -1,6 +1,7 @@
 // The flame graph of a range, with a choice of what its stacks weigh.
-import { useState } from "preact/hooks";
+import { useEffect, useRef, useState } from "preact/hooks";
 import { FlameGraph, type FlameTree } from "../../flame";
+import { ROW_PIXELS } from "../../flame/layout";
 import { useGet } from "../../shared/api";
 import type { Store } from "../store";
 import type { Outline } from "../types";
@@ -32,6 +33,16 @@ export function heapWeights({ has_heap }: Outline): Weight[] {
   return has_heap ? weights : [];
 }
 
+/** The panel is short, so a graph begins scrolled to the end of what all its stacks share. */
+const TRUNK_ROWS_SHOWN = 4;
+
+/** How many rows are the same in all stacks, up to the kernel. */
+function trunkOf({ top_down, total, functions, libraries }: FlameTree): number {
+  const isInKernel = (callable: number) => libraries[functions[callable]?.[1] ?? -1]?.startsWith("[kernel");
+  const end = top_down.findIndex(([, callable, weight]) => weight < total || isInKernel(callable));
+  return 1 + (end < 0 ? top_down.length : end);
+}
+
 interface FlamesProps {
   store: Store;
   query: Scope["query"];
@@ -45,8 +56,13 @@ export function Flames({ store, query, weights, preferred }: FlamesProps) {
   const chosen =
     weights.find((it) => it.label === label) ?? weights.find((it) => it.weight === preferred) ?? weights[0];
   const loaded = useGet<FlameTree>(`${store.path}/flame`, { ...query, weight: chosen?.weight, event: chosen?.event });
+  const element = useRef<HTMLDivElement>(null);
+  useEffect(() => {
+    const rows = loaded.data ? trunkOf(loaded.data) - TRUNK_ROWS_SHOWN : 0;
+    element.current?.querySelector(".flame-scroller")?.scrollTo(0, rows * ROW_PIXELS);
+  }, [loaded.data]);
   return (
-    <div class={`flames ${weights.length > 1 ? "with-choice" : ""}`}>
+    <div ref={element} class={`flames ${weights.length > 1 ? "with-choice" : ""}`}>
       {weights.length > 1 && (
         <select
           class="input"
