@@ -11,6 +11,7 @@ mod file_grants;
 mod flight_recorder;
 mod ftrace;
 mod heap;
+mod html;
 mod kernel_log;
 mod markers;
 mod memory;

@@ -134,10 +134,16 @@ impl Profile {
 
     /// A stack's frames, innermost first. There is at least one.
     pub fn frames_of(&self, stack: StackId) -> impl DoubleEndedIterator<Item = &Frame> {
-        self.frame_ids(stack).iter().map(|frame| &self.frames.values()[frame.0 as usize])
+        self.frame_ids(stack).iter().map(|&frame| self.frame_of(frame))
     }
 
-    pub(crate) fn frame_ids(&self, stack: StackId) -> &[FrameId] {
+    /// The frame of a number.
+    pub fn frame_of(&self, frame: FrameId) -> &Frame {
+        &self.frames.values()[frame.0 as usize]
+    }
+
+    /// The numbers of a stack's frames, innermost first.
+    pub fn frame_ids(&self, stack: StackId) -> &[FrameId] {
         &self.stacks.values()[stack.0 as usize]
     }
 
@@ -161,7 +167,7 @@ impl Profile {
     }
 
     /// One sample for each thread and stack that has any weight. No sum of their weights overflows.
-    pub(crate) fn merged(&self) -> Vec<Sample> {
+    pub fn merged(&self) -> Vec<Sample> {
         let mut merged = BTreeMap::new();
         let mut room = i64::MAX as u64;
         for sample in self.samples.iter().filter(|sample| sample.weight > 0) {

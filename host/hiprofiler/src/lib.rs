@@ -6,6 +6,7 @@ mod capture;
 mod client;
 pub mod commands;
 pub mod daemon;
+mod html_report;
 mod launch;
 mod messages;
 mod output;

@@ -1,6 +1,7 @@
 //! The files that a command writes for the user.
 
 use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -11,6 +12,16 @@ use tempfile::NamedTempFile;
 pub fn destination(path: &Path) -> Result<Destination> {
     report_file_size_limit_as_error();
     Ok(Destination::anywhere(path)?.owned_by(sudo_user()))
+}
+
+/// What is made from a trace must not replace it, under any of its names.
+pub fn ensure_is_not_trace(to: &Path, trace: &Path) -> Result<()> {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    let is_input =
+        |existing| hiprofiler_records::files_of(trace).map(|all| all.iter().any(|it| identity(it) == Some(existing)));
+    let is_same = identity(to).map_or(Ok(false), is_input)?;
+    ensure!(!is_same, "{} is the trace itself: choose another name for the output", to.display());
+    Ok(())
 }
 
 /// The user and group that ran sudo.

@@ -11,6 +11,8 @@ use hiprofiler_samples::{Samples, Selection};
 
 use crate::analysis;
 
+pub const NO_SAMPLES: &str = "the trace has no samples: record some with `hiprofiler record -g`";
+
 /// Which call stacks count, and what they weigh.
 #[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "Call stacks")]
@@ -118,13 +120,53 @@ impl Stacks {
     /// The one profile that an export or a diff is of.
     pub fn profile(&self, trace: &Trace, range: TimeRange) -> Result<Profile> {
         if let Some(weight) = self.heap_weight(trace) {
-            let is_by_thread = !self.tids.is_empty() || self.event.is_some();
-            ensure!(!is_by_thread, "a heap is summed by process, so --tids and --event are only for samples");
-            let mut profile = Heap::new(trace, range)?.profile(weight);
-            self.filter().apply(&mut profile);
-            return Ok(profile);
+            return Ok(self.heap_profiles(trace, range, &[weight])?.remove(0));
         }
         Ok(self.select(&samples_of(trace)?, range)?.profile(&self.filter()))
+    }
+
+    /// One for each weight.
+    pub fn heap_profiles(
+        &self,
+        trace: &Trace,
+        range: TimeRange,
+        weights: &[hiprofiler_heap::Weight],
+    ) -> Result<Vec<Profile>> {
+        let is_by_thread = !self.tids.is_empty() || self.event.is_some();
+        ensure!(!is_by_thread, "a heap is summed by process, so --tids and --event are only for samples");
+        let heap = Heap::new(trace, range)?;
+        let mut profiles: Vec<Profile> = weights.iter().map(|&weight| heap.profile(weight)).collect();
+        profiles.iter_mut().for_each(|profile| self.filter().apply(profile));
+        Ok(profiles)
+    }
+
+    /// Whether no option speaks of samples alone.
+    pub fn suits_heap(&self) -> bool {
+        self.weight.is_none() && self.event.is_none() && self.tids.is_empty()
+    }
+
+    /// Time on and off the CPU together, if the trace has both and no one weight was chosen.
+    pub fn wall_too<'a>(&self, samples: &'a Samples<'a>, range: TimeRange) -> Option<(&'a str, Profile)> {
+        let is_wanted = self.weight.is_none() && self.event.is_none();
+        let wall = is_wanted.then(|| Selection::new(samples, range, Some(hiprofiler_samples::Weight::Wall), None));
+        let mut wall = wall?.ok().filter(|wall| !wall.event().is_off_cpu)?;
+        wall.has_inlined = !self.no_inline;
+        Some((wall.event().name, wall.profile(&self.filter())))
+    }
+
+    /// The options that leave stacks or frames out, for a report to state.
+    pub fn typed_filters(&self) -> Vec<String> {
+        let numbers = |numbers: &[i64]| numbers.iter().map(i64::to_string).collect::<Vec<_>>().join(",");
+        let lists = [
+            ("comms", self.comms.join(",")),
+            ("pids", numbers(&self.pids)),
+            ("tids", numbers(&self.tids)),
+            ("dsos", self.dsos.join(",")),
+            ("symbols", self.symbols.join(";")),
+            ("under", self.under.join(";")),
+        ];
+        let given = lists.iter().filter(|(_, list)| !list.is_empty()).map(|(name, list)| format!("--{name} {list}"));
+        given.chain(self.no_inline.then(|| "--no-inline".into())).collect()
     }
 
     /// The profiles of a report, each with its event's name: the chosen one, or else one for each event.
@@ -142,7 +184,7 @@ impl Stacks {
 }
 
 pub fn samples_of(trace: &Trace) -> Result<Samples<'_>> {
-    Samples::of(trace).context("the trace has no samples: record some with `hiprofiler record -g`")
+    Samples::of(trace).context(NO_SAMPLES)
 }
 
 /// How a report shows call stacks.

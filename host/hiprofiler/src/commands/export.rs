@@ -57,10 +57,7 @@ enum Format {
 pub fn run(options: &Options) -> Result<ExitCode> {
     let (to, existing) = (&options.output, fs::metadata(&options.output).ok());
     let identity = |file: &fs::Metadata| (file.dev(), file.ino());
-    for input in hiprofiler_records::files_of(&options.file)?.iter().filter_map(|input| input.metadata().ok()) {
-        let is_same = existing.as_ref().map(identity) == Some(identity(&input));
-        ensure!(!is_same, "{} is the trace itself: choose another name for the export", to.display());
-    }
+    output::ensure_is_not_trace(to, &options.file)?;
     let is_whole_trace = matches!(options.format, Format::Sqlite | Format::Perfetto | Format::Systrace);
     ensure!(
         !is_whole_trace || !options.stacks.is_narrowed(),

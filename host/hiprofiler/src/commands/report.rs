@@ -12,7 +12,7 @@ use hiprofiler_samples::Samples;
 use hiprofiler_samples::summary::Summary;
 use hiprofiler_text::for_terminal;
 
-use crate::{analysis, messages, profiles};
+use crate::{analysis, html_report, messages, profiles};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -49,6 +49,8 @@ pub struct Options {
     table: profiles::Table,
     #[command(flatten)]
     stacks: profiles::Stacks,
+    #[command(flatten)]
+    page: html_report::Options,
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {
@@ -57,6 +59,11 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         gather(&trace, &options.stacks.symfs, folder)?;
     }
     let range = options.range.of(&trace)?;
+    if let Some(to) = &options.page.html {
+        let Options { file, stacks, heap, .. } = options;
+        let subject = html_report::Subject { file, trace: &trace, range, stacks, is_heap_only: *heap };
+        return html_report::write(to, &subject, &options.page).map(|()| ExitCode::SUCCESS);
+    }
     let wants_frames = options.frames || options.frame_slice.is_some() || options.budget.is_some();
     let wants_stacks = options.table != profiles::Table::default() || options.stacks.is_narrowed();
     let is_default = !wants_frames && !options.sched && !wants_stacks && !options.heap;

@@ -1,0 +1,62 @@
+// Sums of stacks by any key. A key that comes twice in a stack, as with recursion, is charged once.
+import { at, type Func, type Site, type Stack, type Thread } from "./model";
+
+export interface Sum {
+  /** Of the stacks that have the key anywhere. */
+  total: number;
+  /** Of those that have it innermost. */
+  self: number;
+  /** The samples in `total`. */
+  count: number;
+}
+
+/** With the first thread and site that had the key. */
+export interface Group extends Sum {
+  thread: Thread;
+  site: Site;
+}
+
+/** A site with no key is not counted. `index` is 0 for the innermost site. */
+type KeyOf<Key> = (site: Site, index: number, stack: Stack) => Key | undefined;
+
+export function sumBy<Key>(stacks: readonly Stack[], keyOf: KeyOf<Key>): Map<Key, Group> {
+  const groups = new Map<Key, Group & { last?: Stack }>();
+  for (const stack of stacks) {
+    stack.sites.forEach((site, index) => {
+      const key = keyOf(site, index, stack);
+      if (key === undefined) return;
+      let group = groups.get(key);
+      if (!group) {
+        group = { total: 0, self: 0, count: 0, thread: stack.thread, site, last: undefined };
+        groups.set(key, group);
+      }
+      if (group.last === stack) return;
+      group.last = stack;
+      group.total += stack.weight;
+      group.count += stack.count;
+      if (index === 0) group.self += stack.weight;
+    });
+  }
+  return groups;
+}
+
+/** Heaviest first. */
+export function sumByThread(stacks: readonly Stack[], keyOf: (thread: Thread) => string): [string, Group][] {
+  const groups = new Map<string, Group>();
+  for (const { thread, sites, weight, count } of stacks) {
+    const key = keyOf(thread);
+    const group = groups.get(key) ?? { total: 0, self: 0, count: 0, thread, site: at(sites, 0) };
+    group.total += weight;
+    group.self += weight;
+    group.count += count;
+    groups.set(key, group);
+  }
+  return [...groups].sort(([, a], [, b]) => b.total - a.total);
+}
+
+/** The functions that call `func` directly, or those that it calls. */
+export function neighbours(stacks: readonly Stack[], func: Func, side: "callers" | "callees"): Group[] {
+  const step = side === "callers" ? -1 : 1;
+  const isBeside = (index: number, { sites }: Stack) => index + step >= 0 && sites[index + step]?.func === func;
+  return [...sumBy(stacks, (site, index, stack) => (isBeside(index, stack) ? site.func : undefined)).values()];
+}

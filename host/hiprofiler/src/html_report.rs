@@ -1,0 +1,134 @@
+//! `hiprofiler report --html`.
+
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use hiprofiler_heap::Heap;
+use hiprofiler_html::{Measure, Report, SourceFolders};
+use hiprofiler_model::{TimeRange, Trace};
+use hiprofiler_samples::Samples;
+use hiprofiler_text::for_terminal;
+
+use crate::output::{self, PendingFile};
+use crate::profiles::{self, Stacks};
+use crate::{analysis, messages};
+
+/// The spellings with underscores are those of simpleperf's report_html.py.
+#[derive(clap::Args)]
+#[command(next_help_heading = "HTML")]
+pub struct Options {
+    /// Write one self-contained page with charts, a table and flame graphs of the samples and the heap. - is standard
+    /// output
+    #[arg(long, value_name = "OUT", conflicts_with_all = TEXT_OPTIONS)]
+    pub html: Option<PathBuf>,
+    /// Add the source lines around the samples, from --source-dirs or else the current folder
+    #[arg(long, alias = "add_source_code", requires = "html")]
+    add_source_code: bool,
+    /// Folders to search for source files. No file outside them is read. Implies --add-source-code
+    #[arg(long, alias = "source_dirs", value_name = "DIR", num_args = 1.., requires = "html")]
+    source_dirs: Vec<PathBuf>,
+    /// Add the instructions of the sampled functions, from binaries with the recorded build ids
+    #[arg(long, alias = "add_disassembly", requires = "html")]
+    add_disassembly: bool,
+    /// Add source and disassembly only for binaries whose path has one of these
+    #[arg(long, alias = "binary_filter", value_name = "TEXT", num_args = 1.., requires = "html")]
+    binary_filter: Vec<String>,
+    /// Add source and disassembly only for functions with this share [default: 0.01]
+    #[arg(long, alias = "min_func_percent", value_name = "PERCENT", value_parser = percentage, requires = "html")]
+    min_func_percent: Option<f64>,
+    /// No browser is ever opened
+    #[arg(long, alias = "no_browser", hide = true, requires = "html")]
+    no_browser: bool,
+}
+
+const TEXT_OPTIONS: [&str; 8] = ["json", "sched", "frames", "frame_slice", "budget", "top", "sort", "percent_limit"];
+
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim_end_matches('%').parse().ok();
+    number.filter(|number| (0.0..=100.0).contains(number)).ok_or("give a number from 0 to 100")
+}
+
+/// The trace, and which of its stacks are wanted.
+pub struct Subject<'a> {
+    pub file: &'a Path,
+    pub trace: &'a Trace,
+    pub range: TimeRange,
+    pub stacks: &'a Stacks,
+    pub is_heap_only: bool,
+}
+
+pub fn write(to: &Path, subject: &Subject, options: &Options) -> Result<()> {
+    let &Subject { file, trace, range, stacks, .. } = subject;
+    output::ensure_is_not_trace(to, file)?;
+    for folder in &options.source_dirs {
+        ensure!(folder.is_dir(), "--source-dirs {} is not a folder", folder.display());
+    }
+    let wants_source = options.add_source_code || !options.source_dirs.is_empty();
+    let sources = wants_source.then(|| SourceFolders::new(&options.source_dirs)).transpose();
+    let contents = hiprofiler_html::Options {
+        file,
+        range,
+        filters: stacks.typed_filters(),
+        symfs: &stacks.symfs,
+        sources: sources.context("cannot open the source folders")?,
+        disassembly: options.add_disassembly,
+        binary_filter: &options.binary_filter,
+        least_percent: options.min_func_percent.unwrap_or(0.01),
+    };
+    let samples = Samples::of(trace);
+    let measures = measures(subject, samples.as_ref())?;
+    let pending = (to != Path::new("-")).then(|| PendingFile::create(to)).transpose()?;
+
+    let report = Report::new(trace, &measures, &contents);
+    analysis::warn_of_losses(trace);
+    report.notes().iter().for_each(|note| messages::warning(note));
+    let Some(mut pending) = pending else {
+        let out = &mut BufWriter::new(io::stdout().lock());
+        return Ok(report.write(out).and_then(|()| out.flush())?);
+    };
+    report.write(&mut pending)?;
+    pending.finish()?;
+    let quoted = match report.source_files() {
+        None | Some(0) => String::new(),
+        Some(1) => ", which quotes 1 source file".into(),
+        Some(count) => format!(", which quotes {count} source files"),
+    };
+    messages::note(&format!("Wrote {}{quoted}", for_terminal(&to.to_string_lossy())));
+    Ok(())
+}
+
+/// The one that `--weight` or `--event` names, or else all that the trace has.
+fn measures<'a>(subject: &Subject, samples: Option<&'a Samples<'a>>) -> Result<Vec<Measure<'a>>> {
+    use hiprofiler_heap::Weight::{Allocated, Allocations, Leaked, Peak};
+    let &Subject { trace, range, stacks, is_heap_only, .. } = subject;
+    ensure!(
+        samples.is_some() || Heap::is_in(trace),
+        "the trace has no samples and no allocations: record some with `hiprofiler record -g` or `--heap`. \
+         `hiprofiler view` shows what it does have"
+    );
+    let heap_weights = match (stacks.weight, stacks.heap_weight(trace)) {
+        (Some(_), Some(weight)) => vec![weight],
+        (None, Some(_)) => vec![Leaked, Peak, Allocated, Allocations],
+        _ if is_heap_only || (Heap::is_in(trace) && stacks.suits_heap()) => vec![Leaked, Peak, Allocated, Allocations],
+        _ => Vec::new(),
+    };
+    let mut measures = Vec::new();
+    if !is_heap_only && stacks.heap_weight(trace).is_none() {
+        let samples = samples.context(profiles::NO_SAMPLES)?;
+        let profiles = stacks.profiles(samples, range)?.into_iter().chain(stacks.wall_too(samples, range));
+        measures.extend(profiles.map(|(event, profile)| Measure { event: Some(event), profile }));
+    }
+    if !heap_weights.is_empty() {
+        let profiles = stacks.heap_profiles(trace, range, &heap_weights)?;
+        measures.extend(profiles.into_iter().map(|profile| Measure { event: None, profile }));
+    }
+    ensure!(
+        measures.iter().any(|measure| measure.profile.total() > 0),
+        match stacks.is_narrowed() || range != trace.span() {
+            true => "no stack passes these filters in that time: widen them",
+            false => "the trace has no samples: record for longer, or with a higher -f",
+        }
+    );
+    Ok(measures)
+}

@@ -1,0 +1,36 @@
+//! The report's page, opened from disk.
+
+use std::fs;
+
+use serde_json::json;
+
+use super::made_up::{self, Program};
+use super::*;
+use crate::page::{browse, require_browser};
+use crate::support::require_root;
+
+#[test]
+fn each_view_shows_the_shares_of_spin() {
+    require_root!();
+    require_browser!();
+    let site = Site::new();
+    let trace = record(&site, &["-e", "cpu-clock", "-g", "-f", "3989", "--trace-offcpu", "--heap"], "spin", "600");
+    let spin = report(&site, &trace, &["--add-disassembly", "--source-dirs", &workloads_folder()]);
+    let share = |function| 100.0 * spin.weight("cpu", function) as f64 / spin.total("cpu") as f64;
+    browse("report", &spin.url, &json!({ "heavy": share("heavy"), "burn": share("burn") }));
+}
+
+#[test]
+fn hostile_names_stay_text_and_a_deep_stack_can_be_read() {
+    require_browser!();
+    let site = Site::uncached();
+    let markup = "</script><!--<img src=x onerror=\"document.body.id='ran'\">&amp;";
+    fs::write(site.path("<b>.c"), markup).unwrap();
+    let symbols = [(markup, "<b>.c"), ("a\u{2028}b\u{202e}c", ""), ("recurse", ""), ("__proto__", "")];
+    let program = Program { path: "/<i>/lib.so", symbols: &symbols, lost_samples: 9, ..Program::default() };
+    let deep: Vec<u64> = [64].into_iter().chain([49; 5000]).collect();
+    let name = "<u>.data";
+    made_up::write(&site, name, &program, &[("<s>&x=#", &[16, 33], 6), ("deep", &deep, 3), ("deep", &[32], 1)]);
+    let url = report(&site, name, &["--add-source-code", "--add-disassembly"]).url;
+    browse("report-names", &url, &json!({ "markup": markup, "file": name }));
+}
