@@ -111,7 +111,10 @@ pub fn list(
     }
 
     let mut by_reason = BTreeMap::<_, Vec<_>>::new();
-    for (&library, &why) in unlisted.iter().filter(|&(_, &why)| why != NO_FILE) {
+    // Even a library with symbols has some code outside them.
+    let has_symbols = |library| symbols.values().iter().any(|&(other, _)| other == library);
+    let is_expected = |library, why| why == NO_FILE || (why == NO_SYMBOL && has_symbols(library));
+    for (&library, &why) in unlisted.iter().filter(|&(&library, &why)| !is_expected(library, why)) {
         by_reason.entry(why).or_default().push(stacks.libraries.values()[library as usize]);
     }
     notes.extend(by_reason.iter().map(|(why, paths)| format!("disassembly is missing for {}: {why}", some_of(paths))));

@@ -4,7 +4,6 @@
 //! whoever supplied them. So a name such as `/root/.ssh/id_rsa` must find nothing. A file is taken only if, with every
 //! link resolved, it is inside a folder that the user chose, is not hidden there, and is named like source code.
 
-use std::cmp::Reverse;
 use std::ffi::OsStr;
 use std::fs;
 use std::io;
@@ -15,6 +14,17 @@ use rustc_hash::FxHashMap;
 const EXTENSIONS: &str = "c h cc cp cpp cxx c++ hh hp hpp hxx h++ inc inl ipp tcc tpp def ixx cppm cu cuh m mm s asm \
                           rs go zig d swift nim f for f77 f90 f95 f03 f08 ada adb ads pas ml hs kt cj pyx y l ispc";
 const MOST_FILE_BYTES: u64 = 32 << 20;
+/// Paths that end alike in this many parts are of one file.
+const CERTAIN_PARTS: usize = 3;
+/// Where toolchains and dependencies are, whose files often have the same names as a project's.
+const FOREIGN_FOLDERS: [&str; 4] = ["rustc", "rustlib", ".cargo", "sysroot"];
+
+/// A file that may be read.
+pub struct Found {
+    pub path: PathBuf,
+    /// If not, little more than its name agrees.
+    pub is_certain: bool,
+}
 
 /// The folders that source files may be taken from.
 #[derive(Debug, Clone)]
@@ -33,34 +43,39 @@ impl SourceFolders {
         Ok(Self { roots, is_searched_through: !folders.is_empty() })
     }
 
-    /// For each recorded path, the files that may be it, from the one whose path ends most like it.
-    pub(super) fn find(&self, recorded: &[&str]) -> Vec<Vec<PathBuf>> {
+    /// For each recorded path, the file whose path ends most like it. The wrong text is worse than none.
+    pub(super) fn find(&self, recorded: &[&str]) -> Vec<Option<Found>> {
         let recorded: Vec<Vec<&str>> = recorded.iter().map(|path| parts_of(path)).collect();
         let by_name = self.search_through(recorded.iter().filter_map(|parts| parts.last().copied()));
-        let candidates = |parts: &Vec<&str>| {
-            let endings = (0..parts.len()).map(|start| parts[start..].join("/"));
-            let direct = endings.flat_map(|ending| self.roots.iter().map(move |root| root.join(&ending)));
-            let as_recorded = PathBuf::from(format!("/{}", parts.join("/")));
-            let searched = parts.last().and_then(|name| by_name.get(OsStr::new(name))).into_iter().flatten().cloned();
-            let mut found: Vec<_> = (direct.chain([as_recorded]).chain(searched))
-                .filter_map(|path| Some((Reverse(likeness(parts, &path)), self.allowed(&path)?)))
-                .collect();
-            found.sort();
-            found.dedup();
-            found
-        };
-        let all: Vec<_> = recorded.iter().map(candidates).collect();
+        let namesakes = |parts: &[&str]| parts.last().and_then(|name| by_name.get(OsStr::new(name))).cloned();
+        let all: Vec<_> = recorded.iter().map(|parts| self.best(parts, namesakes(parts).unwrap_or_default())).collect();
         // A project's `src/lib.rs` must not stand for that of each of its dependencies too.
-        let mut best = FxHashMap::default();
-        for (likeness, path) in all.iter().flatten() {
-            best.entry(path)
-                .and_modify(|known: &mut Reverse<usize>| *known = *likeness.min(known))
-                .or_insert(*likeness);
+        let mut most = FxHashMap::<PathBuf, usize>::default();
+        for (likeness, found) in all.iter().flatten() {
+            let most = most.entry(found.path.clone()).or_default();
+            *most = *likeness.max(most);
         }
-        let own = |found: &Vec<(Reverse<usize>, PathBuf)>| {
-            found.iter().filter(|(likeness, path)| best[path] == *likeness).map(|(_, path)| path.clone()).collect()
-        };
-        all.iter().map(own).collect()
+        let own = |(likeness, found): (usize, Found)| (most[&found.path] == likeness).then_some(found);
+        all.into_iter().map(|best| best.and_then(own)).collect()
+    }
+
+    /// With the number of parts in which it agrees.
+    fn best(&self, parts: &[&str], namesakes: Vec<PathBuf>) -> Option<(usize, Found)> {
+        let rated = |path: PathBuf| Some((likeness(parts, &path), self.allowed(&path)?));
+        let endings = (0..parts.len()).map(|start| parts[start..].join("/"));
+        let direct = endings.flat_map(|ending| self.roots.iter().map(move |root| root.join(&ending)));
+        let direct = [Path::new("/").join(parts.join("/"))].into_iter().chain(direct).find_map(rated);
+
+        let mut namesakes: Vec<_> = namesakes.into_iter().filter_map(rated).collect();
+        namesakes.sort();
+        namesakes.dedup();
+        let deeper = namesakes.pop().filter(|best| namesakes.last().is_none_or(|next| next.0 < best.0));
+        let (likeness, path) = deeper.into_iter().chain(direct).max_by_key(|&(likeness, _)| likeness)?;
+
+        let is_certain = likeness >= CERTAIN_PARTS || (likeness > 1 && likeness == parts.len());
+        let is_foreign =
+            parts.iter().any(|part| FOREIGN_FOLDERS.contains(part)) || parts.starts_with(&["usr", "include"]);
+        (is_certain || !is_foreign).then_some((likeness, Found { path, is_certain }))
     }
 
     fn allowed(&self, path: &Path) -> Option<PathBuf> {
@@ -128,7 +143,7 @@ fn is_source(path: &Path) -> bool {
 mod tests {
     use super::*;
 
-    /// What each recorded path finds first, with `project` as the source folder. `ROOT` is the folder above that.
+    /// What each recorded path finds, with `project` as the source folder. `ROOT` is the folder above that.
     fn found(files: &[&str], links: &[(&str, &str)], recorded: &[&str]) -> Vec<String> {
         let folder = tempfile::tempdir().unwrap();
         let root = folder.path().canonicalize().unwrap();
@@ -140,8 +155,8 @@ mod tests {
         let recorded: Vec<_> = recorded.iter().map(|path| path.replace("ROOT", root.to_str().unwrap())).collect();
         let recorded: Vec<_> = recorded.iter().map(String::as_str).collect();
         let found = SourceFolders::new(&[root.join("project")]).unwrap().find(&recorded);
-        let first = |paths: &Vec<PathBuf>| Some(paths.first()?.strip_prefix(&root).unwrap().display().to_string());
-        found.iter().map(|paths| first(paths).unwrap_or_default()).collect()
+        let shown = |found: Found| found.path.strip_prefix(&root).unwrap().display().to_string();
+        found.into_iter().map(|found| found.map(shown).unwrap_or_default()).collect()
     }
 
     #[test]
@@ -155,6 +170,12 @@ mod tests {
     fn a_file_stands_only_for_the_path_that_is_most_like_it() {
         let recorded = ["/registry/serde/src/lib.rs", "/home/project/src/lib.rs"];
         assert_eq!(found(&["project/src/lib.rs"], &[], &recorded), ["", "project/src/lib.rs"]);
+    }
+
+    #[test]
+    fn a_name_that_several_files_have_or_that_is_the_toolchains_finds_nothing() {
+        let files = ["project/a/mod.rs", "project/b/mod.rs", "project/src/map.rs"];
+        assert_eq!(found(&files, &[], &["/build/c/mod.rs", "/rustc/1f/library/core/src/map.rs"]), ["", ""]);
     }
 
     #[test]

@@ -61,7 +61,7 @@ export function FlameView({ source, onOpen }: { source: FlameSource; onOpen?: (c
         </span>
         <span class="flame-zoomed">
           {zoomed.callable ? <span class="mono">{zoomed.callable.name}</span> : <Legend measure={source.measure} />}
-          <span class="muted">{zoomed.callable && share(zoomed.weight)}</span>
+          <span>{zoomed.callable ? share(zoomed.weight) : formatWeight(source.total, source.unit)}</span>
         </span>
         {onOpen && zoomed.callable && (
           <Button onClick={() => zoomed.callable && onOpen(zoomed.callable)}>Open function</Button>

@@ -3,7 +3,7 @@ import type { Callable } from "./source";
 
 /** Hues for the program, the system's libraries and the kernel. Each sort of weight has its own family. */
 type Hues = readonly [number, number, number];
-const ON_CPU: Hues = [48, 88, 235];
+const ON_CPU: Hues = [48, 92, 235];
 const OFF_CPU: Hues = [250, 200, 300];
 const HEAP: Hues = [155, 118, 235];
 const HEAP_MEASURES = ["leaked", "peak", "allocated", "allocations"];
@@ -37,13 +37,15 @@ export class Palette {
     this.hues = measure === "off-cpu" ? OFF_CPU : HEAP_MEASURES.includes(measure) ? HEAP : ON_CPU;
     [this.neutral, this.faded, this.match] =
       theme === "dark"
-        ? ["oklch(0.36 0.015 260)", "oklch(0.28 0.012 260)", "oklch(0.52 0.19 330)"]
+        ? ["oklch(0.7 0.015 260)", "oklch(0.29 0.014 260)", "oklch(0.74 0.19 330)"]
         : ["oklch(0.89 0.008 260)", "oklch(0.945 0.005 260)", "oklch(0.8 0.17 330)"];
   }
 
+  /** Light in both themes, since a dark orange is a brown. */
   ofOrigin(origin: 0 | 1 | 2, shade = 0): string {
-    const [lightness, chroma] = this.theme === "dark" ? [0.46, 0.095] : [0.84, 0.1];
-    return `oklch(${lightness + shade * 0.025} ${origin === 0 ? chroma : chroma * 0.75} ${this.hues[origin] + shade * 13})`;
+    const [lightness, chroma] = this.theme === "dark" ? [0.73, 0.115] : [0.84, 0.1];
+    const hue = this.hues[origin] + shade * (origin === 0 ? 14 : 7);
+    return `oklch(${lightness + (origin === 1 ? 0.05 : 0) + shade * 0.02} ${origin === 0 ? chroma : chroma * 0.8} ${hue})`;
   }
 
   of(callable: Callable | undefined): string {

@@ -1,6 +1,7 @@
 // Flame graphs. `FlameGraph` shows a tree from the server, and `FlameView` any other source of stacks.
 import "./flame.css";
 
+export { originOf } from "./colours";
 export { FlameCanvas } from "./FlameCanvas";
 export { FlameGraph, FlameView } from "./FlameView";
 export type { Path } from "./layout";

@@ -1,9 +1,10 @@
 import { themeValue } from "../shared";
 import type { Palette } from "./colours";
 import { type Box, ROW_PIXELS } from "./layout";
-import type { Matcher } from "./source";
+import { fileName, type Matcher } from "./source";
 
 const PADDING = 5;
+const INK = "#16191f";
 
 export interface Scene {
   rows: readonly Box[][];
@@ -48,15 +49,13 @@ export function paint(canvas: HTMLCanvasElement, scene: Scene): void {
   for (const box of rows.slice(Math.floor(top / ROW_PIXELS), Math.ceil((top + height) / ROW_PIXELS)).flat()) {
     const callable = box.isRemainder ? undefined : box.branch.callable;
     const isMatch = callable !== undefined && matches?.(callable);
-    const isFaded = box.isRemainder || (matches !== undefined && !isMatch);
+    const isFaded = !isMatch && (box.isRemainder || matches !== undefined || box.depth < zoomDepth);
     const [x, y] = [snap(box.x), snap(box.depth * ROW_PIXELS - top)];
     const drawnWidth = Math.max(snap(box.x + box.width) - x - 1, 1 / ratio);
     context.beginPath();
     context.roundRect(x, y, drawnWidth, ROW_PIXELS - 1, drawnWidth > 6 ? 2.5 : 0);
-    context.globalAlpha = box.depth < zoomDepth ? 0.45 : 1;
     context.fillStyle = isMatch ? palette.match : isFaded ? palette.faded : palette.of(callable);
     context.fill();
-    context.globalAlpha = 1;
     if (box === pointed) {
       context.beginPath();
       context.roundRect(x + 0.5, y + 0.5, Math.max(drawnWidth - 1, 0), ROW_PIXELS - 2, 2);
@@ -65,9 +64,18 @@ export function paint(canvas: HTMLCanvasElement, scene: Scene): void {
     }
     const room = Math.floor((drawnWidth - 2 * PADDING) / characterWidth);
     if (room >= 3) {
-      context.fillStyle = isFaded || box.depth < zoomDepth ? muted : text;
+      const [label, middle] = [fitted(labelOf(box), room), y + ROW_PIXELS / 2];
+      context.fillStyle = isFaded ? muted : INK;
       // The last argument squeezes a name whose characters are wider than most.
-      context.fillText(fitted(labelOf(box), room), x + PADDING, y + ROW_PIXELS / 2, drawnWidth - PADDING);
+      context.fillText(label, x + PADDING, middle, drawnWidth - PADDING);
+      // Where the code passes into another binary, that is named too.
+      const library =
+        callable && callable.library !== box.parent?.branch.callable?.library ? fileName(callable.library) : "";
+      if (library !== label && label.length + 2 + library.length <= room) {
+        context.globalAlpha = 0.6;
+        context.fillText(library, x + PADDING + context.measureText(`${label}  `).width, middle);
+        context.globalAlpha = 1;
+      }
     }
   }
 }

@@ -37,7 +37,7 @@ function Side({ focus, side }: { focus: Focus; side: "callers" | "callees" }) {
     <Card title={side === "callers" ? "Callers" : "Callees"}>
       {rows.length === 0 ? (
         <p class="muted">
-          {side === "callers" ? "It is the outermost function of its stacks." : "No call of it was seen."}
+          {side === "callers" ? "It is the outermost function of its stacks." : "It calls nothing in these stacks."}
         </p>
       ) : (
         <>

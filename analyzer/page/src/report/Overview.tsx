@@ -5,11 +5,12 @@ import { formatCount, formatDuration, Notice } from "../shared";
 import { countTitle, type Model, type Selection, scopeOf, titleOf } from "./model";
 import { Card, Figure, Meter, percent } from "./parts";
 import { linkTo, type Place, toFunction } from "./place";
-import { type Group, sumBy, sumByThread } from "./sums";
+import { type Group, inOwnCode, sumBy, sumByThread } from "./sums";
 
 const BARS = 10;
 const WAYS = [
   { id: "self", label: "Self", title: "Stacks that end in it" },
+  { id: "own", label: "Own code", title: "The kernel and system libraries count for the function that called them" },
   { id: "total", label: "Total", title: "Stacks that pass through it" },
 ] as const;
 const THREAD_KEYS = [
@@ -75,7 +76,7 @@ function ThreadCharts({ selection }: { selection: Selection }) {
   }));
   const threads = sumByThread(selection.stacks, scopeOf[key]).map(([scope, { thread, total }]) => ({
     name: thread.name,
-    note: key === "name" ? "" : `${thread.tid}${processes.length > 1 ? ` in ${thread.process}` : ""}`,
+    note: key === "name" ? "" : `${thread.tid}${thread.name !== thread.process ? ` in ${thread.process}` : ""}`,
     weight: total,
     to: { scope },
   }));
@@ -90,12 +91,15 @@ function ThreadCharts({ selection }: { selection: Selection }) {
 }
 
 function CodeChart({ title, selection }: { title: "Libraries" | "Functions"; selection: Selection }) {
-  const [way, setWay] = useState<"self" | "total">("self");
-  const groups = useMemo(
-    () => [...sumBy(selection.stacks, ({ func }) => (title === "Functions" ? func : func.library)).values()],
-    [selection, title],
-  );
-  const bar = ({ site: { func }, [way]: weight }: Group): Bar => {
+  // Every wait ends in the scheduler, and every allocation in the allocator, which says nothing.
+  const { event, measure } = selection.measure;
+  const endsAlike = event === null || measure === "off-cpu" || measure === "wall";
+  const [way = endsAlike ? "own" : "self", setWay] = useState<(typeof WAYS)[number]["id"]>();
+  const groups = useMemo(() => {
+    const stacks = way === "own" ? selection.stacks.map(inOwnCode) : selection.stacks;
+    return [...sumBy(stacks, ({ func }) => (title === "Functions" ? func : func.library)).values()];
+  }, [selection, title, way]);
+  const bar = ({ site: { func }, [way === "total" ? way : "self"]: weight }: Group): Bar => {
     const file = fileName(func.library);
     return title === "Functions"
       ? { name: func.name, note: file, weight, to: toFunction(func) }
@@ -107,7 +111,9 @@ function CodeChart({ title, selection }: { title: "Libraries" | "Functions"; sel
         };
   };
   const aside = <Segments choices={WAYS} active={way} onSelect={setWay} />;
-  return <Chart title={title} aside={aside} bars={groups.map(bar)} selection={selection} isDisjoint={way === "self"} />;
+  return (
+    <Chart title={title} aside={aside} bars={groups.map(bar)} selection={selection} isDisjoint={way !== "total"} />
+  );
 }
 
 function Details({ model: { data }, event }: { model: Model; event: string | null }) {

@@ -1,4 +1,5 @@
-import { useMemo } from "preact/hooks";
+import type { ComponentChildren } from "preact";
+import { useEffect, useMemo, useState } from "preact/hooks";
 import { FlameView, Segments } from "../flame";
 import { Button, Tabs, ThemeToggle } from "../shared";
 import { FunctionView } from "./FunctionView";
@@ -85,6 +86,17 @@ export function Report({ model }: { model: Model }) {
     title: it.event ?? "Heap",
   }));
 
+  // A view that is out of sight stays as it was, with its search and zoom, and costs nothing until it is shown again.
+  const visited = useMemo(() => new Map<string, ComponentChildren>(), []);
+  const [filter, setFilter] = useState(place.filter);
+  useEffect(() => {
+    if (place.filter !== "") setFilter(place.filter);
+  }, [place.filter]);
+  if (view === "table") visited.set(view, <SampleTable selection={selection} query={filter} onQuery={setFilter} />);
+  else if (view === "flame") visited.set(view, <Flame selection={selection} />);
+  else if (view === "") visited.set(view, <Overview selection={selection} />);
+  else if (func) visited.set(view, <FunctionView key={func.id} selection={selection} func={func} part={place.part} />);
+
   return (
     <div class="report">
       <header class="masthead">
@@ -100,12 +112,11 @@ export function Report({ model }: { model: Model }) {
         <ThemeToggle />
       </header>
       <Tabs tabs={views} active={view} onSelect={(view) => go({ view })} />
-      <main key={view === "function" ? place.function : view}>
-        {view === "" && <Overview selection={selection} />}
-        {view === "table" && <SampleTable selection={selection} filter={place.filter} />}
-        {view === "flame" && <Flame selection={selection} />}
-        {view === "function" && func && <FunctionView selection={selection} func={func} part={place.part} />}
-      </main>
+      {[...visited].map(([id, content]) => (
+        <main key={id === "function" ? `${id} ${func?.id}` : id} hidden={id !== view}>
+          {content}
+        </main>
+      ))}
     </div>
   );
 }

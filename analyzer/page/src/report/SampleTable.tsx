@@ -48,9 +48,14 @@ function textColumns({ model }: Selection, key: Key): Column<Group>[] {
   ];
 }
 
-export function SampleTable({ selection, filter }: { selection: Selection; filter: string }) {
+interface SampleTableProps {
+  selection: Selection;
+  query: string;
+  onQuery: (query: string) => void;
+}
+
+export function SampleTable({ selection, query, onQuery }: SampleTableProps) {
   const [key, setKey] = useState<Key>("function");
-  const [query, setQuery] = useState(filter);
   const groups = useMemo(() => groupsOf(selection.stacks, key).sort((a, b) => b.total - a.total), [selection, key]);
   const columns = useMemo<Column<Group>[]>(
     () => [
@@ -76,7 +81,7 @@ export function SampleTable({ selection, filter }: { selection: Selection; filte
     <div class="page filling">
       <div class="bar">
         <Segments choices={KEYS} active={key} onSelect={setKey} />
-        <TextInput label="Filter rows" value={query} onValue={setQuery} />
+        <TextInput label="Filter rows" value={query} onValue={onQuery} />
         <span class="muted" role="status">
           {rows !== groups && `${formatCount(rows.length)} of `}
           {formatCount(groups.length)} {groups.length === 1 ? "row" : "rows"}

@@ -1,4 +1,5 @@
 // Sums of stacks by any key. A key that comes twice in a stack, as with recursion, is charged once.
+import { originOf } from "../flame";
 import { at, type Func, type Site, type Stack, type Thread } from "./model";
 
 export interface Sum {
@@ -59,4 +60,11 @@ export function neighbours(stacks: readonly Stack[], func: Func, side: "callers"
   const step = side === "callers" ? -1 : 1;
   const isBeside = (index: number, { sites }: Stack) => index + step >= 0 && sites[index + step]?.func === func;
   return [...sumBy(stacks, (site, index, stack) => (isBeside(index, stack) ? site.func : undefined)).values()];
+}
+
+/** The stack as its innermost function of the program, or failing that of a system library, or of the kernel. */
+export function inOwnCode(stack: Stack): Stack {
+  const from = (origin: number) =>
+    stack.sites.find(({ func }) => !func.library.startsWith("[") && originOf(func.library) === origin);
+  return { ...stack, sites: [from(0) ?? from(1) ?? at(stack.sites, 0)] };
 }
