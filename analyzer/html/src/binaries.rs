@@ -41,8 +41,10 @@ impl<'a> Binaries<'a> {
         let [binary, address, offset] =
             self.trace.columns("perf_callchain", ["file_id", "vaddr_in_file", "file_offset"]);
         for row in 0..self.trace.table("perf_callchain").rows() {
-            offsets[binary.word(row) as usize]
-                .insert(address.word(row).cast_unsigned(), offset.word(row).cast_unsigned());
+            let [address, offset] = [address, offset].map(|column| column.word(row).cast_unsigned());
+            // A caller's address is inside its call, and its offset is one byte on, where the call returns to.
+            // Otherwise the two differ by whole pages.
+            offsets[binary.word(row) as usize].insert(address, offset.wrapping_sub((offset ^ address) & 1));
         }
         let mut by_path = FxHashMap::<_, Recorded>::default();
         for (binary, offsets) in binaries.into_iter().zip(offsets) {
@@ -56,7 +58,8 @@ impl<'a> Binaries<'a> {
     /// A site's binary and its offset there, or why they are not known.
     pub fn locate(&self, site: &Site) -> Result<(&Binary, u64), &'static str> {
         let (path, address) = (&*site.frame.library, site.frame.address);
-        if (!path.starts_with('/') && path != "[vdso]") || path.starts_with("/tmp/perf-") || address >> 63 == 1 {
+        let is_in_memory = path.starts_with("/tmp/perf-") || path.starts_with("/memfd:") || address >> 63 == 1;
+        if is_in_memory || !(path.starts_with('/') || path == "[vdso]") {
             return Err(NO_FILE);
         }
         // A heap profile has no build ids of its own, but samples of the same capture give them.

@@ -10,7 +10,10 @@ const script: Script<{ markup: string; file: string }> = async ({ page, given, a
   await page.getByText(String.raw`a\u{2028}b\u{202e}c`).waitFor();
   assert.equal(await page.title(), `${given.file} · hiprofiler`);
 
-  await page.getByRole("region", { name: "Threads" }).getByText("<s>&x=#").click();
+  await page
+    .getByRole("region", { name: "Threads" })
+    .getByRole("link", { name: /^<s>&x=# 70/ })
+    .click();
   await page.getByRole("button", { name: "Show all" }).waitFor();
   const only = page.getByRole("region", { name: "Functions" }).getByRole("link");
   assert.match(await only.innerText(), /100\.00%\s+6\.00 ms/);

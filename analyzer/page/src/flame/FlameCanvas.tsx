@@ -33,7 +33,8 @@ export function FlameCanvas({ label, scale, zoom, onZoom, hasSelf, matches, onOp
 
   const measure = () => {
     const { scrollTop = 0, clientWidth = 0, clientHeight = 0 } = scroller.current ?? {};
-    setView({ top: scrollTop, width: clientWidth, height: clientHeight });
+    // While it is hidden, it keeps its layout and with that its place.
+    if (clientWidth > 0) setView({ top: scrollTop, width: clientWidth, height: clientHeight });
   };
   const reveal = (depth: number) => {
     const [element, y] = [scroller.current, depth * ROW_PIXELS];

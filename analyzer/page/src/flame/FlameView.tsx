@@ -1,6 +1,6 @@
 import { useMemo, useState } from "preact/hooks";
 import { Button, formatPercent, TextInput, useTheme } from "../shared";
-import { ORIGINS, Palette } from "./colours";
+import { isHeap, ORIGINS, Palette } from "./colours";
 import { FlameCanvas } from "./FlameCanvas";
 import { findMatches, type Path } from "./layout";
 import { Segments } from "./Segments";
@@ -61,7 +61,7 @@ export function FlameView({ source, onOpen }: { source: FlameSource; onOpen?: (c
         </span>
         <span class="flame-zoomed">
           {zoomed.callable ? <span class="mono">{zoomed.callable.name}</span> : <Legend measure={source.measure} />}
-          <span>{zoomed.callable ? share(zoomed.weight) : formatWeight(source.total, source.unit)}</span>
+          <span>{zoomed.callable ? share(zoomed.weight) : `Total ${formatWeight(source.total, source.unit)}`}</span>
         </span>
         {onOpen && zoomed.callable && (
           <Button onClick={() => zoomed.callable && onOpen(zoomed.callable)}>Open function</Button>
@@ -85,7 +85,7 @@ function Legend({ measure }: { measure: string }) {
   const palette = new Palette(measure, useTheme());
   return (
     <>
-      {([0, 1, 2] as const).map((origin) => (
+      {(isHeap(measure) ? ([0, 1] as const) : ([0, 1, 2] as const)).map((origin) => (
         <span key={origin} class="flame-key muted">
           <i style={{ background: palette.ofOrigin(origin) }} />
           {ORIGINS[origin]}

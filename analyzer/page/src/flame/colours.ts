@@ -6,11 +6,14 @@ type Hues = readonly [number, number, number];
 const ON_CPU: Hues = [48, 92, 235];
 const OFF_CPU: Hues = [250, 200, 300];
 const HEAP: Hues = [155, 118, 235];
-const HEAP_MEASURES = ["leaked", "peak", "allocated", "allocations"];
 const SYSTEM_LIBRARY = /^(\/usr|\/system|\/vendor|\/apex\/[^/]+)?\/lib(32|64)?\/|^\[vdso\]/;
 const KERNEL = /^\[kernel|\.ko(\.\w+)?$/;
 
 export const ORIGINS = ["Program", "System library", "Kernel"] as const;
+
+export function isHeap(measure: string): boolean {
+  return ["leaked", "peak", "allocated", "allocations"].includes(measure);
+}
 
 export function originOf(library: string): 0 | 1 | 2 {
   return KERNEL.test(library) ? 2 : SYSTEM_LIBRARY.test(library) ? 1 : 0;
@@ -34,7 +37,7 @@ export class Palette {
     measure: string,
     private readonly theme: Theme,
   ) {
-    this.hues = measure === "off-cpu" ? OFF_CPU : HEAP_MEASURES.includes(measure) ? HEAP : ON_CPU;
+    this.hues = measure === "off-cpu" ? OFF_CPU : isHeap(measure) ? HEAP : ON_CPU;
     [this.neutral, this.faded, this.match] =
       theme === "dark"
         ? ["oklch(0.7 0.015 260)", "oklch(0.29 0.014 260)", "oklch(0.74 0.19 330)"]

@@ -30,7 +30,8 @@ function fitted(name: string, room: number): string {
   if (bare.length <= room) return bare;
   const scope = bare.indexOf("::", bare.length - room - 1);
   if (scope >= 0 && !/[<>(]/.test(bare.slice(scope))) return `…${bare.slice(scope + 2)}`;
-  return `${name.slice(0, room - 1)}…`;
+  const last = /::([^:<>(){}]+)$/.exec(bare)?.[1] ?? name;
+  return last.length < room ? `…${last}` : `${last.slice(0, room - 1)}…`;
 }
 
 export function paint(canvas: HTMLCanvasElement, scene: Scene): void {
@@ -71,7 +72,7 @@ export function paint(canvas: HTMLCanvasElement, scene: Scene): void {
       // Where the code passes into another binary, that is named too.
       const library =
         callable && callable.library !== box.parent?.branch.callable?.library ? fileName(callable.library) : "";
-      if (library !== label && label.length + 2 + library.length <= room) {
+      if (!label.startsWith(library) && label.length + 2 + library.length <= room) {
         context.globalAlpha = 0.6;
         context.fillText(library, x + PADDING + context.measureText(`${label}  `).width, middle);
         context.globalAlpha = 1;

@@ -34,7 +34,14 @@ export interface FlameSource {
   matched(matches: Matcher): { weight: number; isLowerBound: boolean };
 }
 
+const compact = new Intl.NumberFormat("en-US", {
+  notation: "compact",
+  minimumSignificantDigits: 3,
+  maximumSignificantDigits: 3,
+});
+
 export function formatWeight(weight: number, unit: Unit): string {
+  if (unit === "count" && weight >= 1e6) return compact.format(weight).replace(/[A-Z]/, " $&");
   return { nanoseconds: formatDuration, bytes: formatBytes, count: formatCount }[unit](weight);
 }
 

@@ -5,7 +5,7 @@ import { formatCount, formatDuration, Notice } from "../shared";
 import { countTitle, type Model, type Selection, scopeOf, titleOf } from "./model";
 import { Card, Figure, Meter, percent } from "./parts";
 import { linkTo, type Place, toFunction } from "./place";
-import { type Group, inOwnCode, sumBy, sumByThread } from "./sums";
+import { type Group, innermost, inOwnCode, sumBy, sumByThread } from "./sums";
 
 const BARS = 10;
 const WAYS = [
@@ -39,7 +39,6 @@ function Chart({ title, aside, bars, selection: { measure, total }, isDisjoint =
   const rest = sorted.length > BARS + 1 ? sorted.splice(BARS) : [];
   const figures = (weight: number) => (
     <>
-      <Meter part={weight} whole={total} />
       <span>{percent(weight, total)}</span>
       <span class="muted">{formatWeight(weight, measure.unit)}</span>
     </>
@@ -52,6 +51,7 @@ function Chart({ title, aside, bars, selection: { measure, total }, isDisjoint =
             <span class="label">
               {name} <span class="muted">{note}</span>
             </span>
+            <Meter part={weight} whole={sorted[0]?.weight ?? total} />
             {figures(weight)}
           </a>
         ))}
@@ -91,12 +91,12 @@ function ThreadCharts({ selection }: { selection: Selection }) {
 }
 
 function CodeChart({ title, selection }: { title: "Libraries" | "Functions"; selection: Selection }) {
-  // Every wait ends in the scheduler, and every allocation in the allocator, which says nothing.
+  // Every wait ends in the scheduler, and many allocations in the C++ library, which says nothing.
   const { event, measure } = selection.measure;
   const endsAlike = event === null || measure === "off-cpu" || measure === "wall";
   const [way = endsAlike ? "own" : "self", setWay] = useState<(typeof WAYS)[number]["id"]>();
   const groups = useMemo(() => {
-    const stacks = way === "own" ? selection.stacks.map(inOwnCode) : selection.stacks;
+    const stacks = way === "total" ? selection.stacks : selection.stacks.map(way === "own" ? inOwnCode : innermost);
     return [...sumBy(stacks, ({ func }) => (title === "Functions" ? func : func.library)).values()];
   }, [selection, title, way]);
   const bar = ({ site: { func }, [way === "total" ? way : "self"]: weight }: Group): Bar => {
@@ -158,9 +158,12 @@ export function Overview({ selection }: { selection: Selection }) {
         >
           {range_ns ? `${seconds(range_ns[0])} – ${seconds(range_ns[1])} s` : formatDuration(duration_ns)}
         </Figure>
-        <Figure title="Truncated stacks" isAlarming={truncated > total / 20}>
-          {percent(truncated, total)}
-        </Figure>
+        {/* A heap profile does not mark them. */}
+        {measure.event !== null && (
+          <Figure title="Truncated stacks" isAlarming={truncated > total / 20}>
+            {percent(truncated, total)}
+          </Figure>
+        )}
         <Figure title="Losses" isAlarming={losses.length > 0}>
           {losses.length > 0 ? "Some" : "None reported"}
         </Figure>
@@ -169,14 +172,16 @@ export function Overview({ selection }: { selection: Selection }) {
         <Notice kind="warning">{`The trace is missing data, so any figure may be too low.\n${losses.join("\n")}`}</Notice>
       )}
       {warnings.length > 0 && <Notice kind="warning">{warnings.join("\n")}</Notice>}
-      {total > 0 && (
-        <div class="cards">
-          <CodeChart title="Functions" selection={selection} />
-          <CodeChart title="Libraries" selection={selection} />
-          <ThreadCharts selection={selection} />
-        </div>
-      )}
-      <Details model={model} event={measure.event} />
+      <div class="cards">
+        {total > 0 && (
+          <>
+            <CodeChart title="Functions" selection={selection} />
+            <CodeChart title="Libraries" selection={selection} />
+            <ThreadCharts selection={selection} />
+          </>
+        )}
+        <Details model={model} event={measure.event} />
+      </div>
     </div>
   );
 }

@@ -103,11 +103,13 @@ export function Report({ model }: { model: Model }) {
         <h1>
           <span class="muted">hiprofiler</span> {recording.file}
         </h1>
-        <Segments
-          choices={choices}
-          active={String(measures.indexOf(measure))}
-          onSelect={(measure) => go({ measure })}
-        />
+        {choices.length > 1 && (
+          <Segments
+            choices={choices}
+            active={String(measures.indexOf(measure))}
+            onSelect={(measure) => go({ measure })}
+          />
+        )}
         <ScopeChooser stacks={stacks} scope={place.scope} hasThreads={measure.event !== null} />
         <ThemeToggle />
       </header>

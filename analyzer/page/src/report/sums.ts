@@ -62,6 +62,10 @@ export function neighbours(stacks: readonly Stack[], func: Func, side: "callers"
   return [...sumBy(stacks, (site, index, stack) => (isBeside(index, stack) ? site.func : undefined)).values()];
 }
 
+export function innermost(stack: Stack): Stack {
+  return { ...stack, sites: [at(stack.sites, 0)] };
+}
+
 /** The stack as its innermost function of the program, or failing that of a system library, or of the kernel. */
 export function inOwnCode(stack: Stack): Stack {
   const from = (origin: number) =>
