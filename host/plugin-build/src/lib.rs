@@ -3,6 +3,7 @@
 //! Built-in plugins are made the same way as any other.
 
 mod c;
+mod comments;
 mod inspect;
 mod project;
 mod rust;
@@ -74,10 +75,9 @@ pub fn build(folder: &Path) -> Result<Built> {
 fn compile_schema(folder: &Path, manifest: &Manifest) -> Result<Vec<u8>> {
     let mut compiler = hiprofiler_sdk_build::compiler(manifest.schema.include.iter().map(|path| folder.join(path)));
     // The `Debug` form is the one with file, line and column.
-    let opened = compiler.open_files(&manifest.schema.files);
-    Ok(opened
-        .map_err(|error| anyhow!("the plugin's schema cannot be compiled: {error:?}"))?
-        .encode_file_descriptor_set())
+    let opened = compiler.include_source_info(true).open_files(&manifest.schema.files);
+    let compiled = opened.map_err(|error| anyhow!("the plugin's schema cannot be compiled: {error:?}"))?;
+    comments::keep_those_of(&manifest.schema.config, &compiled.encode_file_descriptor_set())
 }
 
 /// Says in an author's words what the component's encoder would say in its own, or not notice.

@@ -92,8 +92,9 @@ impl Profiler for OwnService {
     }
 
     async fn list_sessions(&self, request: Request<ListSessionsRequest>) -> Reply<ListSessionsResponse> {
-        let caller = caller_of(&request)?;
-        let sessions = self.0.sessions.visible_to(caller).iter().map(|session| session.describe(caller)).collect();
+        let (caller, with_receipts) = (caller_of(&request)?, request.get_ref().with_receipts);
+        let visible = self.0.sessions.visible_to(caller);
+        let sessions = visible.iter().map(|session| session.describe(caller, with_receipts)).collect();
         Ok(Response::new(ListSessionsResponse { sessions }))
     }
 

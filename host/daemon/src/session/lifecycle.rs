@@ -186,9 +186,10 @@ impl Session {
         let _ = self.forgotten.subscribe().wait_for(|&forgotten| forgotten).await;
     }
 
-    pub fn describe(&self, caller: Caller) -> v1::Session {
+    pub fn describe(&self, caller: Caller, with_receipt: bool) -> v1::Session {
         let capture = self.capture().ok();
         let capture = capture.as_deref();
+        let receipt = capture.map(|capture| capture.receipt(false));
         v1::Session {
             id: self.id,
             state: capture
@@ -199,8 +200,9 @@ impl Session {
             label: self.label.clone(),
             plugins: self.plugins.clone(),
             elapsed_ms: capture.map_or(0, |capture| capture.elapsed_ns() / 1_000_000),
-            bytes: capture.map_or(0, |capture| capture.receipt(false).plugins.iter().map(|plugin| plugin.bytes).sum()),
+            bytes: receipt.iter().flat_map(|receipt| &receipt.plugins).map(|plugin| plugin.bytes).sum(),
             keep_last: capture.and_then(|capture| capture.plan().keep_last),
+            receipt: receipt.filter(|_| with_receipt),
         }
     }
 

@@ -48,7 +48,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
     crate::block_on(async {
         let mut daemons = Vec::new();
         for mut client in options.target.connect_all().await? {
-            let sessions = match client.api.list_sessions(ListSessionsRequest {}).await {
+            let sessions = match client.api.list_sessions(ListSessionsRequest::default()).await {
                 Ok(listed) => listed.into_inner().sessions,
                 // A private daemon that has just ended.
                 Err(lost) if std::error::Error::source(&lost).is_some() => continue,

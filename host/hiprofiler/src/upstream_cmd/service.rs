@@ -66,7 +66,8 @@ pub async fn kill(target: &Target) -> Result<()> {
 pub async fn stop(target: &Target) -> Result<ExitCode> {
     let mut stopped = 0;
     for mut client in target.connect_all().await? {
-        let sessions = client.api.list_sessions(ListSessionsRequest {}).await.map_err(refusal)?.into_inner().sessions;
+        let sessions =
+            client.api.list_sessions(ListSessionsRequest::default()).await.map_err(refusal)?.into_inner().sessions;
         for session in sessions.iter().filter(|session| session.mine) {
             match client.api.end_session(EndSessionRequest { session_id: session.id }).await {
                 Err(status) if status.code() != Code::NotFound => return Err(refusal(status)),
