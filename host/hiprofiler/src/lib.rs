@@ -7,6 +7,7 @@ mod client;
 pub mod commands;
 pub mod daemon;
 mod html_report;
+mod installation;
 mod launch;
 mod messages;
 mod output;

@@ -37,6 +37,11 @@ pub fn built_in_file(name: &str) -> Option<&'static [u8]> {
     BUILT_IN.iter().find(|(built_in, _)| *built_in == name).map(|&(_, file)| file)
 }
 
+/// Whether the name belongs to a built-in plugin, or to one of upstream's.
+pub fn is_reserved_name(name: &str) -> bool {
+    built_in_file(name).is_some() || UPSTREAM_NAMES.contains(&name)
+}
+
 /// One version of a plugin. A capture holds it whole, so an upgrade or removal does not reach that capture.
 #[derive(Debug)]
 pub struct Plugin {
@@ -125,7 +130,7 @@ impl Catalog {
         let mut plugin = Plugin::from_file(file)?;
         plugin.package.pool().map_err(not_a_plugin)?;
         let name = plugin.name().to_owned();
-        if !replace_built_in && (built_in_file(&name).is_some() || UPSTREAM_NAMES.contains(&name.as_str())) {
+        if !replace_built_in && is_reserved_name(&name) {
             return Err(Status::already_exists(format!(
                 "{name} is the name of a built-in or upstream plugin: rename yours, or pass --replace-built-in"
             )));

@@ -7,6 +7,7 @@ use std::io;
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::process::Child;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use hiprofiler_daemon::Home;
@@ -54,21 +55,30 @@ impl Target {
             }
         };
         for pid in private {
-            let connected = match &self.remote {
-                Some(remote) => remote.connect(Some(pid)).ok().map(|(socket, ssh)| (socket, Some(ssh))),
-                None => Home::connect(&home.private_socket(pid)).ok().map(|socket| (socket, None)),
-            };
             // One that does not answer has just ended, or was killed.
-            if let Some((socket, child)) = connected {
-                clients.extend(Client::over(socket, child).await.ok());
-            }
+            clients.extend(self.connect_private(pid).await.ok());
         }
         Ok(clients)
     }
+
+    /// The daemon with this pid, which a command started for itself.
+    pub async fn connect_private(&self, pid: u32) -> Result<Client> {
+        let (socket, child) = match &self.remote {
+            Some(remote) => remote.connect(Some(pid)).map(|(socket, ssh)| (socket, Some(ssh)))?,
+            None => (Home::connect(&Home::from_environment().private_socket(pid))?, None),
+        };
+        Client::over(socket, child).await
+    }
 }
 
+/// Clones share the connection, which works while the runtime that made it runs.
+#[derive(Clone)]
 pub struct Client {
     pub api: ProfilerClient<Channel>,
+    _connection: Arc<Connection>,
+}
+
+struct Connection {
     socket: UnixStream,
     /// A private daemon or ssh, either of which ends when the socket closes.
     child: Option<Child>,
@@ -96,7 +106,8 @@ impl Client {
             .initial_stream_window_size(WINDOW_BYTES)
             .initial_connection_window_size(WINDOW_BYTES);
         let channel = endpoint.connect_with_connector(connector).await.context("the daemon does not answer")?;
-        Ok(Self { api: ProfilerClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES), socket, child })
+        let api = ProfilerClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        Ok(Self { api, _connection: Arc::new(Connection { socket, child }) })
     }
 
     /// The daemon's plugins, with the schemas of those named.
@@ -107,7 +118,7 @@ impl Client {
     }
 }
 
-impl Drop for Client {
+impl Drop for Connection {
     fn drop(&mut self) {
         let _ = self.socket.shutdown(Shutdown::Both);
         if let Some(child) = &mut self.child {

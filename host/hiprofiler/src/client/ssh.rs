@@ -1,6 +1,7 @@
 //! Reaches another machine's daemon by running `hiprofilerd --stdio` there, through the user's own ssh.
 
-use std::io::Read;
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -12,6 +13,7 @@ use anyhow::{Context, Result, bail};
 /// The line after which gRPC begins. Whatever a login script prints comes before it.
 pub const GREETING: &str = "hiprofiler-stdio 1";
 const MAX_NOISE_BYTES: usize = 64 << 10;
+const QUOTED_BYTES: i64 = 2048;
 const SHELL_COMMAND_NOT_FOUND: i32 = 127;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -19,6 +21,8 @@ pub struct Remote {
     /// `[USER@]HOST`.
     destination: String,
     port: Option<u16>,
+    /// Whether what ssh says goes into the error, for a user who is not looking at the terminal.
+    pub quotes_ssh: bool,
 }
 
 impl FromStr for Remote {
@@ -35,7 +39,7 @@ impl FromStr for Remote {
             // Nothing that ssh could take for an option, or that a ProxyCommand's shell would act on.
             let is_plain = destination.chars().all(|c| c.is_alphanumeric() || "@.-_:%".contains(c));
             let is_named = destination.split('@').all(|part| !part.is_empty() && !part.starts_with('-'));
-            (is_plain && is_named).then_some(Self { destination, port })
+            (is_plain && is_named).then_some(Self { destination, port, quotes_ssh: false })
         };
         parse().ok_or_else(|| "write ssh://HOST, or ssh://USER@HOST:PORT".to_owned())
     }
@@ -56,6 +60,10 @@ impl Remote {
         ssh.args(["--", &self.destination, &daemon, "--stdio"]);
         ssh.args(private_daemon.map(|pid| format!("--private-daemon={pid}")));
         ssh.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
+        let said = self.quotes_ssh.then(tempfile::tempfile).transpose()?;
+        if let Some(said) = &said {
+            ssh.stderr(said.try_clone()?);
+        }
         // SAFETY: `signal` is safe between fork and exec. ssh keeps the terminal, for its prompts, and leaves an
         // ignored signal ignored, so Ctrl-C ends the capture and not its connection.
         unsafe {
@@ -72,14 +80,24 @@ impl Remote {
         }
         drop(ours);
         let host = &self.destination;
-        match child.wait()?.code() {
+        let status = child.wait()?;
+        let said = said.map(last_words).unwrap_or_default();
+        match status.code() {
             Some(SHELL_COMMAND_NOT_FOUND) => bail!(
                 "either ssh is missing here or {daemon} is missing on {host}: install it, or set \
-                 HIPROFILER_REMOTE_DAEMON to the command that runs it there"
+                 HIPROFILER_REMOTE_DAEMON to the command that runs it there{said}"
             ),
-            _ => bail!("cannot reach the daemon on {host}: check that `ssh {host} {daemon} --version` works"),
+            _ => bail!("cannot reach the daemon on {host}: check that `ssh {host} {daemon} --version` works{said}"),
         }
     }
+}
+
+/// The end of the file, with a line break before each line.
+fn last_words(mut file: File) -> String {
+    let mut bytes = Vec::new();
+    let _ = file.seek(SeekFrom::End(-QUOTED_BYTES)).or_else(|_| file.seek(SeekFrom::Start(0)));
+    let _ = file.read_to_end(&mut bytes);
+    String::from_utf8_lossy(&bytes).trim().lines().flat_map(|line| ["\n", line]).collect()
 }
 
 /// A byte at a time, since what follows is not ours to read.
@@ -103,7 +121,7 @@ mod tests {
             ("ssh://[::1]", "::1", None),
             ("ssh://me@[::1]:22", "me@::1", Some(22)),
         ] {
-            assert_eq!(text.parse(), Ok(Remote { destination: destination.into(), port }));
+            assert_eq!(text.parse(), Ok(Remote { destination: destination.into(), port, quotes_ssh: false }));
         }
     }
 

@@ -8,9 +8,9 @@ mod info;
 mod list;
 mod plugin;
 mod query;
-mod record;
+pub(crate) mod record;
 mod report;
-mod session;
+pub(crate) mod session;
 mod stat;
 mod view;
 

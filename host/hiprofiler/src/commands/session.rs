@@ -113,7 +113,7 @@ fn list(sessions: Vec<&Session>, json: bool) -> Result<()> {
     Ok(())
 }
 
-async fn snapshot(mut client: Client, session_id: u32, path: &Path) -> Result<()> {
+pub(crate) async fn snapshot(mut client: Client, session_id: u32, path: &Path) -> Result<()> {
     let mut writer = TraceWriter::create(crate::output::destination(path)?, Naming::Single)?;
     let mut pieces = client.api.snapshot(SnapshotRequest { session_id }).await.map_err(refusal)?.into_inner();
     let mut is_whole = false;

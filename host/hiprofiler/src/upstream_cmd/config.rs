@@ -12,7 +12,7 @@ use hiprofiler_protos::v1::CheckConfigRequest;
 use crate::client::{Client, Target, config_type};
 use crate::messages::{self, refusal};
 
-const MAX_BYTES: u64 = 4 << 20;
+pub const MAX_BYTES: u64 = 4 << 20;
 /// Upstream looks for a config with a bare name here.
 const UPSTREAM_FOLDER: &str = "/data/local/tmp";
 
@@ -34,10 +34,19 @@ impl Config {
                 std::fs::File::open(path).with_context(|| format!("cannot read the config {}", path.display()))?;
             (path.display().to_string(), Box::new(file))
         };
+        let bytes = Self::read_bytes(&name, source)?;
+        Self::parse(name, &bytes)
+    }
+
+    pub fn read_bytes(name: &str, source: impl Read) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         source.take(MAX_BYTES + 1).read_to_end(&mut bytes).with_context(|| format!("cannot read {name}"))?;
         ensure!(bytes.len() as u64 <= MAX_BYTES, "{name} is over {} MiB, so it is hardly a config", MAX_BYTES >> 20);
-        let document = Document::parse(&bytes).with_context(|| name.clone())?;
+        Ok(bytes)
+    }
+
+    pub fn parse(name: String, bytes: &[u8]) -> Result<Self> {
+        let document = Document::parse(bytes).with_context(|| name.clone())?;
         ensure!(!document.is_empty(), "{name} is empty: it needs a plugin_configs block");
         Ok(Self { name, document })
     }

@@ -1,7 +1,7 @@
 //! `hiprofiler_cmd`: upstream's flags, and the lines on standard output that its IDE looks for.
 
 mod background;
-mod config;
+pub(crate) mod config;
 mod service;
 
 use std::io::Write;

@@ -5,15 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use hiprofiler_manifest::{Capabilities, Package, Pattern, ProcessScope};
-use hiprofiler_protos::v1::install_plugin_request::{Header, Part};
-use hiprofiler_protos::v1::{GetDaemonRequest, InstallPluginRequest};
-use hiprofiler_text::{for_terminal, size};
+use hiprofiler_manifest::{Capabilities, Pattern, ProcessScope};
+use hiprofiler_text::for_terminal;
 
 use crate::client::Target;
-use crate::messages::{self, refusal};
-
-const PIECE_BYTES: usize = 256 << 10;
+use crate::installation::{self, Installation};
+use crate::messages;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -107,24 +104,13 @@ impl Narrowing {
 
 pub async fn run(options: Options) -> Result<ExitCode> {
     let mut client = options.target.connect().await?;
-    let limit = client.api.get_daemon(GetDaemonRequest {}).await.map_err(refusal)?.into_inner().max_upload_bytes;
-    let file = read(&options.file, limit)?;
-    let package = Package::read(&file).with_context(|| format!("{} is not a usable plugin", options.file.display()))?;
-    let (name, asked) = (&package.manifest.name, &package.manifest.capabilities);
-
-    let plugins = client.plugins(Vec::new()).await?;
-    let previous = plugins.iter().find(|plugin| plugin.name == *name && !plugin.built_in);
-    let previous = previous
-        .map(|old| anyhow::Ok((Capabilities::from_toml(&old.requested)?, Capabilities::from_toml(&old.granted)?)));
-    let previous = previous.transpose()?;
-    let is_narrowed = options.narrowing != Narrowing::default();
-    let (offered, needs_consent) = match previous.as_ref().filter(|_| !options.reset_grant) {
-        Some((requested, granted)) => {
-            (asked.narrowed_as_before(requested, granted), is_narrowed || !asked.beyond(requested).is_empty())
-        }
-        None => (asked.clone(), true),
-    };
-    let granted = asked.intersection(&options.narrowing.apply(&offered)?);
+    let file = read(&options.file, installation::size_limit(&mut client).await?)?;
+    let shown = options.file.display().to_string();
+    let installation = Installation::prepare(&mut client, file, &shown, options.reset_grant).await?;
+    let Installation { package, offered, .. } = &installation;
+    let name = package.manifest.name.clone();
+    let needs_consent = installation.asks_for_more || options.narrowing != Narrowing::default();
+    let review = installation.review(&options.narrowing.apply(offered)?);
 
     let mut out = std::io::stdout();
     writeln!(out, "{name} {}: {}", package.manifest.version, for_terminal(&package.manifest.description))?;
@@ -133,30 +119,15 @@ pub async fn run(options: Options) -> Result<ExitCode> {
         let lines: String = phrases.iter().map(|phrase| format!("  {}\n", for_terminal(phrase))).collect();
         if lines.is_empty() { Ok(()) } else { write!(out, "{title}\n{lines}") }
     };
-    section("It will be allowed to:", granted.in_words())?;
-    section("It asks for more, and will not be allowed to:", asked.beyond(&granted))?;
-    if let Some((_, before)) = &previous {
-        section("The installed version is not allowed to:", granted.beyond(before))?;
-    }
-    for pattern in granted.files.iter().filter(|pattern| !hiprofiler_files::is_served(pattern)) {
-        messages::warning(&format!("no plugin can read {pattern}, whatever it is granted"));
-    }
+    section("It will be allowed to:", review.allowed)?;
+    section("It asks for more, and will not be allowed to:", review.withheld)?;
+    section("The installed version is not allowed to:", review.gained)?;
+    review.warnings.iter().for_each(|warning| messages::warning(warning));
     if needs_consent && !options.yes {
         ask_for_consent()?;
     }
 
-    let header = Header {
-        size: file.len() as u64,
-        grant: needs_consent.then(|| granted.to_toml()),
-        replace_built_in: options.replace_built_in,
-    };
-    let pieces = file.chunks(PIECE_BYTES).map(|piece| Part::Content(piece.to_vec().into()));
-    let parts: Vec<_> = [Part::Header(header)]
-        .into_iter()
-        .chain(pieces)
-        .map(|part| InstallPluginRequest { part: Some(part) })
-        .collect();
-    client.api.install_plugin(tokio_stream::iter(parts)).await.map_err(refusal)?;
+    installation.upload(&mut client, needs_consent.then_some(&review.granted), options.replace_built_in).await?;
     writeln!(std::io::stdout(), "Installed {name}. Try it: hiprofiler record --plugin {name} --duration 3")?;
     Ok(ExitCode::SUCCESS)
 }
@@ -165,12 +136,7 @@ pub(super) fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
     let mut file = Vec::new();
     let read = std::fs::File::open(path).and_then(|opened| opened.take(limit.saturating_add(1)).read_to_end(&mut file));
     read.with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(
-        file.len() as u64 <= limit,
-        "{} is over the limit of {} (`upload_mib` in the daemon's settings)",
-        path.display(),
-        size(limit)
-    );
+    ensure!(file.len() as u64 <= limit, installation::too_large(&path.display().to_string(), limit));
     Ok(file)
 }
 

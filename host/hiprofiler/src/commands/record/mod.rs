@@ -1,9 +1,9 @@
 //! `hiprofiler record`: a capture with no config to write.
 
 mod heap;
-pub(super) mod processes;
+pub(crate) mod processes;
 mod sampling;
-mod sources;
+pub(crate) mod sources;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
