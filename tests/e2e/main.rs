@@ -6,6 +6,7 @@ mod analyzer;
 mod authoring;
 mod callers;
 mod command;
+mod control;
 mod doctor;
 mod file_grants;
 mod flight_recorder;

@@ -6,15 +6,15 @@ use std::process::Command;
 
 use crate::support::*;
 
-struct Sshd {
+pub struct Sshd {
     _process: Running,
-    target: String,
-    client: String,
+    pub target: String,
+    pub client: String,
 }
 
 impl Sshd {
     /// Logs in to the `device` site, which has our programs on its PATH.
-    fn start(device: &Site) -> Self {
+    pub fn start(device: &Site) -> Self {
         let path = |name: &str| device.path(name).display().to_string();
         for key in ["host-key", "user-key"] {
             Command::new("ssh-keygen").args(["-q", "-t", "ed25519", "-N", "", "-f", &path(key)]).run().ok();

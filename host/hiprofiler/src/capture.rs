@@ -25,7 +25,7 @@ use crate::messages::{self, refusal};
 use crate::output;
 
 /// sudo and `timeout` can deliver one Ctrl-C twice.
-const REPEATED_SIGNAL: Duration = Duration::from_secs(1);
+pub const REPEATED_SIGNAL: Duration = Duration::from_secs(1);
 const PROGRESS_TICK: Duration = Duration::from_millis(200);
 
 /// A capture whose plugins are armed, and whose file is in place.
@@ -59,7 +59,7 @@ impl Recording {
             trace.set_config(&config.name, &config.config_data);
         }
         let snapshots = TraceWriter::create(destination, Naming::Numbered)?;
-        let signals = [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, hang_up_unless_ignored()?];
+        let signals = ending_signals()?;
         let duration = (start.duration_ms != 0).then(|| Duration::from_millis(start.duration_ms));
         start.label = std::path::absolute(path)?.display().to_string();
 
@@ -216,7 +216,12 @@ impl Recording {
     }
 }
 
-async fn any_of([interrupt, terminate, hang_up]: &mut [Signal; 3]) {
+/// The signals that end a capture.
+pub fn ending_signals() -> Result<[Signal; 3]> {
+    Ok([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, hang_up_unless_ignored()?])
+}
+
+pub async fn any_of([interrupt, terminate, hang_up]: &mut [Signal; 3]) {
     tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {}, _ = hang_up.recv() => {} }
 }
 

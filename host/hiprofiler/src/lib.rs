@@ -5,6 +5,7 @@ mod analysis;
 mod capture;
 mod client;
 pub mod commands;
+mod control;
 pub mod daemon;
 mod html_report;
 mod installation;

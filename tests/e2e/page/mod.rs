@@ -8,4 +8,4 @@ mod traces;
 mod viewer;
 
 pub(crate) use browser::{browse, require_browser};
-pub use viewer::Viewer;
+pub use viewer::{Answer, Viewer};

@@ -21,6 +21,8 @@ pub struct Answer {
     pub status: u16,
     pub head: String,
     pub body: String,
+    /// The body as it was sent.
+    pub bytes: Vec<u8>,
 }
 
 impl Viewer {
@@ -36,17 +38,19 @@ impl Viewer {
     }
 
     /// Sends a request such as `GET /`, with only these headers.
-    pub fn send(&self, request: &str, headers: &[String], body: &str) -> Answer {
+    pub fn send(&self, request: &str, headers: &[String], body: impl AsRef<[u8]>) -> Answer {
+        let body = body.as_ref();
         let mut stream = TcpStream::connect(&self.address).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         let headers: String = headers.iter().map(|header| format!("{header}\r\n")).collect();
         // HTTP/1.0, so that the answer comes in one piece and ends with the connection.
-        let whole = format!("{request} HTTP/1.0\r\n{headers}Content-Length: {}\r\n\r\n{body}", body.len());
-        stream.write_all(whole.as_bytes()).unwrap();
-        let mut text = String::new();
-        stream.read_to_string(&mut text).unwrap();
-        let (head, body) = text.split_once("\r\n\r\n").unwrap();
-        Answer { status: head.split(' ').nth(1).unwrap().parse().unwrap(), head: head.into(), body: body.into() }
+        let head = format!("{request} HTTP/1.0\r\n{headers}Content-Length: {}\r\n\r\n", body.len());
+        stream.write_all(&[head.as_bytes(), body].concat()).unwrap();
+        let mut whole = Vec::new();
+        stream.read_to_end(&mut whole).unwrap();
+        let bytes = whole.split_off(whole.windows(4).position(|four| four == b"\r\n\r\n").unwrap() + 4);
+        let (head, body) = (String::from_utf8(whole).unwrap(), String::from_utf8_lossy(&bytes).into_owned());
+        Answer { status: head.split(' ').nth(1).unwrap().parse().unwrap(), head, body, bytes }
     }
 
     /// Calls `/api/PATH` as the page would.
@@ -56,7 +60,7 @@ impl Viewer {
             format!("Authorization: Bearer {}", self.token),
             "Content-Type: application/json".into(),
         ];
-        self.send(&format!("{method} /api/{path}"), &headers, &body.map_or(String::new(), Value::to_string))
+        self.send(&format!("{method} /api/{path}"), &headers, body.map_or(String::new(), Value::to_string))
     }
 
     #[track_caller]

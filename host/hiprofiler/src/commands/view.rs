@@ -7,8 +7,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 use hiprofiler_model::parse_duration;
 use hiprofiler_view::{FrameRule, Server, Traces};
-use tokio::signal::unix::{SignalKind, signal};
 
+use crate::capture::{REPEATED_SIGNAL, any_of, ending_signals};
+use crate::control::{self, Control};
 use crate::{analysis, messages};
 
 #[derive(clap::Args)]
@@ -38,15 +39,25 @@ pub fn run(options: Options) -> Result<ExitCode> {
         .with_frames(FrameRule { slice: options.frame_slice, budget_ns });
     let server = Server::bind(options.port.unwrap_or(0), traces.clone())?;
     let trace = options.file.map(|file| traces.open(&file)).transpose()?;
+    let control = Control::new(traces);
+    // The URL of a trace may be passed on, and must not let its holder record.
+    let server = server.with_control(if trace.is_none() { control.router() } else { control::refusing_router() });
     crate::block_on(async {
-        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let mut signals = ending_signals()?;
         writeln!(io::stdout(), "{}", server.url(trace))?;
         messages::note("Open that in a browser. Ctrl-C stops the server.");
+        let outcome = tokio::select! {
+            outcome = server.run() => outcome,
+            () = any_of(&mut signals) => Ok(()),
+        };
+        let interrupted_again = async {
+            tokio::time::sleep(REPEATED_SIGNAL).await;
+            any_of(&mut ending_signals()?).await;
+            anyhow::bail!("interrupted again before the captures had finished")
+        };
         tokio::select! {
-            outcome = server.run() => outcome?,
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
+            () = control.close() => outcome.map(|()| ExitCode::SUCCESS),
+            error = interrupted_again => error,
         }
-        Ok(ExitCode::SUCCESS)
     })
 }

@@ -1,0 +1,84 @@
+// The counter tracks of a running capture, each with its value and its recent course.
+import { useState } from "preact/hooks";
+import { Button, formatBytes, formatCount, formatDuration, TextInput } from "../../shared";
+import { usePolled } from "../hooks";
+import { Failure } from "../parts";
+
+interface Counter {
+  track: { source: string; name: string; unit: string; owner: string };
+  /** Seconds before the newest value of any track, and the value. */
+  points: [number, number][];
+}
+
+const FIRST_SHOWN = 12;
+const [WIDTH, HEIGHT] = [200, 36];
+const SHORTEST_SPAN_S = 5;
+
+function formatValue(value: number, unit: string): string {
+  const [, base = "", per = ""] = /^(.*?)(\/s)?$/s.exec(unit) ?? [];
+  const bytes = new Map([
+    ["bytes", 1],
+    ["kB", 1024],
+  ]).get(base);
+  const ns = new Map([
+    ["ns", 1],
+    ["us", 1e3],
+    ["ms", 1e6],
+  ]).get(base);
+  if (bytes) return formatBytes(value * bytes) + per;
+  if (ns) return formatDuration(value * ns) + per;
+  const rounded = Math.abs(value) >= 100 ? Math.round(value) : Number(value.toPrecision(3));
+  return `${formatCount(rounded)}${base === "%" || base === "" ? "" : " "}${unit}`;
+}
+
+function Sparkline({ points, spanS }: { points: Counter["points"]; spanS: number }) {
+  const values = points.map(([, value]) => value);
+  // From zero, so that a small ripple does not pass for a swing.
+  const [low, high] = [Math.min(0, ...values), Math.max(0, ...values)];
+  const x = (seconds: number) => (WIDTH * (1 + seconds / spanS)).toFixed(1);
+  const y = (value: number) => (HEIGHT - 1 - ((HEIGHT - 3) * (value - low)) / (high - low || 1)).toFixed(1);
+  const line = `M${points.map(([seconds, value]) => `${x(seconds)} ${y(value)}`).join("L")}H${WIDTH}`;
+  return (
+    <svg viewBox={`0 0 ${WIDTH} ${HEIGHT}`} preserveAspectRatio="none" aria-hidden="true">
+      <path class="ct-area" d={`${line}V${HEIGHT}H${x(points[0]?.[0] ?? 0)}Z`} />
+      <path class="ct-line" d={line} />
+    </svg>
+  );
+}
+
+export function Counters({ id }: { id: string }) {
+  const [filter, setFilter] = useState("");
+  const [limit, setLimit] = useState(FIRST_SHOWN);
+  const polled = usePolled<{ counters: Counter[]; total: number }>(`captures/${id}/counters`, {
+    filters: { filter, limit },
+    everyMs: 1000,
+  });
+  if (polled.error) return <Failure error={polled.error} onRetry={polled.refresh} />;
+  const { counters = [], total = 0 } = polled.data ?? {};
+  if (total === 0 && filter === "") return null;
+  const spanS = Math.max(SHORTEST_SPAN_S, ...counters.map(({ points }) => -(points[0]?.[0] ?? 0)));
+  const tile = ({ track: { source, name, unit, owner }, points }: Counter) => (
+    <figure key={JSON.stringify([source, name, unit, owner])} aria-label={name}>
+      <figcaption class="ct-clip" title={name}>
+        {name}
+      </figcaption>
+      <div class="ct-row">
+        <strong>{formatValue(points.at(-1)?.[1] ?? 0, unit)}</strong>
+        <span class="muted ct-clip">{owner || source}</span>
+      </div>
+      <Sparkline points={points} spanS={spanS} />
+    </figure>
+  );
+  return (
+    <section aria-label="Counters">
+      <div class="ct-row ct-section-head">
+        <h3 class="ct-grow">Counters</h3>
+        <span class="muted">{total > counters.length ? `${counters.length} of ${formatCount(total)}` : ""}</span>
+        {total > counters.length && <Button onClick={() => setLimit(limit * 2)}>Show more</Button>}
+        <TextInput label="Filter counters" value={filter} onValue={setFilter} />
+      </div>
+      <div class="ct-counters">{counters.map(tile)}</div>
+      {total === 0 && <div class="ct-empty">No counter matches.</div>}
+    </section>
+  );
+}
