@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-const SOURCES: [&str; 7] = ["hooks", "record", "ring", "rules", "sample", "statistics", "unwind"];
+const SOURCES: [&str; 9] = ["hooks", "memo", "processes", "record", "ring", "rules", "sample", "statistics", "unwind"];
 /// The hooks rely on tail calls and frame pointers, so the user's CFLAGS are not taken.
 const FLAGS: &str = "-O2 -std=gnu11 -Wall -Wextra -fPIC -fvisibility=hidden -ffreestanding -fno-stack-protector \
     -fno-omit-frame-pointer -foptimize-sibling-calls -fno-asynchronous-unwind-tables -fno-strict-aliasing \
@@ -16,7 +16,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         // The image is mapped without BTI, and signs nothing, whatever the distribution's default.
         command.args(["-mno-outline-atomics", "-mbranch-protection=none"]);
     }
-    command.args(SOURCES.map(|name| format!("c/{name}.c")));
-    let status = command.arg("-o").arg(PathBuf::from(std::env::var("OUT_DIR")?).join("hook.so")).status()?;
+    // As one unit, so that the path of an event is inlined.
+    let folder = PathBuf::from(std::env::var("OUT_DIR")?);
+    std::fs::write(folder.join("whole.c"), SOURCES.map(|name| format!("#include \"{name}.c\"\n")).concat())?;
+    let status = command.arg("-Ic").arg(folder.join("whole.c")).arg("-o").arg(folder.join("hook.so")).status()?;
     if status.success() { Ok(()) } else { Err(format!("the C compiler ended with {status}").into()) }
 }

@@ -126,6 +126,27 @@ fn a_member_samples_only_its_own_processes_and_sees_no_kernel_function() {
 }
 
 #[test]
+fn a_member_hooks_the_heaps_of_its_own_processes_and_of_their_children_and_no_others() {
+    require_root!();
+    let site = site_with_groups();
+    let _daemon = site.daemon(&[]);
+    let member = User { site: &site, uid: 40_030, groups: &[GROUP] };
+    let roots = Command::new("sleep").arg("600").start();
+    member.ours("hiprofiler", &["record", "--heap", "-p", &roots.pid().to_string()]).run().fails_with("could debug");
+    let [churn, privileged] = ["churn", "privileged"].map(|name| site.path(name));
+    for (program, mode) in [(&churn, 0o755), (&privileged, 0o2755)] {
+        fs::copy(workload("churn"), program).unwrap();
+        fs::set_permissions(program, fs::Permissions::from_mode(mode)).unwrap();
+    }
+    let arguments = ["record", "-o", "t", "--heap", "--", "sh", "-c", "../churn 1; ../privileged 1; true"];
+    let finished = member.ours("hiprofiler", &arguments).run().ok();
+    assert_eq!(finished.stdout, "done\ndone\n");
+    assert_contains(&finished.stderr, "could debug");
+    let leaks = site.hiprofiler(&["export", "40030/t", "--format", "folded", "-o", "-"]).run().ok().stdout;
+    assert!(leaks.contains(";leak_malloc 819200\n") && !leaks.contains("privileged"), "{leaks}");
+}
+
+#[test]
 fn a_member_manages_no_plugin_and_touches_no_other_users_capture() {
     require_root!();
     let site = site_with_groups();

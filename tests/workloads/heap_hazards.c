@@ -121,6 +121,29 @@ static void hides(void) {
     usleep(5000);
 }
 
+/* Makes the file "locked", and returns when the program is told to end. */
+static void wait_for_the_end(void) {
+    close(open("locked", O_CREAT | O_WRONLY, 0644));
+    while (access(stop_file, F_OK)) usleep(5000);
+}
+
+static ssize_t write_slowly(void *unused, const char *text, size_t size) { return (void)unused, (void)text, wait_for_the_end(), size; }
+
+/* glibc's malloc_stats writes to stderr while it holds an arena's lock. */
+static void locks(void) {
+    static int threads;
+    if (__sync_fetch_and_add(&threads, 1)) return busy();
+    FILE *real = stderr;
+    stderr = fopencookie(NULL, "w", (cookie_io_functions_t){.write = write_slowly});
+    setbuf(stderr, NULL), malloc_stats(), stderr = real;
+}
+
+static void lingers(void) {
+    pid_t child = vfork();
+    if (!child) prctl(PR_SET_PDEATHSIG, SIGKILL), wait_for_the_end(), _exit(0);
+    reap(child);
+}
+
 /* A filter that has this action for process_vm_readv. */
 static void confine(uint32_t action) {
     struct { uint16_t code; uint8_t yes, no; uint32_t constant; } code[] = {
@@ -140,7 +163,8 @@ static void *repeat(void *hazard) {
 int main(int argc, char **argv) {
     static const struct { const char *name; void (*run)(void); } hazards[] = {
         {"busy", busy}, {"forks", forks}, {"loads", loads}, {"closes", closes}, {"signals", signals}, {"threads", threads},
-        {"sleeps", sleeps}, {"forms", forms}, {"scribbles", scribbles}, {"hides", hides}, {"strict-filter", busy}, {"mild-filter", busy}};
+        {"sleeps", sleeps}, {"forms", forms}, {"scribbles", scribbles}, {"hides", hides}, {"locks", locks}, {"lingers", lingers},
+        {"strict-filter", busy}, {"mild-filter", busy}};
     stop_file = argc > 2 ? argv[2] : "", library = argc > 3 ? argv[3] : NULL;
     signal(SIGUSR1, in_handler), pthread_key_create(&key, in_destructor);
     if (strstr(argv[1], "-filter")) confine(argv[1][0] == 's' ? 0x80000000 : 0x7fff0000);

@@ -59,6 +59,8 @@ pub struct Heap<'a> {
     sample_interval: u64,
     /// False when the trace has only sums.
     has_events: bool,
+    /// Whether an inlined call is a frame of its own, which it is at first.
+    pub has_inlined: bool,
 }
 
 impl<'a> Heap<'a> {
@@ -99,20 +101,34 @@ impl<'a> Heap<'a> {
             peak_ts: peak.2,
             sample_interval: changes.sample_interval,
             has_events,
+            has_inlined: true,
         })
     }
 
     /// Innermost first.
     fn frames(&self, chain: Option<i64>) -> Vec<Frame> {
-        let columns = ["callchain_id", "symbol_id", "file_id", "offset"];
-        let [chains, symbols, files, offsets] = self.trace.columns("native_hook_frame", columns);
+        let columns = ["callchain_id", "symbol_id", "file_id", "offset", "place_id"];
+        let [chains, symbols, files, offsets, places] = self.trace.columns("native_hook_frame", columns);
+        let [line_places, functions, sources, lines] =
+            self.trace.columns("native_hook_line", ["place_id", "function", "file", "line"]);
         let [ids, texts] = self.trace.columns("data_dict", ["id", "data"]);
         let text = |id| texts.text(ids.rows_within(id..=id).next()?).filter(|text| !text.is_empty());
-        let frame = |row| {
+        let mut frames = Vec::new();
+        for row in chain.map_or(0..0, |chain| chains.rows_within(chain..=chain)).rev() {
             let [function, library] = [&symbols, &files].map(|names| text(names.word(row)).unwrap_or("[unknown]"));
-            Frame { address: offsets.word(row).cast_unsigned(), ..Frame::named(function, library) }
-        };
-        chain.map_or(0..0, |chain| chains.rows_within(chain..=chain)).rev().map(frame).collect()
+            let frame = Frame { address: offsets.word(row).cast_unsigned(), ..Frame::named(function, library) };
+            let mut calls = places.int(row).map_or(0..0, |place| line_places.rows_within(place..=place));
+            let at = |call| Frame {
+                file: sources.text(call).unwrap_or_default().into(),
+                line: lines.word(call) as u32,
+                ..frame.clone()
+            };
+            let outermost = calls.next_back();
+            let inlined = |call| Frame { function: functions.text(call).unwrap_or("[unknown]").into(), ..at(call) };
+            frames.extend(calls.filter(|_| self.has_inlined).map(inlined));
+            frames.push(outermost.map_or_else(|| frame.clone(), at));
+        }
+        frames
     }
 
     /// The stacks with one of their weights. Each process stands as one thread.

@@ -1,7 +1,7 @@
 //! `report --heap`.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
 use hiprofiler_text::{for_terminal, size, truncated};
@@ -13,6 +13,7 @@ use crate::site::{Amount, SLICES, Site};
 
 /// The text shows this many different functions of a stack. The JSON has them all.
 const SHOWN_FUNCTIONS: usize = 6;
+const SHOWN_LINES: usize = 3;
 const LONGEST_NAME: usize = 80;
 
 /// From a row's bytes, count and growth to what it is sorted by.
@@ -53,6 +54,8 @@ struct Row {
     growth_bytes_per_second: Option<u64>,
     /// Innermost first.
     functions: Vec<String>,
+    /// The places that called the allocator, as `file:line`, where there is debug info.
+    lines: Vec<String>,
 }
 
 impl Report {
@@ -60,27 +63,41 @@ impl Report {
     pub fn new(heap: &Heap, top: usize) -> Self {
         let slice_seconds = (heap.span.to - heap.span.from).max(1) as f64 / 1e9 / SLICES as f64;
         // Calls from different lines of the same functions make one row.
-        let mut groups = BTreeMap::<_, Vec<&Site>>::new();
+        let mut groups = BTreeMap::<_, Vec<(&Site, Option<(String, u32)>)>>::new();
         for (key, site) in &heap.sites {
-            let functions: Vec<String> = heap.frames(key.chain).into_iter().map(|frame| frame.function).collect();
-            groups.entry((heap.processes[key.ipid].pid, key.is_mapping, functions)).or_default().push(site);
+            let frames = heap.frames(key.chain);
+            let line = frames.first().filter(|frame| frame.line > 0).map(|frame| (frame.file.clone(), frame.line));
+            let functions: Vec<String> = frames.into_iter().map(|frame| frame.function).collect();
+            groups.entry((heap.processes[key.ipid].pid, key.is_mapping, functions)).or_default().push((site, line));
         }
         let section = |of: fn(&Site) -> Amount, rank: Rank| {
             let (mut total, mut rows) = (Amount::default(), Vec::new());
             for (group, sites) in &groups {
                 let mut amount = Amount::default();
-                sites.iter().map(|site| of(site)).filter(|part| part.bytes >= 0.0).for_each(|part| amount += part);
+                sites.iter().map(|(site, _)| of(site)).filter(|part| part.bytes >= 0.0).for_each(|part| amount += part);
                 total += amount;
-                let growth = sites.iter().filter_map(|site| site.growth()).reduce(|one, other| one + other);
+                let growth = sites.iter().filter_map(|(site, _)| site.growth()).reduce(|one, other| one + other);
                 let ((bytes, count), growth) =
                     (amount.rounded(), growth.map(|bytes| (bytes / slice_seconds).ceil() as u64));
                 rows.extend((bytes > 0 || count > 0).then_some((group, bytes, count, growth)));
             }
             rows.sort_by_key(|&(_, bytes, count, growth)| Reverse(rank(bytes, count, growth)));
             let ((bytes, count), stack_count) = (total.rounded(), rows.len());
-            let stacks = rows.into_iter().take(top).map(|((pid, is_mapping, functions), bytes, count, growth)| {
+            let stacks = rows.into_iter().take(top).map(|(group, bytes, count, growth)| {
+                let (pid, is_mapping, functions) = group;
+                let counted = groups[group].iter().filter(|(site, _)| of(site).rounded() != (0, 0));
+                let lines: BTreeSet<_> = counted.filter_map(|(_, line)| line.as_ref()).collect();
+                let lines = lines.into_iter().map(|(file, line)| format!("{file}:{line}")).collect();
                 let kind = if *is_mapping { "mmap" } else { "malloc" };
-                Row { pid: *pid, kind, bytes, count, growth_bytes_per_second: growth, functions: functions.clone() }
+                Row {
+                    pid: *pid,
+                    kind,
+                    bytes,
+                    count,
+                    growth_bytes_per_second: growth,
+                    functions: functions.clone(),
+                    lines,
+                }
             });
             Section { bytes, count, stack_count, stacks: stacks.collect() }
         };
@@ -124,7 +141,7 @@ impl Section {
             "  {:>13}  {:>10}  {:>12}  {:>7}  {:<6}  Stack, innermost first",
             "Bytes", "Count", "Growth", "Pid", "Kind"
         )?;
-        for Row { pid, kind, bytes, count, growth_bytes_per_second, functions } in stacks {
+        for Row { pid, kind, bytes, count, growth_bytes_per_second, functions, lines } in stacks {
             let growth = growth_bytes_per_second.map_or(String::new(), |rate| format!("{}/s", size(rate)));
             let calls = functions.chunk_by(|one, next| one == next).enumerate().map(|(depth, calls)| {
                 let name = for_terminal(truncated(&calls[0], LONGEST_NAME));
@@ -135,7 +152,10 @@ impl Section {
                 }
             });
             let stack = calls.take(SHOWN_FUNCTIONS + 1).collect::<Vec<_>>().join(" < ");
-            writeln!(out, "  {bytes:>13}  {count:>10}  {growth:>12}  {pid:>7}  {kind:<6}  {stack}")?;
+            let lines = lines.iter().take(SHOWN_LINES).filter_map(|line| line.rsplit('/').next());
+            let lines: String =
+                lines.map(|line| format!(" [{}]", for_terminal(truncated(line, LONGEST_NAME)))).collect();
+            writeln!(out, "  {bytes:>13}  {count:>10}  {growth:>12}  {pid:>7}  {kind:<6}  {stack}{lines}")?;
         }
         Ok(())
     }

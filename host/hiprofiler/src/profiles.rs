@@ -117,6 +117,12 @@ impl Stacks {
         }
     }
 
+    pub fn heap<'a>(&self, trace: &'a Trace, range: TimeRange) -> Result<Heap<'a>> {
+        let mut heap = Heap::new(trace, range)?;
+        heap.has_inlined = !self.no_inline;
+        Ok(heap)
+    }
+
     /// The one profile that an export or a diff is of.
     pub fn profile(&self, trace: &Trace, range: TimeRange) -> Result<Profile> {
         if let Some(weight) = self.heap_weight(trace) {
@@ -134,7 +140,7 @@ impl Stacks {
     ) -> Result<Vec<Profile>> {
         let is_by_thread = !self.tids.is_empty() || self.event.is_some();
         ensure!(!is_by_thread, "a heap is summed by process, so --tids and --event are only for samples");
-        let heap = Heap::new(trace, range)?;
+        let heap = self.heap(trace, range)?;
         let mut profiles: Vec<Profile> = weights.iter().map(|&weight| heap.profile(weight)).collect();
         profiles.iter_mut().for_each(|profile| self.filter().apply(profile));
         Ok(profiles)

@@ -22,11 +22,11 @@ pub const BATCH_BYTES: usize = 256 << 10;
 /// Moves the heap probe's options, which have the same fields in the WIT, the seam and the probe, into another type.
 #[macro_export]
 macro_rules! convert_heap_options {
-    ($from:ident => $to:ident) => {
-        $crate::convert_heap_options!($from => $to: pids name next_launch blocks mappings min_size sample_interval
+    ($from:ident, $children:expr => $to:ident) => {
+        $crate::convert_heap_options!($from, $children => $to: pids name next_launch blocks mappings min_size sample_interval
             max_frames frame_pointers release_stacks unmap_stacks buffer_kib blocked allocator_statistics)
     };
-    ($from:ident => $to:ident: $($field:ident)*) => {
-        $to { $($field: $from.$field),* }
+    ($from:ident, $children:expr => $to:ident: $($field:ident)*) => {
+        $to { children: $children, $($field: $from.$field),* }
     };
 }

@@ -23,31 +23,61 @@
 #define ADD(place, value) __atomic_add_fetch(&(place), value, __ATOMIC_ACQ_REL)
 #define SWAP_IF(place, old, new) __sync_bool_compare_and_swap(&(place), old, new)
 #define LINE __attribute__((aligned(64)))
+#define SLOW static __attribute__((noinline))
+/* On the path of every event. All that it calls is inlined, except what is SLOW or RARE. */
+#define FAST static __attribute__((noinline, flatten))
+#define RARE __attribute__((noinline))
+
+/* Every hooked function takes and returns integers or pointers, which the calling conventions treat alike. */
+typedef uint64_t word;
+typedef word function(word, word, word, word, word, word);
+#define ARGUMENTS word a, word b, word c, word d, word e, word f
+#define HOOK(name) function *real_##name; word hook_##name(ARGUMENTS)
+#define REAL(name) real_##name(a, b, c, d, e, f)
 
 enum { MAX_FRAMES = 256, MAX_MODULES = 4096, MAX_STACK_ID = (1 << 24) - 1, STATISTICS_BYTES = 896 << 10 };
 enum kind { NOTHING, ALLOCATE, RELEASE, MAP, UNMAP, STACK, FRAMES, THREAD };
-enum option { BLOCKED = 1, FRAME_POINTERS = 2, HEAP = 4, MAPPINGS = 8, RELEASE_STACKS = 16, UNMAP_STACKS = 32, EXECS = 64 };
+enum option {
+    BLOCKED = 1, FRAME_POINTERS = 2, HEAP = 4, MAPPINGS = 8, RELEASE_STACKS = 16, UNMAP_STACKS = 32, EXECS = 64,
+    CHILDREN = 128, COUNTER = 256
+};
 
 /* `tag` is written last: kind (4 bits), lap (12), stack id (24), thread id (24), from the lowest bit. */
 struct cell { uint64_t tag, words[3]; };
 struct module { uint64_t start, end, eh_frame_header; };
 /* The hook raises `asked`, and the reader copies it to `answered` when it is done. */
 struct request { uint64_t asked, answered; };
+/* An announcement has a process or thread id, and one of these in its high half. The reader sets TAKEN, then clears it. */
+enum news { FORKED = 1, CHILD_EXECS, SPAWNS };
+enum { ANNOUNCEMENTS = 64 };
+#define TAKEN (1ull << 63)
 
 /* The memory that is shared with the reader. One ring for all threads keeps the order in which addresses are reused. */
 struct ring {
     LINE uint64_t head;
     LINE uint64_t tail;
     LINE uint64_t heartbeat;
-    uint64_t closed;
+    uint64_t closed, dead_heartbeat;
     LINE uint64_t lost_to_full_ring;
     uint64_t lost_in_hook, bell, left_for_seccomp;
     LINE struct request modules_request;
     struct request exec_request;
-    uint64_t module_count, statistics_state, statistics_size;
+    uint64_t module_count, statistics_state, statistics_size, forks_under_way;
+    LINE uint64_t announcements[ANNOUNCEMENTS];
     __attribute__((aligned(4096))) struct module modules[MAX_MODULES];
     __attribute__((aligned(128 << 10))) char statistics[STATISTICS_BYTES];
     struct cell cells[];
+};
+
+/* Which words decided a walk: their offsets from the caller's sp. A greater length means that it cannot be retraced. */
+enum { MAX_TRAIL = 166 };
+struct trail { uint32_t length, needs_fp, offsets[MAX_TRAIL]; };
+/* A trail, with the words that were found on it. The version is odd while it is written. */
+struct memo {
+    LINE uint64_t version;
+    uint64_t key, sp, fp;
+    uint32_t id, length, needs_fp, offsets[MAX_TRAIL];
+    uint64_t words[MAX_TRAIL];
 };
 
 /* What the hook knows of one thread. Only the thread that has set the lowest bit of `key` touches a ring. */
@@ -59,9 +89,11 @@ struct thread {
     /* The part of the thread's own stack that is known to be mapped, and a page below it that was not. */
     uint64_t stack_low, stack_high, stack_gap;
     uint64_t frames[MAX_FRAMES];
+    struct trail trail;
 };
 
-enum { THREAD_BITS = 11, THREAD_PROBES = 8, RULE_BITS = 16, STACK_BITS = 18, BUCKET_BITS = 15, BUCKET_SIZE = 8 };
+enum { THREAD_BITS = 11, THREAD_PROBES = 8, RULE_BITS = 16, STACK_BITS = 18, MEMO_BITS = 10 };
+enum { BUCKET_BITS = 15, BUCKET_SIZE = 8 };
 
 /* The daemon writes these while every thread is stopped. */
 struct settings {
@@ -70,15 +102,16 @@ struct settings {
     uint64_t session, options, max_frames, min_size, sample_interval, main_stack_top, allocator_start, allocator_end;
 };
 
-/* A child of fork finds all this zeroed, and so is not recorded. Caches are keyed by session, and never cleared. */
+/* A child of fork finds all this zeroed, until the daemon gives it a ring. Caches are keyed by session, and never cleared. */
 struct state {
     __attribute__((aligned(65536))) struct settings settings;
     LINE uint64_t unloads;
-    uint64_t unloads_seen, dead_heartbeat, no_module_request_before;
+    uint64_t unloads_seen, no_module_request_before;
     LINE uint64_t last_stack_id;
     __attribute__((aligned(4096))) struct thread threads[1 << THREAD_BITS];
     struct { uint64_t check, rule; } rules[1 << RULE_BITS];
     uint64_t stacks[1 << STACK_BITS];
+    struct memo memos[1 << MEMO_BITS];
     /* The recorded blocks, when not all are: how many each bucket has, and their addresses. */
     uint32_t bucket_use[1 << BUCKET_BITS];
     LINE uint64_t buckets[1 << BUCKET_BITS][BUCKET_SIZE];
@@ -99,6 +132,8 @@ static inline uint64_t epoch(const struct thread *thread) { return (thread->sess
 
 /* record.c. `enter` gives nothing when the call is not to be recorded. */
 struct thread *enter(void);
+struct thread *claim(uint64_t key, uint64_t tid);
+void wait_for_other_threads(void);
 void leave(struct thread *thread);
 void record(struct thread *thread, enum kind kind, uint64_t address, uint64_t size, const struct caller *caller);
 /* A release takes its place in the ring before the memory can be reused, and is filled in once it has happened. */
@@ -108,7 +143,13 @@ void end_release(struct thread *thread, struct pending pending, enum kind kind, 
 
 /* ring.c */
 #define NO_ROOM UINT64_MAX
+/* How long a heartbeat may stand still. */
+#define PATIENCE_NS 2000000000
+struct wait { uint64_t heartbeat, since, pause_ns; };
 uint64_t now(int clock);
+uint64_t event_time(void);
+void ring_bell(struct ring *ring);
+bool keep_waiting(struct ring *ring, struct wait *wait);
 uint64_t reserve(struct thread *thread, uint64_t cells);
 void commit(struct thread *thread, uint64_t position, enum kind kind, uint64_t stack, uint64_t a, uint64_t b, uint64_t c);
 void ask_reader(struct ring *ring, struct request *request);
@@ -122,8 +163,12 @@ union rule {
 };
 union rule find_rule(uint64_t eh_frame_header, uint64_t pc);
 
-/* unwind.c: fills `thread->frames`, innermost first. */
+/* unwind.c: fills `thread->frames`, innermost first, and `thread->trail`. */
 uint64_t unwind(struct thread *thread, struct caller caller);
+
+/* memo.c: a stack's id, or zero. */
+uint64_t recall_stack(const struct thread *thread, const struct caller *caller, uint64_t epoch);
+void memorise_stack(struct thread *thread, const struct caller *caller, uint64_t epoch, uint64_t id);
 
 /* sample.c */
 bool select_block(struct thread *thread, uint64_t size);
@@ -132,4 +177,4 @@ bool forget_block(uint64_t address);
 
 /* statistics.c */
 enum { STATISTICS_WANTED = 1, STATISTICS_BUSY, STATISTICS_TEXT, STATISTICS_MALLINFO, STATISTICS_NONE };
-void write_statistics(struct thread *thread);
+RARE void write_statistics(struct thread *thread);

@@ -1,14 +1,6 @@
 /* The functions that stand in for the program's. Each `hook_NAME` calls `real_NAME`, whatever else happens. */
 #include "hook.h"
 
-/* Every hooked function takes and returns integers or pointers, which the calling conventions treat alike. */
-typedef uint64_t word;
-typedef word function(word, word, word, word, word, word);
-#define ARGUMENTS word a, word b, word c, word d, word e, word f
-#define HOOK(name) function *real_##name; word hook_##name(ARGUMENTS)
-#define REAL(name) real_##name(a, b, c, d, e, f)
-#define SLOW static __attribute__((noinline))
-
 enum { MAP_FIXED = 0x10, MAP_ANONYMOUS = 0x20, MREMAP_FIXED = 2, MREMAP_DONTUNMAP = 4, PR_SET_SECCOMP = 22 };
 #define MAP_FAILED ((word)-1)
 
@@ -23,7 +15,7 @@ static void note_block(struct thread *thread, word address, word size, const str
     record(thread, ALLOCATE, address, size, caller);
 }
 
-SLOW word allocate(function *real, word a, word b, word c, word size, struct caller caller) {
+FAST word allocate(function *real, word a, word b, word c, word size, struct caller caller) {
     struct thread *thread = has(HEAP) ? enter() : NULL;
     if (!thread) return real(a, b, c, 0, 0, 0);
     if (LOAD(thread->ring->statistics_state) == STATISTICS_WANTED) write_statistics(thread);
@@ -43,7 +35,7 @@ static inline bool passes_unsampled(word size) {
     return true;
 }
 
-SLOW word release(function *real, word address, word b, word c, struct caller caller) {
+FAST word release(function *real, word address, word b, word c, struct caller caller) {
     struct thread *thread = enter();
     if (!thread) return real(address, b, c, 0, 0, 0);
     if (!is_selective() || forget_block(address)) record(thread, RELEASE, address, 0, has(RELEASE_STACKS) ? &caller : NULL);
@@ -51,7 +43,7 @@ SLOW word release(function *real, word address, word b, word c, struct caller ca
     return leave(thread), 0;
 }
 
-SLOW word resize(function *real, word old, word b, word c, word size, struct caller caller) {
+FAST word resize(function *real, word old, word b, word c, word size, struct caller caller) {
     struct thread *thread = has(HEAP) ? enter() : NULL;
     if (!thread) return real(old, b, c, 0, 0, 0);
     bool was_recorded = old && (!is_selective() || forget_block(old));
@@ -67,14 +59,15 @@ SLOW word resize(function *real, word old, word b, word c, word size, struct cal
 
 static inline word product(word a, word b) { return __builtin_mul_overflow(a, b, &a) ? (word)-1 : a; }
 
-#define ALLOCATOR(name, size) HOOK(name) { return is_off(HEAP) ? REAL(name) : allocate(real_##name, a, b, c, size, CALLER); }
+#define ALLOCATOR(name, size) \
+    HOOK(name) { return is_off(HEAP) || passes_unsampled(size) ? REAL(name) : allocate(real_##name, a, b, c, size, CALLER); }
 #define RELEASER(name) \
     HOOK(name) { \
         if (!a || is_off(HEAP) || (is_selective() && !LOAD(state.bucket_use[spread(a, BUCKET_BITS)]))) return REAL(name); \
         return release(real_##name, a, b, c, CALLER); \
     }
 
-HOOK(malloc) { return is_off(HEAP) || passes_unsampled(a) ? REAL(malloc) : allocate(real_malloc, a, b, c, a, CALLER); }
+ALLOCATOR(malloc, a)
 ALLOCATOR(calloc, product(a, b))
 ALLOCATOR(aligned_alloc, b)
 ALLOCATOR(memalign, b)
@@ -103,7 +96,7 @@ HOOK(posix_memalign) {
         return allocate(real_##name##RKSt9nothrow_t, __VA_ARGS__, a, (struct caller){pc, sp, fp}); \
     } \
     HOOK(name) { \
-        if (is_off(HEAP) || !real_##name##RKSt9nothrow_t) return REAL(name); \
+        if (is_off(HEAP) || !real_##name##RKSt9nothrow_t || passes_unsampled(a)) return REAL(name); \
         word address = try##name(a, b, CALLER.pc, CALLER.sp, CALLER.fp); \
         return address ? address : REAL(name); \
     }
@@ -161,11 +154,12 @@ HOOK(dlclose) {
     return error;
 }
 
-/* A new filter might kill the program for one of the hook's system calls, so the hook leaves first. */
+/* A new filter might kill the program for one of the hook's system calls, so the hook leaves first. The filter
+ * may be for all threads. */
 SLOW void leave_for_seccomp(void) {
     struct thread *thread = enter();
     if (thread) STORE(thread->ring->left_for_seccomp, 1), leave(thread);
-    STORE(state.settings.ring, 0);
+    if (__atomic_exchange_n(&state.settings.ring, 0, __ATOMIC_SEQ_CST)) wait_for_other_threads();
 }
 
 HOOK(prctl) {
@@ -178,15 +172,3 @@ word hook_syscall(ARGUMENTS, word g) {
     if ((a == SYS_seccomp && (!(int)b || ((int)b == 1 && d))) || (a == SYS_prctl && (int)b == PR_SET_SECCOMP)) leave_for_seccomp();
     return real_syscall(a, b, c, d, e, f, g);
 }
-
-/* Lets the reader follow the process into its next program. A child of vfork shares this memory, but not the id. */
-SLOW void announce_exec(void) {
-    struct thread *thread = has(EXECS) ? enter() : NULL;
-    if (!thread) return;
-    if (thread->tid == (word)system_call(SYS_getpid, 0, 0, 0, 0, 0)) ask_reader(thread->ring, &thread->ring->exec_request);
-    leave(thread);
-}
-
-/* The execl family is left alone: C cannot pass its arguments on. */
-#define EXEC(name) HOOK(name) { return announce_exec(), REAL(name); }
-EXEC(execve) EXEC(execv) EXEC(execvp) EXEC(execvpe) EXEC(fexecve)

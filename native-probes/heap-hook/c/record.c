@@ -13,7 +13,7 @@ static uint64_t current_tid(void) {
     return ask_tid();
 }
 
-static struct thread *claim(uint64_t key, uint64_t tid) {
+RARE struct thread *claim(uint64_t key, uint64_t tid) {
     uint64_t first = spread(key, THREAD_BITS);
     for (int probe = 0; probe < THREAD_PROBES; probe++) {
         struct thread *thread = &state.threads[first ^ probe];
@@ -36,18 +36,26 @@ static struct thread *claim(uint64_t key, uint64_t tid) {
     return NULL;
 }
 
+/* Once the hook is off. A thread that stays in it for a second is taken to be asleep inside the allocator. */
+void wait_for_other_threads(void) {
+    uint64_t pause[2] = {0, 1000000}, pauses = 0;
+    for (struct thread *thread = state.threads; thread < state.threads + (1 << THREAD_BITS); thread++)
+        while (LOAD(thread->key) & 1 && thread->key != (thread_pointer() | 1) && pauses++ < 1000)
+            system_call(SYS_clock_nanosleep, MONOTONIC_CLOCK, 0, (long)pause, 0, 0);
+}
+
 struct thread *enter(void) {
     if (!LOAD(state.settings.ring)) return NULL;
-    uint64_t tid = current_tid();
-    struct thread *thread = claim(thread_pointer(), tid);
-    if (!thread) return NULL;
+    uint64_t tid = current_tid(), key = thread_pointer();
+    struct thread *thread = &state.threads[spread(key, THREAD_BITS)];
+    if (!(LOAD(thread->key) == key && SWAP_IF(thread->key, key, key | 1)) && !(thread = claim(key, tid))) return NULL;
     /* In this order, a thread that is stopped here across a new attach never caches under the new session what it
      * wrote to the old ring. */
     uint64_t session = LOAD(state.settings.session), setting = LOAD(state.settings.ring);
     struct ring *ring = (struct ring *)(setting & -(uint64_t)PAGE);
     if (!ring) return leave(thread), NULL;
     if (LOAD(ring->closed)) return SWAP_IF(state.settings.ring, setting, 0), leave(thread), NULL;
-    if (LOAD(ring->heartbeat) == LOAD(state.dead_heartbeat)) return ADD(ring->lost_to_full_ring, 1), leave(thread), NULL;
+    if (LOAD(ring->heartbeat) == LOAD(ring->dead_heartbeat)) return ADD(ring->lost_to_full_ring, 1), leave(thread), NULL;
     if (thread->tid != tid || thread->session != session) {
         thread->tid = tid, thread->session = session;
         thread->random = thread->named_at = thread->stack_high = thread->bytes_until_sample = 0;
@@ -75,9 +83,7 @@ static uint64_t define_stack(struct thread *thread, uint64_t count) {
 }
 
 /* An entry has 40 bits of the stack's hash, beside those that its place stands for, and the stack's id. */
-static uint64_t intern_stack(struct thread *thread, const struct caller *caller) {
-    if (!caller) return 0;
-    uint64_t hash = epoch(thread), count = unwind(thread, *caller);
+static uint64_t intern_stack(struct thread *thread, uint64_t count, uint64_t hash) {
     for (uint64_t at = 0; at < count; at++) {
         __uint128_t product = (__uint128_t)(hash ^ thread->frames[at]) * 0x9fb21c651e98df25;
         hash = (uint64_t)product ^ (uint64_t)(product >> 64);
@@ -94,7 +100,13 @@ static uint64_t intern_stack(struct thread *thread, const struct caller *caller)
     return id;
 }
 
-static void name_thread(struct thread *thread, uint64_t time) {
+SLOW uint64_t walk_stack(struct thread *thread, const struct caller *caller, uint64_t epoch) {
+    uint64_t id = intern_stack(thread, unwind(thread, *caller), epoch);
+    if (id) memorise_stack(thread, caller, epoch, id);
+    return id;
+}
+
+SLOW void name_thread(struct thread *thread, uint64_t time) {
     enum { PR_GET_NAME = 16 };
     uint64_t name[2] = {0, 0}, position = reserve(thread, 1);
     if (position == NO_ROOM) return;
@@ -105,16 +117,18 @@ static void name_thread(struct thread *thread, uint64_t time) {
 
 struct pending begin_release(struct thread *thread, const struct caller *caller) {
     if (!thread->ring) return (struct pending){NO_ROOM, 0, 0};
-    if (!thread->named_at) name_thread(thread, now(REAL_CLOCK));
-    uint64_t stack = intern_stack(thread, caller), position = reserve(thread, 1);
+    if (!thread->named_at) name_thread(thread, event_time());
+    uint64_t time = event_time(), key = epoch(thread);
+    uint64_t stack = !caller ? 0 : recall_stack(thread, caller, key) ?: walk_stack(thread, caller, key);
+    uint64_t position = reserve(thread, 1);
     if (position == NO_ROOM) ADD(thread->ring->lost_to_full_ring, 1);
-    return (struct pending){position, stack, now(REAL_CLOCK)};
+    return (struct pending){position, stack, time};
 }
 
 void end_release(struct thread *thread, struct pending pending, enum kind kind, uint64_t address, uint64_t size) {
     if (pending.position == NO_ROOM) return;
     commit(thread, pending.position, kind, pending.stack, pending.time, address, size);
-    /* Threads are renamed. */
+    /* Threads are renamed. This is a second, or less by the counter. */
     if (pending.time - thread->named_at > 1000000000) thread->named_at = 0;
 }
 
@@ -122,5 +136,5 @@ void record(struct thread *thread, enum kind kind, uint64_t address, uint64_t si
     end_release(thread, begin_release(thread, caller), kind, address, size);
 }
 
-_Static_assert(offsetof(struct ring, statistics_size) == 304 && offsetof(struct ring, cells) == 1 << 20, "see layout.rs");
-_Static_assert(offsetof(struct state, last_stack_id) == 192 && sizeof(struct thread) == 2176, "see layout.rs");
+_Static_assert(offsetof(struct ring, announcements) == 320 && offsetof(struct ring, cells) == 1 << 20, "see layout.rs");
+_Static_assert(offsetof(struct state, last_stack_id) == 192 && sizeof(struct thread) == 2816, "see layout.rs");

@@ -1,9 +1,6 @@
 /* Writing to the ring, and waiting for its reader. */
 #include "hook.h"
 
-/* How long a heartbeat may stand still, and how long any request may take. */
-#define PATIENCE_NS 2000000000
-
 /* The kernel's own, from the vDSO. */
 int (*vdso_clock_gettime)(int, void *);
 
@@ -14,20 +11,26 @@ uint64_t now(int clock) {
     return time[0] * 1000000000 + time[1];
 }
 
-static void ring_bell(struct ring *ring) {
+/* The processor's counter is twice as fast to read as the clock. The reader converts it. */
+uint64_t event_time(void) {
+#if defined(__x86_64__)
+    if (has(COUNTER)) return __builtin_ia32_rdtsc();
+#endif
+    return now(REAL_CLOCK);
+}
+
+RARE void ring_bell(struct ring *ring) {
     enum { FUTEX_WAKE = 1 };
     ADD(ring->bell, 1);
     system_call(SYS_futex, (long)&ring->bell, FUTEX_WAKE, 1, 0, 0);
 }
 
-struct wait { uint64_t heartbeat, since, pause_ns; };
-
 /* Sleeps a little. False once the reader is gone. */
-static bool keep_waiting(struct ring *ring, struct wait *wait) {
+RARE bool keep_waiting(struct ring *ring, struct wait *wait) {
     uint64_t heartbeat = LOAD(ring->heartbeat), time = now(MONOTONIC_CLOCK);
-    if (LOAD(ring->closed) || !LOAD(state.settings.ring) || heartbeat == LOAD(state.dead_heartbeat)) return false;
+    if (LOAD(ring->closed) || LOAD(ring->left_for_seccomp) || heartbeat == LOAD(ring->dead_heartbeat)) return false;
     if (!wait->since || heartbeat != wait->heartbeat) wait->heartbeat = heartbeat, wait->since = time;
-    if (time - wait->since > PATIENCE_NS) return STORE(state.dead_heartbeat, heartbeat), false;
+    if (time - wait->since > PATIENCE_NS) return STORE(ring->dead_heartbeat, heartbeat), false;
     if (wait->pause_ns < 2000000) wait->pause_ns = wait->pause_ns * 2 + 50000;
     uint64_t pause[2] = {0, wait->pause_ns};
     system_call(SYS_clock_nanosleep, MONOTONIC_CLOCK, 0, (long)pause, 0, 0);
@@ -57,12 +60,22 @@ uint64_t reserve(struct thread *thread, uint64_t cells) {
     }
 }
 
+static inline void prefetch_for_writing(const void *place) {
+#if defined(__x86_64__)
+    __asm__("prefetchw (%0)" : : "r"(place));
+#else
+    __builtin_prefetch(place, 1);
+#endif
+}
+
 void commit(struct thread *thread, uint64_t position, enum kind kind, uint64_t stack, uint64_t a, uint64_t b, uint64_t c) {
     /* Null in the child, when a signal handler has forked in the middle of a hook. */
     struct ring *ring = LOAD(thread->ring);
     if (!ring) return;
     struct cell *cell = &ring->cells[position & ((1ull << thread->cell_bits) - 1)];
     uint64_t lap = ((position >> thread->cell_bits) + 1) & 0xfff;
+    /* The reader had these lines last, and the next atomic operation would wait for them. */
+    prefetch_for_writing(cell + 16);
     cell->words[0] = a, cell->words[1] = b, cell->words[2] = c;
     STORE(cell->tag, kind | lap << 4 | stack << 16 | thread->tid << 40);
 }

@@ -5,7 +5,7 @@
 #define OVERFLOWED (1u << 31)
 
 /* Exponentially distributed, with the interval as its mean. In integers, to leave the floating-point flags alone. */
-static int64_t next_distance(struct thread *thread) {
+SLOW int64_t next_distance(struct thread *thread) {
     if (!thread->random) thread->random = (now(MONOTONIC_CLOCK) ^ thread->tid << 32) | 1;
     thread->random ^= thread->random << 13, thread->random ^= thread->random >> 7, thread->random ^= thread->random << 17;
     uint64_t uniform = spread(thread->random, 32) | 1, whole = 63 - __builtin_clzll(uniform);
@@ -28,7 +28,7 @@ bool select_block(struct thread *thread, uint64_t size) {
     return true;
 }
 
-void remember_block(uint64_t address) {
+RARE void remember_block(uint64_t address) {
     uint64_t bucket = spread(address, BUCKET_BITS), *entries = state.buckets[bucket];
     for (int at = 0; at < BUCKET_SIZE; at++)
         if (LOAD(entries[at]) == address) return;
@@ -37,7 +37,7 @@ void remember_block(uint64_t address) {
     __atomic_fetch_or(&state.bucket_use[bucket], OVERFLOWED, __ATOMIC_ACQ_REL);
 }
 
-bool forget_block(uint64_t address) {
+RARE bool forget_block(uint64_t address) {
     uint64_t bucket = spread(address, BUCKET_BITS), *entries = state.buckets[bucket];
     for (int at = 0; at < BUCKET_SIZE; at++)
         if (LOAD(entries[at]) == address && SWAP_IF(entries[at], address, 0)) return ADD(state.bucket_use[bucket], -1), true;

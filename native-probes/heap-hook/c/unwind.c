@@ -44,12 +44,17 @@ static inline union rule rule_at(struct ring *ring, uint64_t pc, uint64_t epoch,
     return learnt;
 }
 
+/* A rule that was not asked for may be learnt later, and the walk would then go further. */
+static bool is_cached(uint64_t pc, uint64_t epoch) {
+    return LOAD(state.rules[spread(pc, RULE_BITS)].check) == (pc ^ epoch);
+}
+
 /* Whether everything from `sp` to the top of the thread's own stack is mapped. It is not on a coroutine's stack or a
  * signal's. Both glibc and musl keep a thread's control block at the top of its stack. */
 static bool is_on_own_stack(struct thread *thread, uint64_t sp) {
     if (!thread->stack_high) {
         uint64_t top = thread_pointer();
-        if (thread->tid == (uint64_t)system_call(SYS_getpid, 0, 0, 0, 0, 0)) top = state.settings.main_stack_top;
+        if (thread->tid == (uint64_t)system_call(SYS_getpid, 0, 0, 0, 0, 0)) top = state.settings.main_stack_top ?: top;
         thread->stack_low = thread->stack_high = top, thread->stack_gap = 0;
     }
     if (sp >= thread->stack_low) return sp < thread->stack_high;
@@ -63,6 +68,11 @@ static bool is_on_own_stack(struct thread *thread, uint64_t sp) {
 
 static __attribute__((noinline)) uint64_t peek_word(struct window *window, uint64_t address) { return peek(window, address, 8); }
 
+static inline void extend_trail(struct trail *trail, uint64_t offset, uint64_t span) {
+    if (trail->length < MAX_TRAIL && offset < span) trail->offsets[trail->length++] = offset;
+    else trail->length = MAX_TRAIL + 1;
+}
+
 uint64_t unwind(struct thread *thread, struct caller caller) {
     struct window window;
     open_window(&window, thread->tid);
@@ -72,28 +82,36 @@ uint64_t unwind(struct thread *thread, struct caller caller) {
     uint64_t most = state.settings.max_frames < MAX_FRAMES ? state.settings.max_frames : MAX_FRAMES;
     bool is_certain = true, is_sp_known = true;
     uint64_t link = 0;
-#define WORD(address) ((address) - low < span ? *(uint64_t *)(address) : peek_word(&window, address))
+    /* The frame pointer's register often holds data. So where it was read from joins the trail only once it is used. */
+    uint64_t fp_place = 0;
+    struct trail *trail = &thread->trail;
+    trail->length = trail->needs_fp = 0;
+#define READ(address) ((address) - low < span ? *(uint64_t *)(address) : peek_word(&window, address))
+#define WORD(address) (extend_trail(trail, (address) - low, span), READ(address))
+#define READ_FP(address) (fp_place = (address), fp = READ(fp_place))
+#define FP (fp_place ? extend_trail(trail, fp_place - low, span) : (void)(trail->needs_fp = true), fp)
     while (count < most && pc > PAGE) {
         /* A return address may be the first byte of the next function. */
         union rule rule = rule_at(ring, pc - 1, key, is_certain);
+        if (rule.base == UNKNOWN_CODE && !is_certain && !is_cached(pc - 1, key)) trail->length = MAX_TRAIL + 1;
         if (rule.base == UNKNOWN_CODE && count) break;
         thread->frames[count++] = pc;
         uint64_t frame;
         if (__builtin_expect(rule.base == FROM_SP || rule.base == FROM_FP, 1)) {
-            frame = (rule.base == FROM_SP ? sp : fp) + rule.frame_offset;
-            if (!is_sp_known && rule.base == FROM_SP) frame = fp - rule.fp_offset;
+            frame = (rule.base == FROM_SP ? sp : FP) + rule.frame_offset;
+            if (!is_sp_known && rule.base == FROM_SP) frame = FP - rule.fp_offset;
             if (frame <= sp || (!is_sp_known && !rule.fp_offset)) break;
             is_sp_known = true, link = 0;
             pc = WORD(frame + rule.return_offset);
-            if (rule.fp_offset) fp = WORD(frame + rule.fp_offset);
+            if (rule.fp_offset) READ_FP(frame + rule.fp_offset);
         } else if (rule.base == FRAME_RECORD || (rule.base == SIGNAL_FRAME && !is_sp_known)) {
-            if (fp < sp || fp % 8 || fp - sp > MAX_STACK_BYTES) break;
-            frame = fp + 16, pc = WORD(fp + 8), fp = WORD(fp), is_certain = false;
+            if (FP < sp || fp % 8 || fp - sp > MAX_STACK_BYTES) break;
+            frame = fp + 16, pc = WORD(fp + 8), READ_FP(fp), is_certain = false;
             /* On aarch64 the record may be anywhere in its frame, so the next frame too is found by its record. */
             is_sp_known = !HAS_LINK_REGISTER, link = 0;
         } else if (rule.base == SIGNAL_FRAME) {
             /* The kernel's ucontext. The interrupted instruction is not a return address, hence the 1. */
-            frame = WORD(sp + SAVED_SP), pc = WORD(sp + SAVED_PC) + 1, fp = WORD(sp + SAVED_FP);
+            frame = WORD(sp + SAVED_SP), pc = WORD(sp + SAVED_PC) + 1, READ_FP(sp + SAVED_FP);
             if (HAS_LINK_REGISTER) link = WORD(sp + SAVED_LINK);
         } else if (HAS_LINK_REGISTER && rule.base == LEAF) {
             /* Only a function that a signal has interrupted can still have its return address in a register. */

@@ -3,7 +3,8 @@
 #![allow(missing_docs, reason = "described in the WIT")]
 
 /// In the order of the WIT's `event-kind`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, bytemuck::NoUninit)]
+#[repr(u32)]
 pub enum Kind {
     Allocate,
     Release,
@@ -14,7 +15,9 @@ pub enum Kind {
     Resident,
 }
 
-#[derive(Debug, Clone, Copy)]
+/// Laid out as the seam has it.
+#[derive(Debug, Clone, Copy, bytemuck::NoUninit)]
+#[repr(C)]
 pub struct Event {
     pub kind: Kind,
     pub pid: u32,
@@ -50,6 +53,10 @@ pub struct Batch {
 }
 
 impl Batch {
+    pub fn event_bytes(&self) -> &[u8] {
+        bytemuck::cast_slice(&self.events)
+    }
+
     pub(crate) fn lose(&mut self, cause: &'static str, unit: &'static str, count: u64) {
         match self.losses.iter_mut().find(|loss| loss.0 == cause) {
             Some(loss) => loss.2 = loss.2.saturating_add(count),

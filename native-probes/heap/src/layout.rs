@@ -18,8 +18,11 @@ pub enum Field {
     ModuleCount = 288,
     StatisticsState = 296,
     StatisticsSize = 304,
+    ForksUnderWay = 312,
 }
 
+pub const ANNOUNCEMENTS: usize = 320;
+pub const ANNOUNCEMENT_COUNT: usize = 64;
 pub const MODULES: usize = 4096;
 pub const MAX_MODULES: usize = 4096;
 pub const STATISTICS: usize = 128 << 10;
@@ -39,6 +42,13 @@ pub mod kind {
     pub const THREAD: u8 = 7;
 }
 
+/// `enum news`.
+pub mod news {
+    pub const FORKED: u64 = 1;
+    pub const SPAWNS: u64 = 3;
+    pub const TAKEN: u64 = 1 << 63;
+}
+
 /// The values of `statistics_state`.
 pub mod statistics {
     pub const WANTED: u64 = 1;
@@ -51,7 +61,7 @@ pub mod statistics {
 pub mod state {
     pub const LAST_STACK_ID: u64 = 192;
     pub const THREADS: u64 = 4096;
-    pub const THREAD_BYTES: u64 = 2176;
+    pub const THREAD_BYTES: u64 = 2816;
     pub const THREAD_COUNT: u64 = 2048;
 }
 
@@ -75,6 +85,7 @@ pub fn option_bits(options: &crate::Options) -> u64 {
     // A program that an ordinary user traces does not get its set-user-id rights.
     let follows_execs = rustix::process::geteuid().is_root();
     let crate::Options { blocked, frame_pointers, blocks, mappings, release_stacks, unmap_stacks, .. } = *options;
-    let flags = [blocked, frame_pointers, blocks, mappings, release_stacks, unmap_stacks, follows_execs];
-    flags.into_iter().enumerate().map(|(bit, is_set)| u64::from(is_set) << bit).sum()
+    let asked = [blocked, frame_pointers, blocks, mappings, release_stacks, unmap_stacks];
+    let flags = asked.into_iter().chain([follows_execs, options.children, crate::clock::is_counter_used()]);
+    flags.enumerate().map(|(bit, is_set)| u64::from(is_set) << bit).sum()
 }

@@ -4,6 +4,7 @@
 //! `read` empties its ring when the plugin asks.
 
 mod batch;
+mod clock;
 mod finder;
 mod hook;
 mod keeper;
@@ -15,15 +16,17 @@ mod target;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use hiprofiler_access::{Access, ErrorKind, ProbeError};
 use hiprofiler_stacks::Stacks;
+use rustc_hash::FxHashSet;
 use rustix::event::{EventfdFlags, eventfd};
 
 pub use batch::{Batch, Event, Frame, Kind};
+use keeper::Family;
 use read::{Feed, Names, Reader};
 use target::Target;
 
@@ -49,6 +52,7 @@ pub struct Options {
     pub buffer_kib: u32,
     pub blocked: bool,
     pub allocator_statistics: bool,
+    pub children: bool,
 }
 
 impl Options {
@@ -63,6 +67,9 @@ struct Shared {
     options: Options,
     stacks: Mutex<Stacks>,
     news: Mutex<News>,
+    /// The processes that have a keeper.
+    kept: Mutex<FxHashSet<u32>>,
+    beating: Mutex<Vec<Weak<Feed>>>,
     bell: OwnedFd,
     stopping: AtomicBool,
 }
@@ -73,6 +80,8 @@ struct News {
     feeds: Vec<Arc<Feed>>,
     warnings: Vec<String>,
     statistics: Vec<(u32, String)>,
+    ended: Vec<u32>,
+    missed_children: u64,
 }
 
 impl Shared {
@@ -82,6 +91,10 @@ impl Shared {
 
     fn wake(&self) {
         let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+    }
+
+    fn miss_child(&self) {
+        lock(&self.news).missed_children += 1;
     }
 
     fn warn(&self, warning: String) {
@@ -98,12 +111,14 @@ pub struct HeapProbe {
     keepers: Vec<Keeper>,
     readers: Vec<Reader>,
     names: Names,
+    /// Processes that `stacks` has yet to forget.
+    ended: Vec<u32>,
     due: Option<Instant>,
 }
 
 /// The symbol helper ends with the thread that started it, so a keeper's thread stays until its keeper is dropped.
 struct Keeper {
-    /// Closed when the keeper has let its process go.
+    /// Closed when the process and its descendants have been let go.
     working: mpsc::Receiver<()>,
     _keep_thread: mpsc::Sender<()>,
     _thread: JoinHandle<()>,
@@ -124,9 +139,17 @@ impl HeapProbe {
         options.sample_interval = options.sample_interval.min(u32::MAX.into());
         let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
             .map_err(|error| ProbeError::from_io("make an eventfd", error))?;
-        let (news, stopping) = Default::default();
-        let shared =
-            Arc::new(Shared { access: access.clone(), options, stacks: Mutex::new(stacks), news, bell, stopping });
+        let (news, kept, beating, stopping) = Default::default();
+        let shared = Arc::new(Shared {
+            access: access.clone(),
+            options,
+            stacks: Mutex::new(stacks),
+            news,
+            kept,
+            beating,
+            bell,
+            stopping,
+        });
         let Options { pids, name, next_launch, .. } = &shared.options;
 
         let mut named = if name.is_empty() { Vec::new() } else { finder::running(name, &shared) };
@@ -139,8 +162,10 @@ impl HeapProbe {
         let given = pids.iter().map(|&pid| Target::open(pid)).collect::<Result<Vec<_>, _>>()?;
         given.iter().try_for_each(|target| access.check_process(&target.process))?;
 
-        let (keepers, readers, names) = Default::default();
-        let mut probe = Self { shared: shared.clone(), keepers, readers, names, due: Some(Instant::now()) };
+        let (heart, weak) = (std::thread::Builder::new().name("heap-heartbeat".into()), Arc::downgrade(&shared));
+        heart.spawn(move || keeper::beat(&weak)).map_err(|error| ProbeError::from_io("start a thread", error))?;
+        let (keepers, readers, names, ended) = Default::default();
+        let mut probe = Self { shared: shared.clone(), keepers, readers, names, ended, due: Some(Instant::now()) };
         given.into_iter().try_for_each(|target| probe.hook(target))?;
         let count = named.len();
         let refusals: Vec<_> = named.into_iter().filter_map(|target| probe.hook(target).err()).collect();
@@ -149,16 +174,14 @@ impl HeapProbe {
         }
         refusals.into_iter().for_each(|refusal| shared.warn(refusal.message));
         if waits {
-            shared.warn(format!(
-                "waiting for a process named {name:?} to start. What it allocates in its first milliseconds will be \
-                 missing: `hiprofiler record --heap -- COMMAND` misses nothing"
-            ));
-            probe.spawn(move |shared| {
-                let (armed, refused) = mpsc::channel();
-                if let Some(target) = finder::next_launch(&shared.options.name, &known, shared) {
-                    keeper::keep(target, shared, armed);
+            shared.warn(format!("waiting for a process named {name:?} to start"));
+            let launches = finder::Launches::watch();
+            probe.spawn(move |family| {
+                let found = finder::next_launch(&family.shared.options.name, &known, launches.as_ref(), &family.shared);
+                drop(launches);
+                if let Some((target, haste)) = found {
+                    keeper::keep_found(target, family, haste);
                 }
-                refused.try_iter().for_each(|refusal| shared.warn(refusal.message));
             })?;
         }
         Ok(probe)
@@ -166,16 +189,15 @@ impl HeapProbe {
 
     fn hook(&mut self, target: Target) -> Result<(), ProbeError> {
         let (armed, refused) = mpsc::channel();
-        self.spawn(move |shared| keeper::keep(target, shared, armed))?;
+        self.spawn(move |family| keeper::keep(target, family, armed))?;
         refused.recv().map_or(Ok(()), Err)
     }
 
-    fn spawn(&mut self, work: impl FnOnce(&Shared) + Send + 'static) -> Result<(), ProbeError> {
+    fn spawn(&mut self, work: impl FnOnce(&Family) + Send + 'static) -> Result<(), ProbeError> {
         let (shared, (is_working, working), (keep_thread, kept)) =
             (self.shared.clone(), mpsc::channel(), mpsc::channel());
         let thread = std::thread::Builder::new().name("heap-keeper".into()).spawn(move || {
-            work(&shared);
-            drop((shared, is_working));
+            work(&Family { shared, _is_working: is_working });
             let _ = kept.recv();
         });
         let thread = thread.map_err(|error| ProbeError::from_io("start a thread", error))?;
@@ -187,9 +209,12 @@ impl HeapProbe {
     pub fn read(&mut self) -> Batch {
         let _ = rustix::io::read(&self.shared.bell, &mut [0; 8]);
         let is_working = self.keepers.iter().any(|keeper| keeper.working.try_recv() == Err(mpsc::TryRecvError::Empty));
-        let News { feeds, warnings, statistics } = std::mem::take(&mut *lock(&self.shared.news));
+        let News { feeds, warnings, statistics, ended, missed_children } =
+            std::mem::take(&mut *lock(&self.shared.news));
         self.readers.extend(feeds.into_iter().map(Reader::new));
         let mut batch = Batch { warnings, statistics, ..Batch::default() };
+        batch.lose("there were too many children at once", "processes", missed_children);
+        self.ended.extend(ended);
         let (mut has_more, mut busy, mut served) = (false, Vec::new(), Vec::new());
         for reader in &mut self.readers {
             // A process's next program waits until all of the last has been read.
@@ -206,10 +231,12 @@ impl HeapProbe {
         self.readers.retain(|reader| !reader.is_finished);
         // The others come first next time. The sort keeps the order of one process's programs.
         self.readers.sort_by_key(|reader| served.contains(&reader.pid()));
-        if self.names.unnamed_count() > 0 {
+        if self.names.unnamed_count() > 0 || self.ended.len() > MAX_TARGETS {
             let mut stacks = lock(&self.shared.stacks);
             self.names.name_new_frames(&mut stacks, &mut batch);
-            stacks.forget_before(clock_ns(rustix::time::ClockId::Boottime));
+            let now_ns = clock_ns(rustix::time::ClockId::Boottime);
+            self.ended.drain(..).for_each(|pid| stacks.exit(pid, now_ns));
+            stacks.forget_before(now_ns);
         }
         let is_active = is_working || !self.readers.is_empty();
         self.due = match self.shared.is_stopping() {
@@ -222,6 +249,11 @@ impl HeapProbe {
             false => is_active.then(|| Instant::now() + PERIOD),
         };
         batch
+    }
+
+    /// The build id of a frame's file. Empty if it has none, or if there is no such frame.
+    pub fn build_id(&self, frame: u32) -> Vec<u8> {
+        self.names.file_of(frame).map_or(Vec::new(), |file| lock(&self.shared.stacks).file(file).build_id.clone())
     }
 
     /// Readable when a ring is filling.

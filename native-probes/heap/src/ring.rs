@@ -3,6 +3,7 @@
 
 use std::fs::File;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -10,7 +11,8 @@ use memmap2::MmapRaw;
 use rustix::fs::{FallocateFlags, SealFlags, fallocate, fcntl_add_seals};
 use rustix::thread::futex;
 
-use crate::layout::{CELL_BYTES, CELLS, Field, MAX_MODULES, MODULES, STATISTICS};
+use crate::layout::{ANNOUNCEMENTS, CELL_BYTES, CELLS, Field, MAX_MODULES, MODULES, STATISTICS};
+use crate::target::Area;
 
 pub struct Ring {
     file: File,
@@ -61,6 +63,21 @@ impl Ring {
 
     pub fn take(&self, field: Field) -> u64 {
         self.words()[field as usize / 8].swap(0, Ordering::AcqRel)
+    }
+
+    pub fn announcement(&self, index: usize) -> u64 {
+        self.words()[ANNOUNCEMENTS / 8 + index].load(Ordering::Acquire)
+    }
+
+    pub fn set_announcement(&self, index: usize, value: u64) {
+        self.words()[ANNOUNCEMENTS / 8 + index].store(value, Ordering::Release);
+    }
+
+    /// Whether that mapping is of this ring.
+    pub fn is_at(&self, area: &Area) -> bool {
+        let (major, minor) = (rustix::fs::major, rustix::fs::minor);
+        let name = |it: std::fs::Metadata| format!("{:02x}:{:02x} {}", major(it.dev()), minor(it.dev()), it.ino());
+        area.path.starts_with("/memfd:") && self.file.metadata().is_ok_and(|metadata| name(metadata) == area.file)
     }
 
     /// Shows that the reader is alive. Another daemon can tell the heartbeat's age, as it is a time.

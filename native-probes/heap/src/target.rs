@@ -25,6 +25,7 @@ pub struct Area {
     pub end: u64,
     pub offset: u64,
     pub is_code: bool,
+    pub is_writable: bool,
     /// The device and inode, as text.
     pub file: String,
     pub path: String,
@@ -89,6 +90,12 @@ impl Target {
         numbered_entries(&format!("/proc/{}/task", self.pid))
     }
 
+    /// The id that one of its threads has in its own pid namespace.
+    pub fn own_id_of(&self, tid: u32) -> u32 {
+        let ids = self.status(&format!("task/{tid}/status"), "NSpid");
+        ids.and_then(|ids| ids.rsplit('\t').next()?.parse().ok()).unwrap_or(tid)
+    }
+
     /// An entry of the auxiliary vector of a 64-bit process. Zero if there is none.
     pub fn auxiliary(&self, key: u64) -> u64 {
         let words = to_words(&self.read("auxv").unwrap_or_default());
@@ -106,6 +113,7 @@ impl Target {
                 end: hex(end)?,
                 offset: hex(offset)?,
                 is_code: rights.contains('x'),
+                is_writable: rights.contains('w'),
                 file: format!("{device} {inode}"),
                 path: path.first().map_or("", |path| path.trim_start()).to_owned(),
             })

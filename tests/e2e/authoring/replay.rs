@@ -10,13 +10,15 @@ use super::{plugin_test, run_until};
 use crate::support::*;
 
 /// Those with a test of their own below.
-const COVERED: [&str; 11] = [
+const COVERED: [&str; 13] = [
     "cpu-plugin",
     "diskio-plugin",
     "ftrace-plugin",
+    "heap-sizes",
     "hilog-plugin",
     "interrupts",
     "memory-plugin",
+    "nativehook",
     "network-plugin",
     "process-plugin",
     "psi",
@@ -108,6 +110,17 @@ fn ftrace() {
     let config = r#"ftrace_events: ["sched/sched_switch", "sched/sched_process_exec", "syscalls/sys_enter_exit_group"]
                     hitrace_categories: "ace" hitrace_apps: "frames_demo""#;
     check("ftrace-plugin", config, "FlushVsync", render_frames);
+}
+
+#[test]
+fn heap() {
+    require_root!();
+    let site = Site::new();
+    let mut busy = site.command(workload("heap_hazards")).args(["threads", "never"]).start();
+    busy.wait_for_text("ready");
+    let config = format!("pid: {}", busy.pid());
+    check("nativehook", &format!("{config} callframe_compress: true blocked: true"), "free_event", nothing);
+    check(built_plugin("plugins-wasm/examples/heap-sizes"), &config, "buckets", nothing);
 }
 
 #[test]

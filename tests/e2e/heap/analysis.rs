@@ -64,6 +64,8 @@ fn the_text_the_weights_the_diff_and_the_tables_agree() {
         assert_contains(&run(&["export", after, "--format", "folded", "--weight", weight, "-o", "-"]), line);
     }
     assert_contains(&run(&["export", after, "--format", "flamegraph", "-o", "-"]), "leak_calloc");
+    run(&["export", after, "--format", "pprof", "--weight", "allocated", "-o", "heap.pb.gz"]);
+    assert_contains(&site.command("zcat").args(["heap.pb.gz"]).run().ok().stdout, "leak_calloc");
     assert_contains(&run(&["report", after, "--weight", "allocated", "-g", "--under", "descend"]), "pair");
     let diff = run(&["diff", before, after, "--weight", "allocations"]);
     assert!(diff.lines().any(|line| line.contains("+1000") && line.contains("pair")), "{diff}");
@@ -124,7 +126,9 @@ fn real_programs_give_the_same_output_and_as_many_allocations_as_under_heaptrack
         let trace = launch(&site, &["--heap", "--plugin", "nativehook:mmap_disable: true"], command);
         assert_eq!(trace.stdout, plain.stdout);
         assert_eq!(trace.stderr.contains(&format!("ended with {}", plain.status)), !plain.status.success());
-        let ours = number(&report(&site, &trace)["allocated"]["count"]);
+        // heaptrack does not follow children. The first process to allocate is the command's own.
+        let pid = events(&trace).find_map(|event| event["alloc_event"]["pid"].as_u64()).unwrap();
+        let ours = events(&trace).filter(|event| event["alloc_event"]["pid"] == pid).count() as u64;
 
         let folder = tempfile::tempdir().unwrap();
         site.command("heaptrack").arg("-o").arg(folder.path().join("data")).args(command).run();

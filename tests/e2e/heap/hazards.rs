@@ -19,9 +19,9 @@ fn survives(hazard: &str) -> Blocks {
 }
 
 #[test]
-fn forks_spawns_and_execs_from_many_threads_and_children_are_not_recorded() {
+fn forks_spawns_and_execs_from_many_threads_and_each_child_is_recorded() {
     require_root!();
-    assert!(survives("forks").0.iter().all(|block| block.size != 9999));
+    assert_eq!(survives("forks").0.iter().filter(|block| block.left == 9999).count(), 80);
 }
 
 #[test]
@@ -56,6 +56,32 @@ fn thread_destructors_allocate() {
 fn system_calls_see_no_interruption() {
     require_root!();
     assert_eq!(survives("sleeps").leaked_by("last_leak"), 4242);
+}
+
+#[test]
+fn a_thread_holds_the_allocators_lock_while_we_attach_and_detach() {
+    require_root!();
+    let site = Site::new();
+    let hazard = Hazard::plain(&site, "locks");
+    wait_until("the lock to be held", || site.path("locked").exists());
+    attach(&site, hazard.process.pid()).stop();
+    let capture = attach(&site, hazard.process.pid());
+    hazard.ends_well();
+    assert_eq!(Blocks::of(&capture.finish()).leaked_by("last_leak"), 4242);
+}
+
+#[test]
+fn a_daemon_that_is_stopped_in_the_middle_of_an_attach_does_not_hold_the_target() {
+    require_root!();
+    let site = Site::new();
+    // One of its threads waits for a child of vfork, and so cannot stop until the child ends. The attach waits for that.
+    let (daemon, hazard) = (site.daemon(&[]), Hazard::plain(&site, "lingers"));
+    let pid = hazard.process.pid();
+    wait_until("the child", || site.path("locked").exists());
+    let _record = site.hiprofiler(&["record", "--heap", "-p", &pid.to_string()]).start();
+    wait_until("the target to be held", || proc_status(pid, "State").unwrap().starts_with('t'));
+    daemon.process.signal(Signal::STOP);
+    hazard.ends_well();
 }
 
 #[test]
@@ -110,13 +136,11 @@ fn garbage_in_the_shared_memory_is_counted_and_harms_nobody() {
     assert!(trace.plugin(PLUGIN).losses.iter().any(|loss| loss.cause.contains("damaged its shared memory")));
 }
 
-/// `HIPROFILER_ATTACH_ROUNDS=200` makes this the long run.
 #[test]
-fn rounds_of_attach_and_detach_leave_a_busy_program_unharmed_and_unhooked() {
+fn two_hundred_rounds_of_attach_and_detach_leave_a_busy_program_unharmed_and_unhooked() {
     require_root!();
     let site = Site::new();
     let (_daemon, hazard) = (site.daemon(&[]), Hazard::plain(&site, "busy"));
-    let rounds = std::env::var("HIPROFILER_ATTACH_ROUNDS").map_or(8, |rounds| rounds.parse().unwrap());
     let pid = hazard.process.pid();
     // The program's own table of the functions that it calls.
     let table = || {
@@ -129,7 +153,7 @@ fn rounds_of_attach_and_detach_leave_a_busy_program_unharmed_and_unhooked() {
         let hook: Vec<u64> = hook.take(2).map(|end| u64::from_str_radix(end, 16).unwrap()).collect();
         bytes.as_chunks().0.iter().filter(|&&word| (hook[0]..hook[1]).contains(&u64::from_le_bytes(word))).count()
     };
-    for _ in 0..rounds {
+    for _ in 0..200 {
         let capture = site.record(&["--heap-interval", "1", "-p", &pid.to_string()]);
         assert!(table() > 0);
         std::fs::remove_file(capture.stop().path).unwrap();

@@ -1,7 +1,10 @@
 //! Heap profiling. The recording is checked here by a matcher of the tests' own, apart from the analyzer.
 
 mod analysis;
+mod children;
+mod fields;
 mod hazards;
+mod naming;
 mod recording;
 mod refusals;
 

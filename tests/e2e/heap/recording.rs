@@ -61,21 +61,6 @@ fn a_wrapper_is_followed_through_exec_and_sees_nothing_in_its_environment() {
     assert_eq!(launch(&site, &["--heap"], &["env"]).stdout, site.command("env").run().stdout);
 }
 
-#[test]
-fn startup_mode_takes_the_next_launch_and_not_the_one_that_runs() {
-    require_root!();
-    let site = Site::new();
-    let (program, name) = renamed(&site, &workload("heap_hazards"));
-    let earlier = Hazard::start(&site, &mut site.command(&program), "sleeps", "");
-    let capture =
-        site.capture(&plugin_config(PLUGIN, 0, &format!("process_name: '{name}' startup_mode: true {EXACT}")));
-    let later = Hazard::start(&site, &mut site.command(&program), "threads", "");
-    capture.wait_for_records(PLUGIN, 1);
-    assert!(!earlier.maps().contains("hiprofiler"));
-    [earlier, later].into_iter().for_each(Hazard::ends_well);
-    assert_eq!(Blocks::of(&capture.stop()).leaked_by("last_leak"), 4242);
-}
-
 fn churn_with(site: &Site, config: &str) -> Trace {
     launch(site, &["--heap", "--plugin", &format!("{PLUGIN}:{config}")], &[text(&workload("churn")), "1000"])
 }

@@ -113,7 +113,8 @@ impl Decoder {
             clocks: Clocks::default(),
         };
         let (system, receipts) = (system::System::new(&mut out), receipts::Receipts::default());
-        let (schemas, ftrace, heap, plugins) = Default::default();
+        let (schemas, ftrace, plugins) = Default::default();
+        let heap = heap::Heap::new(symfs);
         Self { out, schemas, ftrace, heap, perf: perf::Perf::new(symfs), system, plugins, receipts, latest_ts: 0 }
     }
 

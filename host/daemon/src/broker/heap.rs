@@ -4,9 +4,9 @@ use std::os::fd::BorrowedFd;
 use std::time::Instant;
 
 use hiprofiler_access::{ErrorKind, ProbeError};
-use hiprofiler_heap_probe::{Batch, Event, Frame, HeapProbe, Options};
+use hiprofiler_heap_probe::{Batch, Frame, HeapProbe, Options};
 use hiprofiler_protos::v1::log_line::Level;
-use hiprofiler_seam::heap_request::{Open, Request};
+use hiprofiler_seam::heap_request::{BuildId, Open, Request};
 use hiprofiler_seam::reply::Reply;
 use hiprofiler_seam::{HeapReply, HeapRequest, heap_reply};
 use hiprofiler_stacks::Stacks;
@@ -27,6 +27,10 @@ impl Broker {
                 batch.warnings.iter().for_each(|warning| self.ledger.log(Level::Warning, warning));
                 Ok(Some(Reply::Heap(reply(batch, bulk))))
             }
+            Some(Request::BuildId(BuildId { reader, frame })) => {
+                bulk.extend(self.sources.get::<HeapProbe>(reader)?.build_id(frame));
+                Ok(None)
+            }
             None => Ok(None),
         }
     }
@@ -39,17 +43,14 @@ impl Broker {
             return Err(ProbeError::new(ErrorKind::Invalid, "a plugin may have only one heap reader at a time").into());
         }
         let stacks = Stacks::new(hiprofiler_stacks::Options { guest: self.access.guest, ..Default::default() });
-        let probe = HeapProbe::open(&self.access, hiprofiler_seam::convert_heap_options!(open => Options), stacks)?;
+        let options = hiprofiler_seam::convert_heap_options!(open, open.children => Options);
+        let probe = HeapProbe::open(&self.access, options, stacks)?;
         Ok(Some(Reply::Handle(self.sources.insert(probe)?)))
     }
 }
 
 fn reply(batch: Batch, bulk: &mut Vec<u8>) -> HeapReply {
-    for Event { kind, pid, tid, stack, time_ns, address, size } in batch.events {
-        let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
-        let words = [pair(kind as u32, pid), pair(tid, stack), time_ns, address, size];
-        bulk.extend_from_slice(words.map(u64::to_le_bytes).as_flattened());
-    }
+    bulk.extend_from_slice(batch.event_bytes());
     let frame = |Frame { address, file, file_address, function, function_offset }| heap_reply::Frame {
         address,
         file,

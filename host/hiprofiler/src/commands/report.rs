@@ -84,7 +84,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let table = options.table.options(options.top.unwrap_or(100) as usize);
     let stacks =
         samples.as_ref().zip(profiles.as_ref()).map(|(samples, profiles)| Summary::new(samples, profiles, &table));
-    let heap = wants_heap.then(|| Heap::new(&trace, range)).transpose()?;
+    let heap = wants_heap.then(|| options.stacks.heap(&trace, range)).transpose()?;
     let heap = heap.map(|heap| hiprofiler_heap::Report::new(&heap, options.top.unwrap_or(10) as usize));
     let heap_profile = weighs_heap.then(|| options.stacks.profile(&trace, range)).transpose()?;
     let heap_stacks = heap_profile.as_ref().map(|profile| hiprofiler_profile::report::Report::new(profile, &table));

@@ -4,7 +4,7 @@ use std::io;
 
 use hiprofiler_access::{Access, ProbeError};
 
-use super::tracee::{Stop, Stopped, Tracee, on_tracer_thread};
+use super::tracee::{Stop, Stopped, Tracee, has_ended, on_tracer_thread};
 use super::{Hook, Module, check, check_untraced, explain};
 use crate::Options;
 use crate::target::Target;
@@ -21,19 +21,73 @@ pub fn at_next_exec(
     mut is_patient: impl FnMut() -> bool + Send,
 ) -> Result<Option<Hook>, ProbeError> {
     access.check_process(&target.process).and_then(|()| check_untraced(target))?;
-    let failed = |error| explain(target, error);
     on_tracer_thread(move || {
-        let thread = Tracee::seize(target.pid).map_err(failed)?;
+        let thread = Tracee::seize(target.pid).map_err(|error| explain(target, error))?;
         is_patient();
-        match run_until(thread, libc::PTRACE_CONT.into(), Stop::Exec, &mut is_patient) {
-            Err(error) if error.kind() == io::ErrorKind::TimedOut => return Ok(None),
-            outcome => outcome.map_err(failed)?,
-        }
-        let stopped = Stopped(vec![thread]);
-        check(target, access)?;
-        run_loader(target, thread).map_err(failed)?;
-        Hook::install(target, access, options, &stopped).map(Some)
+        hook_at_exec(target, access, options, thread, is_patient)
     })
+}
+
+/// The same for the child that a thread is about to make by vfork, if `admit` takes its pid.
+pub fn at_next_spawn(
+    parent: &Target,
+    tid: u32,
+    access: &Access,
+    options: &Options,
+    mut is_patient: impl FnMut() -> bool + Send,
+    admit: impl FnOnce(u32) -> bool + Send,
+) -> Option<(Target, Result<Option<Hook>, ProbeError>)> {
+    access.check_process(&parent.process).ok()?;
+    on_tracer_thread(move || {
+        let thread = Tracee::seize_with(tid, libc::PTRACE_O_TRACEVFORK).ok().filter(|_| !has_ended(parent, tid))?;
+        is_patient();
+        run_until(thread, libc::PTRACE_CONT.into(), Stop::Spawned, &mut is_patient).ok()?;
+        let child = thread.child().ok()?;
+        drop(Stopped(vec![thread]));
+        let target = Target::open(child.0).ok().filter(|target| admit(target.pid))?;
+        let hook = hook_at_exec(&target, access, options, child, is_patient);
+        Some((target, hook))
+    })
+}
+
+fn hook_at_exec(
+    target: &Target,
+    access: &Access,
+    options: &Options,
+    thread: Tracee,
+    is_patient: impl FnMut() -> bool,
+) -> Result<Option<Hook>, ProbeError> {
+    match run_until(thread, libc::PTRACE_CONT.into(), Stop::Exec, is_patient) {
+        Ok(()) => hook(target, access, options, Stopped(vec![thread])).map(Some),
+        Err(error) if error.kind() == io::ErrorKind::TimedOut => Ok(None),
+        Err(error) => Err(explain(target, error)),
+    }
+}
+
+/// Hooks a program whose one thread has stopped in the loader.
+pub(super) fn hook(target: &Target, access: &Access, options: &Options, stopped: Stopped) -> Result<Hook, ProbeError> {
+    check(target, access)?;
+    run_loader(target, stopped.0[0]).map_err(|error| explain(target, error))?;
+    Hook::install(target, access, options, &stopped).map(|hook| Hook { is_from_start: true, ..hook })
+}
+
+/// Whether the loader has yet to protect the program's own references, and so has run none of its code.
+pub(super) fn is_being_loaded(target: &Target, thread: Tracee) -> bool {
+    let (Ok(memory), Ok((pc, _)), areas) = (target.memory(), thread.system_call(), target.areas()) else {
+        return false;
+    };
+    let modules = Module::all(&memory, &areas);
+    let holding = |key| {
+        let address = target.auxiliary(key);
+        modules.iter().find(|module| module.span.contains(&address))
+    };
+    let (Some(program), Some(loader)) = (holding(libc::AT_PHDR), holding(libc::AT_BASE)) else { return false };
+    let protected = &program.read_only_after_relocation;
+    // The loader rounds both ends down to a page.
+    let is_a_page =
+        protected.start / rustix::param::page_size() as u64 != protected.end / rustix::param::page_size() as u64;
+    let is_open = areas.iter().any(|area| area.is_writable && (area.start..area.end).contains(&protected.start));
+    loader.span.contains(&pc) && is_a_page && is_open
 }
 
 /// Signals and job control work as if the thread were not traced.

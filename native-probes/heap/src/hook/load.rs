@@ -9,7 +9,7 @@ use rustix::fs::OFlags;
 
 use super::image::{ALIGNMENT, HOOK};
 use super::remote::Remote;
-use crate::layout::state;
+use crate::layout::{Settings, state};
 use crate::ring::Ring;
 use crate::target::{Area, Memory, Target};
 
@@ -74,6 +74,12 @@ pub fn ring(target: &Target, remote: &mut Remote, bytes: u64) -> io::Result<(Rin
     })
 }
 
+pub fn switch_on(memory: &Memory, base: u64, settings: &Settings) -> io::Result<()> {
+    memory.set(base + HOOK.offset("family_ring"), settings.ring & !4095)?;
+    memory.set(base + HOOK.offset("state") + state::LAST_STACK_ID, 0)?;
+    memory.write(base + HOOK.offset("state"), bytemuck::bytes_of(settings))
+}
+
 /// Unmaps the rings of earlier captures, unless a thread is in the hook, and so might still use one.
 pub fn remove_old_rings(remote: &mut Remote, memory: &Memory, areas: &[Area], state: u64) -> io::Result<()> {
     for slot in 0..state::THREAD_COUNT {
@@ -81,6 +87,12 @@ pub fn remove_old_rings(remote: &mut Remote, memory: &Memory, areas: &[Area], st
             return Ok(());
         }
     }
-    let mut rings = areas.iter().filter(|area| is_memfd(area, RING_NAME));
+    // A child of fork would look there.
+    memory.set(state - HOOK.offset("state") + HOOK.offset("family_ring"), 0)?;
+    remove_rings(remote, areas.iter())
+}
+
+pub fn remove_rings<'a>(remote: &mut Remote, areas: impl Iterator<Item = &'a Area>) -> io::Result<()> {
+    let mut rings = areas.filter(|area| is_memfd(area, RING_NAME));
     rings.try_for_each(|area| remote.call(libc::SYS_munmap, [area.start, area.end - area.start, 0, 0, 0, 0]).map(drop))
 }

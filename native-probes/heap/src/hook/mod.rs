@@ -1,9 +1,11 @@
 //! Puts the hook into a process, and takes it out.
 
+mod alarm;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
 mod arch;
 mod calls;
+mod fork;
 mod image;
 pub mod launch;
 mod load;
@@ -21,10 +23,11 @@ use hiprofiler_access::{Access, ErrorKind, ProbeError};
 use rustix::fs::OFlags;
 use rustix::time::ClockId;
 
-use crate::layout::{self, Field, Settings, state};
+use crate::layout::{self, Field, Settings};
 use crate::ring::Ring;
 use crate::target::{Memory, Target};
 use crate::{Options, clock_ns};
+pub use fork::Heritage;
 use image::HOOK;
 use modules::Module;
 use tracee::{Stopped, on_tracer_thread};
@@ -37,7 +40,9 @@ pub struct Hook {
     pub ring: Arc<Ring>,
     memory: Memory,
     base: u64,
-    session: u64,
+    settings: Settings,
+    /// Whether none of the program's code ran before it was hooked.
+    pub is_from_start: bool,
 }
 
 /// Refuses what can be told without touching the process.
@@ -89,17 +94,27 @@ fn allocator<'a>(memory: &Memory, modules: &'a [Module]) -> Option<&'a Module> {
 }
 
 impl Hook {
-    /// Hooks a running process. One that is still being loaded gets a moment to finish.
+    /// Hooks a running process.
     pub fn attach(target: &Target, access: &Access, options: &Options) -> Result<Self, ProbeError> {
+        check(target, access).and_then(|()| Self::catch(target, access, options))
+    }
+
+    /// The same for one that may be in the middle of its `exec`, of which nothing can be told until it has stopped.
+    pub fn catch(target: &Target, access: &Access, options: &Options) -> Result<Self, ProbeError> {
         let mut tries = 0..50;
         loop {
-            check(target, access).and_then(|()| check_untraced(target))?;
+            access.check_process(&target.process).and_then(|()| check_untraced(target))?;
             let outcome = on_tracer_thread(|| {
                 let stopped = Stopped::all(target).map_err(|error| explain(target, error))?;
-                Self::install(target, access, options, &stopped)
+                match stopped.0[..] {
+                    [thread] if launch::is_being_loaded(target, thread) => {
+                        launch::hook(target, access, options, stopped)
+                    }
+                    _ => Self::install(target, access, options, &stopped),
+                }
             });
             match outcome {
-                Err(error) if error.kind == ErrorKind::NotFound && tries.next().is_some() => {
+                Err(error) if error.kind == ErrorKind::NotFound && target.is_alive() && tries.next().is_some() => {
                     std::thread::sleep(Duration::from_millis(10));
                 }
                 outcome => return outcome,
@@ -157,17 +172,22 @@ impl Hook {
                 allocator_end: if is_libc { 0 } else { allocator.span.end },
             };
             patch::apply(&memory, &modules, &functions, base, loader)?;
-            memory.set(state + state::LAST_STACK_ID, 0)?;
-            memory.write(state, bytemuck::bytes_of(&settings))?;
-            Ok((ring, base, settings.session))
+            load::switch_on(&memory, base, &settings)?;
+            Ok((ring, base, settings))
         };
-        let (ring, base, session) = load().map_err(failed)?;
-        Ok(Self { ring: Arc::new(ring), memory, base, session })
+        let (ring, base, settings) = load().map_err(failed)?;
+        Ok(Self { ring: Arc::new(ring), memory, base, settings, is_from_start: false })
+    }
+
+    pub fn heritage(&self) -> Heritage {
+        Heritage { base: self.base, settings: self.settings }
     }
 
     /// False after an exit or an `exec`, and once another daemon has taken over.
     pub fn is_present(&self) -> bool {
-        self.memory.value(self.base + HOOK.offset("state")).is_ok_and(|found: Settings| found.session == self.session)
+        self.memory
+            .value(self.base + HOOK.offset("state"))
+            .is_ok_and(|found: Settings| found.session == self.settings.session)
     }
 
     /// Tells the hook where the program's code is now.

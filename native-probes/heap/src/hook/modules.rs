@@ -8,6 +8,7 @@ const MAX_MODULES: usize = 8192;
 const MAX_CHAIN: u64 = 4096;
 const MAX_RELOCATIONS: u64 = 4 << 20;
 const SYMBOL_BYTES: u64 = 24;
+const HIDDEN_VERSION: u16 = 0x8000;
 
 /// The tags of a dynamic section.
 mod tag {
@@ -20,6 +21,7 @@ mod tag {
     pub const DEBUG: u64 = 21;
     pub const PLT_RELOCATIONS: u64 = 23;
     pub const GNU_HASH: u64 = 0x6fff_fef5;
+    pub const VERSIONS: u64 = 0x6fff_fff0;
     pub const RELATIVE_COUNT: u64 = 0x6fff_fff9;
 }
 
@@ -111,7 +113,7 @@ impl Module {
         Some(if self.span.contains(&value) { value } else { value.wrapping_add(self.bias) } & (u64::MAX >> 4))
     }
 
-    /// One for each version of the function that this module defines.
+    /// One for each version of the function that this module defines, the default first.
     pub fn definitions(&self, memory: &Memory, name: &str) -> Vec<Definition> {
         let check = |index: u32| {
             let place = self.pointer(tag::SYMBOLS)? + u64::from(index) * SYMBOL_BYTES;
@@ -122,7 +124,10 @@ impl Module {
                 .then_some(Definition { address: value.wrapping_add(self.bias), value_place: place + 8 })
         };
         let candidates = self.gnu_chain(memory, name).or_else(|| self.classic_chain(memory, name));
-        candidates.unwrap_or_default().into_iter().filter_map(check).collect()
+        let mut candidates = candidates.unwrap_or_default();
+        let version = |index: u32| memory.value::<u16>(self.pointer(tag::VERSIONS)? + 2 * u64::from(index)).ok();
+        candidates.sort_by_cached_key(|&index| version(index).is_some_and(|version| version & HIDDEN_VERSION != 0));
+        candidates.into_iter().filter_map(check).collect()
     }
 
     fn gnu_chain(&self, memory: &Memory, name: &str) -> Option<Vec<u32>> {

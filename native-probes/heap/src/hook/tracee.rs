@@ -12,6 +12,12 @@ pub const STOP_PATIENCE: Duration = Duration::from_secs(5);
 const WRITE_PATIENCE: Duration = Duration::from_secs(2);
 
 pub fn on_tracer_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    let work = || {
+        let _alarm = super::alarm::Alarm::set();
+        // The pauses of `wait` are shorter than the usual slack.
+        let _ = rustix::thread::set_current_timer_slack(std::num::NonZeroU64::new(1000));
+        work()
+    };
     std::thread::scope(|scope| scope.spawn(work).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
@@ -22,6 +28,8 @@ pub enum Stop {
     Suspended,
     SystemCall,
     Exec,
+    /// It has made a child by vfork, which is traced too.
+    Spawned,
     /// About to get this signal.
     Signal(i32),
 }
@@ -32,7 +40,11 @@ pub struct Tracee(pub u32);
 impl Tracee {
     /// The thread does not notice this.
     pub fn seize(tid: u32) -> io::Result<Self> {
-        let options = libc::PTRACE_O_TRACESYSGOOD | libc::PTRACE_O_TRACEEXEC;
+        Self::seize_with(tid, 0)
+    }
+
+    pub fn seize_with(tid: u32, options: i32) -> io::Result<Self> {
+        let options = options | libc::PTRACE_O_TRACESYSGOOD | libc::PTRACE_O_TRACEEXEC;
         Self(tid).command(libc::PTRACE_SEIZE, options).map(|()| Self(tid))
     }
 
@@ -71,6 +83,7 @@ impl Tracee {
         Ok(match (libc::WSTOPSIG(status), status >> 16) {
             _ if !libc::WIFSTOPPED(status) => return Err(io::Error::from_raw_os_error(libc::ESRCH)),
             (_, libc::PTRACE_EVENT_EXEC) => Stop::Exec,
+            (_, libc::PTRACE_EVENT_VFORK) => Stop::Spawned,
             (libc::SIGTRAP, libc::PTRACE_EVENT_STOP) => Stop::Interrupted,
             (_, libc::PTRACE_EVENT_STOP) => Stop::Suspended,
             (signal, _) if signal == libc::SIGTRAP | 0x80 => Stop::SystemCall,
@@ -92,13 +105,28 @@ impl Tracee {
         Ok(())
     }
 
-    /// At a system call's stop: its pc, and at its entry also its number and arguments.
+    /// At `Stop::Spawned`.
+    pub fn child(self) -> io::Result<Self> {
+        let mut pid = 0u64;
+        // SAFETY: this request writes one word.
+        unsafe { self.exchange(libc::PTRACE_GETEVENTMSG, 0, &mut pid) }.map(|_| Self(pid as u32))
+    }
+
+    pub fn stack_pointer(self) -> io::Result<u64> {
+        Ok(self.stop_info()?[2])
+    }
+
+    /// Its pc, and at a system call's entry also its number and arguments.
     pub fn system_call(self) -> io::Result<(u64, Option<[u64; 7]>)> {
+        let info = self.stop_info()?;
+        Ok((info[1], info[3..].first_chunk().copied().filter(|_| info[0] as u8 == 1)))
+    }
+
+    fn stop_info(self) -> io::Result<[u64; 11]> {
         const GET_SYSCALL_INFO: u32 = 0x420e;
         let mut info = [0u64; 11];
         // SAFETY: the kernel writes at most as many bytes as `address` says.
-        unsafe { self.exchange(GET_SYSCALL_INFO, size_of_val(&info), &mut info) }?;
-        Ok((info[1], info[3..].first_chunk().copied().filter(|_| info[0] as u8 == 1)))
+        unsafe { self.exchange(GET_SYSCALL_INFO, size_of_val(&info), &mut info) }.map(|_| info)
     }
 }
 
@@ -160,7 +188,7 @@ impl Drop for Stopped {
     }
 }
 
-fn has_ended(target: &Target, tid: u32) -> bool {
+pub fn has_ended(target: &Target, tid: u32) -> bool {
     target.status(&format!("task/{tid}/status"), "State").is_none_or(|state| state.starts_with(['Z', 'X']))
 }
 

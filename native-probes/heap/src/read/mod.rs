@@ -12,6 +12,7 @@ use hiprofiler_stacks::{FileId, Location};
 use rustc_hash::FxHashMap;
 use rustix::time::ClockId;
 
+use crate::clock::Timeline;
 use crate::layout::{Field, MAX_FRAMES, kind};
 use crate::ring::{Cell, Ring};
 use crate::target::Target;
@@ -19,7 +20,7 @@ use crate::{Batch, Event, Kind, clock_ns, lock};
 pub use names::Names;
 
 /// How long the heartbeat goes on while nothing is read.
-pub const READER_PATIENCE: Duration = Duration::from_secs(10);
+const READER_PATIENCE: Duration = Duration::from_secs(10);
 /// How long an unfinished cell may hold up the others, as when a signal handler has jumped out of the hook.
 const CELL_PATIENCE: Duration = Duration::from_secs(5);
 const BATCH_CELLS: u64 = 6144;
@@ -35,27 +36,39 @@ pub struct Feed {
     target: Arc<Target>,
     ring: Arc<Ring>,
     began_ns: u64,
+    timeline: Timeline,
     first_resident_bytes: Option<u64>,
     name: String,
     is_in_pid_namespace: bool,
     /// By the number of the request that each answered.
     pub layouts: Mutex<VecDeque<(u64, Layout)>>,
-    pub last_progress: Mutex<Instant>,
+    last_progress: Mutex<Instant>,
     pub has_ended: AtomicBool,
+    /// Set before `has_ended`, if no later program of the process is hooked.
+    pub is_last: AtomicBool,
 }
 
 impl Feed {
     pub fn new(target: Arc<Target>, ring: Arc<Ring>) -> Self {
         Self {
             began_ns: clock_ns(ClockId::Realtime),
+            timeline: Timeline::new(),
             first_resident_bytes: target.resident_bytes(),
             name: target.name(),
             is_in_pid_namespace: target.status("status", "NSpid").is_some_and(|ids| ids.contains('\t')),
             layouts: Mutex::default(),
             last_progress: Mutex::new(Instant::now()),
             has_ended: AtomicBool::new(false),
+            is_last: AtomicBool::new(false),
             target,
             ring,
+        }
+    }
+
+    /// A plugin that has stopped reading must not hold a blocked target for ever.
+    pub fn beat(&self) {
+        if lock(&self.last_progress).elapsed() < READER_PATIENCE {
+            self.ring.beat();
         }
     }
 }
@@ -63,6 +76,7 @@ impl Feed {
 pub struct Reader {
     feed: Arc<Feed>,
     position: u64,
+    timeline: Timeline,
     /// Where the ring's head was when the program ended.
     end: Option<u64>,
     stuck_since: Option<Instant>,
@@ -77,10 +91,11 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(feed: Arc<Feed>) -> Self {
-        let (stacks, tids) = Default::default();
+        let ((stacks, tids), timeline) = (Default::default(), feed.timeline.clone());
         Self {
             feed,
             position: 0,
+            timeline,
             end: None,
             stuck_since: None,
             defining: None,
@@ -113,6 +128,8 @@ impl Reader {
         }
         let available = self.end.unwrap_or(start + self.backlog());
         let mut is_stuck = false;
+        self.timeline.calibrate();
+        batch.events.reserve(available.saturating_sub(start).min(BATCH_CELLS) as usize + 1);
         while self.position < available.min(start + BATCH_CELLS) && names.unnamed_count() < BATCH_FRAMES {
             match feed.ring.cell(self.position) {
                 Some(cell) => {
@@ -138,7 +155,7 @@ impl Reader {
         batch.lose("a signal handler interrupted the hook", "events", feed.ring.take(Field::LostInHook).min(1 << 40));
         if self.end == Some(self.position) {
             self.is_finished = true;
-            batch.events.push(self.notice(Kind::End, 0));
+            batch.events.push(self.notice(Kind::End, feed.is_last.load(Ordering::Acquire).into()));
         } else if self.position == available && self.last_measured.is_some_and(|at| at.elapsed().as_secs() >= 1) {
             self.measure(feed.target.resident_bytes(), batch);
         }
@@ -163,7 +180,7 @@ impl Reader {
     }
 
     fn take(&mut self, cell: Cell, names: &mut Names, batch: &mut Batch) {
-        let [time_ns, address, size] = cell.words;
+        let [stamp, address, size] = cell.words;
         let kind = match cell.kind {
             kind::ALLOCATE => Kind::Allocate,
             kind::RELEASE => Kind::Release,
@@ -180,6 +197,7 @@ impl Reader {
             }
             _ => return batch.lose(INVALID, "events", 1),
         };
+        let time_ns = self.timeline.time_of(stamp);
         if (address | size) >> 57 != 0 || time_ns >> 63 != 0 {
             return batch.lose(INVALID, "events", 1);
         }
@@ -187,6 +205,7 @@ impl Reader {
         batch.events.push(Event { kind, pid: self.pid(), tid: self.tid(cell.tid), stack, time_ns, address, size });
     }
 
+    #[cold]
     fn add_frames(&mut self, cell: Cell, names: &mut Names, batch: &mut Batch) {
         let Some((first, addresses)) = &mut self.defining else { return batch.lose(INVALID, "events", 1) };
         let ([count, request, _], id) = (first.words, first.stack as usize);
@@ -211,7 +230,7 @@ impl Reader {
             (address, found.unwrap_or(Location { file: FileId::UNKNOWN, offset: call }))
         };
         let ours = names.stack(self.feed.target.pid, addresses[..count as usize].iter().map(locate), batch);
-        if id == 0 {
+        if id == 0 || !names.make_room((id + 1).saturating_sub(self.stacks.len())) {
             batch.lose("there were too many different stacks", "stacks", 1);
         } else {
             self.stacks.resize(self.stacks.len().max(id + 1), 0);
@@ -231,9 +250,6 @@ impl Reader {
             return;
         }
         self.tids.insert(theirs, theirs);
-        for tid in target.threads() {
-            let ids = target.status(&format!("task/{tid}/status"), "NSpid");
-            self.tids.extend(ids.and_then(|ids| ids.rsplit('\t').next()?.parse().ok()).map(|inner: u32| (inner, tid)));
-        }
+        self.tids.extend(target.threads().into_iter().map(|tid| (target.own_id_of(tid), tid)));
     }
 }

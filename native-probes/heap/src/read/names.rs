@@ -1,6 +1,6 @@
 //! Numbers the frames and stacks of all targets, and names the frames.
 
-use hiprofiler_stacks::{Detail, Location, Stacks};
+use hiprofiler_stacks::{Detail, FileId, Location, Stacks};
 use rustc_hash::FxHashMap;
 
 use crate::{Batch, Frame};
@@ -17,6 +17,8 @@ pub struct Names {
     stacks: FxHashMap<Box<[u32]>, u32>,
     stack_words: usize,
     unnamed: Vec<(u64, Location)>,
+    /// The file of each frame, by its number less one.
+    files: Vec<FileId>,
 }
 
 impl Names {
@@ -43,8 +45,20 @@ impl Names {
         if !self.frames.contains_key(&key) && self.frames.len() < MAX_FRAMES {
             self.frames.insert(key, self.frames.len() as u32 + 1);
             self.unnamed.push((address, location));
+            self.files.push(location.file);
         }
         self.frames.get(&key).copied()
+    }
+
+    pub fn file_of(&self, frame: u32) -> Option<FileId> {
+        self.files.get((frame as usize).checked_sub(1)?).copied()
+    }
+
+    /// Takes room for a reader's own table from the same budget. False if there is none.
+    pub fn make_room(&mut self, words: usize) -> bool {
+        let fits = self.stack_words + words <= MAX_STACK_WORDS;
+        self.stack_words += if fits { words } else { 0 };
+        fits
     }
 
     pub fn unnamed_count(&self) -> usize {

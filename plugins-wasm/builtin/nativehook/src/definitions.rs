@@ -1,6 +1,5 @@
 //! The map events that give ids their meaning, each written once in a segment, before its first use.
 
-use hiprofiler_sdk::heap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::messages::native_hook_data::Event as Body;
@@ -8,7 +7,7 @@ use crate::messages::{
     FilePathMap, Frame, FrameMap, MapsInfo, NativeHookData, StackMap, SymbolMap, SymbolTable, ThreadNameMap,
 };
 use crate::settings::Encoding;
-use crate::symbols::Symbols;
+use crate::symbols::{Named, Symbols};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Kind {
@@ -16,7 +15,6 @@ enum Kind {
     Symbol,
     Thread,
     Frame,
-    Stack,
 }
 
 /// An id is of one process, and keeps its meaning through the capture. So it is right for a reader that keeps ids apart
@@ -25,6 +23,8 @@ pub struct Definitions {
     encoding: Encoding,
     strings: FxHashMap<(Kind, u32, String), u32>,
     written: FxHashSet<(Kind, u32)>,
+    /// By stack.
+    written_stacks: Vec<bool>,
 }
 
 /// Appends one entry of `BatchNativeHookData.events`.
@@ -35,11 +35,17 @@ pub fn append(to: &mut Vec<u8>, time_ns: u64, body: Body) {
 
 impl Definitions {
     pub fn new(encoding: Encoding) -> Self {
-        Self { encoding, strings: FxHashMap::default(), written: FxHashSet::default() }
+        Self { encoding, strings: FxHashMap::default(), written: FxHashSet::default(), written_stacks: Vec::new() }
     }
 
     pub fn begin_segment(&mut self) {
         self.written.clear();
+        self.written_stacks.clear();
+    }
+
+    #[inline(always)]
+    pub fn has_stack(&self, stack: u32) -> bool {
+        self.written_stacks.get(stack as usize) == Some(&true)
     }
 
     /// The id, and whether it has yet to be defined.
@@ -54,7 +60,6 @@ impl Definitions {
         if is_new {
             let (name, pid) = (text.to_owned(), pid as i32);
             let body = match kind {
-                Kind::File => Body::FilePath(FilePathMap { id, name, pid, adlt_base: 0 }),
                 Kind::Thread => Body::ThreadNameMap(ThreadNameMap { id, name, pid }),
                 _ => Body::SymbolName(SymbolMap { id, name, pid }),
             };
@@ -67,19 +72,30 @@ impl Definitions {
         self.string(to, Kind::Thread, pid, name)
     }
 
-    fn frame(&mut self, to: &mut Vec<u8>, pid: u32, frame: &heap::Frame) -> Frame {
+    /// `part` tells several ids of one file apart.
+    fn file(&mut self, to: &mut Vec<u8>, pid: u32, frame: &Named, part: &str) -> (u32, bool) {
+        let (id, is_new) = self.id(Kind::File, pid, &format!("{}\0{:x?}\0{part}", frame.file, frame.build_id));
+        if is_new {
+            let (name, build_id) = (frame.file.to_string(), frame.build_id.to_vec());
+            append(to, 0, Body::FilePath(FilePathMap { id, name, pid: pid as i32, adlt_base: 0, build_id }));
+        }
+        (id, is_new)
+    }
+
+    fn frame(&mut self, to: &mut Vec<u8>, pid: u32, frame: &Named) -> Frame {
         let numbers = Frame {
             ip: frame.address,
             offset: frame.file_address,
             symbol_offset: frame.function_offset,
             ..Frame::default()
         };
-        let name = function_name(frame);
+        // Even where no frame refers to it, since it has the build id.
+        let (name, (file_path_id, _)) = (function_name(frame), self.file(to, pid, frame, ""));
         if self.encoding == Encoding::Inline {
-            return Frame { symbol_name: name, file_path: frame.file.clone(), ..numbers };
+            return Frame { symbol_name: name, file_path: frame.file.to_string(), ..numbers };
         }
         let symbol_name_id = self.string(to, Kind::Symbol, pid, &name);
-        Frame { symbol_name_id, file_path_id: self.string(to, Kind::File, pid, &frame.file), ..numbers }
+        Frame { symbol_name_id, file_path_id, ..numbers }
     }
 
     /// The stack as the `frame_info` of an event, which is its field `number`.
@@ -92,9 +108,11 @@ impl Definitions {
     }
 
     pub fn stack(&mut self, to: &mut Vec<u8>, pid: u32, stack: u32, symbols: &Symbols) {
-        if stack == 0 || !self.written.insert((Kind::Stack, stack)) {
+        if stack == 0 || self.has_stack(stack) {
             return;
         }
+        self.written_stacks.resize(self.written_stacks.len().max(stack as usize + 1), false);
+        self.written_stacks[stack as usize] = true;
         let mut map = StackMap { id: stack, pid: pid as i32, ..StackMap::default() };
         for &id in symbols.stack(stack) {
             let (frame, is_new) = (symbols.frame(id), self.written.insert((Kind::Frame, id)));
@@ -114,12 +132,11 @@ impl Definitions {
 
     /// Lets a reader look the address up. No plugin sees a target's files, and whole tables would make each segment
     /// large, so each function gets a file id of its own, with a table of one symbol.
-    fn address(&mut self, to: &mut Vec<u8>, pid: u32, frame: &heap::Frame) {
+    fn address(&mut self, to: &mut Vec<u8>, pid: u32, frame: &Named) {
         const GLOBAL_FUNCTION: u64 = 0x12;
         let start = frame.file_address.wrapping_sub(frame.function_offset);
-        let (id, is_new) = self.id(Kind::File, pid, &format!("{}\0{start}\0{}", frame.file, frame.function));
+        let (id, is_new) = self.file(to, pid, frame, &format!("{start}\0{}", frame.function));
         if is_new {
-            append(to, 0, Body::FilePath(FilePathMap { id, name: frame.file.clone(), pid: pid as i32, adlt_base: 0 }));
             // An `Elf64_Sym`: its name, kind and section, then its start and size.
             let symbol = [1 | GLOBAL_FUNCTION << 32 | 1 << 48, start, u32::MAX.into()];
             let table = SymbolTable {
@@ -138,7 +155,7 @@ impl Definitions {
 }
 
 /// Readers drop a frame that has no name.
-pub fn function_name(frame: &heap::Frame) -> String {
+pub fn function_name(frame: &Named) -> String {
     match frame.function.as_str() {
         "" => format!("{}+{:#x}", frame.file.rsplit('/').next().unwrap_or_default(), frame.file_address),
         name => name.to_owned(),

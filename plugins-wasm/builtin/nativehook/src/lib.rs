@@ -1,5 +1,6 @@
 //! nativehook: the allocations of processes, as events, as unmatched events, or as sums by stack.
 
+mod buffer;
 mod definitions;
 mod live;
 mod process;
@@ -9,7 +10,7 @@ mod writer;
 
 use std::collections::BTreeMap;
 
-use hiprofiler_sdk::heap::Reader;
+use hiprofiler_sdk::heap::{EventKind, Reader};
 use hiprofiler_sdk::{Output, Plugin, Result, Wake, export_plugin, host, warn};
 
 use messages::NativeHookConfig;
@@ -27,6 +28,7 @@ struct NativeHook {
     page_size: u64,
     sees_everything: bool,
     processes: BTreeMap<u32, Process>,
+    has_hooked: bool,
     /// On the boot clock.
     window_began_ns: u64,
 }
@@ -36,30 +38,38 @@ impl Plugin for NativeHook {
     type Report = ();
 
     fn start(config: NativeHookConfig) -> Result<Self> {
-        let Settings { options, mode, encoding, warnings } = Settings::new(&config)?;
+        let Settings { options, mode, encoding, clock, warnings } = Settings::new(&config)?;
         warnings.iter().for_each(|warning| warn!("{warning}"));
         let is_filtered = options.min_size > 0 || !config.target_so_name.is_empty();
         let symbols = Symbols::new(config.target_so_name, config.response_library_mode);
+        let open = if config.follow_children { Reader::open_with_children } else { Reader::open };
+        let now = host::now();
         Ok(Self {
-            writer: Writer::new(symbols, encoding, config.save_file),
-            reader: Reader::open(&options)?,
+            writer: Writer::new(symbols, encoding, config.save_file, clock(&now).wrapping_sub(now.real)),
+            reader: open(&options)?,
+            has_hooked: false,
             mode,
             page_size: host::get_context().page_size.into(),
             sees_everything: options.blocks && options.mappings && options.sample_interval == 0 && !is_filtered,
             processes: BTreeMap::new(),
-            window_began_ns: host::now().boot,
+            window_began_ns: now.boot,
         })
     }
 
     fn report(&mut self, _why: Wake) -> Result<Option<()>> {
         let batch = self.reader.read()?;
-        self.writer.symbols.add(batch.frames, batch.stacks);
+        self.writer.symbols.add(batch.frames, batch.stacks, &self.reader);
         self.writer.name_threads(batch.threads);
         for events in batch.events.chunk_by(|one, next| one.pid == next.pid) {
             let pid = events[0].pid;
             let new = || Process::new(pid, self.mode, self.page_size, self.sees_everything);
             let process = self.processes.entry(pid).or_insert_with(new);
             events.iter().for_each(|event| process.follow(event, &mut self.writer));
+            if events.last().is_some_and(|last| last.kind == EventKind::End && last.size == 1) {
+                self.processes.remove(&pid);
+                self.writer.forget(pid);
+            }
+            self.has_hooked = true;
         }
         for statistics in batch.statistics {
             let text = format!("process {}\n{}\n", statistics.pid, statistics.text);
@@ -85,7 +95,7 @@ impl Plugin for NativeHook {
 
     fn stop(mut self) -> Result<()> {
         self.checkpoint()?;
-        if self.processes.is_empty() { Err("no process was hooked".into()) } else { Ok(()) }
+        if self.has_hooked { Ok(()) } else { Err("no process was hooked".into()) }
     }
 }
 

@@ -32,11 +32,34 @@ pub struct Cut {
 
 #[derive(Default)]
 pub struct Live {
-    pub blocks: FxHashMap<u64, Block>,
+    older: FxHashMap<u64, Block>,
+    /// Many a block is released before the next is allocated, and so need never enter the table.
+    newest: Option<(u64, Block)>,
     pub mappings: BTreeMap<u64, Block>,
 }
 
 impl Live {
+    /// Returns the block that had this address.
+    #[inline(always)]
+    pub fn insert(&mut self, address: u64, block: Block) -> Option<Block> {
+        let earlier = self.remove(address);
+        if let Some((address, block)) = self.newest.replace((address, block)) {
+            self.older.insert(address, block);
+        }
+        earlier
+    }
+
+    #[inline(always)]
+    pub fn remove(&mut self, address: u64) -> Option<Block> {
+        let newest = self.newest.take_if(|newest| newest.0 == address);
+        newest.map(|(_, block)| block).or_else(|| self.older.remove(&address))
+    }
+
+    pub fn blocks(&mut self) -> &mut FxHashMap<u64, Block> {
+        self.older.extend(self.newest.take());
+        &mut self.older
+    }
+
     pub fn unmap(&mut self, start: u64, end: u64) -> Vec<Cut> {
         let before_end = self.mappings.range(..end).rev().map(|(&address, &block)| (address, block));
         let touched: Vec<_> = before_end.take_while(|(address, block)| address + block.size > start).collect();
@@ -57,7 +80,8 @@ impl Live {
 
     /// The events that were held back, which no longer are.
     pub fn take_held(&mut self, pid: u32) -> impl Iterator<Item = Event> {
-        let blocks = self.blocks.iter_mut().map(|block| (EventKind::Allocate, block));
+        self.blocks();
+        let blocks = self.older.iter_mut().map(|block| (EventKind::Allocate, block));
         let all = blocks.chain(self.mappings.iter_mut().map(|block| (EventKind::Map, block)));
         all.filter_map(move |(kind, (&address, block))| {
             let Block { size, time_ns, tid, stack, .. } = *block;

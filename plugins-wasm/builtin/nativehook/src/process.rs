@@ -43,19 +43,20 @@ impl Process {
         }
     }
 
+    #[inline(always)]
     pub fn follow(&mut self, event: &Event, writer: &mut Writer) {
         match event.kind {
             EventKind::Allocate | EventKind::Map if !writer.symbols.wants(event.stack) => {}
             EventKind::Allocate => {
                 let block = Block::new(event, self.mode != Mode::Everything);
                 // The release of an earlier block at this address was not seen.
-                if let Some(earlier) = self.live.blocks.insert(event.address, block) {
+                if let Some(earlier) = self.live.insert(event.address, block) {
                     self.release(earlier, 0, &Event { kind: EventKind::Release, stack: 0, ..*event }, writer);
                 }
                 self.acquire(event, writer);
             }
             EventKind::Release => {
-                if let Some(block) = self.live.blocks.remove(&event.address) {
+                if let Some(block) = self.live.remove(event.address) {
                     self.release(block, 0, event, writer);
                 }
             }
@@ -71,6 +72,7 @@ impl Process {
         }
     }
 
+    #[inline(always)]
     fn sums(&mut self, stack: u32, is_mapping: bool) -> Option<&mut RecordStatisticsEvent> {
         let Mode::Statistics { .. } = self.mode else { return None };
         let empty = || RecordStatisticsEvent {
@@ -84,6 +86,7 @@ impl Process {
         Some(sums)
     }
 
+    #[inline(always)]
     fn acquire(&mut self, event: &Event, writer: &mut Writer) {
         self.live_bytes = self.live_bytes.wrapping_add(event.size);
         self.peak_bytes = self.peak_bytes.max(self.live_bytes);
@@ -95,6 +98,7 @@ impl Process {
     }
 
     /// `remainders` is how many mappings are left of the one that `block` was cut from.
+    #[inline(always)]
     fn release(&mut self, block: Block, remainders: u64, event: &Event, writer: &mut Writer) {
         self.live_bytes = self.live_bytes.wrapping_sub(block.size);
         if let Some(sums) = self.sums(block.stack, event.kind == EventKind::Unmap) {
@@ -117,7 +121,7 @@ impl Process {
 
     /// What the last program held at its `exec` is no leak of the next.
     fn release_everything(&mut self, event: &Event, writer: &mut Writer) {
-        for (address, block) in std::mem::take(&mut self.live.blocks) {
+        for (address, block) in std::mem::take(self.live.blocks()) {
             self.release(block, 0, &Event { kind: EventKind::Release, address, ..*event }, writer);
         }
         self.unmap(&Event { address: 0, size: 1 << 62, ..*event }, writer);

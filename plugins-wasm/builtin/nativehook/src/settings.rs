@@ -1,6 +1,7 @@
 //! What a config means.
 
 use hiprofiler_sdk::heap::Options;
+use hiprofiler_sdk::host::Clocks;
 
 use crate::messages::NativeHookConfig;
 
@@ -40,7 +41,20 @@ pub struct Settings {
     pub options: Options,
     pub mode: Mode,
     pub encoding: Encoding,
+    pub clock: Clock,
     pub warnings: Vec<String>,
+}
+
+type Clock = fn(&Clocks) -> u64;
+
+/// `None` for the real clock, and for one that means nothing for a whole process. A coarse clock is the fine one here.
+fn other_clock(name: &str) -> Option<Clock> {
+    match name {
+        "boot" | "boot_alarm" => Some(|now| now.boot),
+        "mono" | "mono_coarse" => Some(|now| now.monotonic),
+        "mono_raw" => Some(|now| now.monotonic_raw),
+        _ => None,
+    }
 }
 
 impl Settings {
@@ -88,7 +102,8 @@ impl Settings {
         } else {
             Encoding::Inline
         };
-        Ok(Self { options, mode, encoding, warnings: warnings(config) })
+        let clock = other_clock(&config.clock).unwrap_or(|now| now.real);
+        Ok(Self { options, mode, encoding, clock, warnings: warnings(config) })
     }
 }
 
@@ -104,11 +119,14 @@ fn warnings(config: &NativeHookConfig) -> Vec<String> {
     ];
     let foreign: Vec<&str> = foreign.into_iter().filter_map(|(name, is_set)| is_set.then_some(name)).collect();
     let both_modes = config.malloc_free_matching_interval > 0 && config.statistics_interval > 0;
-    let other_clock = !["", "real", "realtime"].contains(&config.clock.to_lowercase().as_str());
+    let is_real = ["", "real", "realtime", "realtime_coarse", "realtime_alarm"].contains(&config.clock.as_str());
     let warnings = [
         (!foreign.is_empty()).then(|| format!("these need OpenHarmony, and are ignored: {}", foreign.join(", "))),
         both_modes.then(|| "statistics_interval is ignored, since malloc_free_matching_interval is set".into()),
-        other_clock.then(|| "clock is ignored: events have the real clock's times, which readers expect".into()),
+        (!is_real).then(|| match other_clock(&config.clock) {
+            Some(_) => "SmartPerf takes heap events to be of the real clock: leave clock out for it".into(),
+            None => format!("clock {:?} is ignored: use realtime, boot, mono or mono_raw", config.clock),
+        }),
     ];
     warnings.into_iter().flatten().collect()
 }

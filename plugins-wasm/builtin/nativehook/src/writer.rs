@@ -1,11 +1,13 @@
 //! Writes events, to the trace or as text to the config's file.
 
-use std::io::Write;
+use std::fmt::Write;
 
 use hiprofiler_sdk::Output;
 use hiprofiler_sdk::heap::{Event, EventKind, Thread};
+use prost::encoding::{WireType, encode_key, encode_varint, uint64};
 use rustc_hash::FxHashMap;
 
+use crate::buffer::{Buffer, Field};
 use crate::definitions::{Definitions, append, function_name};
 use crate::messages::RecordStatisticsEvent;
 use crate::messages::native_hook_data::Event as Body;
@@ -14,6 +16,7 @@ use crate::symbols::Symbols;
 
 const RECORD_BYTES: usize = 256 << 10;
 const MAX_CACHED_STACKS: usize = 4096;
+const AUTHORS: usize = 32;
 const SECOND_NS: u64 = 1_000_000_000;
 
 /// The numbers of an event's field in `NativeHookData`, and of its own fields. Zero where it has none.
@@ -35,41 +38,11 @@ fn shape(kind: EventKind) -> &'static Shape {
     }
 }
 
-/// Encodes small fields with no checks for room, which is several times as fast as prost in wasm.
-struct Fields {
-    bytes: [u8; 128],
-    length: usize,
-}
-
-impl Fields {
-    fn new() -> Self {
-        Self { bytes: [0; 128], length: 0 }
-    }
-
-    fn varint(&mut self, mut value: u64) {
-        while value >= 0x80 {
-            self.bytes[self.length & 127] = value as u8 | 0x80;
-            (self.length, value) = (self.length + 1, value >> 7);
-        }
-        self.bytes[self.length & 127] = value as u8;
-        self.length += 1;
-    }
-
-    fn number(&mut self, field: u8, value: u64) {
-        if field != 0 && value != 0 {
-            self.varint(u64::from(field) << 3);
-            self.varint(value);
-        }
-    }
-
-    fn begin_message(&mut self, field: u8, size: usize) {
-        self.varint(u64::from(field) << 3 | 2);
-        self.varint(size as u64);
-    }
-
-    fn as_slice(&self) -> &[u8] {
-        &self.bytes[..self.length]
-    }
+/// The fields that a thread's events share.
+#[derive(Clone, Copy, Default)]
+struct Author {
+    ids: (u32, u32),
+    fields: [Field; 2],
 }
 
 pub struct Writer {
@@ -77,109 +50,173 @@ pub struct Writer {
     output: Output,
     is_text: bool,
     encoding: Encoding,
+    /// From the real clock to the config's.
+    clock_shift_ns: u64,
     definitions: Definitions,
-    buffer: Vec<u8>,
-    /// By thread: its name, and that name's id once this segment has defined it.
-    threads: FxHashMap<u32, (String, u32)>,
+    buffer: Buffer,
+    /// The names of threads, by pid and tid, and whether this segment has them.
+    threads: FxHashMap<(u32, u32), (String, bool)>,
+    /// Recent threads that this segment has named, by the low bits of their ids.
+    authors: [Author; AUTHORS],
+    /// When the latest event's second began, and its field.
+    second: (u64, Field),
     /// By stack and field number.
     inline_frames: FxHashMap<(u32, u8), Vec<u8>>,
 }
 
 impl Writer {
-    pub fn new(symbols: Symbols, encoding: Encoding, is_text: bool) -> Self {
+    pub fn new(symbols: Symbols, encoding: Encoding, is_text: bool, clock_shift_ns: u64) -> Self {
         let output = if is_text { Output::named("events") } else { Output::main() };
-        let (buffer, threads, inline_frames) = Default::default();
+        let (buffer, threads, authors, second, inline_frames) = Default::default();
+        let definitions = Definitions::new(encoding);
         Self {
             symbols,
             output,
             is_text,
             encoding,
-            definitions: Definitions::new(encoding),
+            clock_shift_ns,
+            definitions,
             buffer,
             threads,
+            authors,
+            second,
             inline_frames,
         }
     }
 
     pub fn name_threads(&mut self, threads: Vec<Thread>) {
-        self.threads.extend(threads.into_iter().map(|thread| (thread.tid, (thread.name, 0))));
+        for Thread { pid, tid, name } in threads {
+            self.threads.insert((pid, tid), (name, false));
+            self.authors[tid as usize % AUTHORS] = Author::default();
+        }
     }
 
+    pub fn forget(&mut self, pid: u32) {
+        self.threads.retain(|ids, _| ids.0 != pid);
+    }
+
+    /// Returns the id of the thread's name, if the event is to have it. Readers keep it for the thread's later events.
+    #[cold]
+    fn introduce(&mut self, pid: u32, tid: u32) -> u32 {
+        let fields = [Field::new(1, pid.into()), Field::new(2, tid.into())];
+        self.authors[tid as usize % AUTHORS] = Author { ids: (pid, tid), fields };
+        let Some((name, is_written @ false)) = self.threads.get_mut(&(pid, tid)) else { return 0 };
+        let mut maps = Vec::new();
+        let id = self.definitions.thread_name(&mut maps, pid, name);
+        *is_written = true;
+        self.buffer.extend(&maps);
+        id
+    }
+
+    #[cold]
+    fn define_stack(&mut self, pid: u32, stack: u32) {
+        let mut maps = Vec::new();
+        self.definitions.stack(&mut maps, pid, stack, &self.symbols);
+        self.buffer.extend(&maps);
+    }
+
+    #[inline(always)]
     pub fn event(&mut self, event: &Event) {
-        let Event { pid, tid, stack, time_ns, address, size, .. } = *event;
-        let shape = shape(event.kind);
+        let (Event { pid, tid, mut stack, address, size, .. }, shape) = (*event, shape(event.kind));
+        let time_ns = event.time_ns.wrapping_add(self.clock_shift_ns);
         if self.is_text {
             return self.line(format_args!("{};{pid};{tid};{time_ns};{address:#x};{size}", shape.word), stack);
         }
-        let (to, mut body) = (&mut self.buffer, Fields::new());
-        body.number(1, pid.into());
-        body.number(2, tid.into());
-        body.number(3, address);
-        body.number(shape.size, size);
-        if let Some((name, id)) = self.threads.get_mut(&tid) {
-            if *id == 0 {
-                *id = self.definitions.thread_name(to, pid, name);
-            }
-            body.number(shape.thread_name, (*id).into());
-        }
-        let frames: &[u8] = match self.encoding {
-            _ if stack == 0 => &[],
-            Encoding::Inline | Encoding::StringIds => {
-                let encode = || self.definitions.inline_frames(to, pid, stack, shape.frames.into(), &self.symbols);
-                self.inline_frames.entry((stack, shape.frames)).or_insert_with(encode)
-            }
+        let is_known = self.authors[tid as usize % AUTHORS].ids == (pid, tid);
+        let name = if is_known { 0 } else { self.introduce(pid, tid) };
+        match self.encoding {
+            _ if stack == 0 => {}
+            Encoding::Inline | Encoding::StringIds => return self.event_with_frames(event, time_ns, name),
             // SmartPerf's reader can abort on that.
-            Encoding::Addresses if event.kind == EventKind::Unmap => &[],
-            Encoding::StackIds | Encoding::Addresses => {
-                self.definitions.stack(to, pid, stack, &self.symbols);
-                body.number(shape.stack, stack.into());
-                &[]
-            }
-        };
-        let (mut head, mut entry) = (Fields::new(), Fields::new());
-        head.number(1, time_ns / SECOND_NS);
-        head.number(2, time_ns % SECOND_NS);
-        head.begin_message(shape.body, body.length + frames.len());
-        entry.begin_message(1, head.length + body.length + frames.len());
-        for part in [entry.as_slice(), head.as_slice(), body.as_slice(), frames] {
-            to.extend_from_slice(part);
+            Encoding::Addresses if event.kind == EventKind::Unmap => stack = 0,
+            _ if self.definitions.has_stack(stack) => {}
+            _ => self.define_stack(pid, stack),
         }
+        if time_ns.wrapping_sub(self.second.0) >= SECOND_NS {
+            self.second = (time_ns - time_ns % SECOND_NS, Field::new(1, time_ns / SECOND_NS));
+        }
+        let (author, (second_ns, second)) = (&self.authors[tid as usize % AUTHORS], self.second);
+        self.buffer.with_fields(|to| {
+            to.message(1, |to| {
+                to.put(second);
+                to.number(2, time_ns - second_ns);
+                to.message(shape.body, |to| {
+                    author.fields.into_iter().for_each(|field| to.put(field));
+                    to.number(3, address);
+                    to.number(shape.size, if shape.size == 0 { 0 } else { size });
+                    to.number(shape.thread_name, name.into());
+                    to.number(shape.stack, stack.into());
+                });
+            });
+        });
+        self.flush_when_full();
+    }
+
+    #[inline(never)]
+    fn event_with_frames(&mut self, event: &Event, time_ns: u64, name: u32) {
+        let (Event { pid, tid, stack, address, size, .. }, shape) = (*event, shape(event.kind));
+        let encode = |fields: &[(u8, u64)]| {
+            let mut bytes = Vec::with_capacity(64);
+            for (number, value) in fields.iter().filter(|&&(number, value)| number != 0 && value != 0) {
+                uint64::encode((*number).into(), value, &mut bytes);
+            }
+            bytes
+        };
+        let mut out = Vec::new();
+        let define = || self.definitions.inline_frames(&mut out, pid, stack, shape.frames.into(), &self.symbols);
+        let frames = self.inline_frames.entry((stack, shape.frames)).or_insert_with(define);
+        let ids =
+            [(1, pid.into()), (2, tid.into()), (3, address), (shape.size, size), (shape.thread_name, name.into())];
+        let (body, mut head) = (encode(&ids), encode(&[(1, time_ns / SECOND_NS), (2, time_ns % SECOND_NS)]));
+        let begin_message = |number: u8, size: usize, to: &mut Vec<u8>| {
+            encode_key(number.into(), WireType::LengthDelimited, to);
+            encode_varint(size as u64, to);
+        };
+        begin_message(shape.body, body.len() + frames.len(), &mut head);
+        begin_message(1, head.len() + body.len() + frames.len(), &mut out);
+        [&out, &head, &body, frames].into_iter().for_each(|part| self.buffer.extend(part));
         self.flush_when_full();
     }
 
     pub fn statistics(&mut self, time_ns: u64, sums: &RecordStatisticsEvent) {
         let RecordStatisticsEvent { pid, callstack_id, apply_count, apply_size, release_count, release_size, .. } =
             *sums;
+        let time_ns = time_ns.wrapping_add(self.clock_shift_ns);
         if self.is_text {
             let word = if sums.r#type == 0 { "malloc" } else { "mmap" };
             let line =
                 format_args!("{word}-sums;{pid};{time_ns};{apply_count};{apply_size};{release_count};{release_size}");
             return self.line(line, callstack_id);
         }
-        self.definitions.stack(&mut self.buffer, pid, callstack_id, &self.symbols);
-        append(&mut self.buffer, time_ns, Body::StatisticsEvent(sums.clone()));
+        let mut out = Vec::new();
+        self.definitions.stack(&mut out, pid, callstack_id, &self.symbols);
+        append(&mut out, time_ns, Body::StatisticsEvent(sums.clone()));
+        self.buffer.extend(&out);
         self.flush_when_full();
     }
 
+    #[inline(never)]
     fn line(&mut self, line: std::fmt::Arguments, stack: u32) {
-        let _ = writeln!(self.buffer, "{line}");
+        let mut text = format!("{line}\n");
         for frame in self.symbols.stack(stack).iter().map(|&id| self.symbols.frame(id)) {
-            let [function, file] = [&function_name(frame), &frame.file]
+            let [function, file] = [&*function_name(frame), &*frame.file]
                 .map(|text| text.replace(|c: char| c == ';' || c.is_control(), "?"));
-            let _ = writeln!(self.buffer, "\t{:#x};{function};{file};{:#x}", frame.address, frame.file_address);
+            let _ = writeln!(text, "\t{:#x};{function};{file};{:#x}", frame.address, frame.file_address);
         }
+        self.buffer.extend(text.as_bytes());
         self.flush_when_full();
     }
 
+    #[inline(always)]
     fn flush_when_full(&mut self) {
-        if self.buffer.len() >= RECORD_BYTES {
+        if self.buffer.filled().len() >= RECORD_BYTES {
             self.flush();
         }
     }
 
     pub fn flush(&mut self) {
-        if !self.buffer.is_empty() {
-            self.output.write_encoded(&self.buffer);
+        if !self.buffer.filled().is_empty() {
+            self.output.write_encoded(self.buffer.filled());
             self.buffer.clear();
         }
         if self.inline_frames.len() > MAX_CACHED_STACKS {
@@ -191,6 +228,7 @@ impl Writer {
         self.flush();
         self.definitions.begin_segment();
         self.inline_frames.clear();
-        self.threads.values_mut().for_each(|(_, id)| *id = 0);
+        self.threads.values_mut().for_each(|(_, is_written)| *is_written = false);
+        self.authors = Default::default();
     }
 }

@@ -6,10 +6,14 @@ use hiprofiler_columns::{Layout, NULL, Word, Writer};
 use hiprofiler_stacks::demangle;
 use rustc_hash::FxHashMap;
 
+use super::sources::Sources;
 use crate::decode::wire::{Wire, each_field, first_fields};
 
 /// The libraries that allocate for others, by how their names begin.
 const RUNTIME: [&str; 7] = ["libc.", "libc-", "libc++", "libstdc++", "libgcc", "ld-", "libjemalloc"];
+
+/// Our own field of `FilePathMap`.
+const BUILD_ID: u32 = 1000;
 
 /// An id, with the process that it belongs to, or zero.
 type Id = (u64, u64);
@@ -47,6 +51,9 @@ pub struct Chains {
     by_frames: FxHashMap<(u64, Vec<Frame>), usize>,
     frames: FxHashMap<Id, Frame>,
     files: FxHashMap<Id, Word>,
+    /// By a file's id, and for frames that have no such id, by process and path.
+    build_ids: FxHashMap<Id, Vec<u8>>,
+    file_ids: FxHashMap<(u64, Word), u64>,
     symbols: FxHashMap<Id, Word>,
     tables: FxHashMap<Id, Symbols>,
     /// By start: the end, the offset in the file, and the file's id.
@@ -93,7 +100,15 @@ impl Chains {
         let [first, second, third, fourth, fifth, sixth] = first_fields(body)?;
         let id = (scope, first.number());
         match number {
-            8 => _ = self.files.insert(id, writer.text(second.bytes())),
+            8 => {
+                let path = writer.text(second.bytes());
+                self.files.insert(id, path);
+                self.file_ids.insert((scope, path), id.1);
+                each_field(body, |field, value| {
+                    self.build_ids.extend((field == BUILD_ID).then(|| (id, value.bytes().to_vec())));
+                    Some(())
+                })?;
+            }
             9 => _ = self.symbols.insert(id, writer.text(second.bytes())),
             11 => _ = self.mappings.insert((scope, second.number()), [third, fourth, fifth].map(Wire::number)),
             12 => {
@@ -144,9 +159,10 @@ impl Chains {
     }
 
     /// Writes the frames, and returns the file and the function that are responsible for each chain.
-    pub fn finish(self, writer: &Writer) -> Vec<[Word; 2]> {
+    pub fn finish(self, writer: &Writer, mut sources: Sources) -> Vec<[Word; 2]> {
         let columns = "callchain_id depth ip symbol_id file_id offset symbol_offset";
-        let mut table = writer.table(Layout::new("native_hook_frame").row_number("id").ints(columns).texts("vaddr"));
+        let layout = Layout::new("native_hook_frame").row_number("id").ints(columns).texts("vaddr");
+        let mut table = writer.table(layout.ints("place_id"));
         let write = |(chain, (scope, links)): (usize, &(u64, Vec<Link>))| {
             let frames = links.iter().rev().filter_map(|&link| match link {
                 Link::Frame(frame) => Some(frame),
@@ -159,9 +175,12 @@ impl Chains {
             let mut responsible = [NULL; 2];
             for (depth, frame) in frames.enumerate() {
                 let (symbol, file) = (name(&self.symbols, frame.symbol), name(&self.files, frame.file));
+                let file_id = self.file_ids.get(&(*scope, file)).filter(|_| frame.file.1 == 0).unwrap_or(&frame.file.1);
+                let build_id = self.build_ids.get(&(*scope, *file_id)).map_or(&[][..], Vec::as_slice);
+                let (symbol, source) = sources.describe(file, build_id, frame.offset, symbol);
                 let [ip, offset, symbol_offset] = [frame.ip, frame.offset, frame.symbol_offset].map(u64::cast_signed);
                 let address = writer.text(format!("{offset:#x}"));
-                table.push(&[chain as Word, depth as Word, ip, symbol, file, offset, symbol_offset, address]);
+                table.push(&[chain as Word, depth as Word, ip, symbol, file, offset, symbol_offset, address, source]);
                 let path = writer.text_of(file);
                 if depth == 0
                     || !RUNTIME.iter().any(|name| path.rsplit('/').next().unwrap_or_default().starts_with(name))

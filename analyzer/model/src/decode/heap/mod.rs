@@ -1,6 +1,9 @@
 //! The records of nativehook, in each of upstream's encodings.
 
 mod chains;
+mod sources;
+
+use std::path::PathBuf;
 
 use hiprofiler_columns::{NULL, Word};
 use hiprofiler_htrace::Stamp;
@@ -11,11 +14,15 @@ use super::wire::{Wire, each_field, first_fields};
 use crate::ledger::Skip;
 use crate::queue::Item;
 use chains::Chains;
+use sources::Sources;
 
 pub const RECORD: &str = "nativehook";
 pub const CONFIG_RECORD: &str = "nativehook_config";
-pub const TABLES: [&str; 3] = ["native_hook", "native_hook_frame", "native_hook_statistic"];
+pub const TABLES: [&str; 4] = ["native_hook", "native_hook_frame", "native_hook_line", "native_hook_statistic"];
 const REAL_CLOCK: u32 = 0;
+const CLOCK_FIELD: u32 = 23;
+/// No machine has been up for this long. Not every recorder heeds the config's clock, so a later time is a real one.
+const LONGEST_UPTIME_NS: u64 = 1_000_000_000_000_000_000;
 
 /// The first word of an [`Item::Heap`].
 pub mod kind {
@@ -40,16 +47,31 @@ pub struct HeapFacts {
 pub struct Heap {
     /// Whether each process has ids of its own.
     has_many_processes: bool,
+    /// Linux's number for the config's clock.
+    clock_id: u32,
+    symfs: Vec<PathBuf>,
     chains: Chains,
     thread_numbers: FxHashMap<(u64, u64), usize>,
     thread_names: Vec<Word>,
 }
 
 impl Heap {
+    pub fn new(symfs: &[PathBuf]) -> Self {
+        Self { symfs: symfs.to_vec(), ..Self::default() }
+    }
+
     pub fn config(&mut self, data: &[u8]) {
         let mut present = 0u64;
-        let _ = each_field(data, |number, _| {
+        let _ = each_field(data, |number, value| {
             present |= 1 << number.min(63);
+            if number == CLOCK_FIELD {
+                self.clock_id = match value.bytes() {
+                    b"mono" | b"mono_coarse" => 1,
+                    b"mono_raw" => 4,
+                    b"boot" | b"boot_alarm" => 7,
+                    _ => REAL_CLOCK,
+                };
+            }
             Some(())
         });
         let [pid, process_name, expand_pids] = [1, 7, 26].map(|number| present >> number & 1 == 1);
@@ -71,7 +93,8 @@ impl Heap {
                 }
                 Some(())
             })?;
-            self.body(body.0, body.1, out.time_of(Stamp { clock_id: REAL_CLOCK, time_ns }), out)
+            let clock_id = if time_ns < LONGEST_UPTIME_NS { self.clock_id } else { REAL_CLOCK };
+            self.body(body.0, body.1, out.time_of(Stamp { clock_id, time_ns }), out)
         })
     }
 
@@ -128,9 +151,10 @@ impl Heap {
         })
     }
 
-    /// Writes the table `native_hook_frame`.
+    /// Writes the tables `native_hook_frame` and `native_hook_line`.
     pub(super) fn finish(self, out: &mut Output) {
-        out.facts.heap = HeapFacts { responsible: self.chains.finish(&out.writer), thread_names: self.thread_names };
+        let responsible = self.chains.finish(&out.writer, Sources::new(&out.writer, &self.symfs));
+        out.facts.heap = HeapFacts { responsible, thread_names: self.thread_names };
     }
 }
 

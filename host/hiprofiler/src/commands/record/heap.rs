@@ -20,11 +20,14 @@ pub struct Heap {
     /// As --heap, but only the sums for each stack, this often. With --heap-sample, it can run for hours
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
     heap_interval: Option<u32>,
+    /// As --heap, but without the children that the processes make, whose start would take some milliseconds longer
+    #[arg(long)]
+    heap_no_children: bool,
 }
 
 impl Heap {
     pub fn is_wanted(&self) -> bool {
-        self.heap || self.heap_sample.is_some() || self.heap_interval.is_some()
+        self.heap || self.heap_sample.is_some() || self.heap_interval.is_some() || self.heap_no_children
     }
 
     /// The hook goes in by ptrace, under which only root's programs get the rights that their files give them.
@@ -42,7 +45,11 @@ impl Heap {
         let mut text =
             "blocked: true record_accurately: true string_compressed: true callframe_compress: true".to_owned();
         let (sample, interval) = (self.heap_sample.unwrap_or(0), self.heap_interval.unwrap_or(0));
-        write!(text, " sample_interval: {sample} statistics_interval: {interval}")?;
+        write!(
+            text,
+            " sample_interval: {sample} statistics_interval: {interval} follow_children: {}",
+            !self.heap_no_children
+        )?;
         if let Some(app) = &subject.app {
             let escaped: String = app.bytes().map(|byte| format!("\\{byte:03o}")).collect();
             write!(text, " process_name: \"{escaped}\"")?;

@@ -1,0 +1,77 @@
+//! `hiprofiler:heap`.
+
+use hiprofiler_seam::HeapRequest;
+use hiprofiler_seam::heap_request::{BuildId, Open, Request as Asked};
+use hiprofiler_seam::reply::Reply;
+use hiprofiler_seam::request::Request;
+use wasmtime::component::{HasSelf, Linker, Resource};
+use wasmtime::{Result, StoreContextMut, bail};
+
+use super::types::Error;
+use super::{State, unexpected_reply};
+use hiprofiler::heap::heap::{self as wit, Options, Reader};
+
+mod batch;
+
+wasmtime::component::bindgen!({
+    path: ["../../wit/plugin", "../../wit/heap"],
+    world: "hiprofiler:heap/heap-probe",
+    imports: { default: trappable },
+    with: { "hiprofiler:plugin/types": super::types },
+});
+
+pub fn add_to_linker(linker: &mut Linker<State>) -> Result<()> {
+    wit::add_to_linker::<State, HasSelf<State>>(linker, |state| state)?;
+    let read = |mut store: StoreContextMut<State>, (reader,): (Resource<Reader>,)| match store
+        .data_mut()
+        .request(wrap(Asked::Read(reader.rep())))?
+    {
+        Ok((Some(Reply::Heap(reply)), bulk)) => {
+            batch::Batch::new(reply, &bulk).map_or_else(unexpected_reply, |batch| Ok((Ok(batch),)))
+        }
+        Ok(_) => unexpected_reply(),
+        Err(error) => Ok((Err(error),)),
+    };
+    linker.allow_shadowing(true).instance("hiprofiler:heap/heap@1.0.0")?.func_wrap("[method]reader.read", read)?;
+    linker.allow_shadowing(false);
+    Ok(())
+}
+
+fn wrap(request: Asked) -> Request {
+    Request::Heap(HeapRequest { request: Some(request) })
+}
+
+impl State {
+    fn open_heap(&mut self, options: Options, children: bool) -> Result<Result<Resource<Reader>, Error>> {
+        match self.request(wrap(Asked::Open(hiprofiler_seam::convert_heap_options!(options, children => Open))))? {
+            Ok((Some(Reply::Handle(handle)), _)) => self.new_resource(handle).map(Ok),
+            Ok(_) => unexpected_reply(),
+            Err(error) => Ok(Err(error)),
+        }
+    }
+}
+
+impl wit::Host for State {}
+
+impl wit::HostReader for State {
+    fn open(&mut self, options: Options) -> Result<Result<Resource<Reader>, Error>> {
+        self.open_heap(options, false)
+    }
+
+    fn open_with_children(&mut self, options: Options) -> Result<Result<Resource<Reader>, Error>> {
+        self.open_heap(options, true)
+    }
+
+    fn read(&mut self, _: Resource<Reader>) -> Result<Result<wit::Batch, Error>> {
+        bail!("`add_to_linker` has replaced this function")
+    }
+
+    fn build_id(&mut self, reader: Resource<Reader>, frame: u32) -> Result<Vec<u8>> {
+        let answer = self.request(wrap(Asked::BuildId(BuildId { reader: reader.rep(), frame })))?;
+        answer.map_or_else(|_| unexpected_reply(), |(_, bulk)| Ok(bulk))
+    }
+
+    fn drop(&mut self, reader: Resource<Reader>) -> Result<()> {
+        self.close_probe(reader)
+    }
+}

@@ -1,0 +1,64 @@
+/* Makes a child in each way, and each leaks a size of its own from leak_in_child. Usage: heap_family.
+ * It runs itself as `heap_family SIZE...`, which leaks the sum of its arguments. */
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define KEEP __attribute__((noinline, noipa))
+
+static void *volatile sink;
+static char *self;
+
+KEEP void leak_in_child(long size) { sink = malloc(size); }
+
+static void reap(pid_t child) {
+    int status;
+    if (waitpid(child, &status, 0) != child || status != 0) abort();
+}
+
+KEEP void *fork_from_thread(void *unused) {
+    pid_t child = fork();
+    if (!child) leak_in_child(1002), _exit(0);
+    return reap(child), unused;
+}
+
+static void *exec_from_thread(void *unused) { return execl(self, self, "0", NULL), unused; }
+
+int main(int argc, char **argv) {
+    long sum = 0;
+    for (int at = 1; at < argc; at++) sum += atol(argv[at]);
+    if (argc > 1) return sum ? leak_in_child(sum), 0 : 0;
+
+    char command[4200];
+    pid_t child;
+    pthread_t thread;
+    self = argv[0];
+    if (!(child = fork())) leak_in_child(1001), _exit(0);
+    reap(child);
+    pthread_create(&thread, NULL, fork_from_thread, NULL), pthread_join(thread, NULL);
+    /* More arguments than any machine passes in registers. */
+    if (!(child = fork())) execl(self, self, "1", "2", "3", "4", "5", "6", "7", "8", "9", "958", NULL), _exit(1);
+    reap(child);
+    if (!(child = vfork())) execv("/no/such/file", argv), execv(self, (char *[]){self, "1004", NULL}), _exit(1);
+    reap(child);
+    if (posix_spawn(&child, self, NULL, NULL, (char *[]){self, "1005", NULL}, environ)) abort();
+    reap(child);
+    if (!posix_spawn(&child, "/no/such/file", NULL, NULL, argv, environ)) abort();
+    snprintf(command, sizeof command, "%s 1006", self);
+    if (system(command)) abort();
+    snprintf(command, sizeof command, "%s 1007 | %s 1008", self, self);
+    if (pclose(popen(command, "r"))) abort();
+    if (!(child = fork())) pthread_create(&thread, NULL, exec_from_thread, NULL), pthread_join(thread, NULL), _exit(1);
+    reap(child);
+
+    /* A grandchild whose parent ends at once. The pipe closes when both have. */
+    int ends[2];
+    if (pipe(ends)) abort();
+    if (!(child = fork())) daemon(1, 1) ? abort() : leak_in_child(1009), _exit(0);
+    reap(child), close(ends[1]);
+    puts(read(ends[0], command, 1) ? "failed" : "done");
+}
