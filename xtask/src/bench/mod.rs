@@ -3,6 +3,7 @@
 
 mod daemon;
 mod ftrace;
+mod heap;
 mod memory;
 mod perfetto;
 mod recorder;
@@ -41,6 +42,8 @@ enum Subject {
     Sustained,
     /// The idle daemon, and a short capture from start to exit
     Daemon,
+    /// An allocation with its stack, beside heaptrack
+    Heap,
     /// A sample of memory-plugin, beside ps
     Memory,
 }
@@ -66,6 +69,9 @@ pub fn run(options: &Options) -> Result<()> {
     }
     if is_wanted(Subject::Daemon) {
         daemon::run(options, &programs, tempfile::tempdir()?.path())?;
+    }
+    if is_wanted(Subject::Heap) {
+        heap::run(options, &programs, tempfile::tempdir()?.path())?;
     }
     if is_wanted(Subject::Memory) {
         memory::run(options, &programs, tempfile::tempdir()?.path())?;
