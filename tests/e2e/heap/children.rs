@@ -27,7 +27,8 @@ fn each_way_to_make_a_child_is_followed_also_into_a_pid_namespace() {
 
 #[test]
 fn children_are_left_alone_unless_they_are_asked_for() {
-    let trace = launch(&Site::new(), &["--heap-no-children"], &[text(&workload("heap_family"))]);
+    let site = Site::new();
+    let trace = launch(&site, &["--heap-no-children"], &[text(&workload("heap_family"))]);
     assert_eq!((&*trace.stdout, child_leaks(&trace)), ("done\n", vec![]));
 }
 
@@ -35,7 +36,8 @@ fn children_are_left_alone_unless_they_are_asked_for() {
 fn each_program_of_a_pipeline_is_recorded_from_its_start() {
     require_root!();
     let script = "\"$0\" 100 | tr a-z A-Z; \"$0\" 100 | cat";
-    let trace = launch(&Site::new(), &["--heap"], &["sh", "-c", script, text(&workload("churn"))]);
+    let site = Site::new();
+    let trace = launch(&site, &["--heap"], &["sh", "-c", script, text(&workload("churn"))]);
     assert_eq!(trace.stdout, "DONE\ndone\n");
     let blocks = Blocks::of(&trace);
     let first = blocks.from("pair").next().unwrap().pid;
