@@ -7,6 +7,7 @@ mod heap;
 mod memory;
 mod perfetto;
 mod recorder;
+mod sampling;
 
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
@@ -46,6 +47,8 @@ enum Subject {
     Heap,
     /// A sample of memory-plugin, beside ps
     Memory,
+    /// CPU samples with DWARF stacks and their report, beside Linux perf
+    Sampling,
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -75,6 +78,9 @@ pub fn run(options: &Options) -> Result<()> {
     }
     if is_wanted(Subject::Memory) {
         memory::run(options, &programs, tempfile::tempdir()?.path())?;
+    }
+    if is_wanted(Subject::Sampling) {
+        sampling::run(options, &programs, tempfile::tempdir()?.path())?;
     }
     Ok(())
 }
