@@ -105,3 +105,29 @@ fn upload_record_snapshot_and_dump_with_and_without_a_daemon_on_the_device() {
         .run()
         .fails_with("absent is missing on tester@127.0.0.1");
 }
+
+#[test]
+fn stat_and_list_work_on_the_device() {
+    require_root!();
+    require_program!("sshd");
+    let (laptop, device) = (Site::uncached(), Site::new());
+    let sshd = Sshd::start(&device);
+    let remote = |arguments: &[&str]| sshd.aim(laptop.hiprofiler(arguments));
+    assert_eq!(remote(&["list", "sw"]).run().ok().stdout, device.hiprofiler(&["list", "sw"]).run().ok().stdout);
+
+    let mut caller = Command::new(workload("sampled")).args(["calls", "77"]).start();
+    caller.wait_for_text("ready");
+    let pid = caller.pid().to_string();
+    let mut stat = remote(&["stat", "--json", "-e", "syscalls:sys_enter_getppid", "-p", &pid]).start();
+    stat.wait_for_text("Counting");
+    caller.signal(Signal::USR1);
+    assert_contains(&stat.wait().ok().stdout, "\"count\":77,");
+
+    let mut endless = remote(&["stat", "-e", "cpu-clock"]).process_group(0).start();
+    endless.wait_for_text("Counting");
+    rustix::process::kill_process_group(rustix::process::Pid::from_child(&endless.child), Signal::INT).unwrap();
+    assert_contains(&endless.wait().ok().stdout, "CPUs used");
+    remote(&["stat", "-e", "cycels"]).run().fails_with("is no event");
+    remote(&["stat"]).arg("true").run().fails_with("launches nothing");
+    remote(&["list"]).env("HIPROFILER_REMOTE_DAEMON", "absent").run().fails_with("absent is missing");
+}

@@ -1,6 +1,7 @@
 /* Cases for the sampler. Each burns a known amount of CPU time in a function with the case's name.
- * Usage: sampled calls COUNT | family | deep KIB | leaderless.
- * `calls` says "ready", and waits for SIGUSR1 first. `leaderless` says it once its main thread has ended, and never ends. */
+ * Usage: sampled calls COUNT | family | deep KIB | leaderless | pair | threads COUNT.
+ * `calls` says "ready", and waits for SIGUSR1 first. The last three say it once they are set up, and never end.
+ * `pair` first prints the ids of its two threads, of which SIGUSR1 ends the left one. */
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <signal.h>
@@ -70,6 +71,50 @@ static void leaderless(void) {
     pthread_exit(NULL);
 }
 
+static volatile sig_atomic_t left_is_done;
+static pthread_barrier_t named;
+
+static void end_left(int signal) { left_is_done = signal; }
+KEEP void in_left(void) { inlined_burn(); }
+KEEP void in_right(void) { inlined_burn(); }
+
+static void *one_of_pair(void *name) {
+    pthread_setname_np(pthread_self(), name);
+    printf("%ld\n", syscall(SYS_gettid));
+    pthread_barrier_wait(&named);
+    while (!strcmp(name, "right")) in_right();
+    while (!left_is_done) in_left();
+    return NULL;
+}
+
+static void *sleep_for_ever(void *unused) {
+    for (;;) pause();
+    return unused;
+}
+
+static void say_ready_and_sleep(void) {
+    puts("ready");
+    fflush(stdout);
+    sleep_for_ever(NULL);
+}
+
+static void pair(void) {
+    pthread_t thread;
+    signal(SIGUSR1, end_left);
+    pthread_barrier_init(&named, NULL, 2);
+    for (int i = 0; i < 2; i++) {
+        pthread_create(&thread, NULL, one_of_pair, i ? "right" : "left");
+        pthread_barrier_wait(&named);
+    }
+    say_ready_and_sleep();
+}
+
+static void threads(long count) {
+    pthread_t thread;
+    while (count--) pthread_create(&thread, NULL, sleep_for_ever, NULL);
+    say_ready_and_sleep();
+}
+
 static void calls(long count) {
     sigset_t go;
     int signal;
@@ -79,7 +124,10 @@ static void calls(long count) {
     puts("ready");
     fflush(stdout);
     sigwait(&go, &signal);
-    while (count--) syscall(SYS_getppid);
+    for (long made = 1; made <= count; made++) {
+        syscall(SYS_getppid);
+        if (made == 1000) puts("calling"), fflush(stdout);
+    }
 }
 
 int main(int argc, char **argv) {
@@ -90,6 +138,8 @@ int main(int argc, char **argv) {
     else if (!strcmp(mode, "exec")) after_exec();
     else if (!strcmp(mode, "deep")) descend(number);
     else if (!strcmp(mode, "leaderless")) leaderless();
+    else if (!strcmp(mode, "pair")) pair();
+    else if (!strcmp(mode, "threads")) threads(number);
     else return 2;
     return puts("done") < 0;
 }

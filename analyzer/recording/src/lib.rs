@@ -24,8 +24,11 @@ pub struct Recording {
     pub events: Interner<Event>,
     /// In time order within each file.
     pub samples: Vec<Sample>,
-    /// The `samples` whose thread was still off the CPU when their file ended. They last until its last record.
+    /// The `samples` whose thread was still off the CPU when their file ended. They last until its sampling stopped,
+    /// or else until its last record.
     pub open_waits: Vec<usize>,
+    /// Whether the latest file says when its sampling stopped.
+    pub knows_its_end: bool,
     /// Each a list of `places`, innermost first.
     pub stacks: Interner<Box<[u32]>>,
     /// The addresses in stacks.

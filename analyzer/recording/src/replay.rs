@@ -70,7 +70,9 @@ pub fn replay(file: &PerfFile, symfs: &[PathBuf], recording: &mut Recording) {
             None => malformed += 1,
         }
     }
-    let end_ns = timed.last().map_or(0, |&(time_ns, ..)| time_ns);
+    let sampled_until_ns = file.feature(feature::SAMPLED_UNTIL).u64();
+    let end_ns = timed.last().map_or(0, |&(time_ns, ..)| time_ns).max(sampled_until_ns.unwrap_or(0));
+    replay.recording.knows_its_end = sampled_until_ns.is_some();
     replay.recording.open_waits.extend(replay.away.values());
     replay.away.keys().copied().collect::<Vec<_>>().into_iter().for_each(|tid| replay.come_back(tid, end_ns));
 

@@ -24,6 +24,8 @@ pub const SYMBOLS: u32 = 192;
 pub const OFF_CPU: u32 = 195;
 /// An encoded [`PerfSources`](crate::PerfSources).
 pub const SOURCES: u32 = 240;
+/// A 64-bit time, on the file's clock, up to which the file has every switch. An open wait lasted until then.
+pub const SAMPLED_UNTIL: u32 = 241;
 
 /// A feature that holds one string.
 pub fn text(number: u32, text: &str) -> PerfFeature {

@@ -36,12 +36,19 @@ struct Options {
     /// With --stdio: join the private daemon that has this pid
     #[arg(long, value_name = "PID", requires = "stdio", hide = true)]
     private_daemon: Option<u32>,
+    /// With --stdio: count or list events for `stat` or `list`, and join no daemon
+    #[arg(long, requires = "stdio", hide = true)]
+    errand: bool,
 }
 
 /// The entry of `hiprofilerd`.
 pub fn main() -> Result<ExitCode> {
-    let Options { listen, no_auth, stdio, private_daemon } = Options::parse();
-    if stdio { relay(private_daemon) } else { serve(Mode::Shared { listen, no_auth }) }
+    let Options { listen, no_auth, stdio, private_daemon, errand } = Options::parse();
+    match (stdio, errand) {
+        (true, true) => crate::errand::serve(),
+        (true, false) => relay(private_daemon),
+        (false, _) => serve(Mode::Shared { listen, no_auth }),
+    }
 }
 
 pub(crate) fn shared_main() -> Result<ExitCode> {

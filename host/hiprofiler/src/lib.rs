@@ -9,6 +9,7 @@ mod control;
 pub mod daemon;
 mod html_report;
 mod installation;
+mod errand;
 mod launch;
 mod messages;
 mod output;

@@ -59,7 +59,7 @@ impl Access {
             ProcessScope::All => true,
             ProcessScope::Pid(wanted) => status.tgid == *wanted,
             ProcessScope::Uid(wanted) => status.uids[0] == *wanted,
-            ProcessScope::Name(wanted) => status.tgid == pid as u32 && status.is_named(wanted),
+            ProcessScope::Name(wanted) => status.tgid == pid as u32 && is_named(&status.name, wanted),
         };
         if !self.granted.processes.iter().any(in_scope) {
             return Err(ProbeError::denied(format!("process {pid} is not among those that the plugin was granted")));
@@ -72,6 +72,31 @@ impl Access {
             _ => Ok(()),
         }
     }
+
+    /// Whether the grant covers all that this process starts, since it names a user that the process cannot leave.
+    pub fn covers_children(&self, process: &Process) -> bool {
+        Status::read(process).is_some_and(|Status { uids, has_capabilities, .. }| {
+            let is_fixed = !has_capabilities && uids.iter().all(|&uid| uid == uids[0]);
+            is_fixed && self.granted.processes.contains(&ProcessScope::Uid(uids[0]))
+        })
+    }
+
+    /// Whether the grant covered a process of which only this much is left. `None` when that does not tell.
+    pub fn covered_exited(&self, pid: u32, name: Option<&str>) -> Option<bool> {
+        let covers = |scope: &ProcessScope| match scope {
+            ProcessScope::All => Some(true),
+            ProcessScope::Pid(wanted) => Some(pid == *wanted),
+            ProcessScope::Uid(_) => None,
+            ProcessScope::Name(wanted) => name.map(|name| is_named(name, wanted)),
+        };
+        let answers: Vec<_> = self.granted.processes.iter().map(covers).collect();
+        if answers.contains(&Some(true)) { Some(true) } else { (!answers.contains(&None)).then_some(false) }
+    }
+}
+
+fn is_named(name: &str, wanted: &str) -> bool {
+    const KERNEL_NAME_BYTES: usize = 15;
+    name == wanted || name == &wanted[..wanted.floor_char_boundary(KERNEL_NAME_BYTES)]
 }
 
 /// What /proc/PID/status says of a process's identity. procfs's own parser fails on a name that is not UTF-8.
@@ -106,11 +131,6 @@ impl Status {
             has_capabilities: value("CapPrm")?.bytes().any(|digit| digit != b'0'),
             file_owner: file.metadata().ok()?.uid(),
         })
-    }
-
-    fn is_named(&self, wanted: &str) -> bool {
-        const KERNEL_NAME_BYTES: usize = 15;
-        self.name == wanted || self.name == wanted[..wanted.floor_char_boundary(KERNEL_NAME_BYTES)]
     }
 
     /// The kernel's own test, without the security modules that could narrow it further.

@@ -35,7 +35,6 @@ const CACHES: [&str; 7] = ["L1-dcache", "L1-icache", "LLC", "dTLB", "iTLB", "bra
 /// By operation, then by result.
 const CACHE_ACCESSES: [[&str; 2]; 3] =
     [["loads", "load-misses"], ["stores", "store-misses"], ["prefetches", "prefetch-misses"]];
-pub const MOST_EVENTS: usize = 32;
 
 /// The sorts of event.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -80,6 +79,10 @@ fn split_modifiers(name: &str) -> (&str, bool, bool) {
         Some((base, "uk" | "ku")) => (base, true, true),
         _ => (name, true, true),
     }
+}
+
+pub fn has_modifiers(name: &str) -> bool {
+    split_modifiers(name).0 != name
 }
 
 fn find_known(base: &str) -> Option<(Family, u64)> {

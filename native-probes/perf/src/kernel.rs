@@ -27,7 +27,17 @@ pub struct Descriptor(OwnedFd);
 
 impl Descriptor {
     /// With no `cpu`, on whichever the thread runs.
-    pub fn open(mut attributes: perf_event_attr, subject: Subject, cpu: Option<u32>) -> Result<Self, Errno> {
+    pub fn open(attributes: perf_event_attr, subject: Subject, cpu: Option<u32>) -> Result<Self, Errno> {
+        Self::open_under(None, attributes, subject, cpu)
+    }
+
+    /// With a leader, it joins that group, and runs whenever the leader does.
+    pub fn open_under(
+        leader: Option<&Self>,
+        mut attributes: perf_event_attr,
+        subject: Subject,
+        cpu: Option<u32>,
+    ) -> Result<Self, Errno> {
         // The daemon needs the rest for its other work.
         if OPEN_EVENTS.load(Ordering::Relaxed) >= descriptor_limit() / 4 * 3 {
             return Err(Errno::MFILE);
@@ -38,10 +48,15 @@ impl Descriptor {
             Subject::Thread(tid) => i32::try_from(tid).ok().filter(|&tid| tid > 0).ok_or(Errno::SRCH)?,
         };
         attributes.size = size_of_val(&attributes) as u32;
+        if leader.is_some() {
+            attributes.set_disabled(0);
+            attributes.set_enable_on_exec(0);
+        }
+        let group = leader.map_or(-1, |leader| leader.0.as_raw_fd());
         let (cpu, flags) = (cpu.map_or(-1, |cpu| cpu as i32), PERF_FLAG_FD_CLOEXEC.into());
         // SAFETY: the attributes are initialised, and as large as they say.
         let descriptor =
-            checked(unsafe { perf_event_open_sys::perf_event_open(&mut attributes, pid, cpu, -1, flags) })?;
+            checked(unsafe { perf_event_open_sys::perf_event_open(&mut attributes, pid, cpu, group, flags) })?;
         OPEN_EVENTS.fetch_add(1, Ordering::Relaxed);
         // SAFETY: the kernel has just given us this descriptor.
         Ok(Self(unsafe { OwnedFd::from_raw_fd(descriptor) }))
@@ -123,6 +138,13 @@ pub fn remedy(level: i64) -> String {
         }
         _ => "run as root".into(),
     }
+}
+
+/// Why an event that works alone cannot join its group.
+pub fn group_failure(name: &str) -> ProbeError {
+    let message =
+        format!("{name} does not fit its group: the hardware has too few counters, so make the group smaller");
+    ProbeError::new(ErrorKind::Invalid, message)
 }
 
 /// Why an event that works on this thread cannot be opened on a subject.

@@ -4,6 +4,7 @@
 
 mod counters;
 mod events;
+mod groups;
 mod kernel;
 mod machine;
 mod sampler;
@@ -11,10 +12,11 @@ mod target;
 
 use hiprofiler_access::ProbeError;
 
-pub use counters::{Count, Counters};
+pub use counters::{Count, Counters, Place};
 pub use events::{Availability, Family, available_events, tracepoint_of};
+pub use groups::{Member, members};
 pub use machine::{Machine, features};
 pub use sampler::{CallGraph, Entry, Event, Frame, Happening, Loss, Options, Sample, Sampler};
-pub use target::{Target, processes_named};
+pub use target::{Target, process_of, processes_named};
 
 type Result<T> = std::result::Result<T, ProbeError>;

@@ -64,10 +64,14 @@ impl Found {
     pub fn open(id: u32, is_thread: bool, access: &Access) -> Result<Self> {
         let kind = if is_thread { "thread" } else { "process" };
         let absent = || ProbeError::new(ErrorKind::NotFound, format!("there is no {kind} {id}"));
-        let pid = status_number(id, "Tgid").ok_or_else(absent)?;
+        let pid = process_of(id).ok_or_else(absent)?;
         let process = Process::new(pid as i32).map_err(|_| absent())?;
         access.check_process(&process)?;
         Ok(Self { pid, process, only_thread: is_thread.then_some(id) })
+    }
+
+    pub fn has_covered_children(&self, access: &Access) -> bool {
+        access.covers_children(&self.process)
     }
 
     pub fn threads(&self) -> Vec<u32> {
@@ -89,6 +93,11 @@ pub fn status_number(id: u32, key: &str) -> Option<u32> {
     let status = fs::read(format!("/proc/{id}/status")).ok()?;
     let status = String::from_utf8_lossy(&status);
     status.split('\n').find_map(|line| line.strip_prefix(key)?.strip_prefix(":\t"))?.parse().ok()
+}
+
+/// The process that a thread belongs to.
+pub fn process_of(tid: u32) -> Option<u32> {
+    status_number(tid, "Tgid")
 }
 
 pub fn thread_name(tid: u32) -> Option<String> {

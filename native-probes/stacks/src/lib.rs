@@ -42,6 +42,7 @@ mod search;
 mod stacks;
 mod table;
 mod target;
+mod tops;
 mod unwind;
 
 pub use binary::{Binary, BinaryError};

@@ -11,6 +11,7 @@ use crate::helper::Placement;
 use crate::helper::wire::{self, NameRequest, Request, UnwindRequest, request};
 use crate::history::{History, Region, Space};
 use crate::target::{Files, Viewpoints, proc_path};
+use crate::tops::Tops;
 use crate::{Address, Detail, FileId, FileInfo, FileKind, Frame, Location, Mapping, Name, RawSample, Stack};
 
 const MAX_BATCH_BYTES: usize = 1 << 20;
@@ -35,12 +36,14 @@ pub struct Stacks {
     history: History,
     viewpoints: Viewpoints,
     files: Files,
+    tops: Tops,
 }
 
 impl Stacks {
     /// Knows no process yet.
     pub fn new(options: Options) -> Self {
-        Self { history: History::default(), viewpoints: Viewpoints::default(), files: Files::new(options) }
+        let (history, viewpoints, tops) = Default::default();
+        Self { history, viewpoints, files: Files::new(options), tops }
     }
 
     /// Reads what a running process has mapped for execution, and returns each mapping with the location of its start.
@@ -114,6 +117,19 @@ impl Stacks {
 
     /// One stack for each sample. If the helper has died, each has only its innermost frame.
     pub fn unwind(&mut self, samples: &[RawSample]) -> Vec<Stack> {
+        let cut: Vec<RawSample> = samples.iter().map(|sample| self.tops.cut(sample)).collect();
+        let mut stacks = self.unwind_as_given(&cut);
+        let needs_more =
+            |&index: &usize| !stacks[index].is_whole && cut[index].stack.len() < samples[index].stack.len();
+        let again: Vec<usize> = (0..samples.len()).filter(needs_more).collect();
+        let uncut: Vec<RawSample> = again.iter().map(|&index| samples[index].clone()).collect();
+        for (index, stack) in again.into_iter().zip(self.unwind_as_given(&uncut)) {
+            stacks[index] = stack;
+        }
+        stacks
+    }
+
+    fn unwind_as_given(&mut self, samples: &[RawSample]) -> Vec<Stack> {
         let mut stacks = Vec::with_capacity(samples.len());
         while stacks.len() < samples.len() {
             let rest = &samples[stacks.len()..];
@@ -144,7 +160,12 @@ impl Stacks {
         let mut unwound = reply.unwrap_or_default().stacks.into_iter();
         for sample in samples {
             let (addresses, is_whole) = match unwound.next() {
-                Some(stack) => (stack.addresses(), stack.is_whole),
+                Some(stack) => {
+                    if stack.is_whole {
+                        self.tops.learn(sample, stack.top);
+                    }
+                    (stack.addresses(), stack.is_whole)
+                }
                 None => (vec![Address::Instruction(sample.registers.pc())], false),
             };
             let space = self.history.at(sample.pid, sample.time_ns);

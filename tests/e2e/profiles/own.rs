@@ -1,11 +1,14 @@
 //! Our own recordings.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use super::*;
+use crate::sampling::choices::pair;
+use crate::sampling::let_run;
 use crate::support::markers::demo;
 use crate::support::{
-    Signal, assert_contains, repository, require, require_program, require_root, wait_until, workload,
+    Signal, assert_contains, plugin_config, repository, require, require_program, require_root, wait_until, workload,
 };
 
 const SPIN: [(&str, f64); 3] = [("heavy", 50.0), ("medium", 30.0), ("light", 20.0)];
@@ -159,6 +162,77 @@ fn a_wait_that_outlasts_the_capture_ends_with_it() {
     require_root!();
     let site = Site::new();
     let trace = record(&site, &["--trace-offcpu", "--duration", "2"], "sleep".into(), &["5"]);
-    let wall_ns = table(&site, &trace, &["--weight", "wall"])["total_weight"].as_u64().unwrap();
+    let wall_ns = wall_ns(&site, &trace);
     assert!((1_000_000_000..4_500_000_000).contains(&wall_ns), "{wall_ns} ns");
+}
+
+fn wall_ns(site: &Site, trace: &Path) -> u64 {
+    table(site, trace, &["--weight", "wall"])["total_weight"].as_u64().unwrap()
+}
+
+#[test]
+fn a_wait_ends_when_the_sampling_does_though_the_capture_goes_on() {
+    require_root!();
+    let site = Site::new();
+    let mut sleeper = site.command(workload("sampled")).args(["threads", "0"]).start();
+    sleeper.wait_for_text("ready");
+    let arguments = format!("record_args: '-p {} --offcpu -d 2' outfile_name: 'bare'", sleeper.pid());
+    let capture = site.capture(&plugin_config("hiperf-plugin", 0, &arguments));
+    // It wakes, and leaves the CPU again.
+    sleeper.signal(Signal::STOP);
+    std::thread::sleep(Duration::from_secs(3));
+    let trace = capture.stop().path;
+    let waited = wall_ns(&site, &trace);
+    assert!((1..=2_000_000_000).contains(&waited), "{waited} ns");
+    assert_eq!(wall_ns(&site, Path::new("bare")), waited);
+}
+
+#[test]
+fn a_killed_capture_has_its_open_waits() {
+    require_root!();
+    let site = Site::new();
+    let sleeper = site.command("sleep").arg("600").start();
+    let mut capture = site.record(&["--trace-offcpu", "-p", &sleeper.pid().to_string()]);
+    sleeper.signal(Signal::STOP);
+    capture.wait_for_records("hiperf-plugin", 8);
+    capture.process.signal(Signal::KILL);
+    capture.process.wait();
+    assert!(wall_ns(&site, &capture.path) > 500_000_000);
+}
+
+#[test]
+fn processes_and_threads_are_chosen_and_a_snapshot_is_reported() {
+    require_root!();
+    let (site, (pair, [left, right])) = (Site::new(), pair());
+    let spin = site.command(workload("spin")).arg("1000000").start();
+    let pids = [pair.pid(), spin.pid()].map(|pid| pid.to_string());
+    let capture = site.record(&["-f", "500", "-e", "cpu-clock:u", "--keep-last", "600", "-p", &pids.join(",")]);
+    let_run(&pair, 200);
+    let_run(&spin, 50);
+    site.hiprofiler(&["session", "snapshot", &site.sessions()[0]["id"].to_string(), "-o", "snapshot"]).run().ok();
+    capture.stop();
+    let functions = |choice: &[&str]| {
+        let shares = shares(&table(&site, "snapshot", choice));
+        Vec::from_iter(["burn", "in_left", "in_right"].into_iter().filter(|&function| shares.contains_key(function)))
+    };
+    assert_eq!(functions(&[]), ["burn", "in_left", "in_right"]);
+    assert_eq!(functions(&["--pids", &pids[0]]), ["in_left", "in_right"]);
+    assert_eq!(functions(&["--tids", &format!("{left},{}", pids[1])]), ["burn", "in_left"]);
+    assert!(functions(&["--tids", &right, "--pids", &pids[1]]).is_empty());
+}
+
+#[test]
+fn an_absolute_diff_sees_more_of_the_same_work() {
+    require_root!();
+    let site = Site::new();
+    let [before, after] = ["1000", "3000"].map(|calls| {
+        let mut caller = site.command(workload("sampled")).args(["calls", calls]).start();
+        caller.wait_for_text("ready");
+        let capture = site.record(&["-e", "syscalls:sys_enter_getppid", "-p", &caller.pid().to_string()]);
+        caller.signal(Signal::USR1);
+        capture.finish().path
+    });
+    assert_contains(&site.hiprofiler(&["diff"]).args([&before, &after]).run().ok().stdout, "Nothing changed");
+    let diff = json(&site, "diff", &before, &[after.to_str().unwrap(), "--absolute"]);
+    assert_eq!(diff["changes"][0]["self_change"].as_f64(), Some(2000.0), "{diff}");
 }

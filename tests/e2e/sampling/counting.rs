@@ -47,3 +47,31 @@ fn list_names_what_works() {
         "dwarf-based-call-graph\ntrace-offcpu\n"
     );
 }
+
+#[test]
+fn stat_counts_each_thread_or_cpu_by_itself_and_as_it_goes() {
+    require_root!();
+    let (site, (pair, tids)) = (Site::new(), choices::pair());
+    let arguments = ["stat", "--json", "--per-thread", "--group", "task-clock,cs", "--interval", "50", "-p"];
+    let mut stat = site.hiprofiler(&arguments).arg(pair.pid().to_string()).start();
+    stat.wait_for_text("task-clock");
+    let_run(&pair, 200);
+    stat.signal(Signal::INT);
+    let rows = counts(&stat.wait().ok());
+    let clock = |tid: String| {
+        let is_wanted = |row: &&Value| row["tid"].as_u64() == tid.parse().ok() && row["event"] == "task-clock";
+        Vec::from_iter(rows.iter().filter(is_wanted).map(|row| row["count"].as_u64().unwrap()))
+    };
+    assert!(tids.map(clock).iter().all(|ns| ns.is_sorted() && ns.first() < ns.last()), "{rows:?}");
+    assert_eq!(clock(pair.pid().to_string()).last(), Some(&0));
+
+    site.hiprofiler(&["stat", "--per-core", "-e", "cpu-clock", "--duration", "0.05", "--csv", "-o", "csv"]).run().ok();
+    let csv = std::fs::read_to_string(site.path("csv")).unwrap();
+    let cpus = read_proc_cpus();
+    assert_eq!(Vec::from_iter(csv.lines().skip(1).map(|line| line.split(',').nth(5).unwrap())), cpus, "{csv}");
+}
+
+fn read_proc_cpus() -> Vec<String> {
+    let stat = std::fs::read_to_string("/proc/stat").unwrap();
+    stat.lines().skip(1).filter_map(|line| Some(line.strip_prefix("cpu")?.split(' ').next()?.into())).collect()
+}

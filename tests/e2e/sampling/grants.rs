@@ -1,5 +1,9 @@
 //! A third party's plugin on the perf probe, and what its grant keeps from it.
 
+use std::io::Write;
+use std::os::unix::process::CommandExt as _;
+use std::process::Stdio;
+
 use super::*;
 
 #[test]
@@ -55,14 +59,46 @@ fn a_narrow_grant_hides_children_and_the_kernel_and_can_refuse_stacks() {
 fn an_installed_plugin_gets_only_the_symbol_folders_that_its_config_spells_out() {
     require_root!();
     let site = Site::new();
-    // The space is escaped in the config, so the plugin asks for a text that is not there.
-    let [plain, escaped] = ["symbols", "more symbols"].map(|name| {
-        std::fs::create_dir(site.path(name)).unwrap();
-        site.path(name)
-    });
-    let record = |folder: &Path| site.hiprofiler(&["record", "--symfs"]).arg(folder).args(["--", "true"]).run();
-    record(&escaped).ok();
-    site.install(&repository("plugins-wasm/dist/hiperf-plugin.wasm"), &["--replace-built-in"]);
-    record(&plain).ok();
-    record(&escaped).fails_with("its config does not name");
+    let (folder, plugin) = (site.path("more symbols"), repository("plugins-wasm/dist/hiperf-plugin.wasm"));
+    let record = |words: &str| {
+        let config = format!("hiperf-plugin:record_args: {:?}", format!("-p {} {words}", std::process::id()));
+        site.hiprofiler(&["record", "--duration", "0.1", "--plugin", &config]).run()
+    };
+    record("--symbol-dir usr").ok();
+    site.install(&plugin, &["--replace-built-in"]);
+    site.hiprofiler(&["record", "--symfs"]).arg(folder).args(["--", "true"]).run().ok();
+    record("--symbol-dir usr").fails_with("its config does not name");
+}
+
+/// The daemon stands still while the shell's children live, so it finds them all gone.
+#[test]
+fn a_process_that_exits_before_it_is_checked_is_shown_if_the_grant_must_cover_it_and_else_counted() {
+    require_root!();
+    const USER: u32 = 41_002;
+    let (site, plugin) = (Site::new(), repository("plugins-wasm/dist/hiperf-plugin.wasm"));
+    let (daemon, program) = (site.daemon(&[]), site.share(&workload("spin")));
+    let run = |uid: u32, scope: &str| {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", "read go; \"$0\" 1; read end"]).arg(&program).uid(uid).stdin(Stdio::piped());
+        let mut shell = shell.start();
+        let pid = shell.pid().to_string();
+        site.install(&plugin, &["--replace-built-in", "--processes", &format!("pid:{pid},{scope}")]);
+        let capture = site.record(&["-e", "page-faults", "-c", "1", "-p", &pid]);
+        daemon.process.signal(Signal::STOP);
+        wait_until("the stop", || proc_status(daemon.process.pid(), "State").is_some_and(|it| it.starts_with('T')));
+        writeln!(shell.child.stdin.as_ref().unwrap()).unwrap();
+        shell.wait_for_text("done");
+        wait_until("the child to be gone", || shell.children().is_empty());
+        daemon.process.signal(Signal::CONT);
+        let trace = capture.stop();
+        let spin = Profile::of(&trace).samples.iter().filter(|sample| sample.thread == "spin").count() as u64;
+        (spin, lost_samples(&trace))
+    };
+    let (by_user, lost) = run(USER, &format!("uid:{USER}"));
+    assert!(by_user > 20 && lost == 0, "{by_user} shown, {lost} lost");
+    assert!(run(USER, "name:spin").0 > 20);
+    // Root's child could have become anyone.
+    let (shown, lost) = run(0, "uid:0");
+    assert!(shown == 0 && lost > 20, "{shown} shown, {lost} lost");
+    assert_eq!(run(USER, "pid:1"), (0, 0));
 }

@@ -1,5 +1,6 @@
 //! The perf probe, hiperf-plugin, and the commands that use them.
 
+pub mod choices;
 mod counting;
 mod grants;
 mod profile;
@@ -29,7 +30,7 @@ fn spinner(program: &Path) -> Running {
 }
 
 /// Waits until a process has used this much more CPU time.
-fn let_run(process: &Running, milliseconds: u64) {
+pub fn let_run(process: &Running, milliseconds: u64) {
     let used_ms = || {
         let stat = std::fs::read_to_string(format!("/proc/{}/stat", process.pid())).unwrap();
         10 * stat.rsplit(") ").next().unwrap().split(' ').nth(11).unwrap().parse::<u64>().unwrap()

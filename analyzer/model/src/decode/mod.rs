@@ -205,7 +205,7 @@ impl Visitor for Decoder {
     }
 
     fn perf_data(&mut self, part: &str, data: &mut dyn Read) -> Result<()> {
-        self.perf.file(part, data)
+        self.perf.file(part, data, &mut self.out)
     }
 
     fn text(&mut self, part: &str, text: &mut dyn BufRead) -> Result<()> {

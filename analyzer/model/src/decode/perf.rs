@@ -42,30 +42,34 @@ impl Perf {
         Self { symfs: symfs.into(), ..Self::default() }
     }
 
-    pub fn file(&mut self, part: &str, source: &mut dyn Read) -> Result<()> {
+    pub fn file(&mut self, part: &str, source: &mut dyn Read, out: &mut Output) -> Result<()> {
         let mut bytes = Vec::new();
         source.read_to_end(&mut bytes)?;
-        self.recording.add(&bytes, &self.symfs).with_context(|| format!("{} cannot be read", for_terminal(part)))
+        self.recording.add(&bytes, &self.symfs).with_context(|| format!("{} cannot be read", for_terminal(part)))?;
+        self.end_open_waits(out);
+        Ok(())
     }
 
     /// A damaged section costs the samples, and not the rest of the trace.
     pub fn section(&mut self, source: &mut dyn Read, out: &mut Output) {
-        if let Err(error) = self.file("the perf.data section", source) {
+        if let Err(error) = self.file("the perf.data section", source, out) {
             out.facts.ledger.warn(format!("{error:#}"));
             out.skip(SOURCE, Skip::Invalid, "sections", "they are damaged");
         }
-        self.end_open_waits(out);
     }
 
     /// A sleeping thread makes no records, so its wait goes on past the last one.
     fn end_open_waits(&mut self, out: &mut Output) {
-        let Recording { open_waits, samples, events, .. } = &mut self.recording;
+        let Recording { open_waits, knows_its_end, samples, events, .. } = &mut self.recording;
         for index in open_waits.drain(..) {
             let sample = &mut samples[index];
             if let Some(clock_id) = events.values()[sample.event as usize].clock_id {
                 let left_ns = out.time_of(Stamp { clock_id, time_ns: sample.time_ns }).cast_unsigned();
-                sample.duration_ns = sample.duration_ns.max(Some(self.capture_end_ns.saturating_sub(left_ns)));
-                out.facts.waits_end_ts = out.facts.waits_end_ts.max(Some(amount(self.capture_end_ns)));
+                if !*knows_its_end {
+                    sample.duration_ns = sample.duration_ns.max(Some(self.capture_end_ns.saturating_sub(left_ns)));
+                }
+                let end_ns = left_ns.saturating_add(sample.duration_ns.unwrap_or(0));
+                out.facts.waits_end_ts = out.facts.waits_end_ts.max(Some(amount(end_ns)));
             }
         }
     }

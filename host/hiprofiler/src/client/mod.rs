@@ -28,12 +28,21 @@ const WINDOW_BYTES: u32 = 4 << 20;
 /// The option that every command that talks to a daemon has.
 #[derive(Debug, Clone, Default, clap::Args)]
 pub struct Target {
-    /// Use the daemon on another machine, through your own ssh
+    /// Work on another machine, through your own ssh
     #[arg(long = "target", value_name = "ssh://[USER@]HOST[:PORT]", global = true)]
     pub remote: Option<ssh::Remote>,
 }
 
 impl Target {
+    /// Refuses a command to launch on another machine.
+    pub fn check_command(&self, command: &[std::ffi::OsString]) -> Result<()> {
+        anyhow::ensure!(
+            self.remote.is_none() || command.is_empty(),
+            "the daemon launches nothing: start the command over ssh yourself, and use -p or --app"
+        );
+        Ok(())
+    }
+
     /// The daemon that is running, or else a private one.
     pub async fn connect(&self) -> Result<Client> {
         let (socket, child) = match &self.remote {

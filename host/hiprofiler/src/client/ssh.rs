@@ -48,6 +48,12 @@ impl FromStr for Remote {
 impl Remote {
     /// Joins the daemon there, or with a pid one of its private daemons.
     pub fn connect(&self, private_daemon: Option<u32>) -> Result<(UnixStream, Child)> {
+        let private = private_daemon.map(|pid| format!("--private-daemon={pid}"));
+        self.run(&Vec::from_iter(["--stdio".into()].into_iter().chain(private)))
+    }
+
+    /// Runs `hiprofilerd` there, with arguments that its shell leaves as they are, and waits for its greeting.
+    pub fn run(&self, arguments: &[String]) -> Result<(UnixStream, Child)> {
         let setting =
             |name, default: &str| std::env::var(name).ok().filter(|value| !value.is_empty()).unwrap_or(default.into());
         let daemon = setting("HIPROFILER_REMOTE_DAEMON", "hiprofilerd");
@@ -57,8 +63,7 @@ impl Remote {
         let mut ssh = Command::new("sh");
         ssh.arg("-c").arg(format!("exec {} \"$@\"", setting("HIPROFILER_SSH", "ssh"))).args(["ssh", "-T"]);
         ssh.args(self.port.iter().flat_map(|port| ["-p".to_owned(), port.to_string()]));
-        ssh.args(["--", &self.destination, &daemon, "--stdio"]);
-        ssh.args(private_daemon.map(|pid| format!("--private-daemon={pid}")));
+        ssh.args(["--", &self.destination, &daemon]).args(arguments);
         ssh.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
         let said = self.quotes_ssh.then(tempfile::tempfile).transpose()?;
         if let Some(said) = &said {

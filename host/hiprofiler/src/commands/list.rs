@@ -4,9 +4,12 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use hiprofiler_perf_probe::{Family, available_events, features};
+use hiprofiler_perf_probe::{Availability, Family, available_events, features};
 use hiprofiler_text::for_terminal;
+use serde::{Deserialize, Serialize};
 
+use crate::client::Target;
+use crate::errand::Errand;
 use crate::messages;
 
 #[derive(clap::Args)]
@@ -17,6 +20,8 @@ pub struct Options {
     /// List what the sampler can do here, in simpleperf's words, in place of the events
     #[arg(long)]
     show_features: bool,
+    #[command(flatten)]
+    target: Target,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -27,13 +32,37 @@ enum Sort {
     Tracepoint,
 }
 
-pub fn run(options: &Options) -> Result<ExitCode> {
-    let mut out = std::io::BufWriter::new(std::io::stdout().lock());
-    if options.show_features {
-        features().iter().try_for_each(|feature| writeln!(out, "{feature}"))?;
-        return Ok(out.flush().map(|()| ExitCode::SUCCESS)?);
+/// What one machine has.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Listing {
+    /// Each with the kernel's number for its sort, and all its spellings.
+    events: Vec<(u32, Vec<String>)>,
+    features: Vec<String>,
+    notes: Vec<String>,
+}
+
+impl Listing {
+    pub fn read() -> Self {
+        let Availability { events, notes } = available_events();
+        let events = events.into_iter().map(|(family, names)| (family as u32, names)).collect();
+        Self { events, features: features().into_iter().map(String::from).collect(), notes }
     }
-    let available = available_events();
+}
+
+pub fn run(options: &Options) -> Result<ExitCode> {
+    let mut show = |listing: Listing| write(&listing, options, &mut std::io::BufWriter::new(std::io::stdout().lock()));
+    match &options.target.remote {
+        Some(remote) => crate::block_on(Errand::List.send(remote, || Ok(std::future::pending()), &mut show))?,
+        None => show(Listing::read())?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn write(listing: &Listing, options: &Options, out: &mut impl Write) -> Result<()> {
+    if options.show_features {
+        listing.features.iter().try_for_each(|feature| writeln!(out, "{}", for_terminal(feature)))?;
+        return Ok(out.flush()?);
+    }
     let sorts = [
         (Sort::Hw, Family::Hardware, "hardware"),
         (Sort::Sw, Family::Software, "software"),
@@ -42,13 +71,14 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     ];
     for (_, family, title) in sorts.into_iter().filter(|it| options.sorts.is_empty() || options.sorts.contains(&it.0)) {
         writeln!(out, "List of {title} events:")?;
-        for (_, names) in available.events.iter().filter(|event| event.0 == family) {
-            let line = format!("  {:28} {}", names[0], names[1..].join(", "));
+        for (_, names) in listing.events.iter().filter(|event| event.0 == family as u32) {
+            let Some((name, others)) = names.split_first() else { continue };
+            let line = format!("  {name:28} {}", others.join(", "));
             writeln!(out, "{}", for_terminal(line.trim_end()))?;
         }
         writeln!(out)?;
     }
     out.flush()?;
-    available.notes.iter().for_each(|note| messages::warning(note));
-    Ok(ExitCode::SUCCESS)
+    listing.notes.iter().for_each(|note| messages::warning(note));
+    Ok(())
 }

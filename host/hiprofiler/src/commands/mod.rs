@@ -5,14 +5,14 @@ mod doctor;
 mod dump;
 mod export;
 mod info;
-mod list;
+pub(crate) mod list;
 mod plugin;
 mod query;
 pub(crate) mod record;
 mod report;
 pub(crate) mod session;
-mod stat;
 mod view;
+pub(crate) mod stat;
 
 use std::process::ExitCode;
 

@@ -52,12 +52,17 @@ impl Attachments {
 
     fn open(&mut self, plan: &Plan, queue: &Queue, subject: Subject) -> Result<Vec<(Channel, Descriptor)>> {
         self.count += 1;
-        let mut opened = Vec::new();
+        // The leaders are indexes into `opened`, by group and CPU.
+        let (mut opened, mut leaders) = (Vec::<(Channel, Descriptor)>::new(), FxHashMap::<_, usize>::default());
         for (opening, &cpu) in plan.openings.iter().flat_map(|it| plan.options.cpus.iter().map(move |cpu| (it, cpu))) {
-            let descriptor = match Descriptor::open(opening.attributes, subject, Some(cpu)) {
+            let leader = opening.group.and_then(|group| leaders.get(&(group, cpu))).map(|&index| &opened[index].1);
+            let descriptor = match Descriptor::open_under(leader, opening.attributes, subject, Some(cpu)) {
                 Ok(descriptor) => descriptor,
                 // A thread that has ended, a CPU of another kind, or one that has gone offline.
                 Err(Errno::SRCH | Errno::NOENT | Errno::NODEV) => continue,
+                Err(Errno::INVAL) if leader.is_some() => {
+                    return Err(kernel::group_failure(&plan.events[opening.event].name));
+                }
                 Err(errno) => return Err(kernel::open_failure(subject, errno)),
             };
             let failed = |errno| ProbeError::from_io("connect an event to its buffer", errno);
@@ -67,6 +72,9 @@ impl Attachments {
                 .map_err(failed)?;
             let writer = Writer::new(self.count, opening.event, &opening.attributes);
             shared.writers.insert(descriptor.id().map_err(failed)?, writer);
+            if let Some(group) = opening.group {
+                leaders.entry((group, cpu)).or_insert(opened.len());
+            }
             opened.push((opening.channel, descriptor));
         }
         Ok(opened)

@@ -7,6 +7,7 @@ mod queue;
 mod record;
 mod ring;
 mod types;
+mod visibility;
 
 use std::collections::VecDeque;
 use std::os::fd::BorrowedFd;
@@ -99,7 +100,7 @@ impl Sampler {
         let (began, time_ns) = (Instant::now(), now_ns(ClockId::Boottime));
         self.attachments.set_enabled(true, |channel| channel == Channel::Tasks || !self.plan.is_system_wide);
         for pid in pids.into_iter().take_while(|_| began.elapsed() < DESCRIBING_PATIENCE) {
-            self.observer.meet(&self.plan, pid, time_ns);
+            self.observer.meet(pid, time_ns);
         }
         self.attachments.set_enabled(true, |_| true);
     }

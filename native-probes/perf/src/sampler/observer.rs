@@ -1,27 +1,26 @@
 //! Turns the kernel's records into what a plugin may see: only its processes, and stacks only as frames.
 
-use hiprofiler_access::{Access, ErrorKind};
+use hiprofiler_access::Access;
 use hiprofiler_stacks::{Address, FileId, Location, RawSample, Stacks};
 use perf_event_open_sys::bindings as sys;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use super::plan::{Channel, Plan};
 use super::record::{self, Body, Record, UserState};
+use super::visibility::{Verdict, Visibility};
 use super::{CallGraph, Entry, Frame, Happening, Loss, Sample};
-use crate::kernel;
-use crate::target::{self, Found};
+use crate::{kernel, target};
 
 const IDLE: u32 = 0;
 pub const OVERFLOW: &str = "the kernel's buffer overflowed";
+const UNCHECKED: &str = "their process had exited before it could be checked against the grant";
 
 pub struct Observer {
     pub stacks: Stacks,
     pub entries: Vec<Entry>,
     pub warnings: Vec<String>,
     pub losses: Vec<Loss>,
-    access: Access,
-    /// For each process that has been met, whether the plugin sees it.
-    shown: FxHashMap<u32, bool>,
+    visibility: Visibility,
     said: FxHashSet<&'static str>,
     longest_chain: usize,
 }
@@ -34,38 +33,38 @@ impl Observer {
             entries: Vec::new(),
             warnings,
             losses: Vec::new(),
-            access: access.clone(),
-            shown: FxHashMap::default(),
+            visibility: Visibility::new(access, plan.options.exclude_profiler),
             said: FxHashSet::default(),
             longest_chain: kernel::setting("perf_event_max_stack").map_or(usize::MAX, |most| most as usize),
         }
     }
 
+    fn verdict(&self, pid: u32) -> Option<Verdict> {
+        self.visibility.verdicts.get(&pid).copied()
+    }
+
     pub fn is_showing(&self, pid: u32) -> bool {
-        self.shown.get(&pid) == Some(&true)
+        self.verdict(pid).is_some_and(Verdict::is_shown)
     }
 
     /// Returns whether the plugin sees the process. The first time, it is told its threads and mappings.
-    pub fn meet(&mut self, plan: &Plan, pid: u32, time_ns: u64) -> bool {
-        if let Some(&is_shown) = self.shown.get(&pid) {
-            return is_shown;
-        }
-        let is_shown = self.may_show(plan, pid, None).unwrap_or(false);
-        self.shown.insert(pid, is_shown);
-        if is_shown {
+    pub fn meet(&mut self, pid: u32, time_ns: u64) -> bool {
+        if self.verdict(pid).is_none() && self.visibility.judge(pid, None, None).is_shown() {
             self.describe(pid, time_ns);
         }
-        is_shown
+        self.is_showing(pid)
     }
 
     /// For a process that has passed the checks, and whose program is about to be replaced.
     pub fn expect(&mut self, pid: u32) {
-        self.shown.insert(pid, true);
+        if !self.visibility.judge(pid, None, Some("")).is_shown() {
+            self.visibility.verdicts.insert(pid, Verdict::Shown);
+        }
     }
 
     /// Forgets that a process was hidden, since it has come into the grant.
     pub fn reconsider(&mut self, pid: u32) {
-        self.shown.remove(&pid);
+        self.visibility.verdicts.remove(&pid);
     }
 
     fn describe(&mut self, pid: u32, time_ns: u64) {
@@ -78,20 +77,6 @@ impl Observer {
         }
         for (mapping, _) in self.stacks.seed(pid).unwrap_or_default() {
             self.entries.push(entry(pid, Happening::Mapped { start: mapping.start, end: mapping.end }));
-        }
-    }
-
-    /// `None` when the process has gone before it could be checked. The caller's right needs no second look: the
-    /// kernel takes its events off a process that gains privileges.
-    fn may_show(&self, plan: &Plan, pid: u32, new_name: Option<&str>) -> Option<bool> {
-        if plan.options.exclude_profiler && is_profiler(pid, new_name) {
-            return Some(false);
-        } else if self.access.granted.sees_all_processes() {
-            return Some(true);
-        }
-        match Found::open(pid, false, &self.access) {
-            Err(error) if error.kind == ErrorKind::NotFound => None,
-            found => Some(found.is_ok()),
         }
     }
 
@@ -114,9 +99,13 @@ impl Observer {
                 }
                 Body::Task { pid: process, tid: thread, what } => {
                     (pid, tid) = (*process, *thread);
-                    self.follow_task(plan, pid, tid, time_ns, what).then(|| what.clone())
+                    self.follow_task(pid, tid, time_ns, what).then(|| what.clone())
                 }
-                _ if !self.meet(plan, pid, time_ns) => None,
+                body if !self.meet(pid, time_ns) => {
+                    let is_loss = matches!(body, Body::Sample(_)) && self.verdict(pid) == Some(Verdict::Unchecked);
+                    self.losses.extend(is_loss.then_some(Loss { cause: UNCHECKED, unit: "samples", count: 1 }));
+                    None
+                }
                 Body::Mapped(mapping) => {
                     self.stacks.map(pid, time_ns, mapping);
                     Some(Happening::Mapped { start: mapping.start, end: mapping.end })
@@ -149,29 +138,28 @@ impl Observer {
     }
 
     /// Returns whether the plugin is told.
-    fn follow_task(&mut self, plan: &Plan, pid: u32, tid: u32, time_ns: u64, what: &Happening) -> bool {
+    fn follow_task(&mut self, pid: u32, tid: u32, time_ns: u64, what: &Happening) -> bool {
         match what {
             &Happening::Forked { pid: parent, .. } if parent != pid => {
-                self.shown.remove(&pid);
-                if !self.meet(plan, parent, time_ns) {
+                let is_parent_shown = self.meet(parent, time_ns);
+                let is_shown = self.visibility.judge(pid, self.verdict(parent), None).is_shown();
+                if is_shown && !is_parent_shown {
+                    // The plugin may not hear of the parent, so it meets the child as a stranger.
+                    self.reconsider(pid);
                     return false;
-                }
-                let is_shown = self.may_show(plan, pid, None).unwrap_or(false);
-                self.shown.insert(pid, is_shown);
-                // A fork registers the child's JIT map, whose names the plugin can then ask for.
-                if is_shown {
+                } else if is_shown {
+                    // A fork registers the child's JIT map, whose names the plugin can then ask for.
                     self.stacks.fork(parent, pid, time_ns);
                 }
             }
             Happening::Executed(name) => {
-                let is_shown = self.may_show(plan, pid, Some(name)).unwrap_or(self.is_showing(pid));
-                self.shown.insert(pid, is_shown);
+                self.visibility.judge(pid, self.verdict(pid), Some(name));
                 self.stacks.exec(pid, time_ns);
             }
             Happening::Exited { .. } if pid == tid => self.stacks.exit(pid, time_ns),
             _ => {}
         }
-        self.meet(plan, pid, time_ns)
+        self.meet(pid, time_ns)
     }
 
     fn count_overflow(&mut self, channel: Channel, count: u64) -> Option<Happening> {
@@ -180,7 +168,7 @@ impl Observer {
             Channel::Switches => "context switches",
             Channel::Tasks => {
                 // Each process is read from /proc again when it is next met.
-                self.shown.clear();
+                self.visibility.verdicts.clear();
                 "mappings and thread events"
             }
         };
@@ -243,11 +231,4 @@ fn add_user_frames(sample: &mut Sample, frames: impl Iterator<Item = (Address, L
         }
         sample.frames.push(Frame { address: address.for_lookup(), location });
     }
-}
-
-/// This process, its workers and helpers, and the commands.
-fn is_profiler(pid: u32, new_name: Option<&str>) -> bool {
-    let own = std::process::id();
-    let name = new_name.map(str::to_owned).or_else(|| target::thread_name(pid)).unwrap_or_default();
-    pid == own || name.starts_with("hiprofiler") || target::status_number(pid, "PPid") == Some(own)
 }

@@ -5,7 +5,8 @@ use hiprofiler_stacks::Arch;
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 
 use super::{CallGraph, Event, Options};
-use crate::events::{Family, MOST_EVENTS, Selector};
+use crate::events::{Family, Selector};
+use crate::groups::{Member, members};
 use crate::kernel::{self, Descriptor, Subject};
 use crate::{Result, Target, machine};
 
@@ -32,7 +33,16 @@ pub struct Opening {
     pub channel: Channel,
     /// For samples, an index into the plan's events.
     pub event: usize,
+    /// Neighbours with the same number are opened as one group.
+    pub group: Option<usize>,
     pub attributes: perf_event_attr,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Alone,
+    InGroup(usize),
+    OffCpu,
 }
 
 pub struct Plan {
@@ -73,12 +83,13 @@ impl Plan {
 
     fn add_events(&mut self, access: &Access, warnings: &mut Vec<String>) -> Result<()> {
         let mut faults = Vec::new();
-        for name in self.options.events.clone() {
+        for Member { name, group, is_grouped } in members(&self.options.events)? {
+            let role = if is_grouped { Role::InGroup(group) } else { Role::Alone };
             let added = Selector::parse(&name, access).and_then(|asked| {
-                match (self.add(asked.clone(), false, warnings), asked.fallback()) {
+                match (self.add(asked.clone(), role, warnings), asked.fallback()) {
                     (Err(error), Some(clock)) if error.kind == ErrorKind::Unsupported => {
                         warnings.push(format!("{error}, so {} is sampled in its place", clock.name));
-                        self.add(clock, false, warnings)
+                        self.add(clock, role, warnings)
                     }
                     (added, _) => added,
                 }
@@ -100,19 +111,19 @@ impl Plan {
         self.add_companion(Channel::Switches, |attributes| attributes.set_context_switch(1));
         let switches = Selector::software(OFF_CPU_EVENT, sys::PERF_COUNT_SW_CONTEXT_SWITCHES);
         let asked_for = self.events.iter().position(|event| event.name == OFF_CPU_EVENT);
-        match asked_for.map_or_else(|| self.add(switches, true, warnings), Ok) {
+        match asked_for.map_or_else(|| self.add(switches, Role::OffCpu, warnings), Ok) {
             Ok(index) => self.off_cpu_event = Some(index),
             Err(error) => warnings.push(format!("time off the CPU will have no stacks, since {error}")),
         }
     }
 
     /// Returns its index.
-    fn add(&mut self, asked: Selector, every_event: bool, warnings: &mut Vec<String>) -> Result<usize> {
+    fn add(&mut self, asked: Selector, role: Role, warnings: &mut Vec<String>) -> Result<usize> {
         let is_tracepoint = asked.family == Family::Tracepoint;
         let clocks = [sys::PERF_COUNT_SW_CPU_CLOCK, sys::PERF_COUNT_SW_TASK_CLOCK].map(u64::from);
         let is_clock = asked.family == Family::Software && clocks.contains(&asked.config);
         let (frequency, period) = match self.options.period {
-            _ if every_event || (self.options.off_cpu && asked.name == OFF_CPU_EVENT) => (0, 1),
+            _ if role == Role::OffCpu || (self.options.off_cpu && asked.name == OFF_CPU_EVENT) => (0, 1),
             0 if is_tracepoint => (0, 1),
             0 => (self.options.frequency, 0),
             ..LEAST_CLOCK_PERIOD_NS if is_clock => {
@@ -140,10 +151,10 @@ impl Plan {
         let Selector { name, family, config, user, kernel } = selector;
         let event = Event { name, kind: family as u32, config, frequency, period, user, kernel, raw };
         let is_same = |other: &Event| Event { name: other.name.clone(), ..event.clone() } == *other;
-        if let Some(index) = self.events.iter().position(is_same).filter(|_| !every_event) {
+        if let Some(index) = self.events.iter().position(is_same).filter(|_| role == Role::Alone) {
             return Ok(index);
         }
-        self.push(Channel::Samples, attributes);
+        self.push(Channel::Samples, if let Role::InGroup(group) = role { Some(group) } else { None }, attributes);
         self.events.push(event);
         Ok(self.events.len() - 1)
     }
@@ -172,13 +183,13 @@ impl Plan {
     fn add_companion(&mut self, channel: Channel, ask: fn(&mut perf_event_attr)) {
         let mut attributes = silent_event();
         ask(&mut attributes);
-        self.push(channel, attributes);
+        self.push(channel, None, attributes);
     }
 
-    fn push(&mut self, channel: Channel, mut attributes: perf_event_attr) {
+    fn push(&mut self, channel: Channel, group: Option<usize>, mut attributes: perf_event_attr) {
         attributes.set_inherit((self.options.inherit && !self.is_system_wide).into());
         attributes.set_enable_on_exec(matches!(self.options.target, Target::Launch(_)).into());
-        self.openings.push(Opening { channel, event: self.events.len(), attributes });
+        self.openings.push(Opening { channel, event: self.events.len(), group, attributes });
     }
 }
 
@@ -210,8 +221,6 @@ fn check(access: &Access, options: &Options) -> Result<()> {
         return Err(ProbeError::denied("the plugin was not granted samples"));
     } else if options.call_graph != CallGraph::None && !access.granted.stacks {
         return Err(ProbeError::denied("the plugin was not granted stacks"));
-    } else if !(1..=MOST_EVENTS).contains(&options.events.len()) {
-        format!("name from 1 to {MOST_EVENTS} events")
     } else if stack_bytes > MOST_STACK_BYTES || stack_bytes % 8 != 0 {
         format!("the stack size is {stack_bytes}, and must be a multiple of 8 up to {MOST_STACK_BYTES}")
     } else if pages > MOST_PAGES || (pages != 0 && !pages.is_power_of_two()) {

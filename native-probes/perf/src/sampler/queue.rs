@@ -23,8 +23,8 @@ use crate::kernel::{self, Descriptor, Subject};
 
 /// Beyond this the rings are left to overflow, and the kernel counts the loss.
 const MOST_BYTES: usize = 128 << 20;
-/// The reader is woken for this much.
-const FILL_MARK_BYTES: usize = 256 << 10;
+/// The reader is woken for this much. Each batch wakes four processes, and shrinks to a fiftieth when it is unwound.
+const FILL_MARK_BYTES: usize = 1 << 20;
 const TASK_PAGES: u32 = 64;
 const SWITCH_PAGES: u32 = 128;
 const HIGHEST_PRIORITY: i32 = -20;

@@ -129,7 +129,8 @@ impl Library {
                 let is_intact = |watched: &&Watched| checked.contains(&id) || watched.is_intact() && checked.insert(id);
                 Some(self.binaries.get(&id).filter(is_intact).map(|watched| (&watched.binary, location.offset)))
             };
-            Some(wire::Stack::new(crate::unwind(Registers::from_words(&sample.registers)?, stack, code_at)))
+            let mut registers = Registers::from_words(&sample.registers)?;
+            Some(wire::Stack::new(crate::unwind::walk(&mut registers, stack, code_at), registers.sp()))
         };
         request.samples.iter().map(&mut unwind).collect()
     }

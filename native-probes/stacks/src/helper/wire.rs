@@ -152,17 +152,20 @@ pub(crate) struct Stack {
     frames: Vec<u64>,
     #[prost(bool, tag = "2")]
     pub is_whole: bool,
+    /// The stack pointer in its outermost frame.
+    #[prost(fixed64, tag = "3")]
+    pub top: u64,
 }
 
 impl Stack {
     const INSTRUCTION: u64 = 1 << 63;
 
-    pub(crate) fn new((addresses, is_whole): (Vec<Address>, bool)) -> Self {
+    pub(crate) fn new((addresses, is_whole): (Vec<Address>, bool), top: u64) -> Self {
         let word = |address| match address {
             Address::Instruction(address) => address | Self::INSTRUCTION,
             Address::Return(address) => address & !Self::INSTRUCTION,
         };
-        Self { frames: addresses.into_iter().map(word).collect(), is_whole }
+        Self { frames: addresses.into_iter().map(word).collect(), is_whole, top }
     }
 
     pub(crate) fn addresses(&self) -> Vec<Address> {

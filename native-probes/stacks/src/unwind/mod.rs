@@ -27,6 +27,15 @@ const AARCH64_ADDRESS_MASK: u64 = (1 << 48) - 1;
 pub fn unwind<'a>(
     mut registers: Registers,
     stack: &[u8],
+    code_at: impl FnMut(u64) -> Option<Option<(&'a Binary, u64)>>,
+) -> (Vec<Address>, bool) {
+    walk(&mut registers, stack, code_at)
+}
+
+/// The same, and leaves the registers as they were in the outermost frame.
+pub(crate) fn walk<'a>(
+    registers: &mut Registers,
+    stack: &[u8],
     mut code_at: impl FnMut(u64) -> Option<Option<(&'a Binary, u64)>>,
 ) -> (Vec<Address>, bool) {
     let memory = Memory { start: registers.sp(), bytes: stack };
@@ -43,10 +52,10 @@ pub fn unwind<'a>(
         let was_interrupted = matches!(address, Address::Instruction(_));
         let rule = rule.as_deref().unwrap_or(&Rule::Unknown);
         let step = match rule {
-            Rule::Dwarf(row) => by_row(row, &registers, memory, was_interrupted),
-            Rule::Leaf if was_interrupted => from_leaf(registers, memory),
+            Rule::Dwarf(row) => by_row(row, registers, memory, was_interrupted),
+            Rule::Leaf if was_interrupted => from_leaf(*registers, memory),
             Rule::Outermost => Some(Step::End),
-            Rule::Leaf | Rule::Unknown => by_frame_pointer(registers, memory, was_interrupted),
+            Rule::Leaf | Rule::Unknown => by_frame_pointer(*registers, memory, was_interrupted),
         };
         let mut caller = match step {
             Some(Step::Caller(caller)) => caller,
@@ -65,7 +74,7 @@ pub fn unwind<'a>(
             return (frames, true);
         }
         address = if is_signal_frame { Address::Instruction(caller.pc()) } else { Address::Return(caller.pc()) };
-        registers = caller;
+        *registers = caller;
     }
     (frames, false)
 }

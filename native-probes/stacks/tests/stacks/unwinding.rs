@@ -53,6 +53,21 @@ fn an_arm_stack_with_signed_return_addresses_is_whole() {
 }
 
 #[test]
+fn a_stack_is_whole_though_an_earlier_one_in_its_place_ended_sooner() {
+    let workshop = Workshop::with_subject("");
+    let mut subject = workshop.start("./subject plain");
+    let mut snapshot = subject.snapshot(Arch::HOST);
+    let (mut stacks, whole) = (seeded(&subject, options()), snapshot.stack.clone());
+    let wanted = snapshot.unwind(&mut seeded(&subject, options()));
+    // Return addresses of zero end it at once.
+    snapshot.stack.fill(0);
+    let short = snapshot.unwind(&mut stacks);
+    assert!(short.is_whole && short.frames.len() < wanted.frames.len());
+    snapshot.stack = whole;
+    assert_eq!([snapshot.unwind(&mut stacks), snapshot.unwind(&mut stacks)], [wanted.clone(), wanted]);
+}
+
+#[test]
 fn a_batch_larger_than_one_message_keeps_its_order() {
     let workshop = Workshop::with_subject("");
     let mut subject = workshop.start("./subject deep");

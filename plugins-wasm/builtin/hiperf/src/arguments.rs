@@ -107,8 +107,7 @@ impl Arguments {
             "-g" => {
                 let events = value().ok().filter(|events| !events.starts_with('-'));
                 let events = events.ok_or("-g needs a list of events. For call graphs, write --call-stack dwarf")?;
-                options.events.extend(list::<String>(option, &events)?);
-                self.warnings.push("the events of -g are sampled, but not scheduled as one group".into());
+                options.events.push(format!("{{{}}}", list::<String>(option, &events)?.join(",")));
             }
             "-f" => options.frequency = within(option, &value()?, 1..=MOST_FREQUENCY)?,
             "--period" => options.period = within(option, &value()?, 1..=i64::MAX as u64)?,

@@ -25,7 +25,7 @@ pub struct Encoder {
     pub samples: u64,
     pub truncated: u64,
     /// Added to a boot time, gives the file's clock.
-    clock_offset_ns: u64,
+    pub clock_offset_ns: u64,
     events: Vec<Event>,
     tasks: Tasks,
     exited: VecDeque<(u64, Task)>,

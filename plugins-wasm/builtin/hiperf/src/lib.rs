@@ -6,7 +6,7 @@ mod names;
 mod preamble;
 mod tasks;
 
-use hiprofiler_perf_data::{PerfDataPiece, PerfFile};
+use hiprofiler_perf_data::{PerfDataPiece, PerfFile, feature};
 use hiprofiler_sdk::perf::{CallGraph, Sampler};
 use hiprofiler_sdk::prost::Message;
 use hiprofiler_sdk::{Output, Plugin, Result, Wake, export_plugin, host, info, warn};
@@ -21,13 +21,18 @@ hiprofiler_sdk::include_messages!();
 const PIECE_BYTES: usize = 512 << 10;
 /// A larger share of truncated stacks is a warning, and a smaller one is only in the receipt.
 const TRUNCATED_PERCENT_TO_WARN_OF: f64 = 1.0;
+/// While every thread sleeps, a piece this often says that they still do.
+const HEARTBEAT_NS: u64 = 500_000_000;
 
 struct Hiperf {
     sampler: Sampler,
     encoder: Encoder,
     output: Output,
-    /// The boot time at which `-d` is over.
+    /// The boot time at which `-d` is over, or at which `--data-limit` was reached.
     until_ns: u64,
+    /// The boot time up to which the entries have been encoded, and that which the last piece gave.
+    encoded_until_ns: u64,
+    told_until_ns: u64,
     bytes_left: u64,
 }
 
@@ -55,15 +60,23 @@ impl Plugin for Hiperf {
         let duration_ns = (config.duration != 0).then(|| u64::from(config.duration) * 1_000_000_000);
         let until_ns = duration_ns.or(arguments.duration_ns).map_or(u64::MAX, |duration| now.boot + duration);
         let bytes_left = arguments.data_limit.unwrap_or(u64::MAX);
-        Ok(Self { sampler, encoder: Encoder::new(arguments, events, clock_offset_ns), output, until_ns, bytes_left })
+        let encoder = Encoder::new(arguments, events, clock_offset_ns);
+        Ok(Self { sampler, encoder, output, until_ns, encoded_until_ns: now.boot, told_until_ns: 0, bytes_left })
     }
 
     fn report(&mut self, _why: Wake) -> Result<Option<()>> {
-        if self.until_ns != u64::MAX && host::now().boot >= self.until_ns {
+        let is_timed = self.until_ns != u64::MAX || self.encoder.arguments.options.off_cpu;
+        let now_ns = if is_timed { host::now().boot } else { 0 };
+        if now_ns >= self.until_ns {
             self.sampler.stop()?;
         }
-        for entry in self.sampler.read()? {
+        let entries = self.sampler.read()?;
+        if entries.is_empty() {
+            self.encoded_until_ns = now_ns;
+        }
+        for entry in entries {
             if self.bytes_left > 0 && entry.time_ns <= self.until_ns {
+                self.encoded_until_ns = entry.time_ns;
                 self.encoder.add(&self.sampler, entry)?;
                 if self.encoder.records.len() as u64 >= self.bytes_left.min(PIECE_BYTES as u64) {
                     self.write_piece()?;
@@ -74,8 +87,15 @@ impl Plugin for Hiperf {
     }
 
     fn checkpoint(&mut self) -> Result<()> {
+        // The probe is drained before a snapshot, a split and the end. After any other checkpoint a later piece counts.
+        self.encoded_until_ns = host::now().boot;
+        self.write(Vec::new(), Vec::new(), 0);
         self.encoder.begin_segment();
-        self.encoder.names.end_segment(&self.sampler, |files| write(&self.output, Vec::new(), files))
+        self.encoder.names.end_segment(&self.sampler, |files| {
+            if !files.is_empty() {
+                self.output.write(&PerfDataPiece { files, ..PerfDataPiece::default() });
+            }
+        })
     }
 
     fn stop(mut self) -> Result<()> {
@@ -102,18 +122,25 @@ impl Hiperf {
         let records = std::mem::take(&mut self.encoder.records);
         let had_room = self.bytes_left > 0;
         self.bytes_left = self.bytes_left.saturating_sub(records.len() as u64);
-        write(&self.output, records, self.encoder.names.take_tables(&self.sampler)?);
+        let files = self.encoder.names.take_tables(&self.sampler)?;
+        self.write(records, files, HEARTBEAT_NS);
         if had_room && self.bytes_left == 0 {
+            self.until_ns = self.encoded_until_ns;
             warn!("sampling has stopped at --data-limit");
             self.sampler.stop()?;
         }
         Ok(())
     }
-}
 
-fn write(output: &Output, records: Vec<u8>, files: Vec<PerfFile>) {
-    if !records.is_empty() || !files.is_empty() {
-        output.write(&PerfDataPiece { records, files, ..PerfDataPiece::default() });
+    /// With nothing else to say, a piece is written only if the sampling has gone on for `silence_ns` since the last.
+    fn write(&mut self, records: Vec<u8>, files: Vec<PerfFile>, silence_ns: u64) {
+        let (until_ns, off_cpu) = (self.encoded_until_ns.min(self.until_ns), self.encoder.arguments.options.off_cpu);
+        if !records.is_empty() || !files.is_empty() || (off_cpu && until_ns >= self.told_until_ns + silence_ns) {
+            let until = || feature::number(feature::SAMPLED_UNTIL, until_ns.wrapping_add(self.encoder.clock_offset_ns));
+            let features = Vec::from_iter(off_cpu.then(until));
+            self.output.write(&PerfDataPiece { records, files, features, ..PerfDataPiece::default() });
+            self.told_until_ns = until_ns;
+        }
     }
 }
 

@@ -1,12 +1,13 @@
 //! The calls of `hiprofiler:perf`.
 
+mod folders;
 mod replies;
 
 use std::os::fd::BorrowedFd;
 use std::time::Instant;
 
 use hiprofiler_access::{ErrorKind, ProbeError};
-use hiprofiler_perf_probe::{CallGraph, Counters, Machine, Options, Sampler, Target, tracepoint_of};
+use hiprofiler_perf_probe::{CallGraph, Counters, Machine, Options, Sampler, Target, members, tracepoint_of};
 use hiprofiler_protos::v1::log_line::Level;
 use hiprofiler_seam::perf_request::{self, OpenCounters, OpenSampler, Request, target::Kind};
 use hiprofiler_seam::reply::Reply;
@@ -90,20 +91,18 @@ impl Broker {
         Ok(Some(Reply::Handle(self.sources.insert(counters)?)))
     }
 
-    /// They are read with the caller's rights, so the caller must have chosen them.
-    fn check_symbol_folders(&self, folders: &[String]) -> Result<(), ProbeError> {
-        let is_in_config = |folder: &String| {
-            !folder.is_empty() && self.config.windows(folder.len()).any(|text| text == folder.as_bytes())
-        };
-        if self.plugin.built_in || folders.iter().all(is_in_config) {
+    fn check_symbol_folders(&self, asked: &[String]) -> Result<(), ProbeError> {
+        if self.plugin.built_in || asked.is_empty() || folders::are_named(asked, &self.plugin.package, &self.config) {
             return Ok(());
         }
-        Err(ProbeError::denied("the plugin asked for a folder with symbols that its config does not name"))
+        Err(ProbeError::denied(
+            "the plugin asked for a folder with symbols that its config does not name by its whole path",
+        ))
     }
 
     fn check_tracepoints(&self, events: &[String]) -> Result<(), Refusal> {
         let is_declared = |event: &String| self.declared().tracepoints.iter().any(|pattern| pattern.matches(event));
-        match events.iter().filter_map(|event| tracepoint_of(event)).find(|event| !is_declared(event)) {
+        match members(events)?.iter().filter_map(|event| tracepoint_of(&event.name)).find(|event| !is_declared(event)) {
             Some(event) => Err(undeclared(format_args!("opened the kernel event {event:?}"))),
             None => Ok(()),
         }

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use hiprofiler_protos::v1::KeepLast;
 use hiprofiler_protos::v1::capture_request::Start;
 
@@ -22,7 +22,7 @@ use crate::messages;
 use sources::{Sources, Subject};
 
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("subject").args(["pid", "app", "all", "command"]))]
+#[command(group = clap::ArgGroup::new("subject").args(["pid", "tid", "app", "all", "command"]))]
 pub struct Options {
     /// The trace
     #[arg(short, long, value_name = "FILE", default_value = "hiprofiler_data.htrace")]
@@ -33,6 +33,9 @@ pub struct Options {
     /// These processes. Scheduling and markers are always of the whole system
     #[arg(short, long, value_delimiter = ',', value_parser = clap::value_parser!(i32).range(1..))]
     pid: Vec<i32>,
+    /// Sample only these threads, and those that they start. Other sources take their whole processes
+    #[arg(short, long, value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..))]
+    tid: Vec<u32>,
     /// The processes with this name. Sampling waits for their launch
     #[arg(long, value_name = "NAME")]
     app: Option<String>,
@@ -48,7 +51,7 @@ pub struct Options {
     #[command(flatten)]
     target: Target,
     /// Run this, and record until it exits. Under sudo it runs as you
-    #[arg(last = true)]
+    #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
     #[command(flatten, next_help_heading = "What to record")]
     sources: Sources,
@@ -62,16 +65,16 @@ pub(super) fn positive_milliseconds(text: &str) -> Result<u64, String> {
 pub fn run(options: Options) -> Result<ExitCode> {
     options.sources.heap.check_command(&options.command)?;
     let is_local = options.target.remote.is_none();
-    ensure!(
-        is_local || options.command.is_empty(),
-        "the daemon launches nothing: start the command over ssh yourself, and use -p or --app"
-    );
+    options.target.check_command(&options.command)?;
     let mut launched = (!options.command.is_empty()).then(|| Launched::hold(&options.command)).transpose()?;
     let watched = launched.as_ref().map_or_else(|| options.pid.clone(), |launched| vec![launched.pid() as i32]);
-    let subject = match &options.app {
-        Some(name) if is_local => Subject { pids: processes::named(name), app: Some(name.clone()), is_launched: false },
-        app => Subject { pids: watched.clone(), app: app.clone(), is_launched: launched.is_some() },
+    let pids = match &options.app {
+        Some(name) if is_local => processes::named(name),
+        None if is_local && !options.tid.is_empty() => processes::of_threads(&options.tid)?,
+        _ => watched.clone(),
     };
+    let subject =
+        Subject { pids, tids: options.tid.clone(), app: options.app.clone(), is_launched: launched.is_some() };
     let keep_last = (options.keep_last.is_some() || options.keep_last_mb.is_some()).then(|| KeepLast {
         milliseconds: options.keep_last.unwrap_or(0),
         bytes: u64::from(options.keep_last_mb.unwrap_or(0)) << 20,
@@ -87,6 +90,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
         let exited = async {
             match sampled_app {
                 Some(name) => processes::app_ended(name, own_duration.map(Duration::from_millis)).await,
+                None if is_local && !options.tid.is_empty() => processes::threads_ended(&options.tid).await,
                 None => exited.await,
             }
         };

@@ -3,12 +3,13 @@
 use std::fs;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use tokio::io::unix::AsyncFd;
 
 const LAUNCH_POLL: Duration = Duration::from_millis(20);
+const EXIT_POLL: Duration = Duration::from_millis(50);
 
 /// The processes whose comm or argv[0], with or without its folder, is `name`.
 pub fn named(name: &str) -> Vec<i32> {
@@ -44,6 +45,29 @@ pub async fn app_ended(name: &str, duration: Option<Duration>) {
     let _ = tokio::time::timeout(duration.unwrap_or(Duration::MAX), exit).await;
 }
 
+/// The processes of these threads.
+pub fn of_threads(tids: &[u32]) -> Result<Vec<i32>> {
+    let process =
+        |tid: &u32| hiprofiler_perf_probe::process_of(*tid).with_context(|| format!("there is no thread {tid}"));
+    let pids: std::collections::BTreeSet<u32> = tids.iter().map(process).collect::<Result<_>>()?;
+    Ok(pids.into_iter().map(|pid| pid as i32).collect())
+}
+
+/// Ready when all have ended, and never when there are none.
+pub async fn threads_ended(tids: &[u32]) {
+    if tids.is_empty() {
+        std::future::pending::<()>().await;
+    }
+    // The state follows the name, which may hold anything.
+    let is_alive =
+        |stat: Vec<u8>| stat.rsplit(|&byte| byte == b')').next().is_some_and(|rest| !rest.starts_with(b" Z"));
+    for tid in tids {
+        while fs::read(format!("/proc/{tid}/task/{tid}/stat")).is_ok_and(is_alive) {
+            tokio::time::sleep(EXIT_POLL).await;
+        }
+    }
+}
+
 /// Checks that the processes exist. The future is ready when all have exited, and never when there are none.
 pub fn all_exited(pids: &[i32]) -> Result<impl Future<Output = ()> + use<>> {
     let mut watched = Vec::new();
@@ -52,7 +76,7 @@ pub fn all_exited(pids: &[i32]) -> Result<impl Future<Output = ()> + use<>> {
             // SAFETY: an `OwnedFd` keeps its one descriptor open for as long as it is registered.
             Ok(descriptor) => watched.push((pid, Some(unsafe { AsyncFd::register(descriptor) }?))),
             Err(Errno::SRCH) => bail!("there is no process {pid}"),
-            Err(Errno::INVAL | Errno::NOENT) => bail!("{pid} is a thread: give the id of its process"),
+            Err(Errno::INVAL | Errno::NOENT) => bail!("{pid} is a thread: give the id of its process, or use -t"),
             // Before Linux 5.3.
             Err(_) => watched.push((pid, None)),
         }
@@ -69,7 +93,7 @@ pub fn all_exited(pids: &[i32]) -> Result<impl Future<Output = ()> + use<>> {
                     while !fs::read_link(format!("/proc/{pid}/exe"))
                         .is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
                     {
-                        tokio::time::sleep(Duration::from_millis(50)).await;
+                        tokio::time::sleep(EXIT_POLL).await;
                     }
                 }
             }

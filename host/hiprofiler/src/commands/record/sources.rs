@@ -11,11 +11,12 @@ use crate::client::{Client, config_type};
 use crate::messages;
 
 /// Wakings name the waker, and the task events keep names right through fork, exec and exit.
-const SCHED_EVENTS: [&str; 8] = [
+const SCHED_EVENTS: [&str; 9] = [
     "sched/sched_switch",
     "sched/sched_waking",
     "sched/sched_wakeup",
     "sched/sched_wakeup_new",
+    "sched/sched_process_exec",
     "sched/sched_process_exit",
     "sched/sched_process_free",
     "task/task_newtask",
@@ -53,9 +54,11 @@ pub struct Sources {
     interval: Option<u32>,
 }
 
-/// The processes to record. With neither field, all of them.
+/// The processes to record. With none named, all of them.
 pub struct Subject {
     pub pids: Vec<i32>,
+    /// The only threads of theirs to sample.
+    pub tids: Vec<u32>,
     pub app: Option<String>,
     /// Whether the one pid is held before its `exec`.
     pub is_launched: bool,
@@ -127,6 +130,7 @@ impl Sources {
 
 fn memory_config(subject: &Subject) -> Result<String> {
     let processes = match (subject.pids.as_slice(), &subject.app) {
+        ([], None) if !subject.tids.is_empty() => bail!("--memory on another machine needs -p in place of -t"),
         ([], None) => "report_process_tree: true".to_owned(),
         ([], Some(app)) => {
             bail!("--memory finds no process named {app:?} on this machine: start it first, or give its pid with -p")

@@ -1,0 +1,163 @@
+//! The counting itself, on the machine that is counted.
+
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use hiprofiler_access::{Access, ErrorKind};
+use hiprofiler_manifest::Capabilities;
+use hiprofiler_perf_probe::{Count, Counters, Place, Target};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde::{Deserialize, Serialize};
+
+use crate::commands::record::{positive_milliseconds, processes};
+use crate::launch::Launched;
+use crate::messages;
+
+const DEFAULT_EVENTS: &str =
+    "task-clock,context-switches,cpu-migrations,page-faults,cpu-cycles,instructions,branch-instructions,branch-misses";
+const EVERYTHING: &str = "counters = true\nprocesses = ['all']\ntracepoints = ['*/*']";
+
+#[derive(Clone, Default, clap::Args, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Request {
+    /// The events, each with :u or :k if wanted. See `hiprofiler list` [default: the clock, switches, migrations,
+    /// faults, cycles, instructions and branches]
+    #[arg(short, long = "event", value_name = "EVENTS")]
+    events: Vec<String>,
+    /// Events that are on the hardware together, so that their ratios are exact. The same as -e '{A,B}'
+    #[arg(long = "group", value_name = "EVENTS")]
+    groups: Vec<String>,
+    /// How long to count [default: until Ctrl-C, or until the processes have exited]
+    #[arg(long, value_name = "SECONDS", value_parser = positive_milliseconds)]
+    duration: Option<u64>,
+    /// Also print the counts so far, this often
+    #[arg(long, value_name = "MS", value_parser = clap::value_parser!(u32).range(1..))]
+    interval: Option<u32>,
+    /// These processes, and the threads and children that they start
+    #[arg(short, long, value_delimiter = ',', value_parser = clap::value_parser!(i32).range(1..))]
+    pub pid: Vec<i32>,
+    /// These threads, and those that they start
+    #[arg(short, long, value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..))]
+    pub tid: Vec<u32>,
+    /// The processes with this name. With none running, it waits for one
+    #[arg(long, value_name = "NAME")]
+    pub app: Option<String>,
+    /// The whole system, which is the default
+    #[arg(short)]
+    all: bool,
+    /// Count each thread by itself. One that starts later counts for the thread that started it
+    #[arg(long)]
+    pub per_thread: bool,
+    /// Count each CPU by itself
+    #[arg(long)]
+    pub per_core: bool,
+}
+
+/// The counts from the start until one moment.
+#[derive(Serialize, Deserialize)]
+pub struct Reading {
+    pub seconds: f64,
+    pub rows: Vec<Row>,
+    /// Why events are not permitted.
+    pub faults: Vec<String>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Row {
+    pub event: String,
+    pub count: Option<u64>,
+    pub state: String,
+    pub coverage: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub thread: Option<String>,
+}
+
+/// Counts until the request is done or `stop` is ready, and shows each reading.
+pub async fn count(
+    request: &Request,
+    launched: Option<&mut Launched>,
+    stop: impl Future<Output = ()>,
+    show: &mut dyn FnMut(Reading) -> Result<()>,
+) -> Result<()> {
+    // After the launch, so that the command keeps its own limit.
+    let most = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+    let mut stop = pin!(stop);
+    let pids = match (&launched, &request.app) {
+        (Some(launched), _) => vec![launched.pid() as i32],
+        (None, Some(name)) => tokio::select! {
+            pids = processes::launch_of(name) => pids,
+            () = &mut stop => bail!("{name} did not start, so nothing was counted"),
+        },
+        (None, None) => request.pid.clone(),
+    };
+    let target = match &launched {
+        Some(launched) => Target::Launch(launched.pid()),
+        None if !request.tid.is_empty() => Target::Threads(request.tid.clone()),
+        None if pids.is_empty() => Target::All,
+        None => Target::Processes(pids.iter().map(|&pid| pid as u32).collect()),
+    };
+    let mut exited = pin!(processes::all_exited(&pids)?);
+    let mut threads_ended = pin!(processes::threads_ended(&request.tid));
+    let access = Access { granted: Capabilities::from_toml(EVERYTHING)?, guest: None };
+    let groups = request.groups.iter().map(|events| format!("{{{events}}}"));
+    let mut events = Vec::from_iter(request.events.iter().cloned().chain(groups));
+    events.extend(events.is_empty().then(|| DEFAULT_EVENTS.into()));
+    let counters = Counters::open(&access, &events, &target)?;
+    let began = Instant::now();
+    let faults: Option<Vec<_>> = counters.read()?.into_iter().map(|count| Some(count.fault?.message)).collect();
+    ensure!(faults.is_none(), "nothing can be counted: {}", faults.unwrap_or_default().join("; "));
+    match launched {
+        Some(launched) => launched.release()?,
+        None if request.duration.is_none() => messages::note("Counting. Ctrl-C to stop"),
+        None => {}
+    }
+    let mut over = pin!(tokio::time::sleep(request.duration.map_or(Duration::MAX, Duration::from_millis)));
+    let interval = request.interval.map_or(Duration::MAX, |ms| Duration::from_millis(ms.into()));
+    loop {
+        let until_next =
+            Duration::from_nanos_u128(interval.as_nanos() - began.elapsed().as_nanos() % interval.as_nanos());
+        let is_last = tokio::select! {
+            biased;
+            () = &mut exited => true,
+            () = &mut threads_ended => true,
+            () = &mut over => true,
+            () = &mut stop => true,
+            () = tokio::time::sleep(until_next) => false,
+        };
+        show(read(&counters, request.per_thread || request.per_core, began)?)?;
+        if is_last {
+            return Ok(());
+        }
+    }
+}
+
+fn read(counters: &Counters, is_split: bool, began: Instant) -> Result<Reading> {
+    let (totals, seconds) = (counters.read()?, began.elapsed().as_secs_f64());
+    let faults = totals.iter().filter_map(|count| count.fault.as_ref()).filter(|it| it.kind != ErrorKind::Unsupported);
+    let faults = faults.map(|fault| fault.message.clone()).collect();
+    let mut rows = Vec::from_iter(totals.iter().filter(|_| !is_split).map(row));
+    for (place, counts) in if is_split { counters.read_each()? } else { Vec::new() } {
+        rows.extend(counts.iter().map(|count| match place {
+            &Place::Cpu(cpu) => Row { cpu: Some(cpu), ..row(count) },
+            Place::Thread(tid, name) => Row { tid: Some(*tid), thread: Some(name.clone()), ..row(count) },
+        }));
+    }
+    Ok(Reading { seconds, rows, faults })
+}
+
+fn row(count: &Count) -> Row {
+    let state = match (&count.fault, count.value) {
+        (Some(fault), _) if fault.kind == ErrorKind::Unsupported => "not supported",
+        (Some(_), _) => "not permitted",
+        (None, None) => "not counted",
+        (None, Some(_)) => "counted",
+    };
+    let coverage = count.value.map(|_| count.coverage);
+    Row { event: count.event.clone(), count: count.value, state: state.into(), coverage, ..Row::default() }
+}

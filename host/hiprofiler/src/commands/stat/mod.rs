@@ -1,0 +1,90 @@
+//! `hiprofiler stat`: counts events. It needs no plugin and no daemon, and has the rights of the user who runs it.
+
+mod count;
+mod table;
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use tokio::signal::unix::{SignalKind, signal};
+
+use count::Reading;
+pub use count::{Request, count};
+
+use crate::client::Target;
+use crate::errand::Errand;
+use crate::launch::Launched;
+use crate::messages;
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("subject").args(["pid", "tid", "app", "all", "command"]))]
+pub struct Options {
+    #[command(flatten)]
+    request: Request,
+    /// Print one JSON object an event
+    #[arg(long)]
+    json: bool,
+    /// Print a heading, and one line of comma-separated values an event
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+    /// Write the counts here, apart from the command's own output
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    target: Target,
+    /// Run this, and count from its first instruction until it exits. Under sudo it runs as you
+    #[arg(trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+pub fn run(options: Options) -> Result<ExitCode> {
+    options.target.check_command(&options.command)?;
+    let Request { per_core, pid, tid, app, .. } = &options.request;
+    let is_system = pid.is_empty() && tid.is_empty() && app.is_none() && options.command.is_empty();
+    ensure!(is_system || !per_core, "--per-core is for the whole system: use -a, or --per-thread");
+    ensure!(!is_system || !options.request.per_thread, "--per-thread needs -p, -t, --app or a command");
+
+    let mut launched = (!options.command.is_empty()).then(|| Launched::hold(&options.command)).transpose()?;
+    let (mut out, mut is_first, mut faults) = (None::<Box<dyn Write>>, true, Vec::new());
+    let mut show = |reading: Reading| -> Result<()> {
+        let out = match (&mut out, &options.output) {
+            (Some(out), _) => out,
+            (out, None) => out.insert(Box::new(std::io::stdout())),
+            (out, Some(path)) => {
+                out.insert(Box::new(File::create(path).with_context(|| format!("cannot write {}", path.display()))?))
+            }
+        };
+        let text = match (options.json, options.csv) {
+            (true, _) => table::json_lines(&reading),
+            (_, true) => table::csv(&reading, std::mem::take(&mut is_first)),
+            _ => table::text(&reading),
+        };
+        faults = reading.faults;
+        Ok(out.write_all(text.as_bytes())?)
+    };
+    crate::block_on(async {
+        let Some(remote) = &options.target.remote else {
+            return count(&options.request, launched.as_mut(), interruption()?, &mut show).await;
+        };
+        Errand::Count(options.request.clone()).send(remote, || Ok(interruption()?), &mut show).await
+    })?;
+    if let Some(Some(status)) =
+        launched.map(Launched::end).transpose()?.filter(|end| end.is_some_and(|it| !it.success()))
+    {
+        messages::note(&format!("The command ended with {status}"));
+    }
+    faults.iter().for_each(|fault| messages::warning(fault));
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Ready at Ctrl-C or SIGTERM.
+fn interruption() -> std::io::Result<impl Future<Output = ()>> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+    })
+}

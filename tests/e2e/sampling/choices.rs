@@ -1,0 +1,118 @@
+//! The options that choose threads and events, and the limits that they meet.
+
+use std::collections::BTreeSet;
+
+use super::*;
+
+/// Two threads that burn CPU time in `in_left` and `in_right`, with their ids.
+pub fn pair() -> (Running, [String; 2]) {
+    let mut pair = Command::new(workload("sampled")).arg("pair").start();
+    pair.wait_for_text("ready");
+    let tids = [0, 1].map(|index| pair.stdout().lines().nth(index).unwrap().to_owned());
+    (pair, tids)
+}
+
+#[test]
+fn one_thread_is_sampled_alone_and_its_end_ends_the_recording() {
+    require_root!();
+    let (site, (pair, [left, _])) = (Site::new(), pair());
+    let capture = site.record(&["-f", "500", "-t", &left]);
+    let_run(&pair, 200);
+    // Only that thread ends.
+    pair.signal(Signal::USR1);
+    let profile = Profile::of(&capture.finish());
+    assert!(profile.count("in_left") > 0 && profile.samples.iter().all(|sample| sample.thread == "left"));
+    site.hiprofiler(&["record", "-t", &left]).run().fails_with("there is no thread");
+}
+
+#[test]
+fn no_inherit_leaves_out_later_threads_and_children() {
+    require_root!();
+    let options = ["--no-inherit", "-e", "page-faults", "-c", "1"];
+    let threads = |options: &[&str]| {
+        let profile = Profile::of(&record_command(&Site::new(), options, &workload("sampled"), &["family"]));
+        BTreeSet::from_iter(profile.samples.into_iter().map(|sample| (sample.pid, sample.thread))).len()
+    };
+    assert_eq!(threads(&options), 1);
+    assert!(threads(&options[1..]) > 1);
+}
+
+#[test]
+fn the_modifiers_part_the_kernel_from_user_space() {
+    require_root!();
+    let (options, work) = (["-e", "cpu-clock:k,cpu-clock:u"], ["if=/dev/zero", "of=/dev/null", "count=200000"]);
+    let profile = Profile::of(&record_command(&Site::new(), &options, Path::new("dd"), &work));
+    let kinds = profile.samples.iter().map(|sample| (sample.event.as_str(), sample.stack[0].ends_with("[k]")));
+    assert_eq!(BTreeSet::from_iter(kinds), [("cpu-clock:k", true), ("cpu-clock:u", false)].into());
+}
+
+/// 0xc0 counts instructions on x86, and 8 does on Arm.
+#[test]
+fn a_raw_event_is_sampled_where_there_is_a_pmu_and_is_named_where_there_is_none() {
+    require_root!();
+    let (site, raw) = (Site::new(), if cfg!(target_arch = "x86_64") { "rc0" } else { "r8" });
+    let trace = record_command(&site, &["-e", &format!("{raw},cpu-clock")], &workload("spin"), &["50"]);
+    let has_pmu = site.hiprofiler(&["list", "hw"]).run().ok().stdout.contains("instructions");
+    let events = BTreeSet::from_iter(Profile::of(&trace).samples.into_iter().map(|sample| sample.event));
+    assert!(events.contains("cpu-clock"));
+    let is_named = trace.stderr.contains(&format!("{raw} is not supported on this machine. It is left out"));
+    assert_eq!((events.contains(raw), is_named), (has_pmu, !has_pmu), "{}", trace.stderr);
+}
+
+/// A member has no switch of its own. Outside its group, it would run before the exec, and see the launcher's read.
+#[test]
+fn the_members_of_a_group_start_with_their_leader() {
+    require_root!();
+    let (site, read) = (Site::new(), "syscalls:sys_exit_read");
+    for group in [["--group", &format!("page-faults,{read}")], ["-e", &format!("{{page-faults,{read}}}")]] {
+        let profile = Profile::of(&record_command(&site, &group, &workload("spin"), &["1"]));
+        let seen = profile.samples.iter().map(|sample| (sample.event.as_str(), sample.thread.as_str()));
+        assert_eq!(BTreeSet::from_iter(seen), [("page-faults", "spin"), (read, "spin")].into());
+    }
+    site.hiprofiler(&["record", "-e", "{cpu-clock,page-faults", "true"]).run().fails_with("braces of a group");
+}
+
+#[test]
+fn a_command_needs_no_dashes_and_keeps_its_own_options() {
+    require_root!();
+    let site = Site::new();
+    let finished = site.hiprofiler(&["record", "--cpu", "0", "-m", "64", "echo", "-o", "elsewhere"]).run().ok();
+    assert!(finished.stdout == "-o elsewhere\n" && site.path("hiprofiler_data.htrace").exists());
+    site.hiprofiler(&["record", "--cpu", "0,60000", "true"]).run().fails_with("CPU 60000 is not online");
+}
+
+#[test]
+fn the_descriptor_limit_is_named() {
+    require_root!();
+    let mut crowd = Command::new(workload("sampled")).args(["threads", "300"]).start();
+    crowd.wait_for_text("ready");
+    let site = Site::new();
+    for command in ["record", "stat"] {
+        let script = format!("ulimit -n 256; exec \"$0\" {command} -p {} --duration 0.1", crowd.pid());
+        let mut limited = site.command("sh");
+        limited.args(["-c", &script]).arg(site.program("hiprofiler"));
+        limited.run().fails_with("the limit is 256. Raise `ulimit -n`");
+    }
+}
+
+#[test]
+fn kept_and_lost_dwarf_samples_add_up_under_a_flood() {
+    require_root!();
+    const CALLS: u64 = 100_000;
+    let (site, mut caller) = (Site::new(), caller(CALLS));
+    // The ring holds three samples.
+    let capture = site.record(&["-g", "-m", "64", "-e", GETPPID, "-p", &caller.pid().to_string()]);
+    let daemon = capture.process.children()[0];
+    signal(daemon, Signal::STOP);
+    wait_until("the stop", || proc_status(daemon, "State").is_some_and(|state| state.starts_with('T')));
+    caller.signal(Signal::USR1);
+    // The flood is under way, or over, when the daemon goes on.
+    wait_until("the calls to begin", || caller.stdout().contains("calling"));
+    signal(daemon, Signal::CONT);
+    caller.wait().ok();
+    let trace = capture.finish();
+    let profile = Profile::of(&trace);
+    assert!(profile.lost > 0 && !profile.samples.is_empty());
+    assert_eq!((profile.samples.len() as u64 + profile.lost, lost_samples(&trace)), (CALLS, profile.lost));
+    assert_eq!(profile.count("main"), profile.samples.len());
+}
