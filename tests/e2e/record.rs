@@ -68,3 +68,36 @@ fn a_process_is_found_by_pid_or_name_and_its_exit_ends_the_capture() {
     assert_eq!(sampled_pids(&capture.finish()), [u64::from(pid)]);
     site.hiprofiler(&["record", "--memory", "-p", "2147483647"]).run().fails_with("there is no process 2147483647");
 }
+
+#[test]
+fn a_capture_begins_again_when_the_daemon_that_it_reached_ends() {
+    let site = Site::new();
+    let socket = site.home().join("hiprofilerd.sock");
+    let mut upstream = site.hiprofiler_cmd(&["-c", "-", "-o", "t", "-t", "0.1"]);
+    upstream.input(meminfo_config());
+    for mut command in [upstream, site.hiprofiler(&["record", "--memory", "-o", "t", "true"])] {
+        let ending = std::os::unix::net::UnixListener::bind(&socket).unwrap();
+        let mut capture = command.start();
+        let connection = ending.accept().unwrap();
+        std::fs::remove_file(&socket).unwrap();
+        drop(connection);
+        capture.wait().ok();
+        assert!(Trace::open(&site.path("t")).receipt().is_final);
+    }
+}
+
+#[test]
+fn a_trace_that_was_changed_is_warned_of() {
+    let site = Site::new();
+    let path = site.record(&["--memory", "--", "true"]).finish().path;
+    let said = |command: &[&str]| site.hiprofiler(&command[..1]).arg(&path).args(&command[1..]).run().ok().stderr;
+    assert_eq!(said(&["report"]), "");
+    // A letter in the last receipt, which still decodes.
+    let mut bytes = std::fs::read(&path).unwrap();
+    let at = bytes.windows(13).rposition(|text| text == b"memory-plugin").unwrap();
+    bytes[at] = b'M';
+    std::fs::write(&path, bytes).unwrap();
+    for command in [&["report"][..], &["query", "SELECT 1"]] {
+        assert_contains(&said(command), "digest is wrong");
+    }
+}

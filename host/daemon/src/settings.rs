@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use hiprofiler_encoding::{NO_BREAK_SPACE, decode_text};
 use hiprofiler_manifest::Capabilities;
 use hiprofiler_sandbox::{Failure, Worker};
 use hiprofiler_seam::call::Load;
@@ -119,9 +120,14 @@ impl Settings {
         let path = home.path().join("settings.toml");
         let read = || match std::fs::read(&path) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => anyhow::Ok(Self::default()),
-            bytes => Ok(toml::from_str(&hiprofiler_encoding::decode_text(&bytes?))?),
+            bytes => Ok(Self::parse(&decode_text(&bytes?))?),
         };
         read().with_context(|| format!("cannot use the settings in {}", path.display()))
+    }
+
+    /// Text from a web page has no-break spaces for its spaces. In a file that is valid with them, they are meant.
+    fn parse(text: &str) -> Result<Self, toml::de::Error> {
+        toml::from_str(text).or_else(|_| toml::from_str(&text.replace(NO_BREAK_SPACE, " ")))
     }
 }
 
@@ -136,4 +142,11 @@ impl Group {
         let id = unsafe { libc::getgrnam(c_name.as_ptr()).as_ref().map(|entry| entry.gr_gid) };
         id.with_context(|| format!("the settings name the group {name:?}, which does not exist: run `groupadd {name}`"))
     }
+}
+
+#[test]
+fn settings_may_be_pasted_from_a_web_page() {
+    let folder = |text: &str| Settings::parse(&text.replace('~', "\u{a0}")).unwrap().output_folder.unwrap();
+    assert_eq!(folder("output_folder~=~'/my~traces'\n[limits]\n~~sessions~=~3"), PathBuf::from("/my traces"));
+    assert_eq!(folder("output_folder = '/my~traces'"), PathBuf::from("/my\u{a0}traces"));
 }

@@ -19,10 +19,21 @@ pub fn note(text: &str) {
     let _ = writeln!(std::io::stderr(), "{}", lines.join("\n  "));
 }
 
+/// An error that says nothing of the request: the daemon has ended, or is about to.
+#[derive(Debug)]
+pub struct DaemonGone(pub String);
+
+impl std::fmt::Display for DaemonGone {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
 /// The message of a refusal, without gRPC's wrapping.
 pub fn refusal(status: tonic::Status) -> anyhow::Error {
     match std::error::Error::source(&status) {
-        Some(_) => anyhow::anyhow!("the connection to the daemon was lost"),
+        Some(_) => anyhow::Error::msg(DaemonGone("the connection to the daemon was lost".into())),
+        None if status.code() == tonic::Code::Unavailable => anyhow::Error::msg(DaemonGone(status.message().into())),
         None => anyhow::anyhow!("{}", status.message()),
     }
 }

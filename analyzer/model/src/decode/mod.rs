@@ -1,5 +1,6 @@
 //! The first pass: from records and lines to items on the queue.
 
+mod digests;
 mod ftrace;
 mod generic;
 pub mod heap;
@@ -93,6 +94,7 @@ impl Output {
 pub struct Decoder {
     out: Output,
     schemas: Schemas,
+    digests: digests::Digests,
     ftrace: ftrace::Ftrace,
     heap: heap::Heap,
     perf: perf::Perf,
@@ -113,15 +115,19 @@ impl Decoder {
             clocks: Clocks::default(),
         };
         let (system, receipts) = (system::System::new(&mut out), receipts::Receipts::default());
-        let (schemas, ftrace, plugins) = Default::default();
-        let heap = heap::Heap::new(symfs);
-        Self { out, schemas, ftrace, heap, perf: perf::Perf::new(symfs), system, plugins, receipts, latest_ts: 0 }
+        let (schemas, digests, ftrace, plugins) = Default::default();
+        let (heap, perf) = (heap::Heap::new(symfs), perf::Perf::new(symfs));
+        Self { out, schemas, digests, ftrace, heap, perf, system, plugins, receipts, latest_ts: 0 }
     }
 
     pub fn finish(mut self) -> (Queue, Facts) {
         // Our receipts count the same losses as the kernel's statistics, and more.
         if !self.receipts.has_one() {
             self.ftrace.report_losses(&mut self.out.facts.ledger);
+        }
+        // Upstream writes no receipts, and often a wrong digest. A capture that is under way has none yet.
+        if self.receipts.is_final() && self.digests.has_unexplained_mismatch() {
+            self.out.facts.ledger.warn("the trace's digest is wrong, so it has changed since it was written".into());
         }
         self.perf.finish(self.receipts.has_one(), &mut self.out);
         self.heap.finish(&mut self.out);
@@ -173,6 +179,7 @@ impl Decoder {
 
 impl Visitor for Decoder {
     fn section(&mut self, header: &Header) -> Result<()> {
+        self.digests.begin(header);
         if header.kind == SectionKind::Records {
             self.perf.join_pieces(&mut self.out);
             self.out.clocks = header.clocks;
@@ -182,7 +189,8 @@ impl Visitor for Decoder {
         Ok(())
     }
 
-    fn record(&mut self, Record { envelope, at, .. }: Record<'_>) -> Result<()> {
+    fn record(&mut self, Record { envelope, frame, at }: Record<'_>) -> Result<()> {
+        self.digests.take_in(frame);
         match self.decode(&envelope) {
             Ok(()) => {}
             Err(Undecodable::NoSchema) => {
@@ -197,10 +205,12 @@ impl Visitor for Decoder {
     }
 
     fn payload(&mut self, header: &Header, payload: &mut dyn Read) -> Result<()> {
+        let payload = &mut self.digests.reader(payload);
         match header.kind {
             SectionKind::PerfData => self.perf.section(payload, &mut self.out),
             _ => self.out.skip(&header.plugin, Skip::Unsupported, "sections", "this version does not read them"),
         }
+        std::io::copy(payload, &mut std::io::sink())?;
         Ok(())
     }
 
@@ -213,6 +223,7 @@ impl Visitor for Decoder {
     }
 
     fn damage(&mut self, damage: Damage<'_>) {
+        self.digests.is_damaged = true;
         let ledger = &mut self.out.facts.ledger;
         ledger.warn(damage.to_string());
         ledger.lose("file", Some(1), "places", "the file is damaged or cut short");

@@ -31,6 +31,10 @@ impl Receipts {
         !self.kept.is_empty()
     }
 
+    pub fn is_final(&self) -> bool {
+        self.kept.last().is_some_and(|receipt| receipt.is_final)
+    }
+
     pub fn receipt(&mut self, data: &[u8]) -> Option<()> {
         let receipt = Receipt::decode(data).ok()?;
         self.kept.pop_if(|last| !last.is_final);

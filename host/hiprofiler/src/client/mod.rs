@@ -8,6 +8,7 @@ use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::process::Child;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hiprofiler_daemon::Home;
@@ -17,13 +18,15 @@ use hyper_util::rt::TokioIo;
 use prost_reflect::{DescriptorPool, MessageDescriptor};
 use tonic::transport::{Channel, Endpoint};
 
-use crate::messages::{self, refusal};
+use crate::messages::{self, DaemonGone, refusal};
 
 /// Room for the largest record, and for the schemas and logs of many plugins.
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 /// Large enough that a batch crosses in one frame, and that the daemon seldom waits for a window update.
 const FRAME_BYTES: u32 = 1 << 20;
 const WINDOW_BYTES: u32 = 4 << 20;
+const RETRIES: u32 = 20;
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 /// The option that every command that talks to a daemon has.
 #[derive(Debug, Clone, Default, clap::Args)]
@@ -50,6 +53,23 @@ impl Target {
             None => local::running_or_private(&Home::from_environment())?,
         };
         Client::over(socket, child).await
+    }
+
+    /// Connects, and starts a capture. If another command's `-k` ends the shared daemon meanwhile, it begins again.
+    pub async fn start<T>(&self, start: impl AsyncFn(&mut Client) -> Result<T>) -> Result<(Client, T)> {
+        for _ in (0..RETRIES).take_while(|_| self.remote.is_none()) {
+            let Some(socket) = local::running(&Home::from_environment())? else { break };
+            let attempt = async {
+                let mut client = Client::over(socket, None).await?;
+                start(&mut client).await.map(|started| (client, started))
+            };
+            match attempt.await {
+                Err(error) if error.is::<DaemonGone>() => tokio::time::sleep(RETRY_PAUSE).await,
+                result => return result,
+            }
+        }
+        let mut client = self.connect().await?;
+        start(&mut client).await.map(|started| (client, started))
     }
 
     /// Every daemon that may have sessions: the shared one first, then those that commands started for themselves.
@@ -114,7 +134,10 @@ impl Client {
             .max_frame_size(FRAME_BYTES)
             .initial_stream_window_size(WINDOW_BYTES)
             .initial_connection_window_size(WINDOW_BYTES);
-        let channel = endpoint.connect_with_connector(connector).await.context("the daemon does not answer")?;
+        let channel = endpoint
+            .connect_with_connector(connector)
+            .await
+            .context(DaemonGone("the daemon does not answer".into()))?;
         let api = ProfilerClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
         Ok(Self { api, _connection: Arc::new(Connection { socket, child }) })
     }

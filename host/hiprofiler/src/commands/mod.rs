@@ -11,8 +11,8 @@ mod query;
 pub(crate) mod record;
 mod report;
 pub(crate) mod session;
-mod view;
 pub(crate) mod stat;
+mod view;
 
 use std::process::ExitCode;
 

@@ -110,9 +110,8 @@ pub fn main() -> Result<ExitCode> {
 }
 
 async fn capture(options: &Options, config: &Config, background: Option<Background>) -> Result<ExitCode> {
-    let start = async {
-        let mut client = options.target.connect().await?;
-        let request = config.to_request(&mut client).await?;
+    let start = options.target.start(async |client| {
+        let request = config.to_request(client).await?;
         let session = request.session_config.clone().unwrap_or_default();
         let duration_ms = match options.time {
             _ if options.action == Some(Action::Start) => START_DURATION_MS,
@@ -123,10 +122,10 @@ async fn capture(options: &Options, config: &Config, background: Option<Backgrou
         let configured = Some(session.result_file).filter(|path| !path.is_empty()).map(PathBuf::from);
         let path = options.out.clone().or(configured).unwrap_or_else(|| DEFAULT_OUTPUT.into());
         let start = Start { request: Some(request), duration_ms, ..Start::default() };
-        let recording = Recording::start(&mut client, start, &path).await?;
-        anyhow::Ok((client, recording, duration_ms, path))
-    };
-    let (_client, recording, duration_ms, path) = start.await.inspect_err(|_| say("CreateSession FAIL"))?;
+        let recording = Recording::start(client, start, &path).await?;
+        Ok((recording, duration_ms, path))
+    });
+    let (_client, (recording, duration_ms, path)) = start.await.inspect_err(|_| say("CreateSession FAIL"))?;
 
     let seconds = duration_ms.div_ceil(1000);
     if let Some(background) = background {

@@ -82,8 +82,6 @@ pub fn run(options: Options) -> Result<ExitCode> {
 
     crate::block_on(async {
         let exited = processes::all_exited(if is_local { &watched } else { &[] })?;
-        let mut client = options.target.connect().await?;
-        let request = Some(options.sources.to_request(&subject, &mut client).await?);
         let sampled_app = options.app.as_ref().filter(|_| is_local && options.sources.samples());
         // The time of an app that has yet to start counts from its launch.
         let own_duration = options.duration.filter(|_| sampled_app.is_some() && subject.pids.is_empty());
@@ -95,8 +93,12 @@ pub fn run(options: Options) -> Result<ExitCode> {
             }
         };
         let duration_ms = options.duration.filter(|_| own_duration.is_none()).unwrap_or(0);
-        let start = Start { request, keep_last, duration_ms, label: String::new() };
-        let recording = Recording::start(&mut client, start, &options.output).await?;
+        let start = options.target.start(async |client| {
+            let request = Some(options.sources.to_request(&subject, client).await?);
+            let start = Start { request, keep_last, duration_ms, label: String::new() };
+            Recording::start(client, start, &options.output).await
+        });
+        let (_client, recording) = start.await?;
         let id = recording.session_id;
         messages::note(&match keep_last {
             Some(_) => format!("Recording as session {id}. Save it with: hiprofiler session snapshot {id} -o FILE"),
