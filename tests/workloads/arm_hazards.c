@@ -48,7 +48,8 @@ static int wait_in(const char *call) {
     CHECK(!pipe(ends) && !sigemptyset(&other) && !sigaddset(&other, SIGUSR2));
     if (!strcmp(call, "nanosleep")) return nanosleep(&(struct timespec){100000, 0}, NULL);
     if (!strcmp(call, "pause")) return pause();
-    if (!strcmp(call, "epoll")) return epoll_wait(epoll_create1(0), &event, 1, -1);
+    /* With two, the one that it waits on cannot be guessed. */
+    if (!strcmp(call, "epoll")) return epoll_create1(0), epoll_wait(epoll_create1(0), &event, 1, -1);
     if (!strcmp(call, "sigtimedwait")) return sigwaitinfo(&other, NULL);
     return read(ends[0], &event, 1);
 }

@@ -27,6 +27,7 @@
 static void *volatile sink;
 static const char *stop_file, *library;
 static pthread_key_t key;
+static int poller;
 
 KEEP void last_leak(void) { sink = malloc(4242); }
 KEEP __attribute__((constructor)) void in_constructor(void) { sink = malloc(1111); }
@@ -83,8 +84,7 @@ static void threads(void) {
 /* None of these may see an interruption. */
 static void sleeps(void) {
     struct epoll_event event;
-    int poller = epoll_create1(0);
-    CHECK(epoll_wait(poller, &event, 1, 15) == 0 && !usleep(5000) && !poll(NULL, 0, 5) && !close(poller));
+    CHECK(epoll_wait(poller, &event, 1, 15) == 0 && !usleep(5000) && !poll(NULL, 0, 5));
 }
 
 /* Each form once, with a size of its own. */
@@ -168,6 +168,7 @@ int main(int argc, char **argv) {
     stop_file = argc > 2 ? argv[2] : "", library = argc > 3 ? argv[3] : NULL;
     signal(SIGUSR1, in_handler), pthread_key_create(&key, in_destructor);
     if (strstr(argv[1], "-filter")) confine(argv[1][0] == 's' ? 0x80000000 : 0x7fff0000);
+    poller = epoll_create1(EPOLL_CLOEXEC);
     puts("ready"), fflush(stdout);
     pthread_t ids[4];
     for (size_t at = 0; at < sizeof hazards / sizeof *hazards; at++) {

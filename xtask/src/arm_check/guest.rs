@@ -25,8 +25,10 @@ pub struct Guest {
 
 impl Guest {
     pub fn boot(mut qemu: Command, cpu: &str, kernel: &Path, initrd: &Path, folder: &Path) -> Result<Self> {
+        // With `icount` the guest's clock follows its instructions, so a busy host trips none of its timeouts.
         let machine = format!(
-            "-machine virt -smp 2 -m 3072 -nodefaults -display none -nic none -no-reboot -serial stdio \
+            "-machine virt -smp 2 -m 2048 -icount shift=0 \
+             -nodefaults -display none -nic none -no-reboot -serial stdio \
              -fsdev local,id=share,path=.,security_model=none -device virtio-9p-device,fsdev=share,mount_tag=share \
              -chardev socket,id=port,path={PORT},server=on,wait=off \
              -device virtio-serial-device -device virtserialport,chardev=port"

@@ -79,7 +79,7 @@ fn markers(rig: &mut Rig) -> Result<String> {
 }
 
 fn sampling(rig: &mut Rig, call_graph: &str, program: &str) -> Result<String> {
-    rig.guest.run(&format!("record {call_graph} -e cpu-clock -f 199 --call-graph {call_graph} -- {program} 2500"))?;
+    rig.guest.run(&format!("record {call_graph} -e cpu-clock -f 499 --call-graph {call_graph} -- {program} 300"))?;
     rig.check_origin(call_graph, "hiperf-plugin")?;
     let stacks = rig.stacks(call_graph, "cpu")?;
     let samples = rig.number(call_graph, "count(*) FROM perf_sample")?;

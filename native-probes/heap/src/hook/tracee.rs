@@ -165,9 +165,9 @@ impl Stopped {
         let (mut interrupted, mut outcome) = (Vec::new(), Ok(()));
         let unless_ended = |tid, error| if has_ended(target, tid) { Ok(()) } else { Err(error) };
         for &tid in tids {
-            let interruption = Interruption::prepare(target, tid);
-            match Tracee::seize(tid).and_then(|thread| thread.command(libc::PTRACE_INTERRUPT, 0)) {
-                Ok(()) => interrupted.push((Tracee(tid), interruption)),
+            let seized = Tracee::seize(tid).map(|thread| (thread, Interruption::prepare(target, tid)));
+            match seized.and_then(|seized| seized.0.command(libc::PTRACE_INTERRUPT, 0).map(|()| seized)) {
+                Ok(seized) => interrupted.push(seized),
                 Err(error) => outcome = outcome.and(unless_ended(tid, error)),
             }
         }

@@ -10,7 +10,7 @@ use super::SVC;
 use super::registers::{self, NO_CALL, Registers};
 use crate::hook::calls::{RESTART_UNLESS_HANDLED, is_idle, is_repeatable};
 use crate::hook::tracee::{Stop, Tracee, sleeping_call};
-use crate::target::{Memory, Target};
+use crate::target::{Memory, Target, numbered_entries};
 
 const INTERRUPTED: u64 = -libc::EINTR as u64;
 const OTHER_WAITS: [i64; 5] =
@@ -18,7 +18,7 @@ const OTHER_WAITS: [i64; 5] =
 
 pub struct Interruption<'a> {
     target: &'a Target,
-    /// The call that the thread slept in just before the stop, and its arguments.
+    /// The call that the thread slept in just before the stop, with its arguments, sp and pc.
     slept_in: Option<(i64, Vec<u64>)>,
 }
 
@@ -30,33 +30,41 @@ impl<'a> Interruption<'a> {
     /// Makes the kernel repeat a call that our stop has ended. A signal of the program's own still ends it.
     pub fn hide(self, thread: Tracee) -> io::Result<()> {
         let mut found = registers::read(thread)?;
-        let call = found.regs[8] as i64;
-        if found.regs[0] != INTERRUPTED || !is_repeatable(call) {
+        if found.regs[0] != INTERRUPTED || !is_repeatable(found.regs[8] as i64) {
             return Ok(());
         }
+        let argument = self.first_argument(thread, &found);
         found.pc = found.pc.wrapping_sub(4);
-        if !is_at_call(&found, &self.target.memory()?) {
-            return Ok(());
-        }
-        registers::set_call(thread, call)?;
-        let argument = registers::first_argument(thread);
-        registers::set_call(thread, NO_CALL)?;
-        found.regs[0] = argument?;
-        if self.vouches_for(thread, call, found.regs[0]) {
+        if let Some(argument) = argument
+            && is_at_call(&found, &self.target.memory()?)
+        {
+            found.regs[0] = argument;
             registers::write(thread, found)?;
             call_again(thread)?;
         }
         Ok(())
     }
 
-    /// A thread that is just back from a signal handler looks the same, but its last call was `rt_sigreturn`.
-    fn vouches_for(&self, thread: Tracee, call: i64, argument: u64) -> bool {
-        let is_poller = || {
-            let file = fs::read_link(format!("/proc/{}/fd/{argument}", thread.0));
-            file.is_ok_and(|file| file.as_os_str() == "anon_inode:[eventpoll]")
+    /// The kernel's copy is out of reach: naming the call again, to have /proc show it, now overwrites it. So a call
+    /// that began in the instant before the stop keeps its EINTR, unless it can only be about one thing.
+    fn first_argument(&self, thread: Tracee, found: &Registers) -> Option<u64> {
+        let (call, rest) = (found.regs[8] as i64, [&found.regs[1..6], &[found.sp, found.pc]].concat());
+        if let Some((seen, words)) = &self.slept_in
+            && let Some((&first, seen_rest)) = words.split_first()
+            && (*seen, seen_rest) == (call, &rest[..])
+        {
+            return Some(first);
+        }
+        // With a mask of signals, the EINTR may be from a handler that has just returned, and the program needs that.
+        if ![libc::SYS_epoll_pwait, libc::SYS_epoll_pwait2].contains(&call) || found.regs[4] != 0 {
+            return None;
+        }
+        let folder = format!("/proc/{}/fd", thread.0);
+        let is_poller = |number: &u32| {
+            fs::read_link(format!("{folder}/{number}")).is_ok_and(|file| file.as_os_str() == "anon_inode:[eventpoll]")
         };
-        self.slept_in.as_ref().is_some_and(|(seen, arguments)| *seen == call && arguments.first() == Some(&argument))
-            || [libc::SYS_epoll_pwait, libc::SYS_epoll_pwait2].contains(&call) && is_poller()
+        let mut pollers = numbered_entries(&folder).into_iter().filter(is_poller);
+        pollers.next().filter(|_| pollers.next().is_none()).map(u64::from)
     }
 }
 

@@ -56,8 +56,7 @@ pub fn set_call(thread: Tracee, number: i64) -> io::Result<()> {
     write_set(thread, set::SYSTEM_CALL, &(number as i32).to_le_bytes())
 }
 
-/// The first argument of the thread's last call, which the result has replaced in x0. The kernel keeps it, but shows
-/// it only here, and only while it takes the thread to be in a call.
+/// At the exit of a call: its first argument, which the result has replaced in x0. The kernel shows it only here.
 pub fn first_argument(thread: Tracee) -> io::Result<u64> {
     let text = fs::read_to_string(format!("/proc/{}/syscall", thread.0))?;
     let field = text.split_whitespace().nth(1).and_then(|field| field.strip_prefix("0x"));
