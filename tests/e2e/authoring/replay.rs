@@ -58,8 +58,6 @@ fn assert_replays(site: &Site, plugin: &OsStr, live: &Finished) {
         assert_same_with(&[
             "--internal-worker-command",
             emulator.to_str().unwrap(),
-            "-L",
-            "/usr/aarch64-linux-gnu",
             &worker,
         ]);
         let (name, records) = (plugin.to_str().unwrap().rsplit('/').next().unwrap(), live.stdout.lines().count());

@@ -3,6 +3,7 @@
 //! The rules are applied here, on gimli, because a stack must be known to be whole and must cross signal handlers.
 //! That takes every register, expressions that read memory, and a clean end that is told apart from a failed guess.
 
+mod aarch64;
 mod call_frames;
 mod registers;
 
@@ -18,9 +19,6 @@ use crate::{Address, Binary};
 /// A stack copy of 64 KiB holds no more frames than this.
 const MAX_FRAMES: usize = 8192;
 const MAX_EXPRESSION_STEPS: u32 = 256;
-const AARCH64_LINK_REGISTER: u16 = 30;
-/// Above these bits, a return address may carry a signature.
-const AARCH64_ADDRESS_MASK: u64 = (1 << 48) - 1;
 
 /// Unwinds one stack, innermost first, and says whether it is whole. `code_at` gives the binary that is mapped at an
 /// address with the offset in it, `Some(None)` for other code, and `None` where there is no code.
@@ -57,15 +55,15 @@ pub(crate) fn walk<'a>(
             Rule::Outermost => Some(Step::End),
             Rule::Leaf | Rule::Unknown => by_frame_pointer(*registers, memory, was_interrupted),
         };
-        let mut caller = match step {
-            Some(Step::Caller(caller)) => caller,
+        let (mut caller, is_signal_frame) = match step {
+            Some(Step::Caller(caller)) => (caller, matches!(rule, Rule::Dwarf(row) if row.is_signal_frame)),
+            Some(Step::Interrupted(caller)) => (caller, true),
             Some(Step::End) => return (frames, true),
             None => break,
         };
         if caller.arch == Arch::Aarch64 {
-            caller.set(PC, Some(caller.pc() & AARCH64_ADDRESS_MASK));
+            caller.set(PC, Some(aarch64::without_signature(caller.pc(), |address| code_at(address).is_some())));
         }
-        let is_signal_frame = matches!(rule, Rule::Dwarf(row) if row.is_signal_frame);
         // Only a function that was interrupted can have no frame, and only a signal can change stacks.
         if caller.sp() < registers.sp().saturating_add((!was_interrupted).into()) && !is_signal_frame {
             break;
@@ -79,9 +77,9 @@ pub(crate) fn walk<'a>(
     (frames, false)
 }
 
-#[expect(clippy::large_enum_variant, reason = "it is never stored, and a box would cost an allocation for each frame")]
 enum Step {
     Caller(Registers),
+    Interrupted(Registers),
     End,
 }
 
@@ -108,7 +106,10 @@ fn by_row(row: &Row, registers: &Registers, memory: Memory, was_interrupted: boo
         _ => {}
     }
     let cfa = match &row.cfa {
-        CfaRule::RegisterAndOffset { register, offset } => registers.get(register.0)?.checked_add_signed(*offset)?,
+        CfaRule::RegisterAndOffset { register, offset } => match registers.get(register.0) {
+            Some(base) => base.checked_add_signed(*offset)?,
+            None => aarch64::frame_address_by_record(row, registers)?,
+        },
         CfaRule::Expression(expression) => evaluate(expression, None)?,
     };
     let mut caller = *registers;
@@ -170,7 +171,7 @@ fn evaluate(
 
 fn from_leaf(mut registers: Registers, memory: Memory) -> Option<Step> {
     let return_address = match registers.arch {
-        Arch::Aarch64 => registers.get(AARCH64_LINK_REGISTER)?,
+        Arch::Aarch64 => registers.get(aarch64::LINK_REGISTER)?,
         Arch::X86_64 => {
             let top = registers.sp();
             registers.set(registers.arch.stack_pointer(), top.checked_add(8));
@@ -183,6 +184,9 @@ fn from_leaf(mut registers: Registers, memory: Memory) -> Option<Step> {
 
 /// Both architectures keep the caller's frame pointer at the frame pointer, and the return address after it.
 fn by_frame_pointer(mut registers: Registers, memory: Memory, was_interrupted: bool) -> Option<Step> {
+    if let Some(interrupted) = aarch64::interrupted_by_signal(registers, memory) {
+        return Some(Step::Interrupted(interrupted));
+    }
     let arch = registers.arch;
     let frame = registers.get(arch.frame_pointer())?;
     if frame == 0 {
@@ -192,6 +196,9 @@ fn by_frame_pointer(mut registers: Registers, memory: Memory, was_interrupted: b
     let return_address = memory.word(frame.checked_add(8)?).filter(|&address| address != 0)?;
     registers.set(arch.frame_pointer(), Some(memory.word(frame)?));
     registers.set(arch.stack_pointer(), frame.checked_add(16));
+    if arch == Arch::Aarch64 {
+        registers.doubt(arch.stack_pointer());
+    }
     registers.set(PC, Some(return_address));
     Some(Step::Caller(registers))
 }

@@ -86,6 +86,11 @@ impl Registers {
         }
     }
 
+    /// Keeps the value only as a bound, for [`Self::sp`].
+    pub(super) fn doubt(&mut self, number: u16) {
+        self.known &= !(1 << number);
+    }
+
     pub(crate) fn to_words(self) -> Vec<u64> {
         [&self.values[..], &[self.known]].concat()
     }

@@ -35,21 +35,33 @@ fn debug_frame_and_frame_pointers_stand_in_for_eh_frame() {
 }
 
 #[test]
-fn an_arm_stack_with_signed_return_addresses_is_whole() {
+fn an_arm_stack_with_signed_return_addresses_is_whole_through_signals_and_code_with_no_rules() {
     require_program!("aarch64-linux-gnu-gcc");
     require_program!("qemu-aarch64");
     let workshop = Workshop::new();
     workshop.run(
         "aarch64-linux-gnu-gcc -O1 -fomit-frame-pointer -mbranch-protection=pac-ret -static -DSTATIC subject.c -o arm",
     );
-    let snapshot = workshop.start("qemu-aarch64 -cpu max ./arm").snapshot(Arch::Aarch64);
     let binary = Binary::parse(std::fs::read(workshop.path("arm")).unwrap()).unwrap();
     let base = binary.segments()[0].address;
-    let (frames, is_whole) =
-        unwind(snapshot.registers, &snapshot.stack, |address| Some(Some((&binary, address.checked_sub(base)?))));
-    let name = |frame: &Address| binary.name(frame.for_lookup() - base, Detail::Symbols).symbol.unwrap().name;
-    let functions: Vec<String> = frames.iter().map(name).collect();
-    assert!(functions[..3] == NAMED && functions.last().unwrap() == "_start" && is_whole, "{functions:?}");
+    // With no rules, a function is left by its frame pointer.
+    let functions = |mode: &str, without_rules: &str| {
+        let snapshot = workshop.start(&format!("qemu-aarch64 -cpu max ./arm {mode}")).snapshot(Arch::Aarch64);
+        let name = |address: u64| binary.name(address.wrapping_sub(base), Detail::Symbols).symbol.map(|it| it.name);
+        let code_at = |address| Some(name(address).filter(|it| it != without_rules).map(|_| (&binary, address - base)));
+        let (frames, is_whole) = unwind(snapshot.registers, &snapshot.stack, code_at);
+        let functions: Vec<String> = frames.iter().filter_map(|frame| name(frame.for_lookup())).collect();
+        assert!(functions.last().unwrap() == "_start" && is_whole, "{functions:?}");
+        functions
+    };
+    let plain = functions("plain", "");
+    assert_eq!(plain[..3], NAMED);
+    assert_eq!(functions("plain", "__libc_start_call_main"), plain);
+    let signalled = functions("signal", "");
+    assert!(
+        signalled[2] == "handler" && signalled[3].contains("pthread_kill") && signalled[5] == "main",
+        "{signalled:?}"
+    );
 }
 
 #[test]
