@@ -55,11 +55,7 @@ fn assert_replays(site: &Site, plugin: &OsStr, live: &Finished) {
     assert_same_with(&[]);
     if let Ok(worker) = std::env::var("HIPROFILER_AARCH64_WORKER") {
         let emulator = hiprofiler_skip::find_program("qemu-aarch64").unwrap();
-        assert_same_with(&[
-            "--internal-worker-command",
-            emulator.to_str().unwrap(),
-            &worker,
-        ]);
+        assert_same_with(&["--internal-worker-command", emulator.to_str().unwrap(), &worker]);
         let (name, records) = (plugin.to_str().unwrap().rsplit('/').next().unwrap(), live.stdout.lines().count());
         eprintln!("{name}: {records} records, {} bytes, the same on aarch64", bytes.len());
     }

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::Check;
 use super::rig::{Rig, Stacks, expect};
+use crate::cross::{self, Arch};
 
 pub const CHECKS: &[Check] = &[
     ("heap-launch", |rig| churn(rig, "launch", "record launch --heap -- churn 300 8", 2400)),
@@ -131,7 +132,8 @@ fn waits(rig: &mut Rig) -> Result<String> {
 }
 
 fn death(rig: &mut Rig) -> Result<String> {
-    let output = rig.guest.run("heap_probe_tests")?;
+    std::fs::copy(cross::build_tests("hiprofiler-heap-probe", Arch::Aarch64)?, rig.guest.folder.join("probe-tests"))?;
+    let output = rig.guest.run("mv /share/probe-tests .; ./probe-tests")?;
     ensure!(output.contains("abandoned_in_the_middle_of_our_calls_goes_on_where_it_was ... ok"), output);
     Ok("a thread whose tracer dies restores itself".into())
 }

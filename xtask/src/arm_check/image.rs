@@ -8,7 +8,6 @@ use std::process::Command;
 use anyhow::Result;
 
 use super::succeed;
-use crate::cross::{self, Arch};
 use crate::device_build::PROGRAMS;
 use crate::repository;
 
@@ -27,20 +26,24 @@ const WORKLOADS: [(&str, &str, &str); 11] = [
     ("arm_hazards", "arm_hazards.c", "-Wl,-z,now"),
 ];
 
-/// Empties `folder`, and returns the initial file system that it makes there.
+/// The copy of the daemon's cache, which outlives a run.
+pub const KEPT: &str = "cache";
+
+/// Clears `folder`, and returns the initial file system that it makes there.
 pub fn build(system: &Path, device_programs: &Path, folder: &Path) -> Result<PathBuf> {
-    if folder.exists() {
-        fs::remove_dir_all(folder)?;
-    }
     fs::create_dir_all(folder)?;
+    succeed(
+        Command::new("find")
+            .arg(folder)
+            .args("-mindepth 1 -maxdepth 1 ! -name".split(' '))
+            .args([KEPT, "-exec", "rm", "-r", "{}", "+"]),
+    )?;
     let root = folder.join("root");
     succeed(Command::new("cp").arg("-a").arg(system.join("root")).arg(&root))?;
     let bin = root.join("usr/bin");
 
-    let tests = cross::build_tests("hiprofiler-heap-probe", Arch::Aarch64)?;
-    let programs = PROGRAMS.map(|name| (device_programs.join(name), name));
-    for (program, name) in programs.into_iter().chain([(tests, "heap_probe_tests")]) {
-        succeed(Command::new("aarch64-linux-gnu-strip").arg(program).arg("-o").arg(bin.join(name)))?;
+    for name in PROGRAMS {
+        succeed(Command::new("aarch64-linux-gnu-strip").arg(device_programs.join(name)).arg("-o").arg(bin.join(name)))?;
     }
     for (name, source, flags) in WORKLOADS {
         succeed(compiler(source, &bin.join(name)).arg("-pthread").args(flags.split_whitespace()))?;

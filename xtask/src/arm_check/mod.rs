@@ -39,6 +39,9 @@ pub struct Options {
     /// How many times to attach to a busy program and detach
     #[arg(long, default_value_t = 20)]
     rounds: u32,
+    /// Start with the plugins that the guest compiled in earlier runs, which saves minutes
+    #[arg(long)]
+    reuse_compiled: bool,
     /// A folder with this machine's hiprofiler [default: build it]
     #[arg(long, value_name = "FOLDER")]
     programs: Option<PathBuf>,
@@ -58,6 +61,10 @@ pub fn run(options: &Options) -> Result<()> {
     let folder = repository().join("target/arm-check");
     let initrd = image::build(&system, &device_programs, &folder)?;
     let guest = Guest::boot(qemu, &options.cpu, &system.join("vmlinuz"), &initrd, &folder)?;
+    let compiled = folder.join(image::KEPT);
+    if !options.reuse_compiled && compiled.exists() {
+        std::fs::remove_dir_all(compiled)?;
+    }
     let mut rig = Rig::new(guest, reader, options.rounds)?;
 
     let mut failed = Vec::new();
@@ -70,6 +77,7 @@ pub fn run(options: &Options) -> Result<()> {
                 failed.push(*name);
             }
         }
+        rig.guest.run("cp -au /var/lib/hiprofiler/cache /share")?;
     }
     ensure!(failed.is_empty(), "{} failed. The traces and logs are in {}", failed.join(", "), folder.display());
     Ok(())

@@ -14,7 +14,7 @@ use crate::repository;
 
 /// Emulation is tens of times slower than any board, and more so with a build that is not optimised.
 const START_DAEMON: &str = r#"
-    mkdir -p /var/lib/hiprofiler
+    mkdir -p -m 700 /var/lib/hiprofiler /share/cache; cp -a /share/cache /var/lib/hiprofiler
     printf '[limits]\ncompile_seconds = 1000\ncall_cpu_ms = 120000\ncall_seconds = 300\n' >/var/lib/hiprofiler/settings.toml
     hiprofilerd >/share/daemon.log 2>&1 &
     await $! grep -q 'listening on' /share/daemon.log

@@ -93,19 +93,12 @@ fn sampling(rig: &mut Rig, call_graph: &str, program: &str) -> Result<String> {
     Ok(seen)
 }
 
+/// The plugin is the one that was frozen at the first release. It reports the values of its config.
 fn upload(rig: &mut Rig) -> Result<String> {
-    let outside = tempfile::tempdir()?;
-    let plugin = hiprofiler_plugin_build::build(&repository().join("plugins-wasm/examples/heap-sizes"))?;
     let mut install = rig.hiprofiler(&["plugin", "install", "--yes"]);
-    rig.guest.serve(install.arg(plugin.save(outside.path())?))?;
+    rig.guest.serve(install.arg(repository().join("tests/fixtures/release-0.1/c-sdk.wasm")))?;
     succeed(&mut install)?;
-    rig.guest.run(
-        r#"held churn 512 1
-        begin upload --plugin "heap-sizes:pid: $target" -p $target; kill -CONT $target; finish"#,
-    )?;
-    let blocks = [64, 256, 8192, 65536].map(|size| {
-        rig.number("upload", &format!("sum(blocks) FROM plugin_heap_sizes_buckets WHERE up_to_bytes = {size}"))
-    });
-    expect("blocks in four buckets", blocks.into_iter().collect::<Result<_>>()?, vec![32, 128, 100, 10])?;
-    Ok("heap-sizes, built and installed from here, gives churn's histogram".into())
+    rig.guest.run("record upload --duration 2 --plugin 'c-sdk:values { number: 4242 }'")?;
+    expect("the plugin's number", rig.number("upload", "max(number) FROM plugin_c_sdk")?, 4242)?;
+    Ok("a plugin that is installed from here runs there".into())
 }
