@@ -11,5 +11,6 @@ mod serve;
 mod worker;
 
 pub use engine::engine_hash;
+pub use hiprofiler_seam::{Host, Tap, Violation};
 pub use serve::{WORKER_FLAG, serve, worker_main};
-pub use worker::{Failure, Host, Tap, Violation, Worker};
+pub use worker::{Failure, Worker};

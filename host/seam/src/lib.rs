@@ -1,8 +1,10 @@
 //! The one seam between the daemon and a worker: the messages in `proto/`, and their framing on a socket.
 
 mod channel;
+mod conversation;
 
 pub use channel::{Channel, ChannelError, widen_send_buffer};
+pub use conversation::{Broken, Conversation, Host, Tap, Violation};
 pub use messages::*;
 
 #[allow(missing_docs, clippy::all, clippy::allow_attributes_without_reason, reason = "generated")]
