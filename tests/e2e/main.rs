@@ -14,6 +14,7 @@ mod ftrace;
 mod heap;
 mod html;
 mod kernel_log;
+mod limits;
 mod markers;
 mod memory;
 mod misbehaving;

@@ -123,6 +123,7 @@ fn floods_oversized_requests_and_ungranted_calls() {
     );
     stage.assert_stopped("puppet", "trick: UNDECLARED_OUTPUT", "opened the output \"../quiet\"", "perform");
     stage.assert_stopped("puppet", "trick: HOARD_HANDLES", "limit of 32 handles", "perform");
+    stage.assert_stopped("puppet", "trick: FLOOD_PREAMBLE", "its preamble is over the limit of 64 MiB", "");
     stage.site.install(&puppet::file(), &["--output-mib-per-s", "1"]);
     let flooded = stage.assert_stopped("puppet", "trick: FLOOD", "faster than its limit of 1 MiB a second", "");
     assert!(flooded.plugin("puppet").bytes > 15 << 20);

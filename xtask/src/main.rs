@@ -10,6 +10,7 @@ mod device_build;
 mod freeze_wit;
 mod marker_cost;
 mod plugins;
+mod stress;
 
 use std::path::{Path, PathBuf};
 
@@ -35,10 +36,16 @@ enum Task {
     BenchView(bench_view::Options),
     /// Write a plugin that imports all of today's WIT, to commit under tests/fixtures at a release
     FreezeWit { file: PathBuf },
+    /// Fuzz our parsers, with cargo-fuzz
+    Fuzz(stress::fuzz::Options),
     /// Measure what a trace marker costs an app. Needs root
     MarkerCost,
     /// Rebuild the built-in plugins in plugins-wasm/dist whose sources have changed
     Plugins(plugins::Options),
+    /// Check that time and memory grow no faster than traces, processes and plugins do
+    Scaling(stress::scaling::Options),
+    /// Run every plugin under load for long, and check memory and losses. Needs root
+    Soak(stress::soak::Options),
     /// Install the pinned WebAssembly toolchain, and print where it is
     Toolchain,
 }
@@ -53,8 +60,11 @@ fn main() -> Result<()> {
         Task::BenchImport(options) => bench_import::run(&options),
         Task::BenchView(options) => bench_view::run(&options),
         Task::FreezeWit { file } => freeze_wit::run(&file),
+        Task::Fuzz(options) => stress::fuzz::run(&options),
         Task::MarkerCost => marker_cost::run(),
         Task::Plugins(options) => plugins::run(&options),
+        Task::Scaling(options) => stress::scaling::run(&options),
+        Task::Soak(options) => stress::soak::run(&options),
         Task::Toolchain => {
             println!("{}", hiprofiler_plugin_build::toolchain::install_pinned()?.display());
             Ok(())

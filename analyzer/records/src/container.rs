@@ -15,6 +15,7 @@ use crate::window::Window;
 /// The key of the envelope's name, which every writer puts first.
 const NAME_KEY: u8 = 0x0a;
 const LONGEST_NAME: usize = 127;
+const SCAN_SIZE: usize = 4096;
 
 pub fn read(part: &str, window: &mut Window<'_>, visitor: &mut dyn Visitor) -> Result<()> {
     let mut reader = Reader { part, window, visitor };
@@ -96,7 +97,10 @@ impl Reader<'_, '_> {
         let from = self.window.offset();
         self.window.consume(1);
         while !self.window.peek(1).is_empty() && !is_found(self.window) {
-            self.window.consume(1);
+            // A section begins with its magic, and a record has its name's key after its length.
+            let ahead = self.window.peek(SCAN_SIZE);
+            let sign = memchr::memchr2(MAGIC[0], NAME_KEY, ahead).unwrap_or(ahead.len());
+            self.window.consume(sign.saturating_sub(LENGTH_SIZE).max(1));
         }
         self.window.offset() - from
     }

@@ -13,6 +13,7 @@ mod receipt;
 mod schemas;
 mod source;
 mod visitor;
+mod weight;
 mod window;
 
 pub use clocks::boot_time;

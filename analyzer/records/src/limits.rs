@@ -3,6 +3,12 @@
 /// The largest record, in bytes. A longer one is taken for damage.
 pub const RECORD_SIZE: usize = 128 << 20;
 
+/// How many values a record may hold, if it is decoded by its schema. That takes up to about 1 GiB.
+pub const RECORD_VALUES: usize = 8_000_000;
+
+/// How many values a message inside a record counts as.
+pub const MESSAGE_WEIGHT: usize = 8;
+
 /// How many layers of zlib, gzip and zip may wrap a trace.
 pub const WRAPPINGS: usize = 3;
 

@@ -11,6 +11,8 @@ use hiprofiler_text::for_terminal;
 use prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
 
+use crate::{limits, weight};
+
 static UPSTREAM: LazyLock<DescriptorPool> = LazyLock::new(|| built_in(UPSTREAM_DESCRIPTORS));
 static OWN: LazyLock<DescriptorPool> = LazyLock::new(|| built_in(SERVICE_DESCRIPTORS));
 
@@ -51,7 +53,7 @@ impl Schemas {
         if self.by_plugin.get(&schema.plugin) == Some(&schema) {
             return Ok(names);
         }
-        let pool = DescriptorPool::decode(schema.descriptors.clone()).map_err(misfit)?;
+        let pool = hiprofiler_schema::decode(&schema.descriptors).map_err(misfit)?;
         let config = format!("{}{}", schema.plugin, record_name::CONFIG_SUFFIX);
         let streams = schema.streams.iter().map(|stream| (&stream.record_name, &stream.message_type));
         for (record, message) in streams.chain([(&config, &schema.config_type)]) {
@@ -98,6 +100,9 @@ impl Schemas {
 }
 
 fn decode_as(message: MessageDescriptor, data: &[u8]) -> Result<DynamicMessage, Undecodable> {
+    if weight::is_too_heavy(&message, data) {
+        return Err(misfit(format_args!("it holds more than the limit of {} values", limits::RECORD_VALUES)));
+    }
     let decoded = DynamicMessage::decode(message, data).map_err(misfit)?;
     // Some unknown fields are what a newer writer sends. Nothing but unknown fields is another message altogether.
     if decoded.unknown_fields().next().is_some() && decoded.fields().next().is_none() {

@@ -34,7 +34,8 @@ pub fn read(path: &Path, visitor: &mut dyn Visitor, progress: &dyn Fn(u64)) -> R
         let cannot_read = || format!("cannot read {}", for_terminal(&shown));
         let file = File::open(&path).with_context(cannot_read)?;
         let consumed = Cell::new(0);
-        let mut file = Metered { file, consumed: &consumed, progress };
+        let size = file.metadata().ok().filter(fs::Metadata::is_file).map_or(u64::MAX, |metadata| metadata.len());
+        let mut file = Metered { file, size, consumed: &consumed, progress };
         let mut opener = Opener { visitor, parts: &mut parts, consumed: &consumed, expanded: &Cell::new(0) };
         let mut magic = Vec::new();
         (&mut file).take(4).read_to_end(&mut magic).with_context(cannot_read)?;
@@ -231,6 +232,8 @@ fn has_cpu_and_time(line: &str) -> bool {
 /// A file that counts what is read from it.
 struct Metered<'a> {
     file: File,
+    /// The count stops here, since many members of a zip file can be the same bytes.
+    size: u64,
     consumed: &'a Cell<u64>,
     progress: &'a dyn Fn(u64),
 }
@@ -238,7 +241,7 @@ struct Metered<'a> {
 impl Read for Metered<'_> {
     fn read(&mut self, to: &mut [u8]) -> io::Result<usize> {
         let size = self.file.read(to)?;
-        self.consumed.set(self.consumed.get() + size as u64);
+        self.consumed.set(self.size.min(self.consumed.get() + size as u64));
         (self.progress)(size as u64);
         Ok(size)
     }

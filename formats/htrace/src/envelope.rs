@@ -13,6 +13,10 @@ const NANOSECONDS: u32 = 6;
 const VERSION: u32 = 7;
 const SAMPLE_INTERVAL: u32 = 8;
 
+/// A reader tries to parse at every byte of a damaged stretch, so what one try costs must not grow with the record.
+const MOST_FIELDS: usize = 64;
+const LONGEST_NAME: usize = 1024;
+
 const UPSTREAM_VERSION: &[u8] = b"1.02";
 const NS_PER_SECOND: u64 = 1_000_000_000;
 
@@ -43,7 +47,9 @@ impl<'a> Envelope<'a> {
     pub fn parse(mut bytes: &'a [u8]) -> Option<Self> {
         let mut envelope = Self::default();
         let (mut clock_id, mut seconds, mut nanoseconds) = (0, None, None);
+        let mut fields_left = MOST_FIELDS;
         while !bytes.is_empty() {
+            fields_left = fields_left.checked_sub(1)?;
             let (number, wire_type) = decode_key(&mut bytes).ok()?;
             let size = match wire_type {
                 WireType::Varint => {
@@ -64,6 +70,7 @@ impl<'a> Envelope<'a> {
             };
             let value = bytes.split_off(..size)?;
             match (number, wire_type) {
+                (NAME, WireType::LengthDelimited) if size > LONGEST_NAME => return None,
                 (NAME, WireType::LengthDelimited) => envelope.name = str::from_utf8(value).ok()?,
                 (DATA, WireType::LengthDelimited) => envelope.data = value,
                 _ => {}

@@ -10,7 +10,6 @@ use crate::{Manifest, ManifestError, Section, SideFile};
 const MANIFEST_SECTION: &str = "hiprofiler.manifest";
 const SCHEMA_SECTION: &str = "hiprofiler.schema";
 const MAX_MANIFEST_BYTES: usize = 64 << 10;
-const MAX_SCHEMA_BYTES: usize = 1 << 20;
 const PREAMBLE_BYTES: usize = 8;
 const CUSTOM_SECTION: u8 = 0;
 
@@ -67,7 +66,7 @@ impl Package {
         let manifest = custom_section(file, MANIFEST_SECTION, MAX_MANIFEST_BYTES)?;
         Ok(Self {
             manifest: Manifest::parse(&String::from_utf8_lossy(manifest)).map_err(PackageError::Manifest)?,
-            descriptors: custom_section(file, SCHEMA_SECTION, MAX_SCHEMA_BYTES)?.to_vec(),
+            descriptors: custom_section(file, SCHEMA_SECTION, hiprofiler_schema::MAX_BYTES)?.to_vec(),
             digest: digest(file),
         })
     }
@@ -87,8 +86,7 @@ impl Package {
 
     /// Decodes the schema, and checks that it has every message that the manifest names.
     pub fn pool(&self) -> Result<DescriptorPool, PackageError> {
-        let pool = DescriptorPool::decode(self.descriptors.as_slice())
-            .map_err(|error| PackageError::Schema(error.to_string()))?;
+        let pool = hiprofiler_schema::decode(&self.descriptors).map_err(PackageError::Schema)?;
         let named = self.manifest.all_streams().map(|(_, message)| message);
         match named.chain([self.manifest.schema.config.as_str()]).find(|name| pool.get_message_by_name(name).is_none())
         {

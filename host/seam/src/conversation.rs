@@ -95,11 +95,7 @@ impl Conversation {
                 (Some(from_worker::Message::Write(write)), Some(host), _) => host.end_record(write, buffer),
                 (Some(from_worker::Message::Log(line)), Some(host), _) => host.log(line),
                 (Some(from_worker::Message::Loss(loss)), Some(host), _) => host.loss(loss),
-                (
-                    Some(from_worker::Message::Request(crate::Request { request: Some(request) })),
-                    Some(host),
-                    _,
-                ) => {
+                (Some(from_worker::Message::Request(crate::Request { request: Some(request) })), Some(host), _) => {
                     answer = Some(host.request(request, &mut self.reply_bulk));
                 }
                 _ => return Err(Broken::protocol()),

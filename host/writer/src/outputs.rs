@@ -12,7 +12,7 @@ use hiprofiler_manifest::{Place, SideFile};
 use hiprofiler_protos::record_name;
 use hiprofiler_protos::v1::PluginSchema;
 use prost::Message;
-use prost_reflect::{DescriptorPool, DynamicMessage};
+use prost_reflect::DynamicMessage;
 
 use crate::file::TraceFile;
 use crate::hidden::HiddenFile;
@@ -183,7 +183,7 @@ impl Outputs {
 
     fn place(&mut self, schema: &PluginSchema, field: &str, default: &str) -> Option<Place> {
         let config = self.configs.get(&schema.plugin).filter(|_| self.resolver.is_some())?;
-        let message = DescriptorPool::decode(schema.descriptors.clone()).ok()?.get_message_by_name(&schema.config_type);
+        let message = hiprofiler_schema::decode(&schema.descriptors).ok()?.get_message_by_name(&schema.config_type);
         let config = DynamicMessage::decode(message?, config.as_slice()).ok()?;
         let place = SideFile { field: field.into(), default: default.into() }.place(&schema.plugin, &config);
         place.map_err(|fault| self.failures.push(format!("{}: {fault}", schema.plugin))).ok()?

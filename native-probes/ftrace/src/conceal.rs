@@ -16,6 +16,7 @@ use crate::PageSpan;
 /// No kernel code or data is in the last 8 MiB, where negative numbers such as error codes are.
 const SMALL_NEGATIVES: u64 = -(8i64 << 20) as u64;
 
+/// Rewrites the pages of one capture.
 #[derive(Debug, Default)]
 pub struct Concealer {
     key: RandomState,
@@ -25,6 +26,7 @@ pub struct Concealer {
 }
 
 impl Concealer {
+    /// Of an event that was not added, only the common fields are kept.
     pub fn add_event(&mut self, format: EventFormat) {
         let prints_pointers = format.print_format.contains("%p");
         let is_suspect = |field: &Field| match field.content {

@@ -13,6 +13,7 @@ mod threads;
 mod tracefs;
 mod tracer;
 
+pub use conceal::Concealer;
 pub use hiprofiler_ftrace_format::tables::CpuStatistics;
 pub use instance::{Clock, Instance, remove_stale_instances};
 pub use pages::{Batch, PageReader, PageSpan};

@@ -6,6 +6,8 @@
 mod batch;
 mod clock;
 mod finder;
+#[doc(hidden)]
+pub mod fuzzing;
 mod hook;
 mod keeper;
 mod layout;

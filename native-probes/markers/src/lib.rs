@@ -3,6 +3,8 @@
 
 mod batch;
 mod clock;
+#[doc(hidden)]
+pub mod fuzzing;
 mod kernel;
 mod library;
 mod process;

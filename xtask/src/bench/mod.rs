@@ -52,17 +52,7 @@ enum Subject {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let programs = match &options.programs {
-        Some(folder) => folder.canonicalize().with_context(|| format!("cannot find {}", folder.display()))?,
-        None => {
-            succeed(
-                Command::new(env!("CARGO"))
-                    .args(["build", "--release", "--package=hiprofiler"])
-                    .current_dir(repository()),
-            )?;
-            std::env::var_os("CARGO_TARGET_DIR").map_or(repository().join("target"), PathBuf::from).join("release")
-        }
-    };
+    let programs = programs(options.programs.as_deref())?;
     let is_wanted = |subject| options.subject.is_none_or(|wanted| wanted == subject);
     if is_wanted(Subject::Ftrace) {
         ftrace::run(options, &programs, tempfile::tempdir()?.path())?;
@@ -85,25 +75,40 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn succeed(command: &mut Command) -> Result<()> {
+/// The folder that was given, or else that of a fresh release build.
+pub fn programs(given: Option<&Path>) -> Result<PathBuf> {
+    Ok(match given {
+        Some(folder) => folder.canonicalize().with_context(|| format!("cannot find {}", folder.display()))?,
+        None => {
+            succeed(
+                Command::new(env!("CARGO"))
+                    .args(["build", "--release", "--package=hiprofiler"])
+                    .current_dir(repository()),
+            )?;
+            std::env::var_os("CARGO_TARGET_DIR").map_or(repository().join("target"), PathBuf::from).join("release")
+        }
+    })
+}
+
+pub fn succeed(command: &mut Command) -> Result<()> {
     let status = command.status().with_context(|| format!("cannot run {command:?}"))?;
     ensure!(status.success(), "{command:?} failed");
     Ok(())
 }
 
 /// Compiles `tests/workloads/NAME.c` into `folder`.
-fn workload(name: &str, folder: &Path) -> Result<PathBuf> {
+pub fn workload(name: &str, folder: &Path) -> Result<PathBuf> {
     let source = repository().join(format!("tests/workloads/{name}.c"));
     succeed(Command::new("cc").args(["-O2", "-pthread", "-o"]).arg(folder.join(name)).arg(source))?;
     Ok(folder.join(name))
 }
 
 /// A process that is asked to end when this is dropped.
-struct Started(Child);
+pub struct Started(pub Child);
 
 impl Started {
     /// Ends it as Ctrl-C does. Returns the CPU time of its whole life, with that of the children that it waited for.
-    fn finish(mut self) -> Result<Duration> {
+    pub fn finish(mut self) -> Result<Duration> {
         let before = cpu_of_children();
         ensure!(self.interrupt()?.success(), "a program of ours failed");
         Ok(cpu_of_children() - before)
@@ -123,7 +128,7 @@ impl Drop for Started {
     }
 }
 
-fn cpu_of_children() -> Duration {
+pub fn cpu_of_children() -> Duration {
     // SAFETY: zeros are a valid `rusage`, and the pointer lives through the call.
     let usage = unsafe {
         let mut usage: libc::rusage = std::mem::zeroed();
@@ -136,7 +141,7 @@ fn cpu_of_children() -> Duration {
         .sum()
 }
 
-fn median(values: impl Iterator<Item = f64>) -> f64 {
+pub fn median(values: impl Iterator<Item = f64>) -> f64 {
     let mut values: Vec<_> = values.collect();
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]

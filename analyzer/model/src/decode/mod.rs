@@ -196,8 +196,9 @@ impl Visitor for Decoder {
             Err(Undecodable::NoSchema) => {
                 self.out.skip(envelope.name, Skip::Unsupported, "records", "the trace has no schema for them");
             }
-            Err(Undecodable::Misfit(_)) => {
-                self.out.facts.ledger.warn(format!("at {at}, a record does not fit its schema"));
+            Err(Undecodable::Misfit(why)) => {
+                let why = if why.is_empty() { why } else { format!(": {}", hiprofiler_text::for_terminal(&why)) };
+                self.out.facts.ledger.warn(format!("at {at}, a record does not fit its schema{why}"));
                 self.out.skip(envelope.name, Skip::Invalid, "records", "they do not fit their schema");
             }
         }

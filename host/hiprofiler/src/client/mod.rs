@@ -15,7 +15,7 @@ use hiprofiler_daemon::Home;
 use hiprofiler_protos::v1::profiler_client::ProfilerClient;
 use hiprofiler_protos::v1::{GetDaemonRequest, ListPluginsRequest, Plugin};
 use hyper_util::rt::TokioIo;
-use prost_reflect::{DescriptorPool, MessageDescriptor};
+use prost_reflect::MessageDescriptor;
 use tonic::transport::{Channel, Endpoint};
 
 use crate::messages::{self, DaemonGone, refusal};
@@ -163,5 +163,5 @@ impl Drop for Connection {
 /// The message of the named plugin's config, when the list has its schema.
 pub fn config_type(plugins: &[Plugin], name: &str) -> Option<MessageDescriptor> {
     let schema = plugins.iter().find(|plugin| plugin.name == name)?.schema.as_ref()?;
-    DescriptorPool::decode(schema.descriptors.clone()).ok()?.get_message_by_name(&schema.config_type)
+    hiprofiler_schema::decode(&schema.descriptors).ok()?.get_message_by_name(&schema.config_type)
 }

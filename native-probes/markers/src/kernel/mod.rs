@@ -1,7 +1,7 @@
 //! Markers that programs write to the top-level `trace_marker`. The kernel vouches for their thread and time.
 
 mod instance;
-mod text;
+pub mod text;
 mod top_level;
 
 use std::collections::HashMap;

@@ -3,11 +3,11 @@
 //! Finding apps touches things that they control, and could be held up by one. So it happens on two threads of its
 //! own, for which nothing waits without a limit.
 
-mod app;
+pub mod app;
 mod listener;
-mod memory;
+pub mod memory;
 mod registry;
-mod ring;
+pub mod ring;
 mod scanner;
 mod threads;
 

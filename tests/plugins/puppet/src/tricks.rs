@@ -27,6 +27,9 @@ pub fn perform(trick: Trick) -> Result<()> {
                 output.write_encoded(&record);
             }
         }
+        Trick::FloodPreamble => loop {
+            Output::main().write_preamble(&vec![0; 1 << 20]);
+        },
         Trick::HugeRecord => Output::main().write_encoded(&vec![0; 17 << 20]),
         Trick::HugeRequest => drop(files::read(&"/".repeat(1 << 20))),
         Trick::UndeclaredFile => drop(files::read("/proc/meminfo")),

@@ -9,6 +9,7 @@ use std::io::BufRead;
 use anyhow::Result;
 use hiprofiler_columns::{NULL, Type, Word, mixed_int, mixed_text};
 use hiprofiler_text::for_terminal;
+use rustc_hash::FxHashSet;
 
 use self::fields::Field;
 use self::head::Head;
@@ -23,7 +24,7 @@ const OVERFLOW: &str = "the kernel's buffer overflowed";
 
 pub fn read(part: &str, text: &mut dyn BufRead, out: &mut Output) -> Result<()> {
     let mut lines = Lines::new(text)?;
-    let mut reader = Reader { out, words: Vec::new(), cpus_after_loss: Vec::new(), is_among_events: false };
+    let mut reader = Reader { out, words: Vec::new(), cpus_after_loss: FxHashSet::default(), is_among_events: false };
     let mut has_warned = false;
     while let Some(line) = lines.next()? {
         let is_comment = line.is_empty() || line.starts_with('#');
@@ -51,7 +52,7 @@ struct Reader<'a> {
     out: &'a mut Output,
     words: Vec<Word>,
     /// The CPUs whose next event follows lost ones.
-    cpus_after_loss: Vec<Word>,
+    cpus_after_loss: FxHashSet<Word>,
     /// False in a tool's banner, and in the page around a systrace. What is no event there is not missed.
     is_among_events: bool,
 }
@@ -69,10 +70,7 @@ impl Reader<'_> {
         } else if let Some((cpu, count)) = line.strip_prefix("CPU:").and_then(|line| line.split_once(" [LOST ")) {
             let count = count.split(' ').next().and_then(|count| count.parse().ok());
             self.out.facts.ledger.lose(SOURCE, count, "events", OVERFLOW);
-            let cpu = cpu.parse().ok()?;
-            if !self.cpus_after_loss.contains(&cpu) {
-                self.cpus_after_loss.push(cpu);
-            }
+            self.cpus_after_loss.insert(cpu.parse().ok()?);
         } else if line.starts_with("# tracer:") || line.starts_with("</script>") {
             self.is_among_events = line.starts_with('#');
         } else if self.is_among_events && !line.is_empty() && !line.starts_with('#') {
@@ -110,8 +108,8 @@ impl Reader<'_> {
             }
         }
         let context = Context { comm: out.writer.text(head.comm), ..head.context };
-        if let Some(at) = self.cpus_after_loss.iter().position(|&cpu| cpu == context.cpu) {
-            out.queue.push(head.ts, Item::Lost { cpu: self.cpus_after_loss.swap_remove(at) });
+        if self.cpus_after_loss.remove(&context.cpu) {
+            out.queue.push(head.ts, Item::Lost { cpu: context.cpu });
         }
         out.queue.push(head.ts, Item::Event { kind, context, fields: &self.words });
         Some(())

@@ -1,0 +1,81 @@
+//! The files that the analyzer opens. Each kind is imported, and then read by the reports and exports.
+
+pub mod container;
+pub mod htrace;
+pub mod perf_data;
+pub mod text_trace;
+
+use std::io::Write;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+
+use hiprofiler_heap::Heap;
+use hiprofiler_model::{Options, Trace};
+use hiprofiler_profile::{Filter, Profile, export, report};
+use hiprofiler_reports::{frames, overview, sched};
+use hiprofiler_samples::{Samples, Selection};
+
+use crate::{assert_safe_to_print, memory_file};
+
+const TOP: usize = 5;
+
+fn with_path(bytes: &[u8], work: impl FnOnce(&Path)) {
+    let mut file = memory_file();
+    file.write_all(bytes).unwrap();
+    work(format!("/proc/self/fd/{}", file.as_raw_fd()).as_ref());
+}
+
+/// Every cell can be read, time does not run backwards, and all that is printed is safe for a terminal.
+fn check_import(path: &Path) {
+    let trace = match Trace::open(path, Options::default()) {
+        Ok(trace) => trace,
+        Err(error) => return assert_safe_to_print(format_args!("{error:#}")),
+    };
+    trace.warnings().for_each(assert_safe_to_print);
+    check_tables(&trace);
+
+    let (span, text, binary) = (trace.span(), &mut Vec::new(), &mut std::io::sink());
+    overview::write_heading(&trace, span, text).unwrap();
+    overview::Report::new(&trace, span, TOP).write(TOP, text).unwrap();
+    if let Ok(report) = sched::Report::new(&trace, span, TOP) {
+        report.write(TOP, text).unwrap();
+    }
+    let options = frames::Options { slice: None, budget_ns: frames::DEFAULT_BUDGET_NS, top: TOP };
+    if let Ok(report) = frames::Report::new(&trace, span, options) {
+        report.write(TOP, text).unwrap();
+    }
+    if let Ok(heap) = Heap::new(&trace, span) {
+        hiprofiler_heap::Report::new(&heap, TOP).write(text).unwrap();
+        write_profile(&heap.profile(hiprofiler_heap::Weight::Allocated), text);
+    }
+    for selection in Samples::of(&trace).iter().flat_map(|samples| Selection::of_each_event(samples, span)) {
+        write_profile(&selection.profile(&Filter::default()), text);
+        hiprofiler_samples::script(&selection, &Filter::default(), binary).unwrap();
+        _ = hiprofiler_samples::linux_perf(&selection, &Filter::default(), binary);
+    }
+    assert_safe_to_print(str::from_utf8(text).unwrap());
+    hiprofiler_exports::perfetto::export(&trace, span, binary).unwrap();
+    hiprofiler_exports::systrace::export(&trace, span, binary).unwrap();
+}
+
+fn check_tables(trace: &Trace) {
+    assert!(trace.span().from <= trace.span().to);
+    for table in trace.store().tables() {
+        for column in table.columns() {
+            (0..table.rows()).for_each(|row| _ = column.value(row));
+        }
+    }
+    for table in ["sched_slice", "thread_state", "callstack"] {
+        let [ts, dur] = trace.columns(table, ["ts", "dur"]);
+        let rows = 0..trace.table(table).rows();
+        assert!(rows.clone().map(|row| ts.word(row)).is_sorted(), "{table} is out of order");
+        assert!(rows.filter_map(|row| dur.int(row)).all(|dur| dur >= 0), "{table} has a negative duration");
+    }
+}
+
+fn write_profile(profile: &Profile, text: &mut Vec<u8>) {
+    let options = report::Options { tree: Some(report::Direction::Caller), top: TOP, ..Default::default() };
+    report::Report::new(profile, &options).write(text).unwrap();
+    export::folded(profile, true, text).unwrap();
+    export::flamegraph(profile, true, &mut std::io::sink()).unwrap();
+}
