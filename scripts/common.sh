@@ -14,7 +14,14 @@ fail() {
 }
 
 as_root() {
-    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+    if [ "$(id -u)" = 0 ]; then
+        "$@"
+    elif command -v sudo >/dev/null; then
+        sudo "$@"
+    else
+        echo "error: there is no sudo here, so run this as root: $*" >&2
+        return 1
+    fi
 }
 
 # Installs those of these Debian packages that are missing.
@@ -42,8 +49,31 @@ install_conda_packages() {
     echo "$*" >"$folder/.packages"
 }
 
-# A C compiler and Rust are all that the programs need.
+# Whether the Rust on the PATH is this version or a later one.
+has_rust() {
+    local found
+    found=$(rustc --version 2>/dev/null) && command -v cargo >/dev/null || return 1
+    printf '%s\n' "$1" "$(cut -d ' ' -f 2 <<<"$found")" | sort --version-sort --check=quiet
+}
+
+# A C compiler and Rust are all that the programs need. The user's default toolchain is left as it is.
 set_up_build() {
-    command -v cc >/dev/null || install_packages gcc libc6-dev
-    command -v cargo >/dev/null || fail "this needs Rust 1.95 or later: install it with rustup"
+    local version
+    version=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+    if ! cc -E -include stdio.h - </dev/null >/dev/null 2>&1; then
+        install_packages gcc libc6-dev
+    fi
+    if has_rust "$version"; then
+        return
+    elif ! command -v rustup >/dev/null && command -v micromamba >/dev/null; then
+        install_conda_packages rust "rust>=$version"
+        PATH=$cache/rust/bin:$PATH
+    else
+        # Debian has this package from 13 on, and Ubuntu from 24.04.
+        command -v rustup >/dev/null || install_packages rustup || true
+        if rustup toolchain install "$version" --profile minimal --component clippy,rustfmt; then
+            export RUSTUP_TOOLCHAIN=$version
+        fi
+    fi
+    has_rust "$version" || fail "this needs Rust $version or later: install it from https://rustup.rs"
 }

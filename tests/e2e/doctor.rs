@@ -18,7 +18,8 @@ fn root_is_told_that_each_probe_works_and_of_the_running_daemon() {
     let site = Site::new();
     let daemon = site.daemon(&[]);
     let report = site.hiprofiler(&["doctor"]).run().ok().stdout;
-    for check in ["home folder", "daemon", "seccomp", "plugins", "kernel events", "kernel log", "Rust plugin tools"] {
+    let probes = ["CPU sampling", "heap profiling", "kernel events", "kernel log"];
+    for check in ["home folder", "daemon", "seccomp", "plugins", "Rust plugin tools"].into_iter().chain(probes) {
         assert_eq!(finding(&report, check).0, "ok", "{report}");
     }
     assert_contains(&finding(&report, "daemon").1, &format!("process {} answers", daemon.process.pid()));
@@ -34,12 +35,23 @@ fn an_ordinary_user_is_told_what_works_and_the_step_for_the_rest() {
         ("plugins", "ok", ""),
         ("daemon", "ok", "none is running"),
         ("/proc and /sys", "partly", sudo.as_str()),
+        ("heap profiling", "partly", &sudo),
         ("kernel events", "no", &sudo),
         ("markers", "partly", &sudo),
         ("C plugin tools", "no", "apt-get install"),
     ] {
         assert_eq!(finding(&report, check).0, verdict, "{report}");
         assert_contains(&finding(&report, check).1, remedy);
+    }
+    let paranoia: i32 = read_proc("sys/kernel/perf_event_paranoid").trim().parse().unwrap();
+    let (verdict, sampling) = finding(&report, "CPU sampling");
+    assert_eq!(verdict == "ok", paranoia <= 0, "{report}");
+    if verdict == "no" {
+        assert_contains(&sampling, "sudo sysctl kernel.perf_event_paranoid=2");
+    }
+    for level in [0, 1].into_iter().filter(|_| verdict == "partly") {
+        let step = format!("sudo sysctl kernel.perf_event_paranoid={level}");
+        assert_eq!(sampling.contains(&step), paranoia > level, "{report}");
     }
     let is_restricted = read_proc("sys/kernel/dmesg_restrict").trim() == "1";
     assert_eq!(finding(&report, "kernel log").1.contains("dmesg_restrict=0"), is_restricted, "{report}");

@@ -7,10 +7,13 @@ mod bench_view;
 mod cross;
 mod cross_check;
 mod device_build;
+mod dist;
 mod freeze_wit;
+mod licences;
 mod marker_cost;
 mod plugins;
 mod stress;
+mod tools;
 
 use std::path::{Path, PathBuf};
 
@@ -34,6 +37,10 @@ enum Task {
     BenchImport(bench_import::Options),
     /// Measure how fast the timeline of a generated trace is panned and zoomed
     BenchView(bench_view::Options),
+    /// Build the tarball and the Debian package in target/dist, and record with each
+    Dist(dist::Options),
+    /// Check that every Rust and npm dependency has a permissive licence
+    Licences,
     /// Write a plugin that imports all of today's WIT, to commit under tests/fixtures at a release
     FreezeWit { file: PathBuf },
     /// Fuzz our parsers, with cargo-fuzz
@@ -59,6 +66,8 @@ fn main() -> Result<()> {
         Task::DeviceBuild(options) => device_build::run(&options),
         Task::BenchImport(options) => bench_import::run(&options),
         Task::BenchView(options) => bench_view::run(&options),
+        Task::Dist(options) => dist::run(&options),
+        Task::Licences => licences::check(),
         Task::FreezeWit { file } => freeze_wit::run(&file),
         Task::Fuzz(options) => stress::fuzz::run(&options),
         Task::MarkerCost => marker_cost::run(),

@@ -4,6 +4,7 @@
 
 mod clocks;
 mod container;
+mod content;
 mod dump;
 mod info;
 pub mod json;

@@ -116,7 +116,7 @@ impl Recording {
         if !receipt.plugins.is_empty() && receipt.plugins.iter().all(|plugin| plugin.state() == State::Failed) {
             bail!("every plugin failed, so the trace ends early");
         } else if self.lacks_an_output {
-            bail!("the trace has everything, but an output named in a warning above was not written");
+            bail!("the trace was written, but another output was not: see the warning above");
         }
         Ok(receipt)
     }

@@ -23,7 +23,7 @@ pub(crate) const SHARED_FLAG: &str = "--internal-shared-daemon";
 /// ~/.local/state/hiprofiler for other users.
 #[derive(Parser)]
 #[command(name = "hiprofilerd", version)]
-struct Options {
+pub(crate) struct Options {
     /// The TCP address, on loopback [default: upstream's port, usually 127.0.0.1:50051, or else a free one]
     #[arg(long, value_name = "127.0.0.1:PORT")]
     listen: Option<SocketAddr>,

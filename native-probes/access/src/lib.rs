@@ -2,6 +2,7 @@
 //! right, and every probe asks [`Access`] for them.
 
 mod error;
+pub mod task;
 
 use hiprofiler_manifest::{Capabilities, ProcessScope};
 use procfs::process::Process;
@@ -54,7 +55,7 @@ impl Access {
         }
         let pid = process.pid();
         let gone = || ProbeError::new(ErrorKind::NotFound, format!("process {pid} has exited"));
-        let status = Status::read(process).ok_or_else(gone)?;
+        let status = Identity::read(process).ok_or_else(gone)?;
         let in_scope = |scope: &ProcessScope| match scope {
             ProcessScope::All => true,
             ProcessScope::Pid(wanted) => status.tgid == *wanted,
@@ -99,8 +100,8 @@ fn is_named(name: &str, wanted: &str) -> bool {
     name == wanted || name == &wanted[..wanted.floor_char_boundary(KERNEL_NAME_BYTES)]
 }
 
-/// What /proc/PID/status says of a process's identity. procfs's own parser fails on a name that is not UTF-8.
-struct Status {
+/// What /proc/PID/status says of a process's identity.
+struct Identity {
     name: String,
     tgid: u32,
     /// Real, effective and saved.
@@ -111,24 +112,19 @@ struct Status {
     file_owner: u32,
 }
 
-impl Status {
+impl Identity {
     fn read(process: &Process) -> Option<Self> {
-        use std::io::Read;
         use std::os::unix::fs::MetadataExt;
 
-        let mut file = process.open_relative("status").ok()?;
-        let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes).ok()?;
-        let text = String::from_utf8_lossy(&bytes);
-        // The kernel escapes a newline in the name, so a name cannot forge a later line.
-        let value = |key: &str| text.split('\n').find_map(|line| line.strip_prefix(key)?.strip_prefix(":\t"));
-        let ids = |key: &str| value(key)?.split('\t').take(3).map(|id| id.parse().ok()).collect::<Option<Vec<u32>>>();
+        let file = process.open_relative("status").ok()?;
+        let status = task::Status::from_file(&file)?;
+        let ids = |key: &str| Some(status.numbers(key)?.get(..3)?.to_vec());
         Some(Self {
-            name: value("Name")?.to_owned(),
-            tgid: value("Tgid")?.parse().ok()?,
+            name: status.value("Name")?.to_owned(),
+            tgid: status.tgid()?,
             uids: ids("Uid")?,
             gids: ids("Gid")?,
-            has_capabilities: value("CapPrm")?.bytes().any(|digit| digit != b'0'),
+            has_capabilities: status.value("CapPrm")?.bytes().any(|digit| digit != b'0'),
             file_owner: file.metadata().ok()?.uid(),
         })
     }

@@ -1,9 +1,9 @@
 //! The checks that a narrow grant or a guest caller adds.
 
-use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use hiprofiler_access::task::Status;
 use hiprofiler_access::{Access, ErrorKind, Guest, ProbeError};
 use hiprofiler_manifest::{Capabilities, ProcessScope};
 use procfs::ProcError;
@@ -51,10 +51,9 @@ pub(crate) fn check_task(access: &Access, task: &Process, thread: Option<i32>) -
 }
 
 fn leader_of(task: &Process) -> Result<i32, ProbeError> {
-    let mut status = Vec::new();
-    let read = task.open_relative("status").ok().and_then(|mut file| file.read_to_end(&mut status).ok());
-    let tgid = |line: &[u8]| str::from_utf8(line.strip_prefix(b"Tgid:\t")?).ok()?.parse().ok();
-    read.and_then(|_| status.split(|&byte| byte == b'\n').find_map(tgid))
+    let status = task.open_relative("status").ok().and_then(|file| Status::from_file(&file));
+    status
+        .and_then(|status| status.tgid()?.try_into().ok())
         .ok_or_else(|| ProbeError::new(ErrorKind::NotFound, format!("process {} has exited", task.pid())))
 }
 

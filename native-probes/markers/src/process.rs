@@ -1,6 +1,9 @@
-//! What /proc says of a process or thread. procfs's own parsers fail on a name that is not UTF-8.
+//! What the probe needs to know of an app's process and threads.
 
 use std::fs;
+
+use hiprofiler_access::task::{self, read_text};
+pub use hiprofiler_access::task::{comm, numbers_in, start_ticks};
 
 /// From a `status` file.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -15,21 +18,10 @@ pub struct Status {
 impl Status {
     /// `task` is a pid, a tid, or `PID/task/TID`.
     pub fn read(task: impl std::fmt::Display) -> Option<Self> {
-        let text = read_text(task, "status")?;
-        // The kernel escapes a newline in the name, so a name cannot forge a later line.
-        let numbers = |key: &str| -> Option<Vec<u32>> {
-            let line = text.split('\n').find_map(|line| line.strip_prefix(key))?;
-            line.split_ascii_whitespace().map(|number| number.parse().ok()).collect()
-        };
-        let ids = numbers("NSpid:").or_else(|| numbers("Pid:"))?;
-        Some(Self { tgid: *numbers("Tgid:")?.first()?, uids: numbers("Uid:")?, ids })
+        let status = task::Status::read(task)?;
+        let ids = status.numbers("NSpid").or_else(|| status.numbers("Pid"))?;
+        Some(Self { tgid: status.tgid()?, uids: status.numbers("Uid")?, ids })
     }
-}
-
-pub fn comm(task: impl std::fmt::Display) -> Option<String> {
-    let mut name = read_text(task, "comm")?;
-    name.pop();
-    Some(name)
 }
 
 /// The first word of the command line.
@@ -38,12 +30,6 @@ pub fn program(pid: u32) -> Option<String> {
     let mut bytes = Vec::new();
     fs::File::open(format!("/proc/{pid}/cmdline")).ok()?.take(4096).read_to_end(&mut bytes).ok()?;
     Some(text_until_nul(&bytes))
-}
-
-/// With the pid, this names one process for good.
-pub fn start_ticks(pid: u32) -> Option<u64> {
-    const FIELDS_BEFORE: usize = 19;
-    read_text(pid, "stat")?.rsplit_once(") ")?.1.split(' ').nth(FIELDS_BEFORE)?.parse().ok()
 }
 
 /// How far the process's time namespace puts its boot clock ahead of ours.
@@ -57,15 +43,6 @@ pub fn boot_clock_offset_ns(pid: u32) -> i64 {
     offset(&pid).map_or(0, |theirs| theirs.saturating_sub(offset(&"self").unwrap_or(0)))
 }
 
-/// The names in a folder that are numbers.
-pub fn numbers_in(folder: &str) -> impl Iterator<Item = u32> + use<> {
-    fs::read_dir(folder).into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
-}
-
 pub fn text_until_nul(bytes: &[u8]) -> String {
     String::from_utf8_lossy(hiprofiler_ftrace_format::until_nul(bytes)).into_owned()
-}
-
-fn read_text(task: impl std::fmt::Display, file: &str) -> Option<String> {
-    Some(String::from_utf8_lossy(&fs::read(format!("/proc/{task}/{file}")).ok()?).into_owned())
 }

@@ -99,6 +99,13 @@ fn a_switch_that_is_missing_is_reported_and_charges_no_thread() {
 }
 
 #[test]
+fn a_frame_whose_switch_in_is_missing_is_not_blamed_on_the_scheduler() {
+    let events = "0 0 a-1 switch R b-2\n 1 0 a-1 B|1|FlushVsync\n 41 0 a-1 E|1\n 42 0 a-1 switch S idle-0";
+    let late = &Input::new(text_trace(events)).report(&["--frames"])["frames"]["late_frames"];
+    assert_eq!(each(late, "/cause"), json!(["running"]));
+}
+
+#[test]
 fn the_overview_has_a_little_of_whatever_is_there() {
     let kernel = Input::new(text_trace(FRAMES)).run("report", &[]).ok().stdout;
     for part in [

@@ -6,7 +6,6 @@ mod projects;
 mod replay;
 
 use std::ffi::OsStr;
-use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::Value;
@@ -36,16 +35,5 @@ fn printed(finished: &Finished, name: &str) -> Vec<Value> {
 
 #[track_caller]
 fn shell(site: &Site, script: &str) -> Finished {
-    start_shell(site, script).wait()
-}
-
-/// Runs a script in the site as a user would type it, with our programs on the PATH.
-fn start_shell(site: &Site, script: &str) -> Running {
-    let programs = PathBuf::from(env!("CARGO_BIN_EXE_hiprofiler")).parent().unwrap().to_owned();
-    let path = format!("{}:{}", programs.display(), std::env::var("PATH").unwrap());
-    let mut shell = site.command("/bin/sh");
-    // The repository's own target folder, where the SDK's dependencies are already built.
-    shell.env("CARGO_TARGET_DIR", PathBuf::from(env!("CARGO_TARGET_TMPDIR")).parent().unwrap());
-    shell.env("CARGO_PROFILE_DEV_DEBUG", "false").env("CARGO_INCREMENTAL", "0");
-    shell.env("PATH", path).args(["-ec", script]).start()
+    site.shell(script).run()
 }

@@ -4,26 +4,14 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use super::{shell, start_shell};
+use super::shell;
 use crate::support::*;
-
-/// The tutorial as one script. Each `sh` block is run, and each block whose language is followed by a path is written
-/// to that path.
-fn script_of(tutorial: &str) -> String {
-    let blocks = tutorial.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap());
-    let steps = blocks.map(|(label, body)| match label.split_once(' ') {
-        Some((_, path)) => format!("cat > {path} <<'END_OF_FILE'\n{body}END_OF_FILE\n"),
-        None if label == "sh" => body.to_owned(),
-        None => String::new(),
-    });
-    steps.collect()
-}
 
 #[test]
 fn the_tutorial_leads_from_nothing_to_a_recorded_plugin() {
     let site = Site::new();
     let mut script =
-        start_shell(&site, &script_of(&fs::read_to_string(repository("docs/plugin-tutorial.md")).unwrap()));
+        site.shell(&script_of(&fs::read_to_string(repository("docs/plugin-tutorial.md")).unwrap())).start();
     // Not under the watchdog: the first run compiles the SDK's dependencies twice, for wasm and for `cargo test`.
     script.child.wait().unwrap();
     let finished = script.wait().ok();

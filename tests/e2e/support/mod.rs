@@ -6,6 +6,7 @@ mod loads;
 pub mod markers;
 mod process;
 pub mod puppet;
+mod shell;
 mod site;
 mod trace;
 
@@ -17,6 +18,7 @@ pub use hiprofiler_skip::{require, require_program, require_root};
 pub use loads::{Loads, entries, entry, number, proc_counter, read_proc, sample_around, wait_for_state};
 pub use process::{CommandExt, Finished, Running, children_of, is_gone, proc_status, signal};
 pub use rustix::process::Signal;
+pub use shell::{blocks_of, script_of};
 pub use site::{Capture, Daemon, Site};
 pub use trace::Trace;
 

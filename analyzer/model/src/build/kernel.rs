@@ -46,7 +46,10 @@ impl Builder {
                 self.threads.exited(itid, ts);
             }
             Meaning::Free => self.threads.freed(first, ts),
-            Meaning::Marker => self.marker(ts, itid, first),
+            Meaning::Marker => {
+                self.sched.marked(ts, cpu, itid);
+                self.marker(ts, itid, first);
+            }
             Meaning::Frequency => self.cpu_sample(ts, first, "cpu_frequency", "kHz", second),
             Meaning::FrequencyLimits => {
                 self.cpu_sample(ts, first, "cpu_frequency_limits_min", "kHz", second);

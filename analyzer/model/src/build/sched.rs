@@ -9,6 +9,8 @@ use crate::state::{STATES, State};
 // Among the stored columns of both `sched_slice` and `thread_state`.
 const DUR: usize = 1;
 const STATE: usize = 2;
+/// A marker whose time was read from text may seem to follow the switch that took its thread off the CPU.
+const MARKER_SKEW_NS: i64 = 20_000;
 
 #[derive(Debug)]
 pub struct Sched {
@@ -130,6 +132,14 @@ impl Sched {
             self.enter(itid, ts, State::Runnable, NULL, Some(waker));
         }
         self.instants.push(&[ts, event, itid as Word, waker.itid as Word]);
+    }
+
+    /// A thread has written a marker, so it runs, even if the switch to it is missing. Some kernels record no switch
+    /// away from certain tasks, and the thread would seem to wait for a CPU through all of its work.
+    pub fn marked(&mut self, ts: i64, cpu: Word, itid: usize) {
+        if self.life(itid).open.is_some_and(|open| open.state.is_runnable() && ts - open.since > MARKER_SKEW_NS) {
+            self.enter(itid, ts, State::Running, cpu, None);
+        }
     }
 
     /// The kernel has said whether a thread's uninterruptible wait is for I/O.

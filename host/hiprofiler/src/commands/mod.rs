@@ -4,6 +4,7 @@ mod diff;
 mod doctor;
 mod dump;
 mod export;
+mod generate;
 mod info;
 pub(crate) mod list;
 mod plugin;
@@ -18,6 +19,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
+
+/// What `record` writes and `report` reads, unless they are given a file.
+const DEFAULT_TRACE: &str = "hiprofiler_data.htrace";
 
 /// A system profiler for Linux, whose plugins are sandboxed WebAssembly components.
 #[derive(Parser)]
@@ -50,6 +54,8 @@ enum Command {
     Session(session::Options),
     /// Show what works on this machine, and how to enable the rest
     Doctor,
+    /// Write the man pages and the shell completions of all three programs
+    Generate(generate::Options),
 }
 
 /// The entry of `hiprofiler`.
@@ -68,6 +74,7 @@ pub fn main() -> Result<ExitCode> {
         Command::Plugin(command) => plugin::run(command),
         Command::Session(options) => session::run(options),
         Command::Doctor => doctor::run(),
+        Command::Generate(options) => generate::run(&options),
     }
 }
 

@@ -17,6 +17,7 @@ use crate::{analysis, html_report, messages, profiles};
 #[derive(clap::Args)]
 pub struct Options {
     /// The trace, or a folder with the parts of a split capture
+    #[arg(default_value = super::DEFAULT_TRACE)]
     file: PathBuf,
     /// CPU time by process and thread, time runnable and blocked, and the worst wake-up delays
     #[arg(long)]

@@ -27,7 +27,7 @@ const START_DURATION_MS: u64 = 3_600_000;
 #[derive(Parser)]
 #[command(name = "hiprofiler_cmd", version, arg_required_else_help = true, args_override_self = true)]
 #[command(after_help = "Example:\n  hiprofiler_cmd -c config.pbtxt -o trace.htrace -t 5")]
-struct Options {
+pub(crate) struct Options {
     /// `start` records in the background for up to an hour, and `stop` ends your captures
     action: Option<Action>,
     /// The config, in protobuf text format; - reads standard input

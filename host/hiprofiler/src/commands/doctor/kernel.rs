@@ -1,29 +1,15 @@
 //! What the kernel lets this user do. Each check opens the real probe, as a daemon of this user would.
 
 use anyhow::{Context, anyhow, ensure};
-use hiprofiler_access::{Access, ErrorKind, ProbeError};
+use hiprofiler_access::{ErrorKind, ProbeError};
 use hiprofiler_files::FileProbe;
 use hiprofiler_ftrace_probe::Tracer;
 use hiprofiler_kernel_log::KernelLog;
-use hiprofiler_manifest::Capabilities;
 use hiprofiler_markers_probe::MarkerProbe;
 use hiprofiler_sandbox::Worker;
 use landlock::{ABI, Access as _, AccessFs, Ruleset, RulesetAttr};
-use rustix::thread::CapabilitySet;
 
-use super::{Finding, Outcome, as_root};
-
-fn granted(capabilities: &str) -> anyhow::Result<Access> {
-    Ok(Access { granted: Capabilities::from_toml(capabilities)?, guest: None })
-}
-
-fn is_root() -> bool {
-    rustix::process::geteuid().is_root()
-}
-
-fn may_trace_any_process() -> bool {
-    is_root() && rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::SYS_PTRACE))
-}
+use super::{Finding, Outcome, as_root, granted, is_root, may_trace_any_process};
 
 /// Adds the command to a refusal that root would not get.
 fn with_remedy(error: ProbeError) -> anyhow::Error {

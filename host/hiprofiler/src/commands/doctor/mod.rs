@@ -2,12 +2,16 @@
 
 mod installation;
 mod kernel;
+mod profiling;
 
 use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use hiprofiler_access::Access;
+use hiprofiler_manifest::Capabilities;
 use hiprofiler_text::for_terminal;
+use rustix::thread::CapabilitySet;
 
 /// An error means that the thing does not work. Its text has the cause and the remedy.
 type Outcome = Result<Finding>;
@@ -41,6 +45,9 @@ const CHECKS: &[Check] = &[
     optional("Landlock", kernel::landlock),
     essential("plugins", installation::plugins),
     optional("/proc and /sys", kernel::files),
+    optional("CPU sampling", profiling::sampling),
+    optional("hardware events", profiling::hardware_events),
+    optional("heap profiling", profiling::heap),
     optional("kernel events", kernel::events),
     optional("markers", kernel::markers),
     optional("kernel log", kernel::log),
@@ -76,12 +83,34 @@ pub fn run() -> Result<ExitCode> {
         }
     }
     anyhow::ensure!(blockers.is_empty(), "nothing can be recorded until this is fixed: {}", blockers.join(", "));
+    if !is_root() {
+        writeln!(out, "\nA sysctl holds for every user, until the next boot. Write it in /etc/sysctl.d to keep it.")?;
+    }
     writeln!(out, "\nReady to record. Try: hiprofiler record --memory --duration 3")?;
     Ok(ExitCode::SUCCESS)
 }
 
+fn granted(capabilities: &str) -> Result<Access> {
+    Ok(Access { granted: Capabilities::from_toml(capabilities)?, guest: None })
+}
+
+fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+fn may_trace_any_process() -> bool {
+    is_root() && rustix::thread::capabilities(None).is_ok_and(|sets| sets.effective.contains(CapabilitySet::SYS_PTRACE))
+}
+
+fn sysctl(name: &str, value: i32) -> String {
+    format!("sudo sysctl {name}={value}")
+}
+
 /// The step that gives this user every probe. sudo has a PATH of its own, so the program is named in full.
 fn as_root() -> String {
+    if is_root() {
+        return "give the container CAP_SYS_ADMIN and CAP_SYS_PTRACE, and no seccomp profile".into();
+    }
     let program = std::env::current_exe().unwrap_or_else(|_| "hiprofiler".into());
     format!("sudo {} record ...", program.display())
 }

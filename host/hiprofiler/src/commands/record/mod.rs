@@ -25,7 +25,7 @@ use sources::{Sources, Subject};
 #[command(group = clap::ArgGroup::new("subject").args(["pid", "tid", "app", "all", "command"]))]
 pub struct Options {
     /// The trace
-    #[arg(short, long, value_name = "FILE", default_value = "hiprofiler_data.htrace")]
+    #[arg(short, long, value_name = "FILE", default_value = super::DEFAULT_TRACE)]
     output: PathBuf,
     /// How long to record [default: until Ctrl-C, or until the processes have exited]
     #[arg(long, value_name = "SECONDS", value_parser = positive_milliseconds)]

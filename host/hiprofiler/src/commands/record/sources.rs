@@ -22,6 +22,8 @@ const SCHED_EVENTS: [&str; 9] = [
     "task/task_newtask",
     "task/task_rename",
 ];
+/// Their probes wake them. With an interval too, each tick that they missed would be reported as a lost sample.
+const NOT_POLLED: [&str; 3] = ["ftrace-plugin", "hiperf-plugin", "nativehook"];
 const FTRACE_BUFFER_KB: u32 = 8192;
 const MEMINFO_COUNTERS: &str = "PMEM_MEM_TOTAL, PMEM_MEM_FREE, PMEM_MEM_AVAILABLE, PMEM_BUFFERS, PMEM_CACHED, \
     PMEM_ACTIVE, PMEM_INACTIVE, PMEM_SWAP_TOTAL, PMEM_SWAP_FREE, PMEM_DIRTY, PMEM_ANON_PAGES, PMEM_MAPPED, \
@@ -84,9 +86,9 @@ impl Sources {
                 // Joined encodings merge, so `--plugin ftrace-plugin:...` adds to `--sched`.
                 Some(config) => config.config_data = [&config.config_data[..], &data].concat().into(),
                 None => configs.push(ProfilerPluginConfig {
+                    sample_interval: self.interval.filter(|_| !NOT_POLLED.contains(&name.as_str())).unwrap_or(0),
                     name,
                     config_data: data.into(),
-                    sample_interval: self.interval.unwrap_or(0),
                     ..ProfilerPluginConfig::default()
                 }),
             }

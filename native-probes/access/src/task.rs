@@ -1,0 +1,76 @@
+//! What /proc says of a process or thread. procfs's own parsers fail on a name that is not UTF-8.
+//!
+//! A `task` is a pid, a tid, `self`, or `PID/task/TID`.
+
+use std::fmt::Display;
+use std::fs::{self, File};
+use std::io::Read;
+
+/// A `status` file.
+#[derive(Debug, Clone)]
+pub struct Status(String);
+
+impl Status {
+    /// `None` once the task has gone.
+    pub fn read(task: impl Display) -> Option<Self> {
+        read_text(task, "status").map(Self)
+    }
+
+    /// From a file that was opened through a pinned process.
+    pub fn from_file(mut file: &File) -> Option<Self> {
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes).ok()?;
+        Some(Self(String::from_utf8_lossy(&bytes).into_owned()))
+    }
+
+    /// What follows the key on its line.
+    pub fn value(&self, key: &str) -> Option<&str> {
+        // The kernel escapes a newline in the name, so a name cannot forge a later line.
+        self.0.split('\n').find_map(|line| line.strip_prefix(key)?.strip_prefix(":\t"))
+    }
+
+    /// A line that holds only numbers, such as `Uid` or `NSpid`.
+    pub fn numbers(&self, key: &str) -> Option<Vec<u32>> {
+        self.value(key)?.split_ascii_whitespace().map(|number| number.parse().ok()).collect()
+    }
+
+    /// The process that the task belongs to.
+    pub fn tgid(&self) -> Option<u32> {
+        self.value("Tgid")?.parse().ok()
+    }
+}
+
+/// One of the task's files.
+pub fn read_text(task: impl Display, file: &str) -> Option<String> {
+    Some(String::from_utf8_lossy(&fs::read(format!("/proc/{task}/{file}")).ok()?).into_owned())
+}
+
+/// The kernel's name for the task.
+pub fn comm(task: impl Display) -> Option<String> {
+    let mut name = read_text(task, "comm")?;
+    name.pop();
+    Some(name)
+}
+
+/// With the pid, this names one process for good.
+pub fn start_ticks(pid: u32) -> Option<u64> {
+    const FIELDS_BEFORE: usize = 19;
+    read_text(pid, "stat")?.rsplit_once(") ")?.1.split(' ').nth(FIELDS_BEFORE)?.parse().ok()
+}
+
+/// The names in a folder that are numbers.
+pub fn numbers_in(folder: &str) -> impl Iterator<Item = u32> + use<> {
+    fs::read_dir(folder).into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+}
+
+#[test]
+fn a_name_that_is_not_text_and_looks_like_a_line_changes_no_other_value() {
+    let check = || {
+        rustix::thread::set_name(c"\xff\nTgid:\t1").unwrap();
+        let status = Status::read("thread-self").unwrap();
+        assert_eq!(status.tgid(), Some(std::process::id()));
+        assert_eq!(status.numbers("Uid").unwrap()[0], rustix::process::getuid().as_raw());
+        assert_eq!(comm("thread-self").unwrap(), "\u{fffd}\nTgid:\t1");
+    };
+    std::thread::spawn(check).join().unwrap();
+}
