@@ -144,10 +144,10 @@ static void lingers(void) {
     reap(child);
 }
 
-/* A filter that has this action for process_vm_readv. */
-static void confine(uint32_t action) {
+/* A filter that has this action for one call. */
+static void confine(uint32_t call, uint32_t action) {
     struct { uint16_t code; uint8_t yes, no; uint32_t constant; } code[] = {
-        {0x20, 0, 0, 0}, {0x15, 0, 1, SYS_process_vm_readv}, {0x06, 0, 0, action}, {0x06, 0, 0, 0x7fff0000}};
+        {0x20, 0, 0, 0}, {0x15, 0, 1, call}, {0x06, 0, 0, action}, {0x06, 0, 0, 0x7fff0000}};
     struct { uint16_t length; void *code; } program = {4, code};
     CHECK(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) && !prctl(PR_SET_SECCOMP, 2, &program, 0, 0));
 }
@@ -164,10 +164,10 @@ int main(int argc, char **argv) {
     static const struct { const char *name; void (*run)(void); } hazards[] = {
         {"busy", busy}, {"forks", forks}, {"loads", loads}, {"closes", closes}, {"signals", signals}, {"threads", threads},
         {"sleeps", sleeps}, {"forms", forms}, {"scribbles", scribbles}, {"hides", hides}, {"locks", locks}, {"lingers", lingers},
-        {"strict-filter", busy}, {"mild-filter", busy}};
+        {"strict-filter", busy}, {"mild-filter", busy}, {"restart-filter", sleeps}};
     stop_file = argc > 2 ? argv[2] : "", library = argc > 3 ? argv[3] : NULL;
     signal(SIGUSR1, in_handler), pthread_key_create(&key, in_destructor);
-    if (strstr(argv[1], "-filter")) confine(argv[1][0] == 's' ? 0x80000000 : 0x7fff0000);
+    if (strstr(argv[1], "-filter")) confine(argv[1][0] == 'r' ? SYS_restart_syscall : SYS_process_vm_readv, argv[1][0] == 'm' ? 0x7fff0000 : 0x80000000);
     poller = epoll_create1(EPOLL_CLOEXEC);
     puts("ready"), fflush(stdout);
     pthread_t ids[4];

@@ -1,9 +1,12 @@
 /* Cases for the sampler. Each burns a known amount of CPU time in a function with the case's name.
- * Usage: sampled calls COUNT | family | deep KIB | leaderless | pair | threads COUNT.
- * `calls` says "ready", and waits for SIGUSR1 first. The last three say it once they are set up, and never end.
- * `pair` first prints the ids of its two threads, of which SIGUSR1 ends the left one. */
+ * Usage: sampled calls COUNT | family | deep KIB | move | leaderless | pair | loader | threads COUNT.
+ * `calls` says "ready", and waits for SIGUSR1 first. The last four say it once they are set up.
+ * `pair` first prints the ids of its two threads, of which SIGUSR1 ends the left one.
+ * `loader` first prints the id of its worker. At SIGUSR1 its main thread loads zlib, for the worker to run. */
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -115,6 +118,42 @@ static void threads(long count) {
     say_ready_and_sleep();
 }
 
+KEEP void after_move(void) { inlined_burn(); }
+
+static void move_to_first_cpu(void) {
+    cpu_set_t first = {0};
+    CPU_SET(0, &first);
+    in_child();
+    sched_setaffinity(0, sizeof first, &first);
+    after_move();
+}
+
+static unsigned long (*checksum)(unsigned long, const void *, size_t);
+
+static void *run_loaded(void *unused) {
+    static char bytes[1 << 16];
+    printf("%ld\nready\n", syscall(SYS_gettid));
+    fflush(stdout);
+    pthread_barrier_wait(&named);
+    for (long end = cpu_ms() + 100; cpu_ms() < end;) sink += checksum(1, bytes, sizeof bytes);
+    return unused;
+}
+
+static void loader(void) {
+    sigset_t go;
+    pthread_t thread;
+    int signal;
+    sigemptyset(&go);
+    sigaddset(&go, SIGUSR1);
+    sigprocmask(SIG_BLOCK, &go, NULL);
+    pthread_barrier_init(&named, NULL, 2);
+    pthread_create(&thread, NULL, run_loaded, NULL);
+    sigwait(&go, &signal);
+    checksum = dlsym(dlopen("libz.so.1", RTLD_NOW), "adler32_z");
+    pthread_barrier_wait(&named);
+    pthread_join(thread, NULL);
+}
+
 static void calls(long count) {
     sigset_t go;
     int signal;
@@ -138,6 +177,8 @@ int main(int argc, char **argv) {
     else if (!strcmp(mode, "exec")) after_exec();
     else if (!strcmp(mode, "deep")) descend(number);
     else if (!strcmp(mode, "leaderless")) leaderless();
+    else if (!strcmp(mode, "move")) move_to_first_cpu();
+    else if (!strcmp(mode, "loader")) loader();
     else if (!strcmp(mode, "pair")) pair();
     else if (!strcmp(mode, "threads")) threads(number);
     else return 2;

@@ -1,6 +1,7 @@
 //! What a heap profile says: leaks, the peak, all allocations, short-lived ones, and which stacks keep growing.
 
 mod changes;
+mod peak;
 mod report;
 mod site;
 
@@ -73,21 +74,15 @@ impl<'a> Heap<'a> {
     pub fn new(trace: &'a Trace, range: TimeRange) -> Result<Self> {
         ensure!(Self::is_in(trace), "the trace has no allocations: record with --heap");
         let changes = Changes::new(trace, range);
-        let (mut span, mut total, mut peak) = (None, 0.0, (0.0, 0, range.from));
-        for (index, change) in changes.iter().enumerate() {
-            span.get_or_insert(TimeRange { from: change.ts, to: change.ts }).to = change.ts;
-            total += change.gained.bytes - change.lost.bytes;
-            if total > peak.0 {
-                peak = (total, index, change.ts);
-            }
-        }
-        let span = span.unwrap_or(range);
+        let peak::Peak { index: peak_index, ts: peak_ts, exited } = peak::Peak::of(trace, &changes, range);
+        let times = changes.iter().map(|change| TimeRange { from: change.ts, to: change.ts });
+        let span = times.reduce(|first, last| TimeRange { to: last.to, ..first }).unwrap_or(range);
         let mut sites = BTreeMap::<Key, Site>::new();
         for (index, change) in changes.iter().enumerate() {
             let slice = (change.ts - span.from) as f64 / (span.to - span.from + 1) as f64 * SLICES as f64;
             let site = sites.entry(change.key).or_default();
             site.take(&change, (slice as usize).min(SLICES - 1));
-            if index <= peak.1 {
+            if index <= peak_index && !exited.contains(&change.key.ipid) {
                 site.at_peak = site.live();
             }
         }
@@ -98,7 +93,7 @@ impl<'a> Heap<'a> {
             processes: trace.processes(),
             sites,
             span,
-            peak_ts: peak.2,
+            peak_ts,
             sample_interval: changes.sample_interval,
             has_events,
             has_inlined: true,

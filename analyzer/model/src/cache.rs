@@ -51,6 +51,10 @@ impl Entry {
         Store::open(&file).ok()
     }
 
+    pub fn remove(&self) {
+        _ = fs::remove_file(&self.0);
+    }
+
     /// Makes a draft the entry. A failure costs only the next command's time.
     pub fn keep(&self, draft: NamedTempFile, folder: &Path, limit: u64) {
         if draft.persist(&self.0).is_ok() {

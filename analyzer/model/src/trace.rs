@@ -37,6 +37,11 @@ pub struct Trace {
 }
 
 impl Trace {
+    /// Removes from the cache what this program has imported from the trace at `path`, which must still be there.
+    pub fn forget(path: &Path, cache: &Path) {
+        Entry::of(path, cache).inspect(Entry::remove);
+    }
+
     /// Imports the trace at `path`, unless the cache has it.
     pub fn open(path: &Path, options: Options<'_>) -> Result<Self> {
         let cached = options

@@ -3,6 +3,7 @@ import "./shared";
 import { render } from "preact";
 import { useEffect, useState } from "preact/hooks";
 import { ControlPage } from "./control";
+import { hasControlPage } from "./shared/api";
 import { TimelinePage } from "./timeline";
 
 function App() {
@@ -12,7 +13,7 @@ function App() {
     addEventListener("hashchange", follow);
     return () => removeEventListener("hashchange", follow);
   }, []);
-  const id = /^#\/trace\/(\d+)/.exec(hash)?.[1];
+  const id = /^#\/trace\/(\d+)/.exec(hash)?.[1] ?? (hasControlPage() ? undefined : "1");
   return id === undefined ? <ControlPage /> : <TimelinePage key={id} id={Number(id)} />;
 }
 

@@ -1,6 +1,7 @@
 // Uploads the plugin psi, grants it less than it asks for, records with it, and finds its track in the timeline.
 import assert from "node:assert/strict";
 import type { Script } from "./harness";
+import { lane, spot, viewOf } from "./lanes";
 
 const TRACK = "/ cpu some stalled";
 
@@ -40,7 +41,16 @@ const script: Script<{ plugin: string }> = async ({ page, given, screenshot }) =
   await finished.getByRole("button", { name: /^System load, psi/ }).click();
   await screenshot("control-finished");
   await finished.getByRole("button", { name: "Open" }).click();
-  await page.waitForURL(/#\/trace\/1/);
+  const track = lane(page, TRACK);
+  const { from, to } = await viewOf(page);
+  await track.scrollIntoViewIfNeeded();
+  await page.mouse.move(...(await spot(page, track, from + (to - from) * 0.9)));
+  await page
+    .getByRole("tooltip")
+    .getByText(/^[\d.]+/)
+    .first()
+    .waitFor();
+  await screenshot("control-timeline");
 };
 
 export default script;

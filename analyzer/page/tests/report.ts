@@ -63,6 +63,11 @@ const script: Script<{ heavy: number; burn: number }> = async ({ page, given, sc
   near((await shares(card("Callers").locator("tbody tr").first()))[0], 50, 4);
   near((await shares(page.locator(".subject")))[1], given.burn, 0.006);
   await screenshot("report-callers");
+  await card("Callers").locator("tbody .name").first().click();
+  await page.locator(".subject").getByText("heavy").first().waitFor();
+  assert.equal(await card("Callees").locator("tbody .name").first().innerText(), "burn");
+  await card("Callees").locator("tbody .name").first().click();
+  await page.locator(".subject").getByText("burn").first().waitFor();
 
   await press("Source");
   await card(/spin\.c$/)

@@ -16,7 +16,8 @@ pub struct Server {
     listener: TcpListener,
     address: SocketAddr,
     token: String,
-    routes: Router,
+    traces: Traces,
+    control: Option<Router>,
 }
 
 impl Server {
@@ -28,14 +29,13 @@ impl Server {
         let mut random = [0; 16];
         getrandom(&mut random, GetRandomFlags::empty())?;
         let token = hex::encode(random);
-        let routes = assets::router(&token).nest("/api/traces", crate::api::router(traces));
-        Ok(Self { address: listener.local_addr()?, listener, token, routes })
+        Ok(Self { address: listener.local_addr()?, listener, token, traces, control: None })
     }
 
     /// Adds the control page's routes under `/api/control`, behind the same guard.
     #[must_use]
     pub fn with_control(self, control: Router) -> Self {
-        Self { routes: self.routes.nest("/api/control", control), ..self }
+        Self { control: Some(control), ..self }
     }
 
     /// The address of a trace's timeline, or else of the control page.
@@ -46,7 +46,12 @@ impl Server {
 
     /// Answers requests until the future is dropped.
     pub async fn run(self) -> Result<()> {
-        let routes = self.routes.fallback((StatusCode::NOT_FOUND, "there is nothing at this address"));
+        let remedy = "this server shows one trace: for the control page, run `hiprofiler view` with no file";
+        let refusal = || Router::new().fallback((StatusCode::NOT_FOUND, remedy));
+        let routes = assets::router(&self.token, self.control.is_some())
+            .nest("/api/traces", crate::api::router(self.traces))
+            .nest("/api/control", self.control.unwrap_or_else(refusal))
+            .fallback((StatusCode::NOT_FOUND, "there is nothing at this address"));
         let guarded = routes.layer(middleware::from_fn_with_state(Guard::new(&self.token), guard::admit));
         let listener = tokio::net::TcpListener::from_std(self.listener)?.tap_io(|stream| _ = stream.set_nodelay(true));
         Ok(axum::serve(listener, guarded).await?)

@@ -1,6 +1,5 @@
 //! The traces that the server has open.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
@@ -12,6 +11,9 @@ use crate::timeline::{FrameRule, Timeline};
 
 /// The `ID` of `#/trace/ID`. The first is 1, and none is used again.
 pub type TraceId = u32;
+
+/// Beyond this many, the trace that has been unused for longest is closed.
+const MOST_OPEN: usize = 8;
 
 type Importer = dyn Fn(&Path) -> Result<Trace> + Send + Sync;
 
@@ -26,11 +28,20 @@ pub struct Traces {
 #[derive(Default)]
 struct Open {
     last_id: TraceId,
-    by_id: BTreeMap<TraceId, (Option<Version>, Arc<Timeline>)>,
+    /// The one that was used last comes last.
+    traces: Vec<(TraceId, Option<Version>, Arc<Timeline>)>,
 }
 
-/// A file's real path, size and time of change.
-type Version = (PathBuf, u64, SystemTime);
+impl Open {
+    fn take_up(&mut self, at: usize) -> (TraceId, Arc<Timeline>) {
+        let found = (self.traces[at].0, self.traces[at].2.clone());
+        self.traces[at..].rotate_left(1);
+        found
+    }
+}
+
+/// The real path, size and time of change of each file.
+type Version = Vec<(PathBuf, u64, SystemTime)>;
 
 impl Traces {
     /// `import` gives the tables of a file.
@@ -47,25 +58,32 @@ impl Traces {
     /// Imports a trace and lays out its lanes, which blocks. A file that is open and has not changed keeps its id.
     pub fn open(&self, path: &Path) -> Result<TraceId> {
         let version = version_of(path);
-        if let Some((&id, _)) = self.lock().by_id.iter().find(|(_, (known, _))| known.is_some() && *known == version) {
-            return Ok(id);
+        let mut open = self.lock();
+        if let Some(at) = open.traces.iter().position(|(_, known, _)| known.is_some() && *known == version) {
+            return Ok(open.take_up(at).0);
         }
+        drop(open);
         let name = path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned();
         let timeline = Arc::new(Timeline::new(name, (self.import)(path)?, &self.frames));
         let mut open = self.lock();
         open.last_id += 1;
         let id = open.last_id;
-        open.by_id.insert(id, (version, timeline));
+        open.traces.push((id, version, timeline));
+        if open.traces.len() > MOST_OPEN {
+            open.traces.remove(0);
+        }
         Ok(id)
     }
 
     /// Frees what a trace holds. Its id leads nowhere afterwards.
     pub fn close(&self, id: TraceId) {
-        self.lock().by_id.remove(&id);
+        self.lock().traces.retain(|(known, ..)| *known != id);
     }
 
     pub(crate) fn get(&self, id: TraceId) -> Option<Arc<Timeline>> {
-        self.lock().by_id.get(&id).map(|(_, timeline)| timeline.clone())
+        let mut open = self.lock();
+        let at = open.traces.iter().position(|(known, ..)| *known == id)?;
+        Some(open.take_up(at).1)
     }
 
     fn lock(&self) -> MutexGuard<'_, Open> {
@@ -74,6 +92,9 @@ impl Traces {
 }
 
 fn version_of(path: &Path) -> Option<Version> {
-    let metadata = path.metadata().ok().filter(|metadata| metadata.is_file())?;
-    Some((path.canonicalize().ok()?, metadata.len(), metadata.modified().ok()?))
+    let of_file = |file: PathBuf| {
+        let metadata = file.metadata().ok().filter(|metadata| metadata.is_file())?;
+        Some((file.canonicalize().ok()?, metadata.len(), metadata.modified().ok()?))
+    };
+    hiprofiler_records::files_of(path).ok()?.into_iter().map(of_file).collect()
 }

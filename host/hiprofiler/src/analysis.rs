@@ -36,8 +36,7 @@ pub fn open(file: &Path) -> Result<Trace> {
 /// The same, with names for its samples from these folders.
 pub fn open_with_symfs(file: &Path, symfs: &[PathBuf]) -> Result<Trace> {
     crate::output::report_file_size_limit_as_error();
-    let home = Home::from_environment();
-    let cache = home.prepare().ok().map(|()| home.path().join("cache/analyzer"));
+    let cache = cache_folder();
     let bar =
         ProgressBar::new(STEPS).with_style(ProgressStyle::with_template("Importing {wide_bar} {percent:>3}% {eta}")?);
     let progress = |done: f64| bar.set_position((done * STEPS as f64) as u64);
@@ -45,6 +44,16 @@ pub fn open_with_symfs(file: &Path, symfs: &[PathBuf]) -> Result<Trace> {
         Trace::open(file, Options { cache: cache.as_deref(), progress: &progress, symfs, ..Options::default() });
     bar.finish_and_clear();
     trace.inspect(|trace| trace.warnings().for_each(messages::warning))
+}
+
+/// Before a trace is deleted, so that its tables do not outlive it.
+pub fn forget(file: &Path) {
+    cache_folder().inspect(|cache| Trace::forget(file, cache));
+}
+
+fn cache_folder() -> Option<PathBuf> {
+    let home = Home::from_environment();
+    home.prepare().ok().map(|()| home.path().join("cache/analyzer"))
 }
 
 /// For output that does not itself begin with the losses.

@@ -47,14 +47,30 @@ pub struct Recording {
     progress: ProgressBar,
 }
 
+/// Where the other files that a config names are written.
+#[derive(Clone, Copy)]
+pub enum SideFiles {
+    WhereNamed,
+    /// Only the last part of the path counts.
+    BesideTrace,
+}
+
 impl Recording {
     /// Once this has returned, a signal ends the capture with a complete file.
-    pub async fn start(client: &mut Client, mut start: Start, path: &Path) -> Result<Self> {
+    pub async fn start(client: &mut Client, mut start: Start, path: &Path, side_files: SideFiles) -> Result<Self> {
         let session = start.request.as_ref().and_then(|request| request.session_config.clone()).unwrap_or_default();
         let naming = if session.split_file { Naming::Split(session.split_file_max_num) } else { Naming::Single };
         let destination = output::destination(path)?;
         let mut trace = TraceWriter::create(destination.clone(), naming)?;
-        trace.allow_side_files(|path| output::destination(path).map_err(|error| error.to_string()));
+        let trace_path = path.to_owned();
+        trace.allow_side_files(move |named| {
+            let path = match (side_files, named.file_name()) {
+                (SideFiles::WhereNamed, _) => named.to_owned(),
+                (SideFiles::BesideTrace, Some(name)) => trace_path.with_file_name(name),
+                (SideFiles::BesideTrace, None) => return Err(format!("{} names no file", named.display())),
+            };
+            output::destination(&path).map_err(|error| error.to_string())
+        });
         for config in start.request.iter().flat_map(|request| &request.plugin_configs) {
             trace.set_config(&config.name, &config.config_data);
         }

@@ -76,7 +76,7 @@ impl Access {
 
     /// Whether the grant covers all that this process starts, since it names a user that the process cannot leave.
     pub fn covers_children(&self, process: &Process) -> bool {
-        Status::read(process).is_some_and(|Status { uids, has_capabilities, .. }| {
+        Identity::read(process).is_some_and(|Identity { uids, has_capabilities, .. }| {
             let is_fixed = !has_capabilities && uids.iter().all(|&uid| uid == uids[0]);
             is_fixed && self.granted.processes.contains(&ProcessScope::Uid(uids[0]))
         })

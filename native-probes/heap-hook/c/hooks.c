@@ -18,7 +18,8 @@ static void note_block(struct thread *thread, word address, word size, const str
 FAST word allocate(function *real, word a, word b, word c, word size, struct caller caller) {
     struct thread *thread = has(HEAP) ? enter() : NULL;
     if (!thread) return real(a, b, c, 0, 0, 0);
-    if (LOAD(thread->ring->statistics_state) == STATISTICS_WANTED) write_statistics(thread);
+    struct ring *ring = LOAD(thread->ring);
+    if (ring && LOAD(ring->statistics_state) == STATISTICS_WANTED) write_statistics(thread);
     word address = IN_ALLOCATOR(thread, real(a, b, c, 0, 0, 0));
     note_block(thread, address, size, &caller);
     return leave(thread), address;

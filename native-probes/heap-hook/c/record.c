@@ -6,6 +6,9 @@ struct state state;
 uint64_t (*real_pthread_self)(void);
 int (*real_pthread_getcpuclockid)(uint64_t, int *);
 
+/* Only a thread with a slot may touch the ring, so the next one reports these. */
+static uint64_t slotless_calls;
+
 static uint64_t current_tid(void) {
     int clock;
     if (real_pthread_self && real_pthread_getcpuclockid && !real_pthread_getcpuclockid(real_pthread_self(), &clock))
@@ -33,7 +36,7 @@ RARE struct thread *claim(uint64_t key, uint64_t tid) {
         if ((probe < THREAD_PROBES ? !found : !(found & 1)) && SWAP_IF(thread->key, found, key | 1))
             return thread->ring = NULL, thread->tid = tid, thread->session = 0, thread;
     }
-    return NULL;
+    return ADD(slotless_calls, 1), NULL;
 }
 
 /* Once the hook is off. A thread that stays in it for a second is taken to be asleep inside the allocator. */
@@ -71,12 +74,13 @@ void leave(struct thread *thread) {
 
 /* Writes a stack that is new. It is published only then, so no thread can use an id before its definition. */
 static uint64_t define_stack(struct thread *thread, uint64_t count) {
-    if (LOAD(state.last_stack_id) >= MAX_STACK_ID) return 0;
+    struct ring *ring = LOAD(thread->ring);
+    if (!ring || LOAD(state.last_stack_id) >= MAX_STACK_ID) return 0;
     uint64_t position = reserve(thread, 1 + (count + 2) / 3), *frames = thread->frames;
     if (position == NO_ROOM) return 0;
     uint64_t id = ADD(state.last_stack_id, 1);
     if (id > MAX_STACK_ID) id = 0;
-    commit(thread, position++, STACK, id, count, LOAD(thread->ring->modules_request.answered), 0);
+    commit(thread, position++, STACK, id, count, LOAD(ring->modules_request.answered), 0);
     for (uint64_t at = 0; at < count; at += 3)
         commit(thread, position++, FRAMES, id, frames[at], at + 1 < count ? frames[at + 1] : 0, at + 2 < count ? frames[at + 2] : 0);
     return id;
@@ -116,12 +120,14 @@ SLOW void name_thread(struct thread *thread, uint64_t time) {
 }
 
 struct pending begin_release(struct thread *thread, const struct caller *caller) {
-    if (!thread->ring) return (struct pending){NO_ROOM, 0, 0};
+    struct ring *ring = LOAD(thread->ring);
+    if (!ring) return (struct pending){NO_ROOM, 0, 0};
     if (!thread->named_at) name_thread(thread, event_time());
+    if (__builtin_expect(LOAD(slotless_calls), 0)) ADD(ring->lost_in_hook, __atomic_exchange_n(&slotless_calls, 0, __ATOMIC_ACQ_REL));
     uint64_t time = event_time(), key = epoch(thread);
     uint64_t stack = !caller ? 0 : recall_stack(thread, caller, key) ?: walk_stack(thread, caller, key);
     uint64_t position = reserve(thread, 1);
-    if (position == NO_ROOM) ADD(thread->ring->lost_to_full_ring, 1);
+    if (position == NO_ROOM) ADD(ring->lost_to_full_ring, 1);
     return (struct pending){position, stack, time};
 }
 

@@ -45,7 +45,9 @@ void ask_reader(struct ring *ring, struct request *request) {
 }
 
 uint64_t reserve(struct thread *thread, uint64_t cells) {
-    struct ring *ring = thread->ring;
+    /* Null in the child, when a signal handler has forked in the middle of a hook. So it is in each place that checks. */
+    struct ring *ring = LOAD(thread->ring);
+    if (!ring) return NO_ROOM;
     struct wait wait = {0, 0, 0};
     for (;;) {
         uint64_t tail = LOAD(ring->tail), head = LOAD(ring->head);
@@ -69,7 +71,6 @@ static inline void prefetch_for_writing(const void *place) {
 }
 
 void commit(struct thread *thread, uint64_t position, enum kind kind, uint64_t stack, uint64_t a, uint64_t b, uint64_t c) {
-    /* Null in the child, when a signal handler has forked in the middle of a hook. */
     struct ring *ring = LOAD(thread->ring);
     if (!ring) return;
     struct cell *cell = &ring->cells[position & ((1ull << thread->cell_bits) - 1)];

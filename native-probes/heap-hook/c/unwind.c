@@ -76,7 +76,8 @@ static inline void extend_trail(struct trail *trail, uint64_t offset, uint64_t s
 uint64_t unwind(struct thread *thread, struct caller caller) {
     struct window window;
     open_window(&window, thread->tid);
-    struct ring *ring = thread->ring;
+    struct ring *ring = LOAD(thread->ring);
+    if (!ring) return 0;
     uint64_t pc = code_address(caller.pc), sp = caller.sp, fp = caller.fp, count = 0, key = epoch(thread);
     uint64_t low = sp, span = is_on_own_stack(thread, sp) && thread->stack_high - sp > 8 ? thread->stack_high - sp - 7 : 0;
     uint64_t most = state.settings.max_frames < MAX_FRAMES ? state.settings.max_frames : MAX_FRAMES;

@@ -29,7 +29,7 @@ impl OwnRing {
         let ring = Arc::new(Ring::new(file.try_clone()?, cells * CELL_BYTES as u64)?);
         let target = Target::open(std::process::id()).map_err(io::Error::other)?;
         let feed = Arc::new(Feed::new(Arc::new(target), ring.clone()));
-        let code = |request| vec![(0x1000..0x1000 << request, Location { file: FileId::UNKNOWN, offset: request })];
+        let code = |request| vec![(0x1000..0x1000u64 << request, Location { file: FileId::UNKNOWN, offset: request })];
         lock(&feed.layouts).extend((1..12).map(|request| (request, code(request))));
         Ok(Self { file, ring, reader: Reader::new(feed.clone()), feed, names: Names::default() })
     }

@@ -84,6 +84,7 @@ struct News {
     statistics: Vec<(u32, String)>,
     ended: Vec<u32>,
     missed_children: u64,
+    untraced_children: u64,
 }
 
 impl Shared {
@@ -211,11 +212,12 @@ impl HeapProbe {
     pub fn read(&mut self) -> Batch {
         let _ = rustix::io::read(&self.shared.bell, &mut [0; 8]);
         let is_working = self.keepers.iter().any(|keeper| keeper.working.try_recv() == Err(mpsc::TryRecvError::Empty));
-        let News { feeds, warnings, statistics, ended, missed_children } =
+        let News { feeds, warnings, statistics, ended, missed_children, untraced_children } =
             std::mem::take(&mut *lock(&self.shared.news));
         self.readers.extend(feeds.into_iter().map(Reader::new));
         let mut batch = Batch { warnings, statistics, ..Batch::default() };
         batch.lose("there were too many children at once", "processes", missed_children);
+        batch.lose("their parent could not be traced as it spawned them", "processes", untraced_children);
         self.ended.extend(ended);
         let (mut has_more, mut busy, mut served) = (false, Vec::new(), Vec::new());
         for reader in &mut self.readers {

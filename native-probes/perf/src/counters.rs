@@ -39,6 +39,7 @@ pub enum Place {
 pub struct Counters {
     places: Vec<Place>,
     events: Vec<Counter>,
+    is_launch: bool,
 }
 
 #[derive(Debug)]
@@ -107,12 +108,13 @@ impl Counters {
             }
             counters.push(Counter { name, group, descriptors: selector.map(|_| descriptors) });
         }
-        if !matches!(target, Target::Launch(_)) {
+        let is_launch = matches!(target, Target::Launch(_));
+        if !is_launch {
             for descriptor in counters.iter().flat_map(|counter| counter.descriptors.iter().flatten().flatten()) {
                 descriptor.set_enabled(true).map_err(|errno| ProbeError::from_io("start a counter", errno))?;
             }
         }
-        Ok(Self { places: places.into_iter().map(|(_, place)| place).collect(), events: counters })
+        Ok(Self { places: places.into_iter().map(|(_, place)| place).collect(), events: counters, is_launch })
     }
 
     /// In the order of the events.
@@ -121,9 +123,14 @@ impl Counters {
     }
 
     /// The same, for each thread or CPU by itself.
-    pub fn read_each(&self) -> Result<Vec<(&Place, Vec<Count>)>> {
+    pub fn read_each(&self) -> Result<Vec<(Place, Vec<Count>)>> {
         let at = |index: usize| self.events.iter().map(|it| it.read(index..index + 1)).collect::<Result<_>>();
-        self.places.iter().enumerate().map(|(index, place)| Ok((place, at(index)?))).collect()
+        let named = |place: &Place| match *place {
+            // It had the launcher's name when it was opened.
+            Place::Thread(tid, _) if self.is_launch => Place::Thread(tid, thread_name(tid).unwrap_or_default()),
+            _ => place.clone(),
+        };
+        self.places.iter().enumerate().map(|(index, place)| Ok((named(place), at(index)?))).collect()
     }
 }
 
@@ -144,6 +151,7 @@ fn scaled(readings: &[[u64; 3]]) -> (Option<u64>, f64) {
     let (estimate, enabled_where_it_ran) = ran
         .fold((0, 0), |(total, time), [count, enabled, running]| (total + count * enabled / running, time + enabled));
     match sum(1) {
+        _ if readings.is_empty() => (None, 0.0),
         // The target never ran, so zero is the truth.
         0 => (Some(0), 1.0),
         _ if enabled_where_it_ran == 0 => (None, 0.0),
@@ -160,6 +168,7 @@ fn a_multiplexed_count_is_scaled_and_one_that_never_ran_is_not_zero() {
     assert_eq!(scaled(&[[100, 50, 50], [0, 50, 0]]), (Some(200), 0.5));
     assert_eq!(scaled(&[[0, 40, 0]]), (None, 0.0));
     assert_eq!(scaled(&[[0, 0, 0]]), (Some(0), 1.0));
+    assert_eq!(scaled(&[]), (None, 0.0));
 }
 
 #[test]

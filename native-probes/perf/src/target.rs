@@ -75,7 +75,11 @@ impl Found {
     }
 
     pub fn threads(&self) -> Vec<u32> {
-        self.only_thread.map_or_else(|| numbers_in(&format!("/proc/{}/task", self.pid)), |tid| vec![tid])
+        self.only_thread.map_or_else(|| self.all_threads(), |tid| vec![tid])
+    }
+
+    pub fn all_threads(&self) -> Vec<u32> {
+        numbers_in(&format!("/proc/{}/task", self.pid))
     }
 
     /// Asked after an event has been opened on a thread, since by then its number could be another process's.

@@ -42,9 +42,26 @@ fn a_capture_has_live_counters_and_outlasts_a_restart_until_it_is_deleted() {
     assert_eq!(control.get(&format!("captures/{id}/config"), &[]), puppet_config() + &meminfo_config());
     assert_eq!(control.ok(&format!("POST captures/{id}/open"), &[], ""), 1);
     control.refuses("DELETE captures/%2e%2e", &[], "", "cannot name a file");
+    let cached = || fs::read_dir(site.home().join("cache/analyzer")).unwrap().count();
+    let before = cached();
     control.ok(&format!("DELETE captures/{id}"), &[], "");
+    assert_eq!(cached(), before - 1);
     assert_eq!(control.0.call("GET", "traces/1", None).status, 404);
     assert_eq!(fs::read_dir(site.home().join("captures")).unwrap().count(), 0);
+}
+
+#[test]
+fn a_side_file_stays_with_its_capture_wherever_the_config_puts_it() {
+    require_root!();
+    let site = Site::new();
+    let (control, elsewhere) = (Control::start(&site), site.path("elsewhere/perf.data"));
+    let busy = std::process::Command::new(workload("steps")).arg("100000").start();
+    let settings = format!("outfile_name: '{}' record_args: '-p {}'", elsewhere.display(), busy.pid());
+    let id = control.record(&[], &plugin_config("hiperf-plugin", 100, &settings));
+    control.ok(&format!("POST captures/{id}/stop"), &[], "");
+    control.finished(&id);
+    let downloaded = control.send(&format!("GET captures/{id}/download"), &[("file", "perf.data")], "");
+    assert!(downloaded.bytes.starts_with(b"PERFILE2") && !elsewhere.exists());
 }
 
 #[test]

@@ -106,6 +106,22 @@ fn a_small_steady_leak_ranks_above_a_large_cache() {
 }
 
 #[test]
+fn programs_that_ran_in_turn_leak_together_and_peak_apart() {
+    require_root!();
+    let (site, churn) = (Site::new(), workload("churn"));
+    let heap = |script| report(&site, &launch(&site, &["--heap"], &["sh", "-c", script, text(&churn)]));
+    let [once, thrice] = ["\"$0\" 10; :", "\"$0\" 10; \"$0\" 10; \"$0\" 10; :"].map(heap);
+    let of_churn = |heap: &Value, section: &str| {
+        let rows = heap[section]["stacks"].as_array().unwrap().iter();
+        let is_leak = |row: &&Value| row["functions"][0].as_str().is_some_and(|name| name.starts_with("leak"));
+        rows.filter(is_leak).map(|row| number(&row["bytes"])).sum::<u64>()
+    };
+    assert!(of_churn(&once, "peak") > 0);
+    assert_eq!(of_churn(&thrice, "peak"), of_churn(&once, "peak"));
+    assert_eq!(of_churn(&thrice, "leaked"), 3 * of_churn(&once, "leaked"));
+}
+
+#[test]
 fn real_programs_give_the_same_output_and_as_many_allocations_as_under_heaptrack() {
     for program in ["heaptrack", "heaptrack_print", "git", "sqlite3", "/usr/bin/python3", "bash"] {
         require_program!(program);
@@ -133,11 +149,21 @@ fn real_programs_give_the_same_output_and_as_many_allocations_as_under_heaptrack
         let folder = tempfile::tempdir().unwrap();
         site.command("heaptrack").arg("-o").arg(folder.path().join("data")).args(command).run();
         let data = folder.path().read_dir().unwrap().next().unwrap().unwrap().path();
-        let summary = site.command("heaptrack_print").args(["-p0", "-a0", "-T0", "-f"]).arg(data).run().ok().stdout;
+        let (mut print, histogram) = (site.command("heaptrack_print"), folder.path().join("histogram"));
+        let summary = print.args(["-p0", "-a0", "-T0", "-H"]).arg(&histogram).arg("-f").arg(data).run().ok().stdout;
         let theirs = summary.split("calls to allocation functions: ").nth(1).unwrap().split(' ').next().unwrap();
         // heaptrack adds libraries and variables of its own to the process.
         let theirs: u64 = theirs.parse().unwrap();
         eprintln!("{}: {ours} allocations, and {theirs} under heaptrack", command[0]);
         assert!(ours > 1000 && ours.abs_diff(theirs) <= 20 + theirs / 100, "{command:?}: {ours} and {theirs}");
+
+        // heaptrack's histogram has a line for each size, with its count.
+        let of_line = |line: &str| line.split('\t').map(|cell| cell.parse::<u64>().unwrap()).product::<u64>();
+        let theirs: u64 = std::fs::read_to_string(histogram).unwrap().lines().map(of_line).sum();
+        let own = events(&trace).filter(|event| event["alloc_event"]["pid"] == pid);
+        let ours: u64 = own.map(|event| number(&event["alloc_event"]["size"])).sum();
+        eprintln!("{}: {ours} bytes, and {theirs} under heaptrack", command[0]);
+        // libstdc++, which heaptrack brings in, takes a pool of 73 KB.
+        assert!(ours.abs_diff(theirs) <= 80_000 + theirs / 100, "{command:?}: {ours} and {theirs} bytes");
     }
 }

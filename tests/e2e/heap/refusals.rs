@@ -47,6 +47,16 @@ fn a_filter_that_would_kill_is_refused_and_one_that_comes_later_ends_the_recordi
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+fn a_sleeper_whose_filter_forbids_the_resuming_of_a_sleep_survives_being_stopped() {
+    require_root!();
+    let site = Site::new();
+    let hazard = Hazard::plain(&site, "restart-filter");
+    (0..5).for_each(|_| drop(attach(&site, hazard.process.pid()).stop()));
+    hazard.ends_well();
+}
+
+#[test]
 fn a_process_that_is_traced_or_being_recorded_is_refused() {
     require_root!();
     let site = Site::new();

@@ -166,6 +166,16 @@ fn search_steps_through_matches_in_time_order() {
 }
 
 #[test]
+fn async_slices_count_for_their_process_and_not_for_its_main_thread() {
+    let (_site, viewer) = open(frames_trace(), &[]);
+    let load = |scope: &str| {
+        let totals = viewer.get(&format!("traces/1/slices?from=0&to={}&{scope}", 100 * MS));
+        list(&totals["rows"]).iter().find(|row| row["name"] == "async: Load").map(|row| ms(&row["total_ns"]))
+    };
+    assert_eq!((load("pids=10"), load("tids=10")), (Some(98 + 97), None));
+}
+
+#[test]
 fn a_plugin_gets_lanes_from_its_schema() {
     let (_site, viewer) = open(plugin_with_tracks().bytes(), &[]);
     let requests = viewer.marks(viewer.lane("plugin_slices", "requests"), &window(0, 1000, 1));
@@ -241,6 +251,7 @@ fn sql_reads_the_trace_and_nothing_else_within_limits() {
     assert!(!copy.exists());
     let cut = viewer.sql(&format!("{endless} SELECT i FROM n")).json();
     assert_eq!((list(&cut["rows"]).len(), &cut["is_cut"]), (10_000, &json!(true)));
+    assert_contains(&viewer.sql("SELECT 'a' LIKE printf('%.*c', 300, 'a')").body, "pattern too complex");
     let slow = json!({ "sql": format!("{endless} SELECT count(*) FROM n"), "seconds": 0.1 });
     assert_contains(&viewer.call("POST", "traces/1/sql", Some(&slow)).body, "stopped after 0.1 s");
 }

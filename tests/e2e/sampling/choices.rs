@@ -59,9 +59,8 @@ fn a_raw_event_is_sampled_where_there_is_a_pmu_and_is_named_where_there_is_none(
     assert_eq!((events.contains(raw), is_named), (has_pmu, !has_pmu), "{}", trace.stderr);
 }
 
-/// A member has no switch of its own. Outside its group, it would run before the exec, and see the launcher's read.
 #[test]
-fn the_members_of_a_group_start_with_their_leader() {
+fn each_member_of_a_group_is_sampled_from_the_exec_on() {
     require_root!();
     let (site, read) = (Site::new(), "syscalls:sys_exit_read");
     for group in [["--group", &format!("page-faults,{read}")], ["-e", &format!("{{page-faults,{read}}}")]] {
@@ -70,6 +69,47 @@ fn the_members_of_a_group_start_with_their_leader() {
         assert_eq!(BTreeSet::from_iter(seen), [("page-faults", "spin"), (read, "spin")].into());
     }
     site.hiprofiler(&["record", "-e", "{cpu-clock,page-faults", "true"]).run().fails_with("braces of a group");
+}
+
+#[test]
+fn an_event_in_two_groups_is_not_added_to_itself() {
+    require_root!();
+    let groups = ["--group", "page-faults,cpu-clock", "--group", "page-faults,task-clock", "-c", "1"];
+    let profile = Profile::of(&record_command(&Site::new(), &groups, Path::new("true"), &[]));
+    let count = |event: &str| profile.samples.iter().filter(|sample| sample.event == event).count();
+    assert!(count("page-faults") > 0 && count("page-faults") == count("page-faults#2"));
+}
+
+#[test]
+fn a_program_that_began_on_a_cpu_that_is_not_sampled_has_its_names() {
+    require_root!();
+    hiprofiler_skip::require!(std::thread::available_parallelism().unwrap().get() > 1, "it needs two CPUs");
+    let sampled = workload("sampled");
+    let arguments = ["-c", "1", sampled.to_str().unwrap(), "move"];
+    let profile = Profile::of(&record_command(&Site::new(), &["-g", "--cpu", "0"], Path::new("taskset"), &arguments));
+    assert!(profile.count("after_move") > 0 && profile.count("in_child") == 0);
+}
+
+#[test]
+fn a_library_that_another_thread_loads_is_named_in_the_sampled_one() {
+    require_root!();
+    let (site, mut loader) = (Site::new(), Command::new(workload("sampled")).arg("loader").start());
+    loader.wait_for_text("ready");
+    let capture = site.record(&["-g", "-t", loader.stdout().lines().next().unwrap()]);
+    loader.signal(Signal::USR1);
+    let profile = Profile::of(&capture.finish());
+    assert!(profile.count("adler32_z") > 0);
+}
+
+#[test]
+fn sampling_stops_at_the_size_limit() {
+    require_root!();
+    let samples = |options: &[&str]| {
+        let trace = record_command(&Site::new(), options, &workload("sampled"), &["family"]);
+        (Profile::of(&trace).samples.len(), trace.stderr.contains("sampling has stopped at"))
+    };
+    let ((all, is_cut), (few, is_said)) = (samples(&["-f", "4000"]), samples(&["-f", "4000", "--size-limit", "4K"]));
+    assert!(!is_cut && is_said && few > 0 && few < all / 4, "{few} of {all}");
 }
 
 #[test]

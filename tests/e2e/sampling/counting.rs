@@ -65,6 +65,13 @@ fn stat_counts_each_thread_or_cpu_by_itself_and_as_it_goes() {
     assert!(tids.map(clock).iter().all(|ns| ns.is_sorted() && ns.first() < ns.last()), "{rows:?}");
     assert_eq!(clock(pair.pid().to_string()).last(), Some(&0));
 
+    let launched = counts(&site.hiprofiler(&["stat", "--json", "--per-thread", "-e", "cs", "true"]).run().ok());
+    assert_eq!(launched[0]["thread"], "true");
+
+    std::os::unix::fs::symlink("precious", site.path("link")).unwrap();
+    site.hiprofiler(&["stat", "-o", "link", "touch", "ran"]).run().fails_with("name a regular file");
+    assert!(!site.path("precious").exists() && !site.path("ran").exists());
+
     site.hiprofiler(&["stat", "--per-core", "-e", "cpu-clock", "--duration", "0.05", "--csv", "-o", "csv"]).run().ok();
     let csv = std::fs::read_to_string(site.path("csv")).unwrap();
     let cpus = read_proc_cpus();

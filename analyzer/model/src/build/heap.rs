@@ -33,6 +33,7 @@ pub struct Heap {
     facts: HeapFacts,
     events: TableWriter,
     sums: TableWriter,
+    exits: TableWriter,
     event_types: [Word; 4],
     /// By process and address.
     blocks: FxHashMap<(Word, u64), Live>,
@@ -67,6 +68,7 @@ impl Heap {
             facts,
             events: writer.table(events),
             sums: writer.table(sums),
+            exits: writer.table(Layout::new("native_hook_exit").ints("ts ipid")),
             event_types,
             blocks,
             mappings,
@@ -83,6 +85,8 @@ impl Heap {
         if let [kind::SUMS, pid, chain, kind, applied, released, applied_size, released_size] = *words {
             let (ipid, [file, function]) = (threads.process(pid) as Word, self.responsible(chain));
             self.sums.push(&[chain, ipid, ts, kind, applied, released, applied_size, released_size, file, function]);
+        } else if let [kind::EXIT, pid] = *words {
+            self.exits.push(&[ts, threads.process(pid) as Word]);
         } else if let [kind, pid, tid, name, chain, address, size, sub_type] = *words {
             let itid = threads.named(tid, self.facts.thread_names[name as usize], ts);
             let ipid = threads.join(itid, pid) as Word;

@@ -67,3 +67,8 @@ export function useGet<T>(path: string, query?: Query): Loaded<T> {
   }, [url]);
   return state.url === url ? state : {};
 }
+
+/** A server that was started for one trace has no control page. */
+export function hasControlPage(): boolean {
+  return document.documentElement.dataset.control === "true";
+}

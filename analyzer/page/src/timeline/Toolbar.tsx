@@ -1,6 +1,7 @@
 // The top of the page: the trace's name, search, the filter of processes and help.
 import { useState } from "preact/hooks";
 import { Button, Icon, TextInput, ThemeToggle } from "../shared";
+import { hasControlPage } from "../shared/api";
 import { SHORTCUTS } from "./keys";
 import { Search } from "./Search";
 import { type Store, useStore } from "./store";
@@ -13,7 +14,7 @@ export function Toolbar({ store }: { store: Store }) {
   return (
     <header class="toolbar">
       <div class="toolbar-side">
-        <a class="brand" href="#/" title="Go to the control page">
+        <a class="brand" {...(hasControlPage() && { href: "#/", title: "Go to the control page" })}>
           <svg width="16" height="16" viewBox="0 0 16 16" aria-hidden="true">
             <rect x="1" y="2" width="14" height="3.4" rx="1" fill="#3b7bf0" />
             <rect x="3" y="6.3" width="9" height="3.4" rx="1" fill="#2fae7d" />

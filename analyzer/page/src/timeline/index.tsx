@@ -2,7 +2,7 @@
 import "./timeline.css";
 import { useEffect, useLayoutEffect, useMemo } from "preact/hooks";
 import { Notice } from "../shared";
-import { get, messageOf, useGet } from "../shared/api";
+import { get, hasControlPage, messageOf, useGet } from "../shared/api";
 import { keepAddress, readAddress } from "./address";
 import { listenToKeys } from "./keys";
 import { Lanes } from "./Lanes";
@@ -21,7 +21,7 @@ export function TimelinePage({ id }: { id: number }) {
   return (
     <main class="waiting" aria-busy={!error}>
       {error ? <Notice kind="error">{error}</Notice> : <span class="muted">Opening the trace…</span>}
-      {error && <a href="#/">Go to the control page</a>}
+      {error && hasControlPage() && <a href="#/">Go to the control page</a>}
     </main>
   );
 }

@@ -39,8 +39,11 @@ impl Asked {
     }
 
     fn has(&self, pid: i64, tid: i64) -> bool {
-        let is_all = self.pids.is_empty() && self.tids.is_empty();
-        is_all || self.pids.binary_search(&pid).is_ok() || self.tids.binary_search(&tid).is_ok()
+        self.has_process(pid) || self.tids.binary_search(&tid).is_ok()
+    }
+
+    fn has_process(&self, pid: i64) -> bool {
+        (self.pids.is_empty() && self.tids.is_empty()) || self.pids.binary_search(&pid).is_ok()
     }
 
     /// By itid.
@@ -118,23 +121,32 @@ fn sampled_threads(timeline: &Timeline, samples: &Samples<'_>, range: TimeRange,
 pub fn slices(timeline: &Timeline, asked: Asked) -> Result<Listing<Total>> {
     let (trace, range, is_chosen) = (&timeline.trace, asked.range(timeline)?, asked.chosen_threads(timeline));
     let [exit] = trace.columns("thread", ["end_ts"]);
-    let slices = trace.rows_in("callstack", range).map(trace.slice()).filter(|slice| is_chosen[slice.itid]);
-    let ended = slices.map(|mut slice| {
+    let all = || trace.rows_in("callstack", range).map(trace.slice());
+    let ended = all().filter(|slice| is_chosen[slice.itid]).map(|mut slice| {
         slice.dur = slice.dur.or_else(|| Some(exit.int(slice.itid)?.saturating_sub(slice.ts).max(0)));
         slice
     });
     let mut totals = totals_of(trace, ended, range);
 
-    let (tracks, processes, mut by_track) = (trace.tracks(), trace.processes(), FxHashMap::<_, Total>::default());
-    for slice in trace.track_slices(range) {
-        let track = tracks[slice.track_id];
-        let pid = track.ipid.map_or(-1, |ipid| processes[ipid].pid);
-        if track.itid.map_or_else(|| asked.has(pid, pid), |itid| is_chosen[itid]) {
-            let ns = range.clip(slice.ts, Some(slice.dur)).map_or(0, TimeRange::duration);
-            let total = by_track.entry((track.source, track.name)).or_default();
+    // These do not nest, so all their time is their own.
+    let mut flat = FxHashMap::<(&str, &str), Total>::default();
+    let mut add = |source, name, ts, dur| {
+        if let Some(ns) = range.clip(ts, dur).map(TimeRange::duration) {
+            let total = flat.entry((source, name)).or_default();
             total.count += 1;
             total.total_ns = total.total_ns.saturating_add(ns);
             total.max_ns = total.max_ns.max(ns);
+        }
+    };
+    let (tracks, threads, processes) = (trace.tracks(), trace.threads(), trace.processes());
+    for slice in all().filter(|slice| slice.cookie.is_some() && asked.has_process(threads[slice.itid].pid)) {
+        add("async", slice.name, slice.ts, slice.dur);
+    }
+    for slice in trace.track_slices(range) {
+        let track = tracks[slice.track_id];
+        let pid = track.ipid.map_or(-1, |ipid| processes[ipid].pid);
+        if track.itid.map_or_else(|| asked.has_process(pid), |itid| is_chosen[itid]) {
+            add(track.source, track.name, slice.ts, Some(slice.dur));
         }
     }
     let named = |((source, name), total): (_, Total)| Total {
@@ -142,7 +154,7 @@ pub fn slices(timeline: &Timeline, asked: Asked) -> Result<Listing<Total>> {
         self_ns: total.total_ns,
         ..total
     };
-    totals.extend(by_track.into_iter().map(named));
+    totals.extend(flat.into_iter().map(named));
     totals.sort_by_key(|total| Reverse(total.self_ns));
     Ok(Listing::new(totals))
 }

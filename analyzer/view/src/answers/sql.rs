@@ -17,7 +17,8 @@ const MOST_SECONDS: f64 = 30.0;
 const MOST_ROWS: usize = 10_000;
 const MOST_BYTES: usize = 8 << 20;
 /// The clock is read only between SQLite's steps, so no one value may be large enough to make a step slow.
-const LARGEST_VALUE_BYTES: i32 = 1 << 20;
+const LARGEST_VALUE_BYTES: i32 = 64 << 10;
+const LONGEST_PATTERN_BYTES: i32 = 256;
 const STEPS_BETWEEN_CHECKS: i32 = 100;
 /// Beyond this, a JavaScript number is not exact.
 const LARGEST_EXACT: u64 = (1 << 53) - 1;
@@ -43,6 +44,7 @@ pub fn run(timeline: &Timeline, asked: &Asked, listener: Weak<()>) -> Result<Row
     let limit = Duration::try_from_secs_f64(seconds).context("the limit of time cannot be negative")?;
     let (database, deadline) = (Database::new(&timeline.trace)?, Instant::now() + limit);
     database.connection().set_limit(Limit::SQLITE_LIMIT_LENGTH, LARGEST_VALUE_BYTES)?;
+    database.connection().set_limit(Limit::SQLITE_LIMIT_LIKE_PATTERN_LENGTH, LONGEST_PATTERN_BYTES)?;
     let must_stop = move || Instant::now() >= deadline || listener.strong_count() == 0;
     database.connection().progress_handler(STEPS_BETWEEN_CHECKS, Some(must_stop));
     database.with_statement(&asked.sql, read).map_err(|error| match error.to_string().ends_with("interrupted") {

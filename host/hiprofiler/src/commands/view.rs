@@ -9,7 +9,7 @@ use hiprofiler_model::parse_duration;
 use hiprofiler_view::{FrameRule, Server, Traces};
 
 use crate::capture::{REPEATED_SIGNAL, any_of, ending_signals};
-use crate::control::{self, Control};
+use crate::control::Control;
 use crate::{analysis, messages};
 
 #[derive(clap::Args)]
@@ -41,7 +41,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
     let trace = options.file.map(|file| traces.open(&file)).transpose()?;
     let control = Control::new(traces);
     // The URL of a trace may be passed on, and must not let its holder record.
-    let server = server.with_control(if trace.is_none() { control.router() } else { control::refusing_router() });
+    let server = if trace.is_none() { server.with_control(control.router()) } else { server };
     crate::block_on(async {
         let mut signals = ending_signals()?;
         writeln!(io::stdout(), "{}", server.url(trace))?;

@@ -20,7 +20,7 @@ use super::http::{Answer, Done};
 use super::library::{About, Claim, Folder};
 use super::tally::Tally;
 use super::{Control, Shared, configs, lock};
-use crate::capture::Recording;
+use crate::capture::{Recording, SideFiles};
 use crate::client::Client;
 use crate::messages::{self, refusal};
 use crate::upstream_cmd::config::Config;
@@ -172,7 +172,9 @@ impl Started {
         let (mut claim, about) = (Claim::new(control)?, About::new(name, &device.address));
         super::write_file(&claim.folder.config(), text)?;
         let start = Start { request: Some(request), keep_last, duration_ms, ..Start::default() };
-        let recording = Recording::start(&mut client, start, &claim.folder.files().join(&about.file)).await?;
+        let recording =
+            Recording::start(&mut client, start, &claim.folder.files().join(&about.file), SideFiles::BesideTrace)
+                .await?;
         claim.keep(&about)?;
         let running = Arc::new(Running {
             folder: claim.folder.clone(),

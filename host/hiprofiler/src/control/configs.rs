@@ -142,5 +142,5 @@ pub async fn request_of(
     }
     let Flags { sources } = Flags::try_parse_from(flags).context("the preset does not fit `record`")?;
     let pids = app.as_ref().filter(|_| is_local).map_or(pids, |name| processes::named(name));
-    sources.to_request(&Subject { pids, app, is_launched: false }, client).await
+    sources.to_request(&Subject { pids, tids: Vec::new(), app, is_launched: false }, client).await
 }

@@ -85,12 +85,6 @@ impl Control {
     }
 }
 
-/// Stands in for [`Control::router`] in a server that shows one trace.
-pub fn refusing_router() -> Router {
-    let remedy = "this server shows one trace: for the control page, run `hiprofiler view` with no file";
-    Router::new().fallback((axum::http::StatusCode::NOT_FOUND, remedy))
-}
-
 /// Nothing under our locks is left half done by a panic.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

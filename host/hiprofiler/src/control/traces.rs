@@ -111,7 +111,12 @@ pub async fn config(State(control): Shared, Path(id): Path<String>) -> Answer<St
 pub async fn delete(State(control): Shared, Path(id): Path<String>) -> Done {
     let folder = Folder::find(&control, &id)?;
     let files = folder.files();
-    tokio::task::spawn_blocking(|| folder.delete()).await??;
+    let delete = move || {
+        let outputs = std::fs::read_dir(folder.files()).into_iter().flatten().flatten().map(|entry| entry.path());
+        outputs.chain([folder.trace(&folder.about())]).for_each(|trace| crate::analysis::forget(&trace));
+        folder.delete()
+    };
+    tokio::task::spawn_blocking(delete).await??;
     let mut opened = lock(&control.opened);
     opened.extract_if(.., |_, path| path.starts_with(&files)).for_each(|(id, _)| control.traces.close(id));
     Ok(())

@@ -13,7 +13,7 @@ use clap::{Parser, ValueEnum};
 use hiprofiler_daemon::Home;
 use hiprofiler_protos::v1::capture_request::Start;
 
-use crate::capture::Recording;
+use crate::capture::{Recording, SideFiles};
 use crate::client::{Target, local};
 use background::Background;
 use config::Config;
@@ -122,7 +122,7 @@ async fn capture(options: &Options, config: &Config, background: Option<Backgrou
         let configured = Some(session.result_file).filter(|path| !path.is_empty()).map(PathBuf::from);
         let path = options.out.clone().or(configured).unwrap_or_else(|| DEFAULT_OUTPUT.into());
         let start = Start { request: Some(request), duration_ms, ..Start::default() };
-        let recording = Recording::start(client, start, &path).await?;
+        let recording = Recording::start(client, start, &path, SideFiles::WhereNamed).await?;
         Ok((recording, duration_ms, path))
     });
     let (_client, (recording, duration_ms, path)) = start.await.inspect_err(|_| say("CreateSession FAIL"))?;

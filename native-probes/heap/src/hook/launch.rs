@@ -5,7 +5,7 @@ use std::io;
 use hiprofiler_access::{Access, ProbeError};
 
 use super::tracee::{Stop, Stopped, Tracee, has_ended, on_tracer_thread};
-use super::{Hook, Module, check, check_untraced, explain};
+use super::{Hook, Module, arch, check, check_untraced, explain};
 use crate::Options;
 use crate::target::Target;
 
@@ -41,7 +41,7 @@ pub fn at_next_spawn(
     on_tracer_thread(move || {
         let thread = Tracee::seize_with(tid, libc::PTRACE_O_TRACEVFORK).ok().filter(|_| !has_ended(parent, tid))?;
         is_patient();
-        run_until(thread, libc::PTRACE_CONT.into(), Stop::Spawned, &mut is_patient).ok()?;
+        run_until(parent, thread, libc::PTRACE_CONT.into(), Stop::Spawned, &mut is_patient).ok()?;
         let child = thread.child().ok()?;
         drop(Stopped(vec![thread]));
         let target = Target::open(child.0).ok().filter(|target| admit(target.pid))?;
@@ -57,7 +57,7 @@ fn hook_at_exec(
     thread: Tracee,
     is_patient: impl FnMut() -> bool,
 ) -> Result<Option<Hook>, ProbeError> {
-    match run_until(thread, libc::PTRACE_CONT.into(), Stop::Exec, is_patient) {
+    match run_until(target, thread, libc::PTRACE_CONT.into(), Stop::Exec, is_patient) {
         Ok(()) => hook(target, access, options, Stopped(vec![thread])).map(Some),
         Err(error) if error.kind() == io::ErrorKind::TimedOut => Ok(None),
         Err(error) => Err(explain(target, error)),
@@ -91,11 +91,17 @@ pub(super) fn is_being_loaded(target: &Target, thread: Tracee) -> bool {
 }
 
 /// Signals and job control work as if the thread were not traced.
-fn run_until(thread: Tracee, resume: i64, wanted: Stop, mut is_patient: impl FnMut() -> bool) -> io::Result<()> {
+fn run_until(
+    target: &Target,
+    thread: Tracee,
+    resume: i64,
+    wanted: Stop,
+    mut is_patient: impl FnMut() -> bool,
+) -> io::Result<()> {
     loop {
         match thread.wait(&mut is_patient)? {
             stop if stop == wanted => return Ok(()),
-            Stop::Signal(signal) => thread.command(resume, signal)?,
+            Stop::Signal(signal) => arch::hide_signal(target, thread).and_then(|()| thread.command(resume, signal))?,
             Stop::Suspended => thread.command(libc::PTRACE_LISTEN, 0)?,
             _ => thread.command(resume, 0)?,
         }
@@ -112,7 +118,7 @@ fn run_loader(target: &Target, thread: Tracee) -> io::Result<()> {
     loop {
         thread.command(libc::PTRACE_SYSCALL, 0)?;
         let began = std::time::Instant::now();
-        run_until(thread, libc::PTRACE_SYSCALL.into(), Stop::SystemCall, || began.elapsed().as_secs() < 30)?;
+        run_until(target, thread, libc::PTRACE_SYSCALL.into(), Stop::SystemCall, || began.elapsed().as_secs() < 30)?;
         match thread.system_call()? {
             (pc, Some([number, _, _, rights, ..])) => {
                 calls += 1;

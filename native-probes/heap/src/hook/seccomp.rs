@@ -29,24 +29,7 @@ const MAX_INSTRUCTIONS: usize = 4096;
 pub fn check(target: &Target, threads: &[Tracee]) -> Result<(), String> {
     let mut passed = HashSet::new();
     for &thread in threads {
-        match target.status(&format!("task/{}/status", thread.0), "Seccomp").as_deref() {
-            None | Some("0") => continue,
-            Some("2") => {}
-            Some(_) => return Err("it runs in seccomp's strict mode, which would kill it".into()),
-        }
-        for index in 0.. {
-            let mut program = vec![0u64; MAX_INSTRUCTIONS];
-            // SAFETY: no filter is longer than the buffer.
-            match unsafe { thread.exchange(GET_FILTER, index, &mut program[..]) } {
-                Ok(length) => program.truncate(length),
-                Err(error) if error.raw_os_error() == Some(libc::ENOENT) && index > 0 => break,
-                Err(_) if shares_our_filters(target, thread) => break,
-                Err(_) => {
-                    return Err("it has a seccomp filter that could kill it, and that only root outside any \
-                                seccomp filter can read"
-                        .into());
-                }
-            }
+        for program in filters(target, thread)? {
             if passed.insert(program.clone())
                 && let Some((name, _)) = CALLS.iter().find(|&&(_, number)| may_be_fatal(&program, number as u32))
             {
@@ -55,6 +38,38 @@ pub fn check(target: &Target, threads: &[Tracee]) -> Result<(), String> {
         }
     }
     Ok(())
+}
+
+/// Whether a stopped thread could die of the call with which the kernel resumes a sleep.
+#[cfg(target_arch = "x86_64")]
+pub fn forbids_restart(target: &Target, thread: Tracee) -> bool {
+    let is_fatal = |program: &Vec<u64>| may_be_fatal(program, libc::SYS_restart_syscall as u32);
+    filters(target, thread).map_or(true, |programs| programs.iter().any(is_fatal))
+}
+
+/// A stopped thread's filters, less those that we run under ourselves and cannot read.
+fn filters(target: &Target, thread: Tracee) -> Result<Vec<Vec<u64>>, String> {
+    let mut programs = Vec::new();
+    match target.status(&format!("task/{}/status", thread.0), "Seccomp").as_deref() {
+        None | Some("0") => return Ok(programs),
+        Some("2") => {}
+        Some(_) => return Err("it runs in seccomp's strict mode, which would kill it".into()),
+    }
+    loop {
+        let mut program = vec![0u64; MAX_INSTRUCTIONS];
+        // SAFETY: no filter is longer than the buffer.
+        match unsafe { thread.exchange(GET_FILTER, programs.len(), &mut program[..]) } {
+            Ok(length) => program.truncate(length),
+            Err(error) if error.raw_os_error() == Some(libc::ENOENT) && !programs.is_empty() => return Ok(programs),
+            Err(_) if shares_our_filters(target, thread) => return Ok(programs),
+            Err(_) => {
+                return Err("it has a seccomp filter that could kill it, and that only root outside any seccomp \
+                            filter can read"
+                    .into());
+            }
+        }
+        programs.push(program);
+    }
 }
 
 /// As when both run in one container. Filters are inherited and never removed, so two processes with as many as a

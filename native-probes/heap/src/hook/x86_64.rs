@@ -31,21 +31,32 @@ fn set_registers(thread: Tracee, mut registers: Registers) -> io::Result<()> {
 }
 
 /// What our stop does to the call that a thread is in.
-pub struct Interruption;
+pub struct Interruption<'a>(&'a Target);
 
-impl Interruption {
-    pub fn prepare(_: &Target, _: u32) -> Self {
-        Self
+impl<'a> Interruption<'a> {
+    pub fn prepare(target: &'a Target, _: u32) -> Self {
+        Self(target)
     }
 
     /// Makes the kernel repeat a call that our stop has ended. A signal of the program's own still ends it.
     pub fn hide(self, thread: Tracee) -> io::Result<()> {
         let found = registers(thread)?;
-        if found.rax as i64 == -i64::from(libc::EINTR) && is_repeatable(found.orig_rax as i64) {
+        let is_repeated = match found.rax as i64 {
+            _ if (found.orig_rax as i64) < 0 => false,
+            // A sleep begins again in full, which is better than the death of the process.
+            RESTART_BLOCK => super::seccomp::forbids_restart(self.0, thread),
+            code => code == -i64::from(libc::EINTR) && is_repeatable(found.orig_rax as i64),
+        };
+        if is_repeated {
             set_registers(thread, Registers { rax: RESTART_UNLESS_HANDLED as u64, ..found })?;
         }
         Ok(())
     }
+}
+
+/// A traced thread is woken even by a signal that it ignores.
+pub fn hide_signal(target: &Target, thread: Tracee) -> io::Result<()> {
+    Interruption(target).hide(thread)
 }
 
 /// The registers with which the kernel would let the thread go on.

@@ -4,13 +4,14 @@
 //! any process that the plugin names.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use hiprofiler_access::ProbeError;
 
 use super::{EXEC_PATIENCE, Family, Place};
 use crate::hook::{Heritage, Hook, launch};
 use crate::layout::{ANNOUNCEMENT_COUNT, Field, news};
+use crate::lock;
 use crate::ring::Ring;
 use crate::target::{Target, numbered_entries};
 
@@ -47,6 +48,14 @@ impl Children {
     pub fn are_under_way(&self) -> bool {
         let is_announced = (0..ANNOUNCEMENT_COUNT).any(|index| self.ring.announcement(index) != 0);
         self.family.shared.options.children && (self.ring.get(Field::ForksUnderWay).cast_signed() > 0 || is_announced)
+    }
+
+    pub fn wait_for(&self, patience: Duration) {
+        let began = Instant::now();
+        while self.are_under_way() && began.elapsed() < patience && !self.family.shared.is_stopping() {
+            self.take_announcements();
+            std::thread::sleep(Duration::from_millis(1));
+        }
     }
 
     pub fn take_announcements(&self) {
@@ -88,12 +97,13 @@ impl Children {
         if news == news::SPAWNS {
             let tid = self.parent.threads().into_iter().find(|&tid| self.parent.own_id_of(tid) == id)?;
             let mut place = None;
-            let admit = |pid| {
-                place = Place::for_child(shared, pid);
-                place.is_some()
-            };
-            let (child, hook) = launch::at_next_spawn(&self.parent, tid, access, options, is_patient, admit)?;
-            return Some((place?, child, hook));
+            let admit = |pid| place.insert(Place::for_child(shared, pid)).is_some();
+            let spawned = launch::at_next_spawn(&self.parent, tid, access, options, is_patient, admit);
+            if place.is_none() && !shared.is_stopping() && self.parent.is_alive() {
+                lock(&shared.news).untraced_children += 1;
+            }
+            let (child, hook) = spawned?;
+            return Some((place??, child, hook));
         }
         let child = self.find(id)?;
         let place = Place::for_child(shared, child.pid)?;

@@ -26,8 +26,9 @@ impl Place {
 
     /// `None` if it has a keeper already, or if there are too many.
     pub fn for_child(shared: &Arc<Shared>, pid: u32) -> Option<Self> {
-        let (place, unread) = (Self::new(shared, pid)?, lock(&shared.news).feeds.len());
-        if lock(&shared.kept).len() + unread > MAX_PROCESSES {
+        let place = Self::new(shared, pid)?;
+        let rings = lock(&shared.beating).iter().filter(|feed| feed.strong_count() > 0).count();
+        if lock(&shared.kept).len() > MAX_PROCESSES || rings >= MAX_PROCESSES {
             shared.miss_child();
             return None;
         }

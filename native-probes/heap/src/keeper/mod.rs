@@ -5,25 +5,26 @@ mod children;
 mod family;
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, TryLockError, Weak};
 use std::time::{Duration, Instant};
 
 use hiprofiler_access::{ErrorKind, ProbeError};
+use rustix::time::ClockId;
 
 use crate::hook::{Hook, launch};
 use crate::layout::Field;
 use crate::read::Feed;
 use crate::target::Target;
-use crate::{Shared, lock, statistics};
+use crate::{Shared, clock_ns, lock, statistics};
 use children::Children;
 pub use family::Family;
 use family::Place;
 
 /// How often an old process is looked at. A young one, which is likelier to end or to `exec`, is looked at more often.
 const TICK: Duration = Duration::from_millis(100);
-/// How long a child that is on its way is waited for, once its parent's program has ended. The next program waits too.
+/// How long a child that is on its way is waited for, once its parent's program has ended.
 const CHILD_PATIENCE: Duration = Duration::from_secs(3);
 /// After this long, an `exec` that the hook announced is taken to have failed.
 const EXEC_PATIENCE: Duration = Duration::from_secs(3);
@@ -63,6 +64,9 @@ pub fn keep_found(target: Target, family: &Family, haste: impl Sized) {
 }
 
 fn keep_child(target: Target, first: Next, family: &Family, _place: Place, when_hooked: impl FnOnce()) {
+    if matches!(&first, Ok(Some(hook)) if !hook.is_from_start) {
+        family.shared.warn(format!("process {} was hooked late, and its first allocations may be missing", target.pid));
+    }
     match keep_programs(target, first, family, |_| when_hooked()) {
         Err(error) if error.kind != ErrorKind::NotFound => family.shared.warn(error.message),
         _ => {}
@@ -98,7 +102,14 @@ fn keep_programs(
     let (target, shared, mut when_hooked) = (Arc::new(target), &*family.shared, Some(when_hooked));
     while let Some(hook) = next? {
         let (feed, children) = (Feed::new(target.clone(), hook.ring.clone()), Children::new(family, &target, &hook));
-        let keeper = Keeper { target: &target, shared, hook, feed: Arc::new(feed), children };
+        let keeper = Keeper {
+            target: &target,
+            shared,
+            hook,
+            feed: Arc::new(feed),
+            children,
+            seen_ns: clock_ns(ClockId::Realtime).into(),
+        };
         lock(&shared.news).feeds.push(keeper.feed.clone());
         lock(&shared.beating).push(Arc::downgrade(&keeper.feed));
         when_hooked.take().into_iter().for_each(|when_hooked| when_hooked(&keeper));
@@ -107,6 +118,9 @@ fn keep_programs(
         if keeper.hook.ring.get(Field::LeftForSeccomp) != 0 {
             let pid = target.pid;
             shared.warn(format!("process {pid} set a seccomp filter, so its heap is recorded only up to then"));
+        }
+        if !target.is_alive() {
+            keeper.feed.exited_after_ns.store(keeper.seen_ns.load(Ordering::Relaxed), Ordering::Release);
         }
         keeper.feed.is_last.store(!matches!(next, Ok(Some(_))), Ordering::Release);
         keeper.feed.has_ended.store(true, Ordering::Release);
@@ -122,6 +136,8 @@ struct Keeper<'a> {
     hook: Hook,
     feed: Arc<Feed>,
     children: Children,
+    /// When the program was last found to be running.
+    seen_ns: AtomicU64,
 }
 
 impl Keeper<'_> {
@@ -151,6 +167,7 @@ impl Keeper<'_> {
             } else if ring.get(Field::LeftForSeccomp) != 0 {
                 break;
             }
+            self.seen_ns.store(clock_ns(ClockId::Realtime), Ordering::Relaxed);
             ring.wait(bell, (hooked_at.elapsed() / 8).clamp(TICK / 50, TICK));
             if ring.get(Field::Bell) != bell {
                 self.shared.wake();
@@ -188,12 +205,19 @@ impl Keeper<'_> {
         catch(self.target, self.shared, "began another program")
     }
 
-    /// They announce themselves in this ring, even when its program has ended.
+    /// They announce themselves in this ring, even when its program has ended. One that was killed never does, so the
+    /// next program must not wait for this.
     fn wait_for_children(&self) {
-        let began = Instant::now();
-        while self.children.are_under_way() && began.elapsed() < CHILD_PATIENCE && !self.shared.is_stopping() {
-            self.children.take_announcements();
-            std::thread::sleep(Duration::from_millis(1));
+        if !self.children.are_under_way() || self.shared.is_stopping() {
+            return;
+        }
+        let (children, beating_feed) = (self.children.clone(), self.feed.clone());
+        let wait = move || {
+            children.wait_for(CHILD_PATIENCE);
+            drop(beating_feed);
+        };
+        if std::thread::Builder::new().name("heap-keeper".into()).spawn(wait).is_err() {
+            self.children.wait_for(CHILD_PATIENCE);
         }
     }
 

@@ -4,7 +4,7 @@ mod names;
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -46,6 +46,8 @@ pub struct Feed {
     pub has_ended: AtomicBool,
     /// Set before `has_ended`, if no later program of the process is hooked.
     pub is_last: AtomicBool,
+    /// Set before `has_ended`, if the process has exited: the real time at which it was last seen alive.
+    pub exited_after_ns: AtomicU64,
 }
 
 impl Feed {
@@ -60,6 +62,7 @@ impl Feed {
             last_progress: Mutex::new(Instant::now()),
             has_ended: AtomicBool::new(false),
             is_last: AtomicBool::new(false),
+            exited_after_ns: AtomicU64::new(0),
             target,
             ring,
         }
@@ -152,10 +155,13 @@ impl Reader {
         *lock(&feed.last_progress) = Instant::now();
         let full = "the shared memory was full: raise smb_pages, or set blocked";
         batch.lose(full, "events", feed.ring.take(Field::LostToFullRing).min(1 << 40));
-        batch.lose("a signal handler interrupted the hook", "events", feed.ring.take(Field::LostInHook).min(1 << 40));
+        let busy = "a signal handler interrupted the hook, or thousands of threads were in it";
+        batch.lose(busy, "events", feed.ring.take(Field::LostInHook).min(1 << 40));
         if self.end == Some(self.position) {
             self.is_finished = true;
-            batch.events.push(self.notice(Kind::End, feed.is_last.load(Ordering::Acquire).into()));
+            names.give_back_room(self.stacks.len());
+            let end = self.notice(Kind::End, feed.is_last.load(Ordering::Acquire).into());
+            batch.events.push(Event { address: feed.exited_after_ns.load(Ordering::Acquire), ..end });
         } else if self.position == available && self.last_measured.is_some_and(|at| at.elapsed().as_secs() >= 1) {
             self.measure(feed.target.resident_bytes(), batch);
         }
@@ -230,7 +236,10 @@ impl Reader {
             (address, found.unwrap_or(Location { file: FileId::UNKNOWN, offset: call }))
         };
         let ours = names.stack(self.feed.target.pid, addresses[..count as usize].iter().map(locate), batch);
-        if id == 0 || !names.make_room((id + 1).saturating_sub(self.stacks.len())) {
+        // Each stack takes a cell, and the writers are at most one ring ahead.
+        if id as u64 > self.position + (1 << self.feed.ring.cell_bits) {
+            batch.lose(INVALID, "events", 1);
+        } else if id == 0 || !names.make_room((id + 1).saturating_sub(self.stacks.len())) {
             batch.lose("there were too many different stacks", "stacks", 1);
         } else {
             self.stacks.resize(self.stacks.len().max(id + 1), 0);

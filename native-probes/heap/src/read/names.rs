@@ -61,6 +61,10 @@ impl Names {
         fits
     }
 
+    pub fn give_back_room(&mut self, words: usize) {
+        self.stack_words -= words;
+    }
+
     pub fn unnamed_count(&self) -> usize {
         self.unnamed.len()
     }

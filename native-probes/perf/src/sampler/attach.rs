@@ -4,7 +4,7 @@ use hiprofiler_access::ProbeError;
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
 
-use super::plan::{Channel, Plan};
+use super::plan::{Channel, Opening, Plan};
 use super::queue::Queue;
 use super::record::{Record, Writer};
 use crate::Result;
@@ -28,7 +28,7 @@ pub struct Attachments {
 impl Attachments {
     /// The new events are disabled.
     pub fn attach_system(&mut self, plan: &Plan, queue: &Queue) -> Result<()> {
-        let opened = self.open(plan, queue, Subject::Everyone)?;
+        let opened = self.open(plan, &plan.openings, queue, Subject::Everyone)?;
         self.events.insert(0, opened);
         Ok(())
     }
@@ -38,7 +38,7 @@ impl Attachments {
         let (mut events, mut owners) = (Vec::new(), FxHashMap::default());
         for tid in (0..LISTINGS).flat_map(|_| process.threads()) {
             if let std::collections::hash_map::Entry::Vacant(owner) = owners.entry(tid) {
-                let opened = self.open(plan, queue, Subject::Thread(tid))?;
+                let opened = self.open(plan, &plan.openings, queue, Subject::Thread(tid))?;
                 if process.still_has(tid) {
                     owner.insert(self.count);
                     events.extend(opened);
@@ -50,11 +50,33 @@ impl Attachments {
         Ok(())
     }
 
-    fn open(&mut self, plan: &Plan, queue: &Queue, subject: Subject) -> Result<Vec<(Channel, Descriptor)>> {
+    /// Follows the mappings of the process's threads that are not sampled. Call it after every `attach_process`.
+    pub fn attach_bystanders(&mut self, plan: &Plan, queue: &Queue, process: &Found) -> Result<()> {
+        let tasks: Vec<_> = plan.openings.iter().filter(|it| it.channel == Channel::Tasks).copied().collect();
+        for tid in process.all_threads() {
+            if !self.owners.contains_key(&tid) {
+                let opened = self.open(plan, &tasks, queue, Subject::Thread(tid))?;
+                if process.still_has(tid) {
+                    self.owners.insert(tid, self.count);
+                    self.events.entry(process.pid).or_default().extend(opened);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn open(
+        &mut self,
+        plan: &Plan,
+        openings: &[Opening],
+        queue: &Queue,
+        subject: Subject,
+    ) -> Result<Vec<(Channel, Descriptor)>> {
         self.count += 1;
         // The leaders are indexes into `opened`, by group and CPU.
         let (mut opened, mut leaders) = (Vec::<(Channel, Descriptor)>::new(), FxHashMap::<_, usize>::default());
-        for (opening, &cpu) in plan.openings.iter().flat_map(|it| plan.options.cpus.iter().map(move |cpu| (it, cpu))) {
+        for (opening, &cpu) in openings.iter().flat_map(|it| plan.cpus_of(it.channel).iter().map(move |cpu| (it, cpu)))
+        {
             let leader = opening.group.and_then(|group| leaders.get(&(group, cpu))).map(|&index| &opened[index].1);
             let descriptor = match Descriptor::open_under(leader, opening.attributes, subject, Some(cpu)) {
                 Ok(descriptor) => descriptor,

@@ -87,6 +87,9 @@ impl Sampler {
         } else {
             let found = target.find(&self.access)?;
             found.iter().try_for_each(|process| self.attachments.attach_process(&self.plan, &self.queue, process))?;
+            if matches!(target, Target::Threads(_)) {
+                found.iter().try_for_each(|it| self.attachments.attach_bystanders(&self.plan, &self.queue, it))?;
+            }
             match *target {
                 Target::Launch(pid) => self.observer.expect(pid),
                 _ => self.begin(found.iter().map(|process| process.pid).collect()),

@@ -51,6 +51,7 @@ pub struct Plan {
     pub openings: Vec<Opening>,
     pub off_cpu_event: Option<usize>,
     pub is_system_wide: bool,
+    online_cpus: Vec<u32>,
     pub sees_kernel: bool,
 }
 
@@ -66,7 +67,8 @@ impl Plan {
         options.kernel_frames &= sees_kernel;
         fill_in_defaults(&mut options, warnings)?;
         let (events, openings, off_cpu_event) = (Vec::new(), Vec::new(), None);
-        let mut plan = Self { options, events, openings, off_cpu_event, is_system_wide, sees_kernel };
+        let online_cpus = machine::cpus("online");
+        let mut plan = Self { options, events, openings, off_cpu_event, is_system_wide, online_cpus, sees_kernel };
         plan.add_companion(Channel::Tasks, |attributes| {
             attributes.set_mmap(1);
             attributes.set_mmap2(1);
@@ -79,6 +81,11 @@ impl Plan {
             plan.add_off_cpu(warnings);
         }
         Ok(plan)
+    }
+
+    /// A sample on a chosen CPU needs what its thread mapped, and when it woke, on any other.
+    pub fn cpus_of(&self, channel: Channel) -> &[u32] {
+        if channel == Channel::Samples { &self.options.cpus } else { &self.online_cpus }
     }
 
     fn add_events(&mut self, access: &Access, warnings: &mut Vec<String>) -> Result<()> {
@@ -149,10 +156,14 @@ impl Plan {
             attributes.read_format = 0;
         }
         let Selector { name, family, config, user, kernel } = selector;
-        let event = Event { name, kind: family as u32, config, frequency, period, user, kernel, raw };
+        let mut event = Event { name, kind: family as u32, config, frequency, period, user, kernel, raw };
         let is_same = |other: &Event| Event { name: other.name.clone(), ..event.clone() } == *other;
         if let Some(index) = self.events.iter().position(is_same).filter(|_| role == Role::Alone) {
             return Ok(index);
+        }
+        // Readers add up the events that share a name.
+        if let earlier @ 1.. = self.events.iter().filter(|other| is_same(other)).count() {
+            event.name += &format!("#{}", earlier + 1);
         }
         self.push(Channel::Samples, if let Role::InGroup(group) = role { Some(group) } else { None }, attributes);
         self.events.push(event);
@@ -187,7 +198,8 @@ impl Plan {
     }
 
     fn push(&mut self, channel: Channel, group: Option<usize>, mut attributes: perf_event_attr) {
-        attributes.set_inherit((self.options.inherit && !self.is_system_wide).into());
+        // A thread that is not sampled may still map code that a sampled one runs.
+        attributes.set_inherit(((self.options.inherit || channel == Channel::Tasks) && !self.is_system_wide).into());
         attributes.set_enable_on_exec(matches!(self.options.target, Target::Launch(_)).into());
         self.openings.push(Opening { channel, event: self.events.len(), group, attributes });
     }

@@ -196,7 +196,7 @@ fn try_rings(plan: &Plan, sample_pages: u32) -> Result<Option<Vec<(Channel, u32,
         attributes.set_watermark(1);
         let fill_mark = pages * rustix::param::page_size() as u32 / 3;
         attributes.wakeup_watermark = if channel == Channel::Tasks { 1 } else { fill_mark };
-        for &cpu in &plan.options.cpus {
+        for &cpu in plan.cpus_of(channel) {
             // The ring of a target's event would hang up, and be ready for ever, once that thread had ended.
             let owner = Descriptor::open(attributes, Subject::ThisThread, Some(cpu));
             match Ring::map(owner.map_err(|errno| kernel::open_failure(Subject::ThisThread, errno))?, pages) {

@@ -7,7 +7,7 @@ mod preamble;
 mod tasks;
 
 use hiprofiler_perf_data::{PerfDataPiece, PerfFile, feature};
-use hiprofiler_sdk::perf::{CallGraph, Sampler};
+use hiprofiler_sdk::perf::{CallGraph, Happening, Sampler};
 use hiprofiler_sdk::prost::Message;
 use hiprofiler_sdk::{Output, Plugin, Result, Wake, export_plugin, host, info, warn};
 
@@ -74,7 +74,11 @@ impl Plugin for Hiperf {
         if entries.is_empty() {
             self.encoded_until_ns = now_ns;
         }
-        for entry in entries {
+        for mut entry in entries {
+            // The last loss is reported only at the stop.
+            if matches!(entry.what, Happening::Lost(_)) {
+                entry.time_ns = entry.time_ns.min(self.until_ns);
+            }
             if self.bytes_left > 0 && entry.time_ns <= self.until_ns {
                 self.encoded_until_ns = entry.time_ns;
                 self.encoder.add(&self.sampler, entry)?;

@@ -67,7 +67,12 @@ impl Process {
             }
             EventKind::Unmap => self.unmap(event, writer),
             EventKind::Begin => self.release_everything(event, writer),
-            EventKind::End => self.write_held(event.time_ns, writer),
+            EventKind::End => {
+                self.write_held(event.time_ns, writer);
+                if event.address != 0 {
+                    writer.exit(self.pid, event.address);
+                }
+            }
             EventKind::Resident => self.compare(event.size),
         }
     }

@@ -4,13 +4,14 @@ use std::fmt::Write;
 
 use hiprofiler_sdk::Output;
 use hiprofiler_sdk::heap::{Event, EventKind, Thread};
+use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint, uint64};
 use rustc_hash::FxHashMap;
 
 use crate::buffer::{Buffer, Field};
 use crate::definitions::{Definitions, append, function_name};
-use crate::messages::RecordStatisticsEvent;
 use crate::messages::native_hook_data::Event as Body;
+use crate::messages::{BatchNativeHookData, ProcessExit, RecordStatisticsEvent};
 use crate::settings::Encoding;
 use crate::symbols::Symbols;
 
@@ -193,6 +194,13 @@ impl Writer {
         append(&mut out, time_ns, Body::StatisticsEvent(sums.clone()));
         self.buffer.extend(&out);
         self.flush_when_full();
+    }
+
+    pub fn exit(&mut self, pid: u32, seen_ns: u64) {
+        if !self.is_text {
+            let exit = ProcessExit { pid: pid.cast_signed(), time_ns: seen_ns.wrapping_add(self.clock_shift_ns) };
+            self.buffer.extend(&BatchNativeHookData { events: Vec::new(), exits: vec![exit] }.encode_to_vec());
+        }
     }
 
     #[inline(never)]

@@ -18,8 +18,10 @@ use sources::Sources;
 
 pub const RECORD: &str = "nativehook";
 pub const CONFIG_RECORD: &str = "nativehook_config";
-pub const TABLES: [&str; 4] = ["native_hook", "native_hook_frame", "native_hook_line", "native_hook_statistic"];
+pub const TABLES: [&str; 5] =
+    ["native_hook", "native_hook_exit", "native_hook_frame", "native_hook_line", "native_hook_statistic"];
 const REAL_CLOCK: u32 = 0;
+const EXITS_FIELD: u32 = 1000;
 const CLOCK_FIELD: u32 = 23;
 /// No machine has been up for this long. Not every recorder heeds the config's clock, so a later time is a real one.
 const LONGEST_UPTIME_NS: u64 = 1_000_000_000_000_000_000;
@@ -33,6 +35,8 @@ pub mod kind {
     pub const UNMAP: i64 = 3;
     /// This goes on with the pid, call chain, type, and the four sums.
     pub const SUMS: i64 = 4;
+    /// This goes on with the pid.
+    pub const EXIT: i64 = 5;
 }
 
 /// What the numbers in the items stand for. Definitions may come after their first use.
@@ -83,7 +87,13 @@ impl Heap {
     }
 
     pub(super) fn record(&mut self, data: &[u8], out: &mut Output) -> Option<()> {
-        each_field(data, |_, event| {
+        each_field(data, |number, event| {
+            if number == EXITS_FIELD {
+                let [pid, time_ns] = first_fields(event.bytes())?;
+                let ts = self.time_of(time_ns.number(), out);
+                out.queue.push(ts, Item::Heap { words: &[kind::EXIT, pid.int32()] });
+                return Some(());
+            }
             let (mut time_ns, mut body) = (0u64, (0, &[][..]));
             each_field(event.bytes(), |number, value| {
                 match number {
@@ -93,9 +103,13 @@ impl Heap {
                 }
                 Some(())
             })?;
-            let clock_id = if time_ns < LONGEST_UPTIME_NS { self.clock_id } else { REAL_CLOCK };
-            self.body(body.0, body.1, out.time_of(Stamp { clock_id, time_ns }), out)
+            self.body(body.0, body.1, self.time_of(time_ns, out), out)
         })
+    }
+
+    fn time_of(&self, time_ns: u64, out: &mut Output) -> i64 {
+        let clock_id = if time_ns < LONGEST_UPTIME_NS { self.clock_id } else { REAL_CLOCK };
+        out.time_of(Stamp { clock_id, time_ns })
     }
 
     fn body(&mut self, number: u32, body: &[u8], ts: i64, out: &mut Output) -> Option<()> {

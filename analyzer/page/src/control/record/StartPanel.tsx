@@ -33,7 +33,7 @@ export function StartPanel({ device, draft, onStarted }: { device: string; draft
   const start = () =>
     starting.run(async () => {
       const query = { device, name: draft.name.trim() || defaultName(draft), keep_last_ms: draft.keepLastMs };
-      await control("POST", "captures", { query, body: new Blob([draft.text]) });
+      await control("POST", "captures", { query, body: new Blob([await draft.textToRecord()]) });
       onStarted();
     });
   const isReady = draft.isSettled && !draft.hasErrors && named(draft.entries, PLUGINS).length > 0;

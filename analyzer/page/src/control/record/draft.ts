@@ -115,24 +115,29 @@ export function useDraft(device: string, plugins?: PluginList) {
     [text, entriesAreCurrent, plugins],
   );
 
+  /** Returns the text that results. */
+  const applyPresets = async (signal?: AbortSignal) => {
+    const call = () => control<Entry[]>("POST", "config/preset", { query: { device }, body: JSON.parse(wish), signal });
+    const made = wish === "" ? [] : await call();
+    const applied = (before: Stored) =>
+      JSON.stringify(made) === JSON.stringify(before.applied.plugins)
+        ? before
+        : { ...before, ...written(withPresets(before.entries, before.applied.plugins, made)) };
+    setRefused(undefined);
+    update((now) => ({ ...applied(now), applied: { wish, plugins: made } }));
+    return applied(state).text;
+  };
+
   useSettled(
     async (signal) => {
       if (!plugins || lack || wish === state.applied.wish || !entriesAreCurrent) return;
       try {
-        const call = () =>
-          control<Entry[]>("POST", "config/preset", { query: { device }, body: JSON.parse(wish), signal });
-        const made = wish === "" ? [] : await call();
-        setRefused(undefined);
-        update((now) => ({
-          ...now,
-          ...written(withPresets(now.entries, now.applied.plugins, made)),
-          applied: { wish, plugins: made },
-        }));
+        await applyPresets(signal);
       } catch (error) {
         if (!signal.aborted) setRefused({ wish, error: messageOf(error) });
       }
     },
-    [wish, lack, entriesAreCurrent, plugins],
+    [wish, state.applied.wish, lack, entriesAreCurrent, plugins],
   );
 
   const findings = checked?.findings ?? [];
@@ -148,6 +153,8 @@ export function useDraft(device: string, plugins?: PluginList) {
     /** Whether the text says all that has been chosen. */
     isSettled: isApplied && entriesAreCurrent,
     hasErrors: checked?.text === text && findings.some((finding) => finding.is_error),
+    /** A name stands for the pids that it has at this moment. */
+    textToRecord: async () => (wish !== "" && state.target.kind === "app" ? applyPresets() : text),
     type: (typed: string) => set({ text: typed, entriesAreCurrent: false, isTyped: true }),
     load: ({ text: loaded, file = "" }: { text: string; file?: string }) =>
       set({ ...NO_PRESETS, text: loaded, file, entriesAreCurrent: false, isTyped: true, target: WHOLE_SYSTEM }),
@@ -162,6 +169,7 @@ export function useDraft(device: string, plugins?: PluginList) {
         target: { ...now.target, kind: "processes", processes: [{ pid, name }] },
       })),
     /** A pid means nothing on another device. */
-    forgetProcesses: () => update((now) => ({ ...now, target: { ...now.target, processes: [] } })),
+    forgetProcesses: () =>
+      update((now) => ({ ...now, applied: { ...now.applied, wish: "" }, target: { ...now.target, processes: [] } })),
   };
 }

@@ -15,7 +15,7 @@ use hiprofiler_protos::v1::KeepLast;
 use hiprofiler_protos::v1::capture_request::Start;
 
 use super::parse_seconds;
-use crate::capture::Recording;
+use crate::capture::{Recording, SideFiles};
 use crate::client::Target;
 use crate::launch::Launched;
 use crate::messages;
@@ -96,7 +96,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
         let start = options.target.start(async |client| {
             let request = Some(options.sources.to_request(&subject, client).await?);
             let start = Start { request, keep_last, duration_ms, label: String::new() };
-            Recording::start(client, start, &options.output).await
+            Recording::start(client, start, &options.output, SideFiles::WhereNamed).await
         });
         let (_client, recording) = start.await?;
         let id = recording.session_id;

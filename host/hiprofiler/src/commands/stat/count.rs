@@ -143,7 +143,7 @@ fn read(counters: &Counters, is_split: bool, began: Instant) -> Result<Reading> 
     let faults = faults.map(|fault| fault.message.clone()).collect();
     let mut rows = Vec::from_iter(totals.iter().filter(|_| !is_split).map(row));
     for (place, counts) in if is_split { counters.read_each()? } else { Vec::new() } {
-        rows.extend(counts.iter().map(|count| match place {
+        rows.extend(counts.iter().map(|count| match &place {
             &Place::Cpu(cpu) => Row { cpu: Some(cpu), ..row(count) },
             Place::Thread(tid, name) => Row { tid: Some(*tid), thread: Some(name.clone()), ..row(count) },
         }));

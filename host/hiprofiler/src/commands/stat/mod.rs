@@ -4,12 +4,11 @@ mod count;
 mod table;
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 
 use count::Reading;
@@ -19,6 +18,7 @@ use crate::client::Target;
 use crate::errand::Errand;
 use crate::launch::Launched;
 use crate::messages;
+use crate::output::PendingFile;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("subject").args(["pid", "tid", "app", "all", "command"]))]
@@ -48,30 +48,28 @@ pub fn run(options: Options) -> Result<ExitCode> {
     ensure!(is_system || !per_core, "--per-core is for the whole system: use -a, or --per-thread");
     ensure!(!is_system || !options.request.per_thread, "--per-thread needs -p, -t, --app or a command");
 
+    let mut file = options.output.as_deref().map(PendingFile::create).transpose()?;
     let mut launched = (!options.command.is_empty()).then(|| Launched::hold(&options.command)).transpose()?;
-    let (mut out, mut is_first, mut faults) = (None::<Box<dyn Write>>, true, Vec::new());
+    let (mut is_first, mut faults) = (true, Vec::new());
     let mut show = |reading: Reading| -> Result<()> {
-        let out = match (&mut out, &options.output) {
-            (Some(out), _) => out,
-            (out, None) => out.insert(Box::new(std::io::stdout())),
-            (out, Some(path)) => {
-                out.insert(Box::new(File::create(path).with_context(|| format!("cannot write {}", path.display()))?))
-            }
-        };
         let text = match (options.json, options.csv) {
             (true, _) => table::json_lines(&reading),
-            (_, true) => table::csv(&reading, std::mem::take(&mut is_first)),
+            (_, true) => table::csv(&reading, is_first),
             _ => table::text(&reading),
         };
-        faults = reading.faults;
+        (is_first, faults) = (false, reading.faults);
+        let out: &mut dyn Write = if let Some(file) = &mut file { file } else { &mut std::io::stdout() };
         Ok(out.write_all(text.as_bytes())?)
     };
-    crate::block_on(async {
+    let outcome = crate::block_on(async {
         let Some(remote) = &options.target.remote else {
             return count(&options.request, launched.as_mut(), interruption()?, &mut show).await;
         };
         Errand::Count(options.request.clone()).send(remote, || Ok(interruption()?), &mut show).await
-    })?;
+    });
+    // What was counted before a failure is kept, and so is an earlier file when nothing was.
+    file.filter(|_| !is_first).map(PendingFile::finish).transpose()?;
+    outcome?;
     if let Some(Some(status)) =
         launched.map(Launched::end).transpose()?.filter(|end| end.is_some_and(|it| !it.success()))
     {

@@ -123,3 +123,8 @@ impl Context {
         code.into_iter().flat_map(u32::to_le_bytes).chain(values).collect()
     }
 }
+
+/// A call that a signal has ended cannot be made again here without losing the signal.
+pub fn hide_signal(_: &crate::target::Target, _: Tracee) -> io::Result<()> {
+    Ok(())
+}
