@@ -77,3 +77,17 @@ set_up_build() {
     fi
     has_rust "$version" || fail "this needs Rust $version or later: install it from https://rustup.rs"
 }
+
+# The page's browser tests need Node 20, and Debian 12 has 18.
+set_up_node() {
+    has_node() { command -v npm >/dev/null && node -e 'process.exit(+(parseInt(process.versions.node) < 20))'; }
+    if has_node; then
+        return
+    elif command -v micromamba >/dev/null; then
+        install_conda_packages node 'nodejs>=20'
+        PATH=$cache/node/bin:$PATH
+    else
+        install_packages nodejs npm
+    fi
+    has_node || fail "the tests need Node 20 or later: install it, or micromamba"
+}

@@ -85,7 +85,7 @@ pub fn build_tests(package: &str, arch: Arch) -> Result<PathBuf> {
 }
 
 fn target_folder() -> PathBuf {
-    repository().join("target/cross")
+    crate::tools::target_folder().join("cross")
 }
 
 fn cargo(subcommand: &str, arch: Arch) -> Result<Command> {

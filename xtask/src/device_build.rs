@@ -27,7 +27,7 @@ pub fn run(options: &Options) -> Result<()> {
 
 /// Returns a folder that holds the [`PROGRAMS`]. Those of an ordinary build stay as they are.
 pub fn build(arch: Arch, profile: Profile) -> Result<PathBuf> {
-    let folder = repository().join("target/device").join(arch.name()).join(profile.folder());
+    let folder = crate::tools::target_folder().join("device").join(arch.name()).join(profile.folder());
     fs::create_dir_all(&folder)?;
     let cross_built = (!arch.is_host()).then(|| cross::build("hiprofiler", arch, profile)).transpose()?;
     for name in PROGRAMS {

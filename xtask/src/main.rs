@@ -2,8 +2,7 @@
 
 mod arm_check;
 mod bench;
-mod bench_import;
-mod bench_view;
+mod bench_analyzer;
 mod cross;
 mod cross_check;
 mod device_build;
@@ -11,6 +10,7 @@ mod dist;
 mod freeze_wit;
 mod licences;
 mod marker_cost;
+mod measure;
 mod plugins;
 mod stress;
 mod tools;
@@ -34,9 +34,9 @@ enum Task {
     /// Build statically linked programs that can be copied to any board, and print where they are
     DeviceBuild(device_build::Options),
     /// Measure how fast a generated trace is imported, and in how much memory
-    BenchImport(bench_import::Options),
+    BenchImport(bench_analyzer::Import),
     /// Measure how fast the timeline of a generated trace is panned and zoomed
-    BenchView(bench_view::Options),
+    BenchView(bench_analyzer::View),
     /// Build the tarball and the Debian package in target/dist, and record with each
     Dist(dist::Options),
     /// Check that every Rust and npm dependency has a permissive licence
@@ -64,8 +64,8 @@ fn main() -> Result<()> {
         Task::Bench(options) => bench::run(&options),
         Task::CrossCheck => cross_check::run(),
         Task::DeviceBuild(options) => device_build::run(&options),
-        Task::BenchImport(options) => bench_import::run(&options),
-        Task::BenchView(options) => bench_view::run(&options),
+        Task::BenchImport(options) => bench_analyzer::import(&options),
+        Task::BenchView(options) => bench_analyzer::view(&options),
         Task::Dist(options) => dist::run(&options),
         Task::Licences => licences::check(),
         Task::FreezeWit { file } => freeze_wit::run(&file),

@@ -12,22 +12,13 @@ use hiprofiler_marker_format::tags;
 use hiprofiler_markers_probe::{MarkerProbe, Options};
 use rustix::fs::OFlags;
 
-use crate::repository;
+use crate::measure::{marked_workload, median};
 
 const RUNS: usize = 7;
 
 pub fn run() -> Result<()> {
     let folder = tempfile::tempdir()?;
-    let (program, library) = (folder.path().join("marker_cost"), repository().join("native-probes/meter/c"));
-    let sources = [repository().join("tests/workloads/marker_cost.c"), library.join("hitrace_meter.c")];
-    let built = Command::new("cc")
-        .args(["-O2", "-pthread", "-I"])
-        .arg(library)
-        .args(sources)
-        .arg("-o")
-        .arg(&program)
-        .status()?;
-    ensure!(built.success(), "cc failed");
+    let program = marked_workload("marker_cost", folder.path())?;
 
     println!("CPU time of one marker, the median of {RUNS} runs");
     report("tag off", || measure(&program, "off", 200_000_000, Stdio::null(), None))?;
@@ -44,9 +35,8 @@ pub fn run() -> Result<()> {
 }
 
 fn report(label: &str, mut measure: impl FnMut() -> Result<f64>) -> Result<()> {
-    let mut costs = (0..RUNS).map(|_| measure()).collect::<Result<Vec<_>>>()?;
-    costs.sort_by(f64::total_cmp);
-    println!("{label:30} {:7.1} ns", costs[RUNS / 2]);
+    let costs = (0..RUNS).map(|_| measure()).collect::<Result<Vec<_>>>()?;
+    println!("{label:30} {:7.1} ns", median(costs.into_iter()));
     Ok(())
 }
 

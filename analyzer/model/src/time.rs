@@ -78,12 +78,13 @@ pub fn parse_duration(text: &str, default_unit: &str) -> Result<i64, String> {
         "us" | "µs" => Some(1e3),
         "ms" => Some(1e6),
         "s" => Some(1e9),
-        "min" => Some(60e9),
+        "m" | "min" => Some(60e9),
+        "h" => Some(3600e9),
         _ => None,
     };
     match (number.trim().parse::<f64>(), scale) {
         (Ok(number), Some(scale)) if number >= 0.0 => Ok((number * scale).round() as i64),
-        _ => Err("expected a number that is not negative, with ns, us, ms, s or min after it if you like".into()),
+        _ => Err("expected a number that is not negative, with ns, us, ms, s, min or h after it if you like".into()),
     }
 }
 

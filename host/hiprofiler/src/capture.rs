@@ -15,7 +15,7 @@ use hiprofiler_protos::v1::{CaptureEvent, CaptureRequest, FilePiece, Receipt};
 use hiprofiler_text::{for_terminal, size};
 use hiprofiler_writer::{Naming, TraceWriter};
 use indicatif::{ProgressBar, ProgressStyle};
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::signal::unix::Signal;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Streaming;
@@ -23,6 +23,7 @@ use tonic::Streaming;
 use crate::client::Client;
 use crate::messages::{self, refusal};
 use crate::output;
+use crate::signals::{any_of, ending_signals};
 
 /// sudo and `timeout` can deliver one Ctrl-C twice.
 pub const REPEATED_SIGNAL: Duration = Duration::from_secs(1);
@@ -230,25 +231,6 @@ impl Recording {
             }
         }
     }
-}
-
-/// The signals that end a capture.
-pub fn ending_signals() -> Result<[Signal; 3]> {
-    Ok([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, hang_up_unless_ignored()?])
-}
-
-pub async fn any_of([interrupt, terminate, hang_up]: &mut [Signal; 3]) {
-    tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {}, _ = hang_up.recv() => {} }
-}
-
-/// Under nohup, a closed terminal must not end the capture.
-fn hang_up_unless_ignored() -> Result<Signal> {
-    // SAFETY: a zeroed `sigaction` is valid, and with no new action the call only fills it in.
-    let is_ignored = unsafe {
-        let mut present: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut present) == 0 && present.sa_sigaction == libc::SIG_IGN
-    };
-    Ok(signal(if is_ignored { SignalKind::terminate() } else { SignalKind::hangup() })?)
 }
 
 /// Drawn only on a terminal.

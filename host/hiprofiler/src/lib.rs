@@ -14,6 +14,7 @@ mod launch;
 mod messages;
 mod output;
 mod profiles;
+mod signals;
 pub mod upstream_cmd;
 
 use std::process::ExitCode;

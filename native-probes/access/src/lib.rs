@@ -96,8 +96,7 @@ impl Access {
 }
 
 fn is_named(name: &str, wanted: &str) -> bool {
-    const KERNEL_NAME_BYTES: usize = 15;
-    name == wanted || name == &wanted[..wanted.floor_char_boundary(KERNEL_NAME_BYTES)]
+    name == wanted || name == &wanted[..wanted.floor_char_boundary(task::KERNEL_NAME_BYTES)]
 }
 
 /// What /proc/PID/status says of a process's identity.

@@ -6,6 +6,9 @@ use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::Read;
 
+/// The longest name that the kernel keeps for a task.
+pub const KERNEL_NAME_BYTES: usize = 15;
+
 /// A `status` file.
 #[derive(Debug, Clone)]
 pub struct Status(String);
@@ -52,6 +55,14 @@ pub fn comm(task: impl Display) -> Option<String> {
     Some(name)
 }
 
+/// Whether a process with this comm and argv[0] goes by `name`. A comm that the kernel has cut short decides only where
+/// argv[0] does not show the longer name to be another.
+pub fn is_named(name: &str, comm: &str, program: &str) -> bool {
+    let file_name = program.rsplit('/').next().unwrap_or(program);
+    let is_cut_from = |name: &str| comm == &name[..name.floor_char_boundary(KERNEL_NAME_BYTES)];
+    !name.is_empty() && ([comm, program, file_name].contains(&name) || is_cut_from(name) && !is_cut_from(file_name))
+}
+
 /// With the pid, this names one process for good.
 pub fn start_ticks(pid: u32) -> Option<u64> {
     const FIELDS_BEFORE: usize = 19;
@@ -73,4 +84,19 @@ fn a_name_that_is_not_text_and_looks_like_a_line_changes_no_other_value() {
         assert_eq!(comm("thread-self").unwrap(), "\u{fffd}\nTgid:\t1");
     };
     std::thread::spawn(check).join().unwrap();
+}
+
+#[test]
+fn an_app_is_named_by_its_comm_its_program_or_that_files_name() {
+    for app in ["worker", "/opt/bin/server", "server"] {
+        assert!(is_named(app, "worker", "/opt/bin/server"), "{app}");
+    }
+    assert!(!is_named("serve", "worker", "/opt/bin/server"));
+    assert!(!is_named("", "worker", ""));
+}
+
+#[test]
+fn long_names_that_begin_alike_are_told_apart() {
+    assert!(is_named("com.example.app.one", "com.example.app", "python3"));
+    assert!(!is_named("com.example.app.one", "com.example.app", "com.example.app.two"));
 }

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use hiprofiler_access::task::{KERNEL_NAME_BYTES, Status};
 use hiprofiler_ftrace_format::tables;
 use rustc_hash::FxHashMap;
 
@@ -40,7 +41,6 @@ pub fn living(wanted: impl Fn(i32) -> bool) -> impl Iterator<Item = Thread> {
 }
 
 fn named(tgid: i32, tid: i32) -> Option<Thread> {
-    const KERNEL_NAME_BYTES: usize = 15;
     let mut name = fs::read(format!("/proc/{tgid}/task/{tid}/comm")).ok()?;
     // /proc ends it with a newline, and gives kernel threads longer names than their events have.
     name.truncate(name.len().saturating_sub(1).min(KERNEL_NAME_BYTES));
@@ -48,9 +48,7 @@ fn named(tgid: i32, tid: i32) -> Option<Thread> {
 }
 
 fn if_living(tid: i32) -> Option<Thread> {
-    let status = fs::read(format!("/proc/{tid}/status")).ok().filter(|_| proc_has_kernel_ids())?;
-    let tgid = String::from_utf8_lossy(&status).split('\n').find_map(|line| line.strip_prefix("Tgid:\t")?.parse().ok());
-    named(tgid?, tid)
+    named(Status::read(tid).filter(|_| proc_has_kernel_ids())?.tgid()?.cast_signed(), tid)
 }
 
 /// `saved_tgids` and `saved_cmdlines`, which are costly to read and so are kept.

@@ -1,11 +1,11 @@
 //! One process: its identity, memory and mappings.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 
-use hiprofiler_access::{ErrorKind, ProbeError};
+use hiprofiler_access::{ErrorKind, ProbeError, task};
 use procfs::process::Process;
 use rustix::fs::{Mode, OFlags};
 
@@ -68,8 +68,7 @@ impl Target {
     /// Whether its comm or its argv[0], with or without the folder, is `name`.
     pub fn is_named(&self, name: &str) -> bool {
         let arguments = self.text("cmdline");
-        let first = arguments.split('\0').next().unwrap_or_default();
-        first == name || first.rsplit('/').next() == Some(name) || self.name() == name
+        task::is_named(name, &self.name(), arguments.split('\0').next().unwrap_or_default())
     }
 
     pub fn is_held_launcher(&self) -> bool {
@@ -133,8 +132,7 @@ impl Target {
 }
 
 pub fn numbered_entries(folder: &str) -> Vec<u32> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    task::numbers_in(folder).collect()
 }
 
 fn to_words(bytes: &[u8]) -> Vec<u64> {

@@ -7,7 +7,6 @@ use procfs::process::Process;
 use crate::process;
 
 const MAX_APPS: usize = 256;
-const KERNEL_NAME_BYTES: usize = 15;
 
 /// The cause of a loss.
 pub const UNCHECKED: &str = "a process exited before it could be checked";
@@ -71,33 +70,10 @@ impl Selection {
         }
         let Some(comm) = process::comm(pid).or(last_name.map(str::to_owned)) else { return Verdict::Unknown };
         let program = process::program(pid).unwrap_or_default();
-        if self.apps.iter().any(|app| is_named(app, &comm, &program)) { Verdict::Take } else { Verdict::Leave }
-    }
-}
-
-/// The kernel's short name decides only where the command line does not show the longer name to be another.
-fn is_named(app: &str, comm: &str, program: &str) -> bool {
-    let file_name = program.rsplit('/').next().unwrap_or(program);
-    let is_cut_from = |name: &str| comm == &name[..name.floor_char_boundary(KERNEL_NAME_BYTES)];
-    !app.is_empty() && ([comm, program, file_name].contains(&app) || is_cut_from(app) && !is_cut_from(file_name))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::is_named;
-
-    #[test]
-    fn an_app_is_named_by_its_comm_its_program_or_that_files_name() {
-        for app in ["worker", "/opt/bin/server", "server"] {
-            assert!(is_named(app, "worker", "/opt/bin/server"), "{app}");
+        if self.apps.iter().any(|app| hiprofiler_access::task::is_named(app, &comm, &program)) {
+            Verdict::Take
+        } else {
+            Verdict::Leave
         }
-        assert!(!is_named("serve", "worker", "/opt/bin/server"));
-        assert!(!is_named("", "worker", ""));
-    }
-
-    #[test]
-    fn long_names_that_begin_alike_are_told_apart() {
-        assert!(is_named("com.example.app.one", "com.example.app", "python3"));
-        assert!(!is_named("com.example.app.one", "com.example.app", "com.example.app.two"));
     }
 }

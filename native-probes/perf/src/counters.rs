@@ -9,8 +9,8 @@ use rustix::io::Errno;
 use crate::events::Selector;
 use crate::groups::{Member, members};
 use crate::kernel::{self, Descriptor, Subject};
-use crate::target::thread_name;
 use crate::{Result, Target, machine};
+use hiprofiler_access::task;
 
 /// One event's count.
 #[derive(Debug, Clone, PartialEq)]
@@ -76,7 +76,7 @@ impl Counters {
             None => machine::cpus("online").into_iter().map(|cpu| (None, Place::Cpu(cpu))).collect(),
             Some(found) => {
                 let threads = found.iter().flat_map(|it| it.threads().into_iter().map(move |tid| (it, tid)));
-                threads.map(|(it, tid)| (Some(it), Place::Thread(tid, thread_name(tid).unwrap_or_default()))).collect()
+                threads.map(|(it, tid)| (Some(it), Place::Thread(tid, task::comm(tid).unwrap_or_default()))).collect()
             }
         };
         if places.is_empty() {
@@ -127,7 +127,7 @@ impl Counters {
         let at = |index: usize| self.events.iter().map(|it| it.read(index..index + 1)).collect::<Result<_>>();
         let named = |place: &Place| match *place {
             // It had the launcher's name when it was opened.
-            Place::Thread(tid, _) if self.is_launch => Place::Thread(tid, thread_name(tid).unwrap_or_default()),
+            Place::Thread(tid, _) if self.is_launch => Place::Thread(tid, task::comm(tid).unwrap_or_default()),
             _ => place.clone(),
         };
         self.places.iter().enumerate().map(|(index, place)| Ok((named(place), at(index)?))).collect()

@@ -1,8 +1,6 @@
 //! Finds the threads that a target stands for, within the grant and the caller's rights.
 
-use std::fs;
-
-use hiprofiler_access::{Access, ErrorKind, ProbeError};
+use hiprofiler_access::{Access, ErrorKind, ProbeError, task};
 use procfs::process::Process;
 
 use crate::Result;
@@ -89,33 +87,19 @@ impl Found {
 }
 
 pub fn numbers_in(folder: &str) -> Vec<u32> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
-}
-
-pub fn status_number(id: u32, key: &str) -> Option<u32> {
-    let status = fs::read(format!("/proc/{id}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    status.split('\n').find_map(|line| line.strip_prefix(key)?.strip_prefix(":\t"))?.parse().ok()
+    task::numbers_in(folder).collect()
 }
 
 /// The process that a thread belongs to.
 pub fn process_of(tid: u32) -> Option<u32> {
-    status_number(tid, "Tgid")
-}
-
-pub fn thread_name(tid: u32) -> Option<String> {
-    let name = fs::read(format!("/proc/{tid}/comm")).ok()?;
-    Some(String::from_utf8_lossy(name.strip_suffix(b"\n").unwrap_or(&name)).into_owned())
+    task::Status::read(tid)?.tgid()
 }
 
 /// The other processes whose comm or argv[0], with or without its folder, is `name`.
 pub fn processes_named(name: &str) -> Vec<u32> {
     let is_named = |&pid: &u32| {
-        let arguments = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-        let first = arguments.split(|&byte| byte == 0).next().unwrap_or_default();
-        let base = first.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-        [first, base].contains(&name.as_bytes()) || thread_name(pid).is_some_and(|comm| comm == name)
+        let arguments = task::read_text(pid, "cmdline").unwrap_or_default();
+        task::is_named(name, &task::comm(pid).unwrap_or_default(), arguments.split('\0').next().unwrap_or_default())
     };
-    numbers_in("/proc").into_iter().filter(|&pid| pid != std::process::id()).filter(is_named).collect()
+    task::numbers_in("/proc").filter(|&pid| pid != std::process::id()).filter(is_named).collect()
 }

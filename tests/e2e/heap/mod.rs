@@ -37,7 +37,7 @@ fn number(value: &Value) -> u64 {
 }
 
 fn events(trace: &Trace) -> impl Iterator<Item = &Value> {
-    trace.records(PLUGIN).into_iter().flat_map(|record| record["events"].as_array().unwrap())
+    trace.records(PLUGIN).into_iter().flat_map(|record| record["events"].as_array()).flatten()
 }
 
 impl Blocks {

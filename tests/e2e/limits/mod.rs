@@ -1,4 +1,4 @@
-//! Input past each limit that the docs state, given to programs whose memory and CPU time are capped.
+//! Input past the limits that the docs state, given to programs whose memory and CPU time are capped.
 
 mod configs;
 mod plugins;
@@ -8,8 +8,8 @@ use std::process::Command;
 
 use crate::support::Site;
 
-/// Far above what a debug build needs, and far below what any of these inputs would cost without its limit.
-const CPU_SECONDS: u32 = 120;
+/// Well above what a debug build needs, and far below what any of these inputs would cost without its limit.
+const CPU_SECONDS: u32 = 60;
 const MEMORY_MIB: u32 = 512;
 
 /// The limits are soft ones, since workers set their own.

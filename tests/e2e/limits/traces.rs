@@ -83,7 +83,7 @@ fn a_zip_file_whose_members_overlap_is_read_up_to_the_limit() {
     const MEMBERS: u16 = 20_000;
     let noise: Vec<u8> =
         (0..300).flat_map(|number: u32| hiprofiler_manifest::digest(&number.to_le_bytes()).into_bytes()).collect();
-    let content = gzip(&[htrace(&[]), noise, vec![0; 4 * MIB]].concat());
+    let content = gzip(&htrace(&record("unknown", &[noise, vec![0; 4 * MIB]].concat())));
     let (mut sum, size) = (flate2::Crc::new(), (content.len() as u32).to_le_bytes());
     sum.update(&content);
     // From the version that is needed to the lengths of the name and the extra field. The member is stored.
@@ -146,20 +146,21 @@ fn a_schema_that_branches_without_end_gives_a_limited_number_of_tables_and_colum
     let columns = "SELECT count(*) FROM pragma_table_info('plugin_own') WHERE name LIKE 'f%'";
     assert_imports(htrace(&branching("")), "only its first 256 fields", columns, 256);
     let file = htrace(&[branching("repeated"), record("cpu-plugin", b"\x18\x07")].concat());
-    assert_imports(file, "too many tables", "SELECT count(*) FROM source_table", 1024);
+    assert_imports(file, "too many tables", "SELECT count(*) FROM source_table WHERE kind = 'plugin'", 1024);
 }
 
 #[test]
 fn long_lines_and_events_of_too_many_kinds_or_fields_are_cut() {
     let long = events(2, |number| format!("0: B|1|{}", "x".repeat(number * MIB + 1)));
-    assert_imports(long, "", "SELECT max(length(name)) + 20 FROM slices", 64 << 10);
+    assert_imports(long, "they are over 64 KiB: 1", "SELECT max(length(name)) + 20 FROM slices", 64 << 10);
     let kinds = events(5000, |number| format!("e{number}: a=1"));
     assert_imports(kinds, "line 4097", "SELECT count(*) FROM kernel_event", 4096);
     let fields = events(1, |_| format!("e:{}", joined(5000, |number| format!(" f{number}=1"))));
     let columns = "SELECT count(*) FROM pragma_table_info('ftrace_e') WHERE name LIKE 'f%' OR name = 'printed'";
-    assert_imports(fields, "", columns, 64);
+    let columns = format!("({columns}) * (SELECT printed LIKE '% f4999=1' FROM ftrace_e)");
+    assert_eq!(query(fields, &format!("SELECT {columns} AS n")).ok().stdout, "n\n64\n");
     let losses = events(1, |_| "e: a=1".into()) + &joined(300_000, |cpu| format!("CPU:{cpu} [LOST 1 EVENTS]\n"));
-    assert_imports(losses, "", "SELECT count FROM loss", 300_000);
+    assert_imports(losses, "missing some data", "SELECT count FROM loss", 300_000);
 }
 
 #[test]
@@ -173,6 +174,6 @@ fn too_many_open_slices_are_skipped_and_counted() {
 fn too_many_tracks_are_skipped_and_counted() {
     let (warning, values) = ("too many tracks: 10", "SELECT count(*) FROM process_measure");
     assert_imports(events(100_010, |name| format!("0: C|1|{name}|1")), warning, values, 100_000);
-    let tracks = events(500_010, |track| format!("0: C|{}|{}|1", 1 + track / 1000, track % 1000));
+    let tracks = joined(500_010, |track| format!("a-{0} [0] 1.0: 0: C|{0}|{1}|1\n", 1 + track / 1000, track % 1000));
     assert_imports(tracks, warning, values, 500_000);
 }

@@ -144,7 +144,7 @@ fn a_range_counts_only_its_own_time_and_threads() {
     assert_eq!(threads(""), ["decoder 30 0", "hog 19 0", "ui 11 19"]);
     assert_eq!(threads("pids=20&tids=10"), ["hog 19 0", "ui 11 19"]);
     let slices = |scope| rows("slices", (105, 195), scope, ["name", "self_ns", "total_ns"]);
-    assert_eq!(slices(""), ["Measure 13 13", "DecodeImage # 5 5", "OnVsyncEvent 2 15"]);
+    assert_eq!(slices(""), ["Measure 13 13", "DecodeImage # 5 5", "OnVsyncEvent 2 15", "async: Load 135 135"]);
     assert_eq!(slices("tids=11"), ["DecodeImage # 5 5"]);
     assert_contains(&viewer.call("GET", "traces/1/flame?from=0&to=1", None).body, "the trace has no samples");
 }

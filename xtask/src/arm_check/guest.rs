@@ -61,7 +61,7 @@ impl Guest {
             .with_context(|| format!("the guest does not answer: see {}", log.display()))
     }
 
-    /// Runs a script, which may use functions.sh and must succeed. Returns both of its outputs.
+    /// Runs a script, which may use functions.sh and must output_of. Returns both of its outputs.
     pub fn run(&mut self, script: &str) -> Result<String> {
         self.scripts += 1;
         let name = format!("script-{}", self.scripts);

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::succeed;
+use super::output_of;
 use crate::device_build::PROGRAMS;
 use crate::repository;
 
@@ -32,27 +32,29 @@ pub const KEPT: &str = "cache";
 /// Clears `folder`, and returns the initial file system that it makes there.
 pub fn build(system: &Path, device_programs: &Path, folder: &Path) -> Result<PathBuf> {
     fs::create_dir_all(folder)?;
-    succeed(
+    output_of(
         Command::new("find")
             .arg(folder)
             .args("-mindepth 1 -maxdepth 1 ! -name".split(' '))
             .args([KEPT, "-exec", "rm", "-r", "{}", "+"]),
     )?;
     let root = folder.join("root");
-    succeed(Command::new("cp").arg("-a").arg(system.join("root")).arg(&root))?;
+    output_of(Command::new("cp").arg("-a").arg(system.join("root")).arg(&root))?;
     let bin = root.join("usr/bin");
 
     for name in PROGRAMS {
-        succeed(Command::new("aarch64-linux-gnu-strip").arg(device_programs.join(name)).arg("-o").arg(bin.join(name)))?;
+        output_of(
+            Command::new("aarch64-linux-gnu-strip").arg(device_programs.join(name)).arg("-o").arg(bin.join(name)),
+        )?;
     }
     for (name, source, flags) in WORKLOADS {
-        succeed(compiler(source, &bin.join(name)).arg("-pthread").args(flags.split_whitespace()))?;
+        output_of(compiler(source, &bin.join(name)).arg("-pthread").args(flags.split_whitespace()))?;
     }
     let musl = root.join("usr/lib/aarch64-linux-musl");
     let mut with_musl = compiler("churn.c", &bin.join("churn_musl"));
     with_musl.args(["-nostdinc", "-nostdlib", "-Wl,-dynamic-linker,/lib/ld-musl-aarch64.so.1", "-isystem"]);
     with_musl.arg(root.join("usr/include/aarch64-linux-musl"));
-    succeed(
+    output_of(
         with_musl.args(["Scrt1.o", "crti.o", "crtn.o"].map(|file| musl.join(file))).arg("-L").arg(musl).arg("-lc"),
     )?;
 
@@ -60,7 +62,7 @@ pub fn build(system: &Path, device_programs: &Path, folder: &Path) -> Result<Pat
     fs::write(root.join("init"), include_str!("init.sh"))?;
     fs::set_permissions(root.join("init"), PermissionsExt::from_mode(0o755))?;
     let pack = "find . | cpio --create --quiet --format=newc --owner=0:0 > ../initrd";
-    succeed(Command::new("sh").args(["-c", pack]).current_dir(&root))?;
+    output_of(Command::new("sh").args(["-c", pack]).current_dir(&root))?;
     fs::remove_dir_all(root)?;
     Ok(folder.join("initrd"))
 }

@@ -8,14 +8,14 @@ mod packages;
 mod rig;
 mod system;
 
-use std::env;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use crate::cross::{Arch, Profile};
+use crate::tools::{output_of, target_folder};
 use crate::{device_build, repository};
 use guest::Guest;
 pub use guest::bridge;
@@ -58,7 +58,7 @@ pub fn run(options: &Options) -> Result<()> {
     let system = packages::guest_system(&options.kernel)?;
     let device_programs = device_build::build(Arch::Aarch64, options.profile)?;
     let reader = options.programs.clone().map_or_else(build_reader, Ok)?.join("hiprofiler");
-    let folder = repository().join("target/arm-check");
+    let folder = target_folder().join("arm-check");
     let initrd = image::build(&system, &device_programs, &folder)?;
     let guest = Guest::boot(qemu, &options.cpu, &system.join("vmlinuz"), &initrd, &folder)?;
     let compiled = folder.join(image::KEPT);
@@ -84,13 +84,6 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 fn build_reader() -> Result<PathBuf> {
-    succeed(Command::new(env!("CARGO")).args(["build", "--package=hiprofiler"]).current_dir(repository()))?;
-    Ok(env::var_os("CARGO_TARGET_DIR").map_or(repository().join("target"), PathBuf::from).join("debug"))
-}
-
-/// Returns what the command printed.
-fn succeed(command: &mut Command) -> Result<String> {
-    let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
-    ensure!(output.status.success(), "{command:?} failed:\n{}", String::from_utf8_lossy(&output.stderr));
-    Ok(String::from_utf8(output.stdout)?)
+    output_of(Command::new(env!("CARGO")).args(["build", "--package=hiprofiler"]).current_dir(repository()))?;
+    Ok(target_folder().join("debug"))
 }

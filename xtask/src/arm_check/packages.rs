@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use hiprofiler_plugin_build::toolchain;
 
-use super::succeed;
+use super::output_of;
 
 const QEMU: &str = "qemu-system-aarch64";
 /// Programs of this machine, and their packages.
@@ -35,13 +35,14 @@ fn cached(name: &str, fill: impl FnOnce(&Path, &Path) -> Result<()>) -> Result<P
 }
 
 fn shell(script: &str, folder: &Path, argument: &Path) -> Result<String> {
-    succeed(Command::new("sh").args(["-ec", script, "sh"]).arg(argument).current_dir(folder))
+    output_of(Command::new("sh").args(["-ec", script, "sh"]).arg(argument).current_dir(folder))
 }
 
 /// Installs the compilers if they are missing, and returns the command that starts QEMU.
 pub fn prepare_host() -> Result<Command> {
     for (_, package) in TOOLS.into_iter().filter(|(program, _)| !is_installed(program)) {
-        let installed = succeed(Command::new("apt-get").args(["install", "--yes", "--no-install-recommends", package]));
+        let installed =
+            output_of(Command::new("apt-get").args(["install", "--yes", "--no-install-recommends", package]));
         installed.with_context(|| format!("run `sudo apt-get update; sudo apt-get install {package}`"))?;
     }
     if is_installed(QEMU) {
@@ -73,7 +74,7 @@ pub fn guest_system(kernel: &str) -> Result<PathBuf> {
             for (setting, path) in [("Dir::State", ""), ("Dir::Cache", ""), ("Dir::State::status", "status")] {
                 apt.arg("-o").arg(format!("{setting}={}", downloads.join(path).display()));
             }
-            succeed(apt.args(arguments).current_dir(downloads).env("LC_ALL", "C"))
+            output_of(apt.args(arguments).current_dir(downloads).env("LC_ALL", "C"))
         };
         apt("apt-get", &["update"])?;
         // A name with no version in it only depends on the real package.

@@ -9,7 +9,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::guest::Guest;
-use super::succeed;
+use super::output_of;
 use crate::repository;
 
 /// Emulation is tens of times slower than any board, and more so with a build that is not optimised.
@@ -57,7 +57,7 @@ impl Rig {
     }
 
     pub fn query(&self, trace: &str, sql: &str) -> Result<Vec<Value>> {
-        let rows = succeed(&mut self.hiprofiler(&["query", &format!("{trace}.htrace"), sql, "--format", "json"]))?;
+        let rows = output_of(&mut self.hiprofiler(&["query", &format!("{trace}.htrace"), sql, "--format", "json"]))?;
         Ok(serde_json::from_str(&rows)?)
     }
 
@@ -71,7 +71,7 @@ impl Rig {
         let export = ["export", &format!("{trace}.htrace"), "--format", "folded", "--weight", weight, "-o", "-"];
         let parse =
             |line: &str| line.rsplit_once(' ').and_then(|(stack, weight)| Some((stack.into(), weight.parse().ok()?)));
-        let lines = succeed(&mut self.hiprofiler(&export))?.lines().map(parse).collect::<Option<_>>();
+        let lines = output_of(&mut self.hiprofiler(&export))?.lines().map(parse).collect::<Option<_>>();
         lines.map(Stacks).context("a folded line has no weight")
     }
 

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 
 use super::rig::{Rig, expect};
-use super::{Check, succeed};
+use super::{Check, output_of};
 use crate::repository;
 
 pub const CHECKS: &[Check] = &[
@@ -97,7 +97,7 @@ fn sampling(rig: &mut Rig, call_graph: &str, program: &str) -> Result<String> {
 fn upload(rig: &mut Rig) -> Result<String> {
     let mut install = rig.hiprofiler(&["plugin", "install", "--yes"]);
     rig.guest.serve(install.arg(repository().join("tests/fixtures/release-0.1/c-sdk.wasm")))?;
-    succeed(&mut install)?;
+    output_of(&mut install)?;
     rig.guest.run("record upload --duration 2 --plugin 'c-sdk:values { number: 4242 }'")?;
     expect("the plugin's number", rig.number("upload", "max(number) FROM plugin_c_sdk")?, 4242)?;
     Ok("a plugin that is installed from here runs there".into())

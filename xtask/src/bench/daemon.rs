@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::{Options, median, recorder, succeed};
+use super::{Options, recorder};
+use crate::measure::median;
+use crate::tools::succeed;
 
 const CONFIG: &str = "plugin_configs { plugin_name: 'memory-plugin' sample_interval: 1000 \
                       config_data { report_process_tree: true report_sysmem_mem_info: true } }";

@@ -16,7 +16,9 @@ use prost::Message;
 use rustix::fs::OFlags;
 use rustix::time::{ClockId, clock_gettime};
 
-use super::{Options, Started, median, perfetto, recorder, succeed, workload};
+use super::{Options, perfetto, recorder};
+use crate::measure::{Started, median, workload};
+use crate::tools::succeed;
 
 const EVENTS: [&str; 3] = ["sched/sched_switch", "sched/sched_waking", "sched/sched_wakeup"];
 /// The text is read from a buffer that holds all of its events.

@@ -10,7 +10,9 @@ use hiprofiler_protos::record_name;
 use hiprofiler_protos::v1::Receipt;
 use prost::Message;
 
-use super::{Options, cpu_of_children, median, succeed, workload};
+use super::Options;
+use crate::measure::{cpu_of_children, median, workload};
+use crate::tools::succeed;
 
 const PAIRS: u32 = 4_000_000;
 /// More, since a pair then takes some tens of nanoseconds.

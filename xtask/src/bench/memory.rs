@@ -9,7 +9,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use hiprofiler_htrace::{Envelope, Frames, HEADER_SIZE};
 
-use super::{Options, Started, cpu_of_children, median, succeed, workload};
+use super::Options;
+use crate::measure::{Started, cpu_of_children, median, workload};
+use crate::tools::succeed;
 
 const PROCESSES: u32 = 1000;
 const SAMPLES: u32 = 20;

@@ -9,13 +9,9 @@ mod perfetto;
 mod recorder;
 mod sampling;
 
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
-use std::time::Duration;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
-
-use crate::repository;
+use anyhow::Result;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -52,7 +48,7 @@ enum Subject {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let programs = programs(options.programs.as_deref())?;
+    let programs = crate::tools::release_programs(options.programs.as_deref())?;
     let is_wanted = |subject| options.subject.is_none_or(|wanted| wanted == subject);
     if is_wanted(Subject::Ftrace) {
         ftrace::run(options, &programs, tempfile::tempdir()?.path())?;
@@ -73,76 +69,4 @@ pub fn run(options: &Options) -> Result<()> {
         sampling::run(options, &programs, tempfile::tempdir()?.path())?;
     }
     Ok(())
-}
-
-/// The folder that was given, or else that of a fresh release build.
-pub fn programs(given: Option<&Path>) -> Result<PathBuf> {
-    Ok(match given {
-        Some(folder) => folder.canonicalize().with_context(|| format!("cannot find {}", folder.display()))?,
-        None => {
-            succeed(
-                Command::new(env!("CARGO"))
-                    .args(["build", "--release", "--package=hiprofiler"])
-                    .current_dir(repository()),
-            )?;
-            std::env::var_os("CARGO_TARGET_DIR").map_or(repository().join("target"), PathBuf::from).join("release")
-        }
-    })
-}
-
-pub fn succeed(command: &mut Command) -> Result<()> {
-    let status = command.status().with_context(|| format!("cannot run {command:?}"))?;
-    ensure!(status.success(), "{command:?} failed");
-    Ok(())
-}
-
-/// Compiles `tests/workloads/NAME.c` into `folder`.
-pub fn workload(name: &str, folder: &Path) -> Result<PathBuf> {
-    let source = repository().join(format!("tests/workloads/{name}.c"));
-    succeed(Command::new("cc").args(["-O2", "-pthread", "-o"]).arg(folder.join(name)).arg(source))?;
-    Ok(folder.join(name))
-}
-
-/// A process that is asked to end when this is dropped.
-pub struct Started(pub Child);
-
-impl Started {
-    /// Ends it as Ctrl-C does. Returns the CPU time of its whole life, with that of the children that it waited for.
-    pub fn finish(mut self) -> Result<Duration> {
-        let before = cpu_of_children();
-        ensure!(self.interrupt()?.success(), "a program of ours failed");
-        Ok(cpu_of_children() - before)
-    }
-
-    fn interrupt(&mut self) -> Result<std::process::ExitStatus> {
-        if self.0.try_wait()?.is_none() {
-            rustix::process::kill_process(rustix::process::Pid::from_child(&self.0), rustix::process::Signal::INT)?;
-        }
-        Ok(self.0.wait()?)
-    }
-}
-
-impl Drop for Started {
-    fn drop(&mut self) {
-        _ = self.interrupt();
-    }
-}
-
-pub fn cpu_of_children() -> Duration {
-    // SAFETY: zeros are a valid `rusage`, and the pointer lives through the call.
-    let usage = unsafe {
-        let mut usage: libc::rusage = std::mem::zeroed();
-        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
-        usage
-    };
-    [usage.ru_utime, usage.ru_stime]
-        .iter()
-        .map(|time| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000))
-        .sum()
-}
-
-pub fn median(values: impl Iterator<Item = f64>) -> f64 {
-    let mut values: Vec<_> = values.collect();
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }

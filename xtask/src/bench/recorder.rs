@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::Started;
+use crate::measure::Started;
 
 /// Runs a program in `folder`, which is also where its home is, and waits until it has printed `when_ready`.
 pub fn start(program: &Path, arguments: &[&str], folder: &Path, when_ready: &str) -> Result<Started> {

@@ -6,7 +6,8 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Options, cpu_of_children, median, workload};
+use super::Options;
+use crate::measure::{cpu_of_children, median, workload};
 
 const ROUNDS: &str = "2000";
 const SAMPLING: &str = "-e cpu-clock --call-graph dwarf -m 1024";

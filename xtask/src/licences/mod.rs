@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use spdx::{Expression, ParseMode};
 
-const PERMISSIVE: [&str; 13] = [
+const PERMISSIVE: [&str; 12] = [
     "0BSD",
     "Apache-2.0",
     "BSD-2-Clause",
@@ -21,7 +21,6 @@ const PERMISSIVE: [&str; 13] = [
     "ISC",
     "MIT",
     "MIT-0",
-    "NCSA",
     "Unicode-3.0",
     "Unlicense",
     "Zlib",

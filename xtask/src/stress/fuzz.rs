@@ -5,8 +5,9 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::bench::{cpu_of_children, succeed};
+use crate::measure::cpu_of_children;
 use crate::repository;
+use crate::tools::succeed;
 
 /// Each target, and whether its input comes from someone with fewer rights than its reader.
 const TARGETS: [(&str, bool); 11] = [

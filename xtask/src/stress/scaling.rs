@@ -10,8 +10,9 @@ use anyhow::{Context, Result, ensure};
 
 use super::generate;
 use super::site::{Site, TRACE, plugin_config};
-use crate::bench::{Started, succeed, workload};
+use crate::measure::{Started, workload};
 use crate::repository;
+use crate::tools::succeed;
 
 /// At ten times the job. Sorting and caches account for the excess, and a quadratic cost would give 100.
 const MOST_GROWTH: Cost = Cost { cpu_ms: 16.0, memory_mb: 12.0 };
@@ -138,6 +139,8 @@ fn record_processes(site: &Site, count: u32) -> Result<Cost> {
     let plugins = [("process-plugin", "report_cpu: true"), ("memory-plugin", "report_process_tree: true")];
     let cost = record(site, &plugins.map(|(name, fields)| plugin_config(name, 400, fields)).concat())?;
     let samples = site.count("SELECT count(*) FROM plugin_process")?;
+    let seen = site.count("SELECT count(DISTINCT process_id) FROM live_process")?;
+    ensure!(seen >= count.into(), "only {seen} of {count} processes were recorded");
     Ok(Cost { cpu_ms: cost.cpu_ms * 10.0 / samples as f64, ..cost })
 }
 
@@ -155,8 +158,10 @@ fn record_plugins(site: &Site, count: u32) -> Result<Cost> {
         config += &plugin_config(&name, 40, "");
     }
     let cost = record(site, &config)?;
-    let samples = if count == 0 { 100 } else { site.count("SELECT count(*) FROM plugin_copy000000")? };
-    Ok(Cost { cpu_ms: cost.cpu_ms * 100.0 / samples as f64, ..cost })
+    let samples = (0..count).map(|number| site.count(&format!("SELECT count(*) FROM plugin_copy{number:06}")));
+    let fewest = samples.collect::<Result<Vec<_>>>()?.into_iter().min().unwrap_or(100);
+    ensure!(fewest > 0, "a plugin recorded nothing");
+    Ok(Cost { cpu_ms: cost.cpu_ms * 100.0 / fewest as f64, ..cost })
 }
 
 /// The CPU time of all our processes, and the sum of their peaks.

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
-use crate::bench::Started;
+use crate::measure::Started;
 
 pub const TRACE: &str = "trace";
 
@@ -20,7 +20,7 @@ pub struct Site {
 
 impl Site {
     pub fn new(programs: Option<&Path>) -> Result<Self> {
-        Ok(Self { programs: crate::bench::programs(programs)?, folder: tempfile::tempdir()? })
+        Ok(Self { programs: crate::tools::release_programs(programs)?, folder: tempfile::tempdir()? })
     }
 
     pub fn folder(&self) -> &Path {

@@ -10,8 +10,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::site::{Recording, Site, TRACE, plugin_config};
-use crate::bench::{Started, median, succeed};
-use crate::repository;
+use crate::measure::{Started, marked_workload, median};
 
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 /// What is watched in each process, and by how much it may grow beyond `SHARE` of itself.
@@ -34,10 +33,7 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<()> {
     ensure!(rustix::process::geteuid().is_root(), "the soak test needs root");
     let site = Site::new(options.programs.as_deref())?;
-    let (program, meter) = (site.folder().join("soak"), repository().join("native-probes/meter/c"));
-    let sources = [repository().join("tests/workloads/soak.c"), meter.join("hitrace_meter.c")];
-    succeed(Command::new("cc").args(["-O2", "-pthread", "-I"]).arg(meter).args(sources).arg("-o").arg(&program))?;
-    let mut load = Command::new(program);
+    let mut load = Command::new(marked_workload("soak", site.folder())?);
     load.arg((options.minutes * 60).to_string()).current_dir(site.folder());
     let mut load = Started(load.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?);
     let mut said = BufReader::new(load.0.stdout.take().context("no pipe")?).lines();
@@ -60,7 +56,8 @@ pub fn run(options: &Options) -> Result<()> {
     let size = site.folder().join(TRACE).metadata()?.len();
     println!("\n{} minutes: {} MB of trace, {} s of CPU time", options.minutes, size / 1_000_000, cpu.as_secs());
 
-    let faults = [check_flatness(&history), check_accounts(&site, load.0.id(), &counts)?].concat();
+    let faults =
+        [check_flatness(&history), check_accounts(&site, load.0.id(), &counts, options.minutes * 60)?].concat();
     ensure!(faults.is_empty(), "{}", faults.join("\n"));
     Ok(())
 }
@@ -120,14 +117,19 @@ fn check_flatness(history: &History) -> Vec<String> {
     faults
 }
 
-/// Whatever the load made, and whatever a plugin wrote, is in the trace or is counted in the receipt.
-fn check_accounts(site: &Site, pid: u32, counts: &[u64]) -> Result<Vec<String>> {
+/// Whatever the load made is in the trace or is counted in the receipt, and each polled plugin kept up its samples.
+fn check_accounts(site: &Site, pid: u32, counts: &[u64], seconds: u64) -> Result<Vec<String>> {
     let &[tasks, blocks, markers] = counts else { anyhow::bail!("the load gave {counts:?}") };
     let info: Value = serde_json::from_str(&site.ask(&["info", "--json", TRACE])?)?;
     let plugins = info["receipt"]["plugins"].as_array().context("the trace has no receipt")?;
     let mut faults = Vec::from_iter((info["complete"] != true).then(|| "the trace is not complete".to_owned()));
     for plugin in plugins.iter().filter(|plugin| plugin["state"] != "STATE_FINISHED") {
         faults.push(format!("{} did not finish: {}", plugin["plugin"], plugin["failure"]));
+    }
+
+    for plugin in ["memory", "cpu", "process", "diskio", "network"] {
+        let samples = site.count(&format!("SELECT count(*) FROM plugin_{plugin}"))?;
+        faults.extend((samples < seconds * 9 / 10).then(|| format!("{plugin}-plugin has {samples} samples")));
     }
 
     let births = format!("ftrace_task_newtask JOIN thread USING (itid) WHERE thread.tid = {pid}");

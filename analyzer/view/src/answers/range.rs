@@ -117,7 +117,8 @@ fn sampled_threads(timeline: &Timeline, samples: &Samples<'_>, range: TimeRange,
     threads.into_iter().map(row).collect()
 }
 
-/// The threads' slices by name and the plugins' by track, each cut to the range, with the most self time first.
+/// The threads' slices by name, and then async slices and the plugins' tracks. Each is cut to the range, and the most
+/// self time comes first.
 pub fn slices(timeline: &Timeline, asked: Asked) -> Result<Listing<Total>> {
     let (trace, range, is_chosen) = (&timeline.trace, asked.range(timeline)?, asked.chosen_threads(timeline));
     let [exit] = trace.columns("thread", ["end_ts"]);
@@ -154,8 +155,9 @@ pub fn slices(timeline: &Timeline, asked: Asked) -> Result<Listing<Total>> {
         self_ns: total.total_ns,
         ..total
     };
+    let first_flat = totals.len();
     totals.extend(flat.into_iter().map(named));
-    totals.sort_by_key(|total| Reverse(total.self_ns));
+    totals[first_flat..].sort_by_key(|total| Reverse(total.self_ns));
     Ok(Listing::new(totals))
 }
 

@@ -80,7 +80,7 @@ pub fn main() -> Result<ExitCode> {
 
 /// Seconds, with a fraction or a unit: `1.5`, `200ms`, `30s`, `5m`, `2h`.
 pub(crate) fn parse_seconds(text: &str) -> Result<f64, String> {
-    let units = [("ms", 0.001), ("s", 1.0), ("m", 60.0), ("h", 3600.0), ("", 1.0)];
+    let units = [("ms", 0.001), ("s", 1.0), ("m", 60.0), ("min", 60.0), ("h", 3600.0), ("", 1.0)];
     let seconds =
         units.iter().find_map(|(unit, scale)| Some(text.trim().strip_suffix(unit)?.parse::<f64>().ok()? * scale));
     seconds

@@ -8,8 +8,9 @@ use anyhow::Result;
 use hiprofiler_model::parse_duration;
 use hiprofiler_view::{FrameRule, Server, Traces};
 
-use crate::capture::{REPEATED_SIGNAL, any_of, ending_signals};
+use crate::capture::REPEATED_SIGNAL;
 use crate::control::Control;
+use crate::signals::{any_of, ending_signals};
 use crate::{analysis, messages};
 
 #[derive(clap::Args)]

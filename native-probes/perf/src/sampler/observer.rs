@@ -1,6 +1,6 @@
 //! Turns the kernel's records into what a plugin may see: only its processes, and stacks only as frames.
 
-use hiprofiler_access::Access;
+use hiprofiler_access::{Access, task};
 use hiprofiler_stacks::{Address, FileId, Location, RawSample, Stacks};
 use perf_event_open_sys::bindings as sys;
 use rustc_hash::FxHashSet;
@@ -73,7 +73,7 @@ impl Observer {
             return self.entries.push(entry(IDLE, Happening::Named("swapper".into())));
         }
         for tid in target::numbers_in(&format!("/proc/{pid}/task")) {
-            self.entries.extend(target::thread_name(tid).map(|name| entry(tid, Happening::Named(name))));
+            self.entries.extend(task::comm(tid).map(|name| entry(tid, Happening::Named(name))));
         }
         for (mapping, _) in self.stacks.seed(pid).unwrap_or_default() {
             self.entries.push(entry(pid, Happening::Mapped { start: mapping.start, end: mapping.end }));

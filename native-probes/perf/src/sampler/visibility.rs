@@ -1,9 +1,9 @@
 //! Which processes a plugin sees. A record is read some time after it was written, when its process may have gone.
 
-use hiprofiler_access::{Access, ErrorKind};
+use hiprofiler_access::{Access, ErrorKind, task};
 use rustc_hash::FxHashMap;
 
-use crate::target::{self, Found};
+use crate::target::Found;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Verdict {
@@ -62,6 +62,8 @@ impl Visibility {
 /// This process, its workers and helpers, and the commands.
 fn is_profiler(pid: u32, new_name: Option<&str>) -> bool {
     let own = std::process::id();
-    let name = new_name.map(str::to_owned).or_else(|| target::thread_name(pid)).unwrap_or_default();
-    pid == own || name.starts_with("hiprofiler") || target::status_number(pid, "PPid") == Some(own)
+    let name = new_name.map(str::to_owned).or_else(|| task::comm(pid)).unwrap_or_default();
+    pid == own
+        || name.starts_with("hiprofiler")
+        || task::Status::read(pid).and_then(|status| status.value("PPid")?.parse().ok()) == Some(own)
 }

@@ -169,6 +169,6 @@ fn read_status(pid: u32) -> Option<(Rights, u32)> {
 }
 
 fn read_start_ns(pid: u32) -> Option<u64> {
-    let ticks: u64 = read_text(&format!("/proc/{pid}/stat"))?.rsplit_once(") ")?.1.split(' ').nth(19)?.parse().ok()?;
+    let ticks: u64 = hiprofiler_access::task::start_ticks(pid)?;
     Some(ticks * (1_000_000_000 / rustix::param::clock_ticks_per_second()))
 }

@@ -51,6 +51,8 @@ pub struct Lines<'a> {
     pub number: u64,
     /// Whether the latest line had a line ending.
     pub is_ended: bool,
+    /// How many lines were as long as the limit, or longer.
+    pub cut: u64,
 }
 
 impl<'a> Lines<'a> {
@@ -64,6 +66,7 @@ impl<'a> Lines<'a> {
             follows_return: false,
             number: 0,
             is_ended: true,
+            cut: 0,
         })
     }
 
@@ -78,6 +81,7 @@ impl<'a> Lines<'a> {
                 return Ok(None);
             } else if !completes_pair {
                 self.is_ended = end.is_some();
+                self.cut += u64::from(self.bytes.len() >= LONGEST_LINE);
                 break;
             }
         }

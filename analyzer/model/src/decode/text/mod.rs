@@ -45,6 +45,7 @@ pub fn read(part: &str, text: &mut dyn BufRead, out: &mut Output) -> Result<()> 
         }
         reader.out.check()?;
     }
+    reader.out.facts.ledger.skip(SOURCE, Skip::Unsupported, lines.cut, "ends of lines", "they are over 64 KiB");
     Ok(())
 }
 

@@ -85,6 +85,8 @@ pub fn run() -> Result<ExitCode> {
     anyhow::ensure!(blockers.is_empty(), "nothing can be recorded until this is fixed: {}", blockers.join(", "));
     if !is_root() {
         writeln!(out, "\nA sysctl holds for every user, until the next boot. Write it in /etc/sysctl.d to keep it.")?;
+        let service = "start hiprofilerd as root, and join the group that `tracing_group` names in its settings";
+        writeln!(out, "To trace the kernel without sudo, {service}.")?;
     }
     writeln!(out, "\nReady to record. Try: hiprofiler record --memory --duration 3")?;
     Ok(ExitCode::SUCCESS)

@@ -1,0 +1,22 @@
+//! The signals that end a capture or a server.
+
+use anyhow::Result;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+pub fn ending_signals() -> Result<[Signal; 3]> {
+    Ok([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, hang_up_unless_ignored()?])
+}
+
+pub async fn any_of([interrupt, terminate, hang_up]: &mut [Signal; 3]) {
+    tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {}, _ = hang_up.recv() => {} }
+}
+
+/// Under nohup, a closed terminal must not end the capture.
+fn hang_up_unless_ignored() -> Result<Signal> {
+    // SAFETY: a zeroed `sigaction` is valid, and with no new action the call only fills it in.
+    let is_ignored = unsafe {
+        let mut present: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut present) == 0 && present.sa_sigaction == libc::SIG_IGN
+    };
+    Ok(signal(if is_ignored { SignalKind::terminate() } else { SignalKind::hangup() })?)
+}
