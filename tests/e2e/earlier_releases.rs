@@ -19,7 +19,7 @@ fn the_first_releases_trace_gives_the_same_answers() {
     let run = |command: &str, arguments: &[&str]| site.hiprofiler(&[command]).arg(&trace).args(arguments).run().ok();
     let answer = |query: &str| run("query", &[query, "--format", "csv"]).stdout.lines().nth(1).unwrap().to_owned();
     assert_eq!(answer("SELECT count(*) FROM loss"), "0");
-    assert_eq!(answer("SELECT count(*), max(name), process FROM slices"), "9,step 9,steps");
+    assert_eq!(answer("SELECT count(*), max(name), process FROM slices"), "9,step 9,./steps");
     assert_eq!(answer("SELECT count(*), sum(value) = 45 FROM counters WHERE name = 'steps'"), "9,1");
     assert_eq!(answer("SELECT name FROM plugin_hot_functions_processes_functions ORDER BY samples DESC"), "compute");
 

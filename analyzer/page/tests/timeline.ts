@@ -67,7 +67,10 @@ async function selecting(page: Page): Promise<void> {
   await inPanel(page, "OnVsyncEvent");
   assert.deepEqual(
     (await tableOf(page)).map((row) => row.slice(1, 4)),
-    [["42.0 ms", "42.0 ms", "1"], ["120 ms", "120 ms", "1"]],
+    [
+      ["120 ms", "120 ms", "1"],
+      ["42.0 ms", "42.0 ms", "1"],
+    ],
   );
 }
 

@@ -17,7 +17,8 @@ fn a_capture_has_live_counters_and_outlasts_a_restart_until_it_is_deleted() {
     let id = control.record(&[("name", "../Cold start")], &(puppet_config() + &meminfo_config()));
 
     let counters = |filter| control.get(&format!("captures/{id}/counters"), &[("filter", filter)])["counters"].take();
-    let counter = wait_for("three points", || Some(counters("SEQ")[0].take()).filter(|it| it["points"][2].is_array()));
+    // The first is that of the preamble.
+    let counter = wait_for("three points", || Some(counters("SEQ")[1].take()).filter(|it| it["points"][2].is_array()));
     assert_eq!(counter["track"], json!({"source": "puppet", "name": "a sequence", "unit": "steps", "owner": ""}));
     let values: Vec<f64> = entries(&counter["points"]).iter().map(|point| point[1].as_f64().unwrap()).collect();
     assert!(values.is_sorted_by(|a, b| a < b), "{values:?}");

@@ -28,3 +28,24 @@ export function formatCount(count: number | bigint): string {
 export function formatPercent(part: number, whole: number): string {
   return `${(whole === 0 ? 0 : (100 * part) / whole).toFixed(1)}%`;
 }
+
+const BYTES_IN = new Map([
+  ["bytes", 1],
+  ["kB", 1024],
+]);
+const NANOSECONDS_IN = new Map([
+  ["ns", 1],
+  ["us", 1e3],
+  ["ms", 1e6],
+]);
+
+/** A counter's value. Sizes and times, and their rates, get the unit that suits them. */
+export function formatValue(value: number, unit = ""): string {
+  const [, base = "", per = ""] = /^(.*?)(\/s)?$/s.exec(unit) ?? [];
+  const [bytes, ns] = [BYTES_IN.get(base), NANOSECONDS_IN.get(base)];
+  if (bytes) return formatBytes(value * bytes) + per;
+  if (ns) return formatDuration(value * ns) + per;
+  const rounded = Math.abs(value) >= 100 ? Math.round(value) : Number(value.toPrecision(3));
+  const plain = value !== 0 && Math.abs(value) < 0.01 ? value.toExponential(2) : formatCount(rounded);
+  return `${plain}${base === "%" || base === "" ? "" : " "}${unit}`;
+}

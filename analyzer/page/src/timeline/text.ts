@@ -1,5 +1,5 @@
 // Times and values in words.
-import { formatBytes, formatCount, formatDuration } from "../shared";
+import { formatCount } from "../shared";
 
 /** A moment after the trace's start, with the digits that `precision` needs: `1.250 300 s`. */
 export function formatMoment(time: number, precision = 1000, unit: "s" | "ms" = "s"): string {
@@ -10,21 +10,6 @@ export function formatMoment(time: number, precision = 1000, unit: "s" | "ms" = 
   const whole = digits.slice(0, digits.length - decimals);
   const fraction = digits.slice(whole.length).replace(/\d{3}(?=\d)/g, "$&\u202f");
   return `${time < 0 && steps > 0 ? "-" : ""}${whole}${fraction && "."}${fraction} ${unit}`;
-}
-
-const UNITS = new Map<string, (value: number) => string>([
-  ["bytes", formatBytes],
-  ["kB", (value) => formatBytes(value * 1024)],
-  ["bytes/s", (value) => `${formatBytes(value)}/s`],
-  ["kB/s", (value) => `${formatBytes(value * 1024)}/s`],
-  ["ns", formatDuration],
-  ["%", (value) => `${formatCount(Number(value.toPrecision(3)))}%`],
-]);
-
-/** A counter's value. */
-export function formatValue(value: number, unit = ""): string {
-  const plain = value !== 0 && Math.abs(value) < 0.01 ? value.toExponential(2) : formatCount(value);
-  return UNITS.get(unit)?.(value) ?? `${plain} ${unit}`.trim();
 }
 
 export function plural(count: number, one: string, many = `${one}s`): string {

@@ -46,8 +46,10 @@ impl Children {
 
     /// Whether a child is about to announce itself, or waits for an answer.
     pub fn are_under_way(&self) -> bool {
+        // A child announces itself and then lowers the count, so in this order it cannot be missed by both.
+        let is_counted = self.ring.get(Field::ForksUnderWay).cast_signed() > 0;
         let is_announced = (0..ANNOUNCEMENT_COUNT).any(|index| self.ring.announcement(index) != 0);
-        self.family.shared.options.children && (self.ring.get(Field::ForksUnderWay).cast_signed() > 0 || is_announced)
+        self.family.shared.options.children && (is_counted || is_announced)
     }
 
     pub fn wait_for(&self, patience: Duration) {

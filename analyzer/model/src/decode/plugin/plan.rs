@@ -56,6 +56,8 @@ pub struct Planner<'a> {
     out: &'a mut Output,
     /// The messages that enclose the one being planned.
     path: Vec<MessageDescriptor>,
+    /// The tables that have been begun and are not in the list yet.
+    drafts: usize,
 }
 
 struct Draft {
@@ -69,16 +71,18 @@ impl<'a> Planner<'a> {
     pub fn plan(record: &'a str, message: &MessageDescriptor, out: &'a mut Output) -> Option<TablePlan> {
         let (plugin, stream) = record.split_at(record.find('.').unwrap_or(record.len()));
         let name = format!("plugin_{}{stream}", plugin.strip_suffix("-plugin").unwrap_or(plugin));
-        Self { record, out, path: Vec::new() }.table(&name, message)
+        Self { record, out, path: Vec::new(), drafts: 0 }.table(&name, message)
     }
 
     fn table(&mut self, name: &str, message: &MessageDescriptor) -> Option<TablePlan> {
-        if self.out.facts.plugin_tables.len() >= MOST_TABLES {
+        if self.out.facts.plugin_tables.len() + self.drafts >= MOST_TABLES {
             return None;
         }
         let names = Names::besides(&["ts", "row_id", "parent_row_id"]);
         let mut draft = Draft { name: self.out.table_names.unique(name), names, columns: Vec::new() };
+        self.drafts += 1;
         let message = self.message(message, "", &mut draft);
+        self.drafts -= 1;
         let layout = Layout::new(&draft.name).ints("ts row_id parent_row_id");
         let layout = draft.columns.iter().fold(layout, |layout, (name, kind)| layout.stored(name, *kind));
         let table = self.out.add_table(layout);

@@ -1,6 +1,6 @@
 // The counter tracks of a running capture, each with its value and its recent course.
 import { useState } from "preact/hooks";
-import { Button, formatBytes, formatCount, formatDuration, TextInput } from "../../shared";
+import { Button, formatValue, TextInput } from "../../shared";
 import { usePolled } from "../hooks";
 import { Failure } from "../parts";
 
@@ -13,23 +13,6 @@ interface Counter {
 const FIRST_SHOWN = 12;
 const [WIDTH, HEIGHT] = [200, 36];
 const SHORTEST_SPAN_S = 5;
-
-function formatValue(value: number, unit: string): string {
-  const [, base = "", per = ""] = /^(.*?)(\/s)?$/s.exec(unit) ?? [];
-  const bytes = new Map([
-    ["bytes", 1],
-    ["kB", 1024],
-  ]).get(base);
-  const ns = new Map([
-    ["ns", 1],
-    ["us", 1e3],
-    ["ms", 1e6],
-  ]).get(base);
-  if (bytes) return formatBytes(value * bytes) + per;
-  if (ns) return formatDuration(value * ns) + per;
-  const rounded = Math.abs(value) >= 100 ? Math.round(value) : Number(value.toPrecision(3));
-  return `${formatCount(rounded)}${base === "%" || base === "" ? "" : " "}${unit}`;
-}
 
 function Sparkline({ points, spanS }: { points: Counter["points"]; spanS: number }) {
   const values = points.map(([, value]) => value);

@@ -1,8 +1,7 @@
 // Draws what is in a lane.
-import { formatDuration } from "../../shared";
+import { formatDuration, formatValue } from "../../shared";
 import type { Held } from "../loader";
 import { countWhile, type Strip } from "../rows";
-import { formatValue } from "../text";
 import type { Kind, Mark } from "../types";
 import type { Surface } from "./surface";
 
