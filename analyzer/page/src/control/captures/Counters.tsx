@@ -1,6 +1,6 @@
 // The counter tracks of a running capture, each with its value and its recent course.
 import { useState } from "preact/hooks";
-import { Button, formatValue, TextInput } from "../../shared";
+import { Button, formatCount, formatValue, TextInput } from "../../shared";
 import { usePolled } from "../hooks";
 import { Failure } from "../parts";
 
