@@ -1,10 +1,12 @@
-/* Makes a child in each way, and each leaks a size of its own from leak_in_child. Usage: heap_family.
+/* Makes a child in each way, and each leaks a size of its own from leak_in_child. Usage: heap_family [crowd].
+ * `crowd` makes 300 children that live at once.
  * It runs itself as `heap_family SIZE...`, which leaks the sum of its arguments. */
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -28,7 +30,20 @@ KEEP void *fork_from_thread(void *unused) {
 
 static void *exec_from_thread(void *unused) { return execl(self, self, "0", NULL), unused; }
 
+static int crowd(void) {
+    int ends[2];
+    char nothing;
+    if (pipe(ends)) abort();
+    for (int child = 0; child < 300; child++)
+        if (!fork()) leak_in_child(1010), close(ends[1]), _exit(read(ends[0], &nothing, 1));
+    close(ends[1]);
+    for (int status; wait(&status) > 0;)
+        if (status) abort();
+    return puts("done"), 0;
+}
+
 int main(int argc, char **argv) {
+    if (argc > 1 && !strcmp(argv[1], "crowd")) return crowd();
     long sum = 0;
     for (int at = 1; at < argc; at++) sum += atol(argv[at]);
     if (argc > 1) return sum ? leak_in_child(sum), 0 : 0;

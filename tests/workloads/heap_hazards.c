@@ -145,11 +145,20 @@ static void lingers(void) {
 }
 
 /* A filter that has this action for one call. */
-static void confine(uint32_t call, uint32_t action) {
+static void confine(uint32_t call, uint32_t action, int is_for_all_threads) {
     struct { uint16_t code; uint8_t yes, no; uint32_t constant; } code[] = {
         {0x20, 0, 0, 0}, {0x15, 0, 1, call}, {0x06, 0, 0, action}, {0x06, 0, 0, 0x7fff0000}};
     struct { uint16_t length; void *code; } program = {4, code};
-    CHECK(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) && !prctl(PR_SET_SECCOMP, 2, &program, 0, 0));
+    CHECK(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+    CHECK(is_for_all_threads ? !syscall(SYS_seccomp, 1, 1, &program) : !prctl(PR_SET_SECCOMP, 2, &program, 0, 0));
+}
+
+/* Forbids the whole process what only the hook does, while the other threads are in the hook or on their way there. */
+static void confines_all(void) {
+    static int rounds;
+    busy();
+    if (__atomic_add_fetch(&rounds, 1, __ATOMIC_RELAXED) == 30) confine(SYS_process_vm_readv, 0x80000000, 1), confine(SYS_gettid, 0x80000000, 1);
+    threads();
 }
 
 static void *repeat(void *hazard) {
@@ -164,10 +173,10 @@ int main(int argc, char **argv) {
     static const struct { const char *name; void (*run)(void); } hazards[] = {
         {"busy", busy}, {"forks", forks}, {"loads", loads}, {"closes", closes}, {"signals", signals}, {"threads", threads},
         {"sleeps", sleeps}, {"forms", forms}, {"scribbles", scribbles}, {"hides", hides}, {"locks", locks}, {"lingers", lingers},
-        {"strict-filter", busy}, {"mild-filter", busy}, {"restart-filter", sleeps}};
+        {"strict-filter", busy}, {"mild-filter", busy}, {"restart-filter", sleeps}, {"confines-all", confines_all}};
     stop_file = argc > 2 ? argv[2] : "", library = argc > 3 ? argv[3] : NULL;
     signal(SIGUSR1, in_handler), pthread_key_create(&key, in_destructor);
-    if (strstr(argv[1], "-filter")) confine(argv[1][0] == 'r' ? SYS_restart_syscall : SYS_process_vm_readv, argv[1][0] == 'm' ? 0x7fff0000 : 0x80000000);
+    if (strstr(argv[1], "-filter")) confine(argv[1][0] == 'r' ? SYS_restart_syscall : SYS_process_vm_readv, argv[1][0] == 'm' ? 0x7fff0000 : 0x80000000, 0);
     poller = epoll_create1(EPOLL_CLOEXEC);
     puts("ready"), fflush(stdout);
     pthread_t ids[4];

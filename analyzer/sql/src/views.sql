@@ -39,7 +39,8 @@ FROM thread_state s JOIN threads t ON t.itid = s.itid LEFT JOIN thread w ON w.id
 WHERE s.woken_by_irq IS NOT NULL;
 
 CREATE VIEW counters AS
-SELECT m.ts, m.dur, k.name, m.value, k.unit, k.source, k.id AS track_id, k.cpu, k.itid, k.ipid, p.pid, p.name AS process
+SELECT m.ts, m.dur, iif(k.source = 'marker' AND k.name GLOB 'H:*', substr(k.name, 3), k.name) AS name, m.value,
+       k.unit, k.source, k.id AS track_id, k.cpu, k.itid, k.ipid, p.pid, p.name AS process
 FROM (
     SELECT ts, dur, +value AS value, filter_id FROM measure
     UNION ALL SELECT ts, dur, +value, filter_id FROM process_measure

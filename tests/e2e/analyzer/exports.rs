@@ -34,7 +34,8 @@ pub fn assert_perfetto_agrees(site: &Site, trace: &Path) -> usize {
         SELECT 'switch', ts, cpu, next_pid, NULL, NULL FROM ftrace_sched_switch
         UNION ALL SELECT 'slice', ts, dur, name, iif(is_async, 'process ' || pid, 'thread ' || tid), iif(is_async, 0, depth) FROM slices
         UNION ALL SELECT 'slice', ts, dur, name, 'process ' || pid, 0 FROM track_slices
-        UNION ALL SELECT 'counter', ts, name, value * 1.0, ifnull('process ' || pid, source), NULL FROM counters
+        UNION ALL SELECT 'counter', ts, k.name, value * 1.0, ifnull('process ' || pid, k.source), NULL
+                  FROM counters JOIN track k ON k.id = track_id
         UNION ALL SELECT 'thread', tid, pid, name, NULL, NULL FROM thread WHERE tid > 0";
     let has_switches = !rows(site, trace, "SELECT 1 FROM sched_slice LIMIT 1").is_empty();
     let sql = if has_switches { sql } else { sql.split_once("UNION ALL").unwrap().1 };

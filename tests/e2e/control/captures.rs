@@ -124,6 +124,23 @@ fn the_captures_of_commands_are_listed_snapshotted_and_stopped_on_private_and_sh
 }
 
 #[test]
+fn the_pages_own_flight_recorder_gives_a_snapshot_and_goes_on() {
+    let site = puppet::site();
+    let control = Control::start(&site);
+    let id = control.record(&[("keep_last_ms", "600000")], &puppet_config());
+    let running = control.get("captures", &[])["running"][0].take();
+    let (daemon, session) = (running["daemon"].to_string(), running["session"].to_string());
+    let snapshot = control.ok("POST sessions/snapshot", &[("daemon", &daemon), ("session", &session)], "");
+    let saved = puppet::records(&control.trace(snapshot.as_str().unwrap()), "puppet").len();
+    assert!(saved >= 3);
+
+    let written = || control.get("captures", &[])["running"][0]["about"]["tally"]["plugins"][0]["records"].as_u64();
+    wait_until("later records", || written() > Some(saved as u64 + 3));
+    control.ok(&format!("POST captures/{id}/stop"), &[], "");
+    assert!(puppet::assert_complete(&control.trace(&id), "puppet").len() > saved);
+}
+
+#[test]
 fn a_timed_and_a_split_capture_end_by_themselves_and_open() {
     let site = puppet::site();
     let control = Control::start(&site);

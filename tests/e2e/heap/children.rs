@@ -26,6 +26,16 @@ fn each_way_to_make_a_child_is_followed_also_into_a_pid_namespace() {
 }
 
 #[test]
+fn children_past_the_limit_are_counted_and_unharmed() {
+    require_root!();
+    let site = Site::new();
+    let trace = launch(&site, &["--heap"], &[text(&workload("heap_family")), "crowd"]);
+    let losses = &trace.plugin(PLUGIN).losses;
+    let missed: u64 = losses.iter().filter(|loss| loss.unit == "processes").map(|loss| loss.count).sum();
+    assert_eq!((&*trace.stdout, child_leaks(&trace).len(), missed), ("done\n", 255, 45), "{losses:?}");
+}
+
+#[test]
 fn children_are_left_alone_unless_they_are_asked_for() {
     let site = Site::new();
     let trace = launch(&site, &["--heap-no-children"], &[text(&workload("heap_family"))]);

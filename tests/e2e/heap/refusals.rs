@@ -41,9 +41,11 @@ fn a_filter_that_would_kill_is_refused_and_one_that_comes_later_ends_the_recordi
     require_root!();
     let site = Site::new();
     assert_refused(&site, Hazard::plain(&site, "strict-filter"), "could kill it for calling process_vm_readv");
-    let trace = launch(&site, &["--heap"], &[text(&workload("heap_hazards")), "strict-filter"]);
-    assert_eq!(trace.stdout, "ready\ndone\n");
-    assert_contains(&trace.stderr, "set a seccomp filter");
+    for hazard in ["strict-filter", "confines-all"] {
+        let trace = launch(&site, &["--heap"], &[text(&workload("heap_hazards")), hazard]);
+        assert_eq!(trace.stdout, "ready\ndone\n");
+        assert_contains(&trace.stderr, "set a seccomp filter");
+    }
 }
 
 #[test]

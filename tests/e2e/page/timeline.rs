@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::Viewer;
 use super::traces::{FAR_START_NS, MS, far_trace, frames_trace, lossy_trace, open, sampled_trace};
 use crate::analyzer::plugin_with_tracks;
-use crate::support::assert_contains;
+use crate::support::{CommandExt, Site, assert_contains, plugin_config, proc_status};
 
 fn list(value: &Value) -> &[Value] {
     value.as_array().unwrap()
@@ -185,6 +185,22 @@ fn a_plugin_gets_lanes_from_its_schema() {
     assert_eq!(written["lanes"][0]["bounds"], json!([1000.0, 1000.0]));
     let totals = viewer.get(&format!("traces/1/slices?from=0&to={}", 250 * MS));
     assert_eq!((&totals["rows"][0]["name"], ms(&totals["rows"][0]["total_ns"])), (&json!("web-plugin: requests"), 200));
+}
+
+#[test]
+fn a_process_has_its_memory_as_a_counter_in_its_own_group() {
+    let site = Site::new();
+    let mut sleeper = site.command(crate::support::workload("sampled")).args(["threads", "0"]).start();
+    sleeper.wait_for_text("ready");
+    let config = plugin_config("memory-plugin", 20, &format!("pid: {} report_process_mem_info: true", sleeper.pid()));
+    site.hiprofiler_cmd(&["-c", "-", "-t", "0.1", "-o", "trace"]).input(config).run().ok();
+    let size_kib: f64 = proc_status(sleeper.pid(), "VmSize").unwrap().trim_end_matches(" kB").trim().parse().unwrap();
+
+    let viewer = Viewer::start(&mut site.hiprofiler(&["view", "trace"]));
+    let (outline, lane) = (viewer.get("traces/1"), viewer.lane("counter", "mem.vm.size"));
+    assert_eq!(outline["groups"][outline["lanes"][lane]["group"].as_u64().unwrap() as usize]["pid"], sleeper.pid());
+    let drawn = viewer.get(&format!("traces/1/window?lanes={lane}&{}", window(0, 60_000, 100)));
+    assert_eq!(drawn["lanes"][0]["bounds"], json!([size_kib, size_kib]));
 }
 
 #[test]

@@ -31,6 +31,9 @@ fn spin_has_its_shares_in_the_report_the_tables_and_the_text_exports() {
     assert!(ours["main"] >= 99.0 && SPIN.iter().all(|(name, share)| (ours[*name] - share).abs() <= 3.0), "{ours:?}");
     assert!(whole["truncated_weight"].as_f64().unwrap() < 0.01 * whole["total_weight"].as_f64().unwrap());
 
+    let heaviest = shares(&table(&site, &trace, &["--percent-limit=40"]));
+    assert_eq!(heaviest, ours.clone().into_iter().filter(|(_, share)| *share >= 40.0).collect());
+
     let tree =
         site.hiprofiler(&["report"]).arg(&trace).args(["-g", "callee", "--symbols=burn", "--top=1"]).run().ok().stdout;
     let callers: Vec<_> = tree.lines().filter_map(|line| Some(line.split_once("%-- ")?.1)).collect();
@@ -40,6 +43,8 @@ fn spin_has_its_shares_in_the_report_the_tables_and_the_text_exports() {
     let folded = export(&site, &trace, "folded", &[]);
     assert_eq!(whole["total_weight"], folded.lines().map(weight).sum::<u64>());
     assert_contains(&folded, ";main;run;heavy;burn ");
+    let by_command = export(&site, &trace, "folded", &["--by-command"]);
+    assert!(by_command.lines().map(|line| line.strip_prefix("spin;")).eq(folded.lines().map(Some)), "{by_command}");
     let halves = [["--to", "0.2"], ["--from", "200000001ns"]].map(|range| export(&site, &trace, "folded", &range));
     assert!(halves.iter().all(|half| !half.is_empty()));
     assert_eq!(whole["total_weight"], halves.concat().lines().map(weight).sum::<u64>());

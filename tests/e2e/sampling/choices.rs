@@ -46,6 +46,53 @@ fn the_modifiers_part_the_kernel_from_user_space() {
     assert_eq!(BTreeSet::from_iter(kinds), [("cpu-clock:k", true), ("cpu-clock:u", false)].into());
 }
 
+#[test]
+fn the_profilers_own_programs_are_left_out_on_request() {
+    require_root!();
+    let (site, options) = (Site::new(), ["--exclude-perf", "-e", "page-faults:u", "-c", "1"]);
+    let [ours, other] = [site.program("hiprofiler"), workload("spin")].map(|path| path.display().to_string());
+    let threads = |options: &[&str]| {
+        let trace =
+            record_command(&site, options, Path::new("sh"), &["-c", "\"$0\" --version; \"$1\" 1", &ours, &other]);
+        Vec::from_iter(BTreeSet::from_iter(Profile::of(&trace).samples.into_iter().map(|sample| sample.thread)))
+    };
+    assert_eq!(threads(&options), ["sh", "spin"]);
+    assert_eq!(threads(&options[1..]), ["hiprofiler", "sh", "spin"]);
+}
+
+/// The profile of a caller from its signal to its end.
+fn sample_caller(calls: u64, record_args: &str) -> Profile {
+    let (site, mut caller) = (Site::new(), caller(calls));
+    let _daemon = site.daemon(&[]);
+    let capture = site.capture(&hiperf_config(&format!("-p {} {record_args}", caller.pid()), ""));
+    caller.signal(Signal::USR1);
+    caller.wait().ok();
+    Profile::of(&capture.stop())
+}
+
+#[test]
+fn callchain_useronly_leaves_the_kernels_frames_out_of_its_samples() {
+    require_root!();
+    for (option, has_kernel_frames) in [("", true), ("--callchain-useronly", false)] {
+        let profile = sample_caller(2_000_000, &format!("-e cpu-clock:k -s dwarf -f 500 {option}"));
+        let mut frames = profile.samples.iter().filter(|sample| sample.has("main")).flat_map(|sample| &sample.stack);
+        assert!(profile.count("main") > 0);
+        assert_eq!(frames.any(|name| name.ends_with("[k]")), has_kernel_frames, "{:?}", profile.samples);
+    }
+}
+
+#[test]
+fn raw_data_keeps_a_tracepoints_fields() {
+    require_root!();
+    let returned = |option: &str| {
+        let profile = sample_caller(3, &format!("-e syscalls:sys_exit_getppid {option}"));
+        let value = |raw: &[u8]| Some(u64::from_le_bytes(*raw.get(16..)?.first_chunk()?));
+        Vec::from_iter(profile.samples.iter().map(|sample| value(&sample.raw)))
+    };
+    assert_eq!(returned("--raw-data"), [Some(std::process::id().into()); 3]);
+    assert_eq!(returned(""), [None; 3]);
+}
+
 /// 0xc0 counts instructions on x86, and 8 does on Arm.
 #[test]
 fn a_raw_event_is_sampled_where_there_is_a_pmu_and_is_named_where_there_is_none() {

@@ -30,6 +30,7 @@ pub struct Sample {
     pub stack: Vec<String>,
     /// For a sample at a switch, how long the thread then slept. Zero when it was only preempted.
     pub asleep_ns: u64,
+    pub raw: Vec<u8>,
     time_ns: u64,
 }
 
@@ -111,6 +112,7 @@ impl Profile {
                         period,
                         stack,
                         asleep_ns: 0,
+                        raw: it.raw.map(|raw| raw.as_slice().into_owned()).unwrap_or_default(),
                         time_ns,
                     });
                 }

@@ -71,7 +71,7 @@ fn markers(rig: &mut Rig) -> Result<String> {
         sleep 2; stop"#,
     )?;
     let counted = ["count(*)", "sum(value)"]
-        .map(|it| rig.number("markers", &format!("{it} FROM counters WHERE name LIKE '%n' AND process = 'counting'")));
+        .map(|it| rig.number("markers", &format!("{it} FROM counters WHERE name = 'n' AND process = 'counting'")));
     expect("the library's counters and their sum", counted.into_iter().collect::<Result<_>>()?, vec![1000, 499_500])?;
     let slices = rig.number("markers", "count(*) FROM slices WHERE name = 'by hand' AND dur > 0")?;
     expect("slices from trace_marker", slices, 1)?;

@@ -136,7 +136,7 @@ fn check_accounts(site: &Site, pid: u32, counts: &[u64], seconds: u64) -> Result
     let samples = "perf_sample JOIN perf_event ON perf_event.id = event_type_id WHERE name = 'task:task_newtask'";
     for (what, made, rows, plugin, unit) in [
         ("tasks", tasks, &*births, "ftrace-plugin", "events"),
-        ("markers", markers, "counters WHERE name IN ('soak', 'H:soak')", "ftrace-plugin", "markers"),
+        ("markers", markers, "counters WHERE name = 'soak'", "ftrace-plugin", "markers"),
         ("sampled tasks", tasks, samples, "hiperf-plugin", "samples"),
         ("blocks", blocks, "native_hook WHERE event_type = 'AllocEvent' AND heap_size = 777", "nativehook", "events"),
     ] {

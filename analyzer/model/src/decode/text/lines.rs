@@ -51,8 +51,6 @@ pub struct Lines<'a> {
     pub number: u64,
     /// Whether the latest line had a line ending.
     pub is_ended: bool,
-    /// How many lines were as long as the limit, or longer.
-    pub cut: u64,
 }
 
 impl<'a> Lines<'a> {
@@ -66,7 +64,6 @@ impl<'a> Lines<'a> {
             follows_return: false,
             number: 0,
             is_ended: true,
-            cut: 0,
         })
     }
 
@@ -81,7 +78,6 @@ impl<'a> Lines<'a> {
                 return Ok(None);
             } else if !completes_pair {
                 self.is_ended = end.is_some();
-                self.cut += u64::from(self.bytes.len() >= LONGEST_LINE);
                 break;
             }
         }
@@ -94,6 +90,11 @@ impl<'a> Lines<'a> {
         let is_blank =
             |letter: char| letter.is_whitespace() || matches!(letter, '\0' | '\x1a' | '\u{200b}' | '\u{feff}');
         Ok(Some(self.line.trim_matches(is_blank)))
+    }
+
+    /// Whether the latest line was as long as the limit, or longer.
+    pub fn is_cut(&self) -> bool {
+        self.bytes.len() >= LONGEST_LINE
     }
 
     /// Reads up to the end of a line, and returns the byte that ended it.

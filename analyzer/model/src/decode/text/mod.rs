@@ -43,9 +43,11 @@ pub fn read(part: &str, text: &mut dyn BufRead, out: &mut Output) -> Result<()> 
                 .ledger
                 .warn(format!("{place} has no line ending: if the file was cut, its last value is wrong"));
         }
+        if lines.is_cut() && reader.is_among_events && !is_comment {
+            reader.out.skip(SOURCE, Skip::Unsupported, "ends of lines", "they are over 64 KiB");
+        }
         reader.out.check()?;
     }
-    reader.out.facts.ledger.skip(SOURCE, Skip::Unsupported, lines.cut, "ends of lines", "they are over 64 KiB");
     Ok(())
 }
 
