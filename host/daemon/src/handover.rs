@@ -70,15 +70,24 @@ impl Giver {
         if released == self.given {
             self.used_until = RECORDS_START;
         }
+        let mut span = Span { offset: self.used_until as u32, length: 0 };
+        let is_given = records.len() >= LEAST_BYTES && self.extend(&mut span, records);
+        self.given += u64::from(is_given);
+        is_given.then_some(span)
+    }
+
+    /// Adds to the latest span, which has not been sent yet. Returns whether there was room.
+    pub fn extend(&mut self, span: &mut Span, records: &[u8]) -> bool {
         let offset = self.used_until;
-        if !(LEAST_BYTES..=SIZE - offset).contains(&records.len()) {
-            return None;
+        if records.len() > SIZE - offset {
+            return false;
         }
         // SAFETY: the range was checked against the mapping, whose file cannot shrink. The daemon never reads it, so
         // nothing that a command does there can harm the daemon.
         unsafe { self.memory.0.as_mut_ptr().add(offset).copy_from_nonoverlapping(records.as_ptr(), records.len()) };
-        (self.given, self.used_until) = (self.given + 1, offset + records.len());
-        Some(Span { offset: offset as u32, length: records.len() as u32 })
+        self.used_until += records.len();
+        span.length += records.len() as u32;
+        true
     }
 }
 
@@ -156,6 +165,16 @@ mod tests {
         assert_eq!(held, vec![2; BATCH]);
         drop(held);
         assert_eq!(giver.give(&vec![9; BATCH]), Some(spans[0]));
+    }
+
+    #[test]
+    fn an_extended_span_is_let_go_of_as_one() {
+        let mut giver = Giver::new().unwrap();
+        let taker = Taker::accept(&giver.offer()).unwrap();
+        let mut span = giver.give(&vec![1; BATCH]).unwrap();
+        assert!(giver.extend(&mut span, &[2]) && !giver.extend(&mut span, &vec![3; 3 * BATCH]));
+        assert_eq!(taker.take(span).unwrap(), [vec![1; BATCH], vec![2]].concat());
+        assert_eq!(giver.give(&vec![4; BATCH]).unwrap().offset, span.offset);
     }
 
     #[test]

@@ -65,7 +65,7 @@ fn serve_one(store: &mut Store<State>, plugin: &mut Option<Plugin>) -> Result<()
     };
     let done = Done { peak_memory_bytes: state.limiter.memory_bytes as u64, ..done };
     state.queue(from_worker::Message::Done(done), &bulk)?;
-    state.channel.get_mut().flush()
+    state.channel.lock().flush()
 }
 
 /// Returns the bulk of the call's `Done`.

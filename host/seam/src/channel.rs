@@ -40,6 +40,8 @@ pub enum ChannelError {
 pub struct Channel {
     socket: UnixStream,
     received: BytesMut,
+    /// The size of the last message's bulk, until it is read.
+    unread_bulk: usize,
     unsent: Vec<u8>,
     deadline: Option<Instant>,
 }
@@ -47,7 +49,7 @@ pub struct Channel {
 impl Channel {
     /// An end that waits for as long as it takes.
     pub fn new(socket: UnixStream) -> Self {
-        Self { socket, received: BytesMut::new(), unsent: Vec::new(), deadline: None }
+        Self { socket, received: BytesMut::new(), unread_bulk: 0, unsent: Vec::new(), deadline: None }
     }
 
     /// The daemon's end, which heeds [`set_deadline`](Self::set_deadline), and the socket for the worker's.
@@ -90,19 +92,24 @@ impl Channel {
         self.send_unsent_with(&[])
     }
 
-    /// Receives a message of at most `limit` bytes, and the size of its bulk, which must be read next.
+    /// Receives a message of at most `limit` bytes, and the size of its bulk, which is skipped unless it is read next.
     pub fn receive<M: Message + Default>(&mut self, limit: usize) -> Result<(M, usize), ChannelError> {
+        while self.unread_bulk > 0 {
+            self.read_bulk_into(&mut [0; READ_AHEAD_BYTES][..self.unread_bulk.min(READ_AHEAD_BYTES)])?;
+        }
         self.fill(SIZES_BYTES)?;
         let (size, bulk_size) = (self.received.get_u32_le() as usize, self.received.get_u32_le() as usize);
         if size > limit {
             return Err(ChannelError::TooLarge { size, limit });
         }
         self.fill(size)?;
+        self.unread_bulk = bulk_size;
         Ok((M::decode(self.received.split_to(size))?, bulk_size))
     }
 
     /// Appends the last message's bulk to `to`. The caller has checked `size`.
     pub fn read_bulk(&mut self, size: usize, to: &mut Vec<u8>) -> Result<(), ChannelError> {
+        self.unread_bulk -= size;
         let end = to.len() + size;
         to.reserve_exact(size);
         to.extend_from_slice(&self.received.split_to(size.min(self.received.len())));
@@ -113,6 +120,19 @@ impl Channel {
                 self.retry(|| rustix::net::recv(&self.socket, &mut *room, RecvFlags::WAITALL).map(|got| got.1))?;
             // SAFETY: the kernel wrote `count` bytes at the start of the spare capacity, and no more than it has.
             unsafe { to.set_len(filled + count) };
+        }
+        Ok(())
+    }
+
+    /// Fills `to` from the last message's bulk, which is no smaller.
+    pub fn read_bulk_into(&mut self, to: &mut [u8]) -> Result<(), ChannelError> {
+        self.unread_bulk -= to.len();
+        let mut filled = to.len().min(self.received.len());
+        self.received.copy_to_slice(&mut to[..filled]);
+        while filled < to.len() {
+            let room = &mut to[filled..];
+            filled +=
+                self.retry(|| rustix::net::recv(&self.socket, &mut *room, RecvFlags::WAITALL).map(|got| got.1))?;
         }
         Ok(())
     }
@@ -196,6 +216,21 @@ mod tests {
         }
         sender.join().unwrap();
         assert!(matches!(ours.receive::<Log>(100), Err(ChannelError::Closed)));
+    }
+
+    #[test]
+    fn a_bulk_is_read_in_place_or_skipped() {
+        let (mut ours, theirs) = Channel::pair().unwrap();
+        let mut theirs = Channel::new(theirs);
+        [1, 2, 3].into_iter().for_each(|byte| ours.send(&log("x"), &[byte; 10_000]).unwrap());
+        let mut place = [0; 10_000];
+        for byte in [1, 2, 3] {
+            assert_eq!(theirs.receive::<Log>(100).unwrap(), (log("x"), place.len()));
+            if byte != 2 {
+                theirs.read_bulk_into(&mut place).unwrap();
+                assert_eq!(place, [byte; 10_000]);
+            }
+        }
     }
 
     #[test]

@@ -9,6 +9,8 @@ use super::lane::Lane;
 
 /// A buffer holds about this many segments, so that dropping one frees a small share of it.
 const SEGMENTS_PER_BUFFER: usize = 8;
+/// What a reader that lingers is woken for.
+const GATHERED_BYTES: usize = 1536 << 10;
 
 #[derive(Debug)]
 pub struct Buffers {
@@ -20,6 +22,8 @@ pub struct Buffers {
     pub closed: Option<&'static str>,
     /// Set when a wait for the reader has timed out, and cleared by its next read.
     pub reader_stalled: bool,
+    /// Set while the reader waits for records to gather.
+    pub reader_lingers: bool,
     /// Whether a flight recorder has had to let go of records that were young enough to keep.
     pub ran_out_of_memory: bool,
 }
@@ -40,6 +44,7 @@ impl Buffers {
             wanted_segments: vec![0; plan.seats.len()],
             closed: None,
             reader_stalled: false,
+            reader_lingers: false,
             ran_out_of_memory: false,
         }
     }
@@ -48,6 +53,12 @@ impl Buffers {
     pub fn should_wait(&self, lane: usize, frame: &[u8]) -> bool {
         let lane = &self.lanes[lane];
         self.keep_last.is_none() && !self.reader_stalled && lane.dropping.is_none() && !lane.has_room_for(frame)
+    }
+
+    /// Whether to wake the reader for what this lane has just been given.
+    pub fn is_worth_reading(&self, lane: usize) -> bool {
+        let lane = &self.lanes[lane];
+        !self.reader_lingers || lane.bytes >= GATHERED_BYTES.min(lane.capacity / SEGMENTS_PER_BUFFER)
     }
 
     pub fn push(&mut self, lane: usize, frame: Bytes, time_ns: u64) {

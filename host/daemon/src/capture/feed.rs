@@ -18,6 +18,10 @@ use crate::{clock, lock};
 const RECEIPT_INTERVAL: Duration = Duration::from_secs(5);
 /// Kept free under `result_max_size` for each plugin's last gap, and for what its receipt may still gain.
 const RESERVE_PER_PLUGIN_BYTES: u64 = 1024;
+/// After a read of this much, more is let gather for a moment. Waking the reader and the command costs as much as
+/// writing some hundred KiB does.
+const FLOOD_BYTES: usize = 128 << 10;
+const LINGER: Duration = Duration::from_millis(50);
 const FILE_FULL: &str = "the trace reached result_max_size, or the caller's quota";
 
 /// The one reader of a capture.
@@ -33,7 +37,8 @@ pub struct Feed {
     file_bytes: u64,
     /// Whether the present file has more than what every file repeats.
     file_has_data: bool,
-
+    /// What has been taken from the lanes since the last wait.
+    recent_bytes: usize,
     next_receipt: Instant,
     ended: bool,
 }
@@ -47,7 +52,7 @@ impl Feed {
             file_began_ns: 0,
             file_bytes: 0,
             file_has_data: false,
-
+            recent_bytes: 0,
             next_receipt: Instant::now(),
             ended: false,
             capture,
@@ -60,21 +65,31 @@ impl Feed {
     pub async fn next(&mut self) -> Option<Piece> {
         let mut changes = self.capture.changed.subscribe();
         loop {
-            if self.ready.is_empty() && !self.ended {
-                self.refill();
-            }
+            self.refill();
             if !self.ready.is_empty() || self.ended {
                 return self.ready.pop_front();
             }
             if self.capture.is_flight_recorder() {
                 self.capture.finished().await;
             } else {
-                let _ = tokio::time::timeout_at(self.next_receipt, changes.changed()).await;
+                let lingers = std::mem::take(&mut self.recent_bytes) >= FLOOD_BYTES;
+                lock(&self.capture.buffers).reader_lingers = lingers;
+                let until = if lingers { Instant::now() + LINGER } else { self.next_receipt };
+                let _ = tokio::time::timeout_at(until, changes.changed()).await;
             }
         }
     }
 
+    /// Offers `take` the next piece, if that is records and is here already. Returns whether it took them.
+    pub fn offer_next_records(&mut self, take: impl FnOnce(&[u8]) -> bool) -> bool {
+        self.refill();
+        self.ready.pop_front_if(|piece| matches!(piece, Piece::Records(records) if take(records))).is_some()
+    }
+
     fn refill(&mut self) {
+        if !self.ready.is_empty() || self.ended {
+            return;
+        }
         // Asked first: only then do empty lanes mean that nothing more will come.
         let finished = self.capture.is_finished();
         if self.capture.is_flight_recorder() && !finished {
@@ -118,7 +133,7 @@ impl Feed {
     fn take_records(&mut self) -> (Vec<Bytes>, bool) {
         let room = self.room_left();
         let mut buffers = lock(&self.capture.buffers);
-        buffers.reader_stalled = false;
+        (buffers.reader_stalled, buffers.reader_lingers) = (false, false);
         buffers.expire(self.capture.stopped_ns.get().copied().unwrap_or_default());
         let (mut records, mut bytes, mut overflowed) = (Vec::new(), 0, false);
         while bytes < BATCH_BYTES && buffers.closed.is_none() {
@@ -153,6 +168,7 @@ impl Feed {
             records.extend(record);
         }
         drop(buffers);
+        self.recent_bytes += bytes;
         self.capture.room.notify_all();
         (records, overflowed)
     }

@@ -169,8 +169,11 @@ impl Capture {
         } else {
             buffers.push(lane, frame, clock::boot_ns());
         }
+        let is_worth_reading = buffers.is_worth_reading(lane);
         drop(buffers);
-        self.changed.send_replace(());
+        if is_worth_reading {
+            self.changed.send_replace(());
+        }
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut Buffers) -> T) -> T {

@@ -121,7 +121,8 @@ async fn relay(
                 Err(refusal) => capture.warn(format!("a snapshot that a plugin asked for was not taken: {}", refusal.message())),
             },
             piece = feed.next() => match piece {
-                Some(Piece::Records(records)) if let Some(span) = giver.as_mut().and_then(|giver| giver.give(&records)) => {
+                Some(Piece::Records(records)) if let Some(giver) = &mut giver && let Some(mut span) = giver.give(&records) => {
+                    while feed.offer_next_records(|more| giver.extend(&mut span, more)) {}
                     send(Event::SharedRecords(span)).await?;
                 }
                 Some(piece) => send(Event::Trace(FilePiece { piece: Some(piece) })).await?,

@@ -4,13 +4,13 @@ use hiprofiler_seam::ftrace_request::{self, FindThreads, Nothing, Open, Request 
 use hiprofiler_seam::reply::Reply;
 use hiprofiler_seam::request::Request;
 use hiprofiler_seam::{FtraceReply, FtraceRequest, ftrace_reply};
-use wasmtime::Result;
-use wasmtime::component::{HasSelf, Linker, Resource};
+use wasmtime::component::{ComponentType, HasSelf, Linker, Lower, Resource};
+use wasmtime::{Result, StoreContextMut};
 
 use super::types::Error;
-use super::{State, unexpected_reply};
+use super::{State, Unread, replaced, unexpected_reply};
 use hiprofiler::ftrace::ftrace::{
-    self as wit, Batch, Clock, Constant, CpuStatistics, Layout, Options, PageSpan, Thread, Tracer,
+    self as wit, Clock, Constant, CpuStatistics, Layout, Options, PageSpan, Thread, Tracer,
 };
 
 wasmtime::component::bindgen!({
@@ -22,8 +22,40 @@ wasmtime::component::bindgen!({
 
 type Answer<T> = Result<Result<T, Error>>;
 
+/// The WIT's `batch`.
+#[derive(ComponentType, Lower)]
+#[component(record)]
+struct Batch {
+    bytes: Unread<u8>,
+    pages: Vec<PageSpan>,
+    #[component(name = "complete-until-ns")]
+    complete_until_ns: u64,
+    #[component(name = "lost-events")]
+    lost_events: u64,
+    #[component(name = "caught-up")]
+    caught_up: bool,
+    stopped: bool,
+}
+
 pub fn add_to_linker(linker: &mut Linker<State>) -> Result<()> {
-    wit::add_to_linker::<State, HasSelf<State>>(linker, |state| state)
+    wit::add_to_linker::<State, HasSelf<State>>(linker, |state| state)?;
+    let mut instance = linker.allow_shadowing(true).instance("hiprofiler:ftrace/ftrace@1.0.0")?;
+    instance.func_wrap("[method]tracer.read", read)?;
+    linker.allow_shadowing(false);
+    Ok(())
+}
+
+fn read(mut store: StoreContextMut<State>, (tracer,): (Resource<Tracer>,)) -> Result<(Result<Batch, Error>,)> {
+    match store.data_mut().request_list(wrap(tracer.rep(), Asked::Read(Nothing {})))? {
+        Ok((Some(Reply::Ftrace(reply)), bytes)) => {
+            let batch = reply.batch.unwrap_or_default();
+            let ftrace_reply::Batch { pages, complete_until_ns, lost_events, caught_up, stopped } = batch;
+            let pages = pages.into_iter().map(|page| PageSpan { cpu: page.cpu, length: page.length }).collect();
+            Ok((Ok(Batch { bytes, pages, complete_until_ns, lost_events, caught_up, stopped }),))
+        }
+        Ok(_) => unexpected_reply(),
+        Err(error) => Ok((Err(error),)),
+    }
 }
 
 fn wrap(handle: u32, request: Asked) -> Request {
@@ -31,9 +63,9 @@ fn wrap(handle: u32, request: Asked) -> Request {
 }
 
 impl State {
-    fn ask_ftrace<T>(&mut self, handle: u32, request: Asked, take: fn(FtraceReply, Vec<u8>) -> T) -> Answer<T> {
+    fn ask_ftrace<T>(&mut self, handle: u32, request: Asked, take: fn(FtraceReply) -> T) -> Answer<T> {
         match self.request(wrap(handle, request))? {
-            Ok((Some(Reply::Ftrace(reply)), bulk)) => Ok(Ok(take(reply, bulk))),
+            Ok((Some(Reply::Ftrace(reply)), _)) => Ok(Ok(take(reply))),
             Ok(_) => unexpected_reply(),
             Err(error) => Ok(Err(error)),
         }
@@ -42,7 +74,7 @@ impl State {
 
 impl wit::Host for State {
     fn list_events(&mut self) -> Answer<Vec<String>> {
-        self.ask_ftrace(0, Asked::ListEvents(Nothing {}), |reply, _| reply.events)
+        self.ask_ftrace(0, Asked::ListEvents(Nothing {}), |reply| reply.events)
     }
 }
 
@@ -62,29 +94,24 @@ impl wit::HostTracer for State {
     }
 
     fn get_layout(&mut self, tracer: Resource<Tracer>) -> Answer<Layout> {
-        let layout = |reply: FtraceReply, _| Layout { page_header: reply.text, buffer_kib: reply.buffer_kib };
+        let layout = |reply: FtraceReply| Layout { page_header: reply.text, buffer_kib: reply.buffer_kib };
         self.ask_ftrace(tracer.rep(), Asked::GetLayout(Nothing {}), layout)
     }
 
     fn enable(&mut self, tracer: Resource<Tracer>, event: String) -> Answer<String> {
-        self.ask_ftrace(tracer.rep(), Asked::Enable(event), |reply, _| reply.text)
+        self.ask_ftrace(tracer.rep(), Asked::Enable(event), |reply| reply.text)
     }
 
     fn start(&mut self, tracer: Resource<Tracer>) -> Answer<()> {
-        self.ask_ftrace(tracer.rep(), Asked::Start(Nothing {}), |_, _| ())
+        self.ask_ftrace(tracer.rep(), Asked::Start(Nothing {}), drop)
     }
 
-    fn read(&mut self, tracer: Resource<Tracer>) -> Answer<Batch> {
-        self.ask_ftrace(tracer.rep(), Asked::Read(Nothing {}), |reply, bytes| {
-            let batch = reply.batch.unwrap_or_default();
-            let ftrace_reply::Batch { pages, complete_until_ns, lost_events, caught_up, stopped } = batch;
-            let pages = pages.into_iter().map(|page| PageSpan { cpu: page.cpu, length: page.length }).collect();
-            Batch { bytes, pages, complete_until_ns, lost_events, caught_up, stopped }
-        })
+    fn read(&mut self, _: Resource<Tracer>) -> Answer<wit::Batch> {
+        replaced()
     }
 
     fn statistics(&mut self, tracer: Resource<Tracer>) -> Answer<Vec<CpuStatistics>> {
-        self.ask_ftrace(tracer.rep(), Asked::Statistics(Nothing {}), |reply, _| {
+        self.ask_ftrace(tracer.rep(), Asked::Statistics(Nothing {}), |reply| {
             reply.statistics.into_iter().map(statistics).collect()
         })
     }
@@ -98,7 +125,7 @@ impl wit::HostTracer for State {
     }
 
     fn constants(&mut self, tracer: Resource<Tracer>) -> Answer<Vec<Constant>> {
-        self.ask_ftrace(tracer.rep(), Asked::Constants(Nothing {}), |reply, _| {
+        self.ask_ftrace(tracer.rep(), Asked::Constants(Nothing {}), |reply| {
             reply.constants.into_iter().map(|it| Constant { address: it.address, text: it.text }).collect()
         })
     }
@@ -108,7 +135,7 @@ impl wit::HostTracer for State {
     }
 }
 
-fn threads(reply: FtraceReply, _bulk: Vec<u8>) -> Vec<Thread> {
+fn threads(reply: FtraceReply) -> Vec<Thread> {
     reply.threads.into_iter().map(|it| Thread { tid: it.tid, tgid: it.tgid, name: it.name.into() }).collect()
 }
 

@@ -10,8 +10,9 @@ mod markers;
 mod outputs;
 mod perf;
 mod recorder;
+mod unread;
 
-use std::cell::RefCell;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use hiprofiler_seam::call::Load;
 use hiprofiler_seam::probe_error::Kind;
@@ -28,6 +29,7 @@ pub use core_bindings::hiprofiler::plugin::types::{self, ErrorKind};
 pub use core_bindings::{Plugin, PluginPre};
 
 use crate::limiter::Limiter;
+use unread::Unread;
 
 mod core_bindings {
     wasmtime::component::bindgen!({
@@ -54,10 +56,19 @@ pub fn linker() -> Result<Linker<State>> {
     Ok(linker)
 }
 
+/// Shared, so that it can be used while the store lends out the plugin's memory.
+#[derive(Clone)]
+pub struct SharedChannel(Arc<Mutex<Channel>>);
+
+impl SharedChannel {
+    pub fn lock(&self) -> MutexGuard<'_, Channel> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
 /// The data of a plugin's store.
 pub struct State {
-    /// In a cell, so that a record can be sent while the store lends it out of the plugin's memory.
-    pub channel: RefCell<Channel>,
+    pub channel: SharedChannel,
     pub limits: Load,
     pub limiter: Limiter,
     /// The last error logged in this call.
@@ -66,12 +77,12 @@ pub struct State {
 }
 
 /// A reply that is not an error, and its bulk.
-type Answer = (Option<Reply>, Vec<u8>);
+type Answer<Bulk = Vec<u8>> = (Option<Reply>, Bulk);
 
 impl State {
     pub fn new(channel: Channel) -> Self {
         Self {
-            channel: RefCell::new(channel),
+            channel: SharedChannel(Arc::new(Mutex::new(channel))),
             limits: Load::default(),
             limiter: Limiter::default(),
             last_error: None,
@@ -80,29 +91,46 @@ impl State {
     }
 
     pub fn receive(&mut self) -> Result<(Option<to_worker::Message>, Vec<u8>), ChannelError> {
-        let (ToWorker { message }, bulk_size) = self.channel.get_mut().receive(usize::MAX)?;
+        let (ToWorker { message }, bulk_size) = self.channel.lock().receive(usize::MAX)?;
+        Ok((message, self.read_bulk(bulk_size)?))
+    }
+
+    fn read_bulk(&self, size: usize) -> Result<Vec<u8>, ChannelError> {
         let mut bulk = Vec::new();
-        self.channel.get_mut().read_bulk(bulk_size, &mut bulk)?;
-        Ok((message, bulk))
+        self.channel.lock().read_bulk(size, &mut bulk).map(|()| bulk)
     }
 
     pub fn queue(&self, message: from_worker::Message, bulk: &[u8]) -> Result<(), ChannelError> {
-        self.channel.borrow_mut().queue(&FromWorker { message: Some(message) }, bulk)
+        self.channel.lock().queue(&FromWorker { message: Some(message) }, bulk)
     }
 
     /// Asks the daemon. The outer error traps the plugin, and the inner one is handed to it.
     fn request(&mut self, request: Request) -> Result<Result<Answer, types::Error>> {
+        Ok(match self.exchange(request)? {
+            Ok((reply, bulk_size)) => Ok((reply, self.read_bulk(bulk_size)?)),
+            Err(error) => Err(error),
+        })
+    }
+
+    /// Likewise, for a bulk that is handed to the plugin as it is.
+    fn request_list<E>(&mut self, request: Request) -> Result<Result<Answer<Unread<E>>, types::Error>> {
+        Ok(self.exchange(request)?.map(|(reply, size)| (reply, Unread::new(self.channel.clone(), size))))
+    }
+
+    fn exchange(&mut self, request: Request) -> Result<Result<Answer<usize>, types::Error>> {
         let request = hiprofiler_seam::Request { request: Some(request) };
         let message = FromWorker { message: Some(from_worker::Message::Request(request)) };
         let size = message.encoded_len();
         ensure!(size <= MAX_REQUEST_BYTES, "it made a request of {size} bytes, over the limit of {MAX_REQUEST_BYTES}");
-        self.channel.get_mut().send(&message, &[])?;
-        match self.receive()? {
-            (Some(to_worker::Message::Reply(hiprofiler_seam::Reply { reply })), bulk) => Ok(match reply {
+        let mut channel = self.channel.lock();
+        channel.send(&message, &[])?;
+        let (ToWorker { message }, bulk_size) = channel.receive(usize::MAX)?;
+        match message {
+            Some(to_worker::Message::Reply(hiprofiler_seam::Reply { reply })) => Ok(match reply {
                 Some(Reply::Error(error)) => Err(error.into()),
-                reply => Ok((reply, bulk)),
+                reply => Ok((reply, bulk_size)),
             }),
-            (Some(to_worker::Message::Violation(rule)), _) => bail!("{rule}"),
+            Some(to_worker::Message::Violation(rule)) => bail!("{rule}"),
             _ => unexpected_reply(),
         }
     }
@@ -123,6 +151,10 @@ impl State {
         self.open_handles -= 1;
         self.request(Request::Close(resource.rep())).map(drop)
     }
+}
+
+fn replaced<T>() -> Result<T> {
+    bail!("`add_to_linker` has replaced this function")
 }
 
 fn unexpected_reply<T>() -> Result<T> {

@@ -50,7 +50,7 @@ impl HostOutput for State {
     }
 
     fn flush(&mut self, _output: Resource<Output>) -> Result<()> {
-        Ok(self.channel.get_mut().flush()?)
+        Ok(self.channel.lock().flush()?)
     }
 
     fn drop(&mut self, _output: Resource<Output>) -> Result<()> {

@@ -1,17 +1,15 @@
 //! `hiprofiler:heap`.
 
-use hiprofiler_seam::HeapRequest;
 use hiprofiler_seam::heap_request::{BuildId, Open, Request as Asked};
 use hiprofiler_seam::reply::Reply;
 use hiprofiler_seam::request::Request;
-use wasmtime::component::{HasSelf, Linker, Resource};
-use wasmtime::{Result, StoreContextMut, bail};
+use hiprofiler_seam::{HeapReply, HeapRequest, heap_reply};
+use wasmtime::component::{ComponentType, HasSelf, Linker, Lower, Resource};
+use wasmtime::{Result, StoreContextMut};
 
 use super::types::Error;
-use super::{State, unexpected_reply};
-use hiprofiler::heap::heap::{self as wit, Options, Reader};
-
-mod batch;
+use super::{State, Unread, replaced, unexpected_reply};
+use hiprofiler::heap::heap::{self as wit, Event, Frame, Options, Reader, Statistics, Thread};
 
 wasmtime::component::bindgen!({
     path: ["../../wit/plugin", "../../wit/heap"],
@@ -20,15 +18,45 @@ wasmtime::component::bindgen!({
     with: { "hiprofiler:plugin/types": super::types },
 });
 
+/// The WIT's `batch`.
+#[derive(ComponentType, Lower)]
+#[component(record)]
+struct Batch {
+    frames: Vec<Frame>,
+    stacks: Vec<Vec<u32>>,
+    threads: Vec<Thread>,
+    events: Unread<Event>,
+    statistics: Vec<Statistics>,
+}
+
+const _: () = assert!(Event::SIZE32 == 40, "the seam's size of an event");
+
+impl Batch {
+    fn new(reply: HeapReply, events: Unread<Event>) -> Self {
+        let frame = |heap_reply::Frame { address, file, file_address, function, function_offset }| Frame {
+            address,
+            file,
+            file_address,
+            function,
+            function_offset,
+        };
+        Self {
+            frames: reply.frames.into_iter().map(frame).collect(),
+            stacks: reply.stacks.into_iter().map(|stack| stack.frames).collect(),
+            threads: reply.threads.into_iter().map(|it| Thread { pid: it.pid, tid: it.tid, name: it.name }).collect(),
+            events,
+            statistics: reply.statistics.into_iter().map(|it| Statistics { pid: it.pid, text: it.text }).collect(),
+        }
+    }
+}
+
 pub fn add_to_linker(linker: &mut Linker<State>) -> Result<()> {
     wit::add_to_linker::<State, HasSelf<State>>(linker, |state| state)?;
     let read = |mut store: StoreContextMut<State>, (reader,): (Resource<Reader>,)| match store
         .data_mut()
-        .request(wrap(Asked::Read(reader.rep())))?
+        .request_list(wrap(Asked::Read(reader.rep())))?
     {
-        Ok((Some(Reply::Heap(reply)), bulk)) => {
-            batch::Batch::new(reply, &bulk).map_or_else(unexpected_reply, |batch| Ok((Ok(batch),)))
-        }
+        Ok((Some(Reply::Heap(reply)), events)) => Ok((Ok(Batch::new(reply, events)),)),
         Ok(_) => unexpected_reply(),
         Err(error) => Ok((Err(error),)),
     };
@@ -63,7 +91,7 @@ impl wit::HostReader for State {
     }
 
     fn read(&mut self, _: Resource<Reader>) -> Result<Result<wit::Batch, Error>> {
-        bail!("`add_to_linker` has replaced this function")
+        replaced()
     }
 
     fn build_id(&mut self, reader: Resource<Reader>, frame: u32) -> Result<Vec<u8>> {
