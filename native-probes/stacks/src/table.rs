@@ -41,8 +41,11 @@ impl SymbolTable {
         const MAX_FUNCTION_BYTES: u64 = 256 << 10;
         let mut all: Vec<(u64, &str, &str)> = (text.lines())
             .filter_map(|line| {
-                let mut fields = line.split_ascii_whitespace();
-                Some((u64::from_str_radix(fields.next()?, 16).ok()?, fields.next()?, fields.next()?))
+                // A kernel has over 100,000 lines, and looking at each byte of their names would take most of the time.
+                let (address, rest) = line.split_once(' ')?;
+                let (kind, name) = (rest.get(..1)?, rest.get(2..)?);
+                let name = if name.ends_with(']') { name.split_once('\t').map_or(name, |parts| parts.0) } else { name };
+                Some((u64::from_str_radix(address, 16).ok()?, kind, name))
             })
             .filter(|&(address, _, name)| address != 0 && !name.starts_with('$'))
             .collect();
@@ -51,7 +54,8 @@ impl SymbolTable {
         let mut functions = Vec::new();
         while let Some(names) = aliases.next() {
             // The last alias, as perf takes: the first is often a section's marker.
-            if let Some(&(address, _, name)) = names.iter().rfind(|(_, kind, _)| "tTwW".contains(kind)) {
+            if let Some(&(address, _, name)) = names.iter().rfind(|(_, kind, _)| matches!(*kind, "t" | "T" | "w" | "W"))
+            {
                 let size = aliases.peek().map_or(u64::MAX, |next| next[0].0 - address);
                 functions.push((address, size.min(MAX_FUNCTION_BYTES), name));
             }

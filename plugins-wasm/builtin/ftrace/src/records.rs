@@ -7,7 +7,7 @@ use hiprofiler_sdk::ftrace::format::Common;
 
 use crate::generic::{self, Generic};
 use crate::plan::Plan;
-use crate::repeats::{ENCODED_BYTES, Encoded};
+use crate::repeats::Encoded;
 use crate::threads::Identity;
 use crate::wire::{Buffer, FIELD_ROOM, Key, MOST_GROWTH, Writer};
 
@@ -111,16 +111,7 @@ impl Records {
 
     #[inline(always)]
     pub fn add_repeated(&mut self, cpu: u32, timestamp_ns: u64, encoded: &Encoded) {
-        self.cpu(cpu).events.append(
-            2 * FIELD_ROOM + ENCODED_BYTES,
-            #[inline(always)]
-            |to| {
-                let whole = to.open(EVENT);
-                to.number(TIMESTAMP, timestamp_ns);
-                to.halves(&encoded.bytes, encoded.length);
-                to.close(whole);
-            },
-        );
+        self.cpu(cpu).events.append_short([EVENT, TIMESTAMP], timestamp_ns, &encoded.bytes, encoded.length);
     }
 
     pub fn add_generic(&mut self, generic: &Generic, event: &Event, thread: &Identity) {

@@ -3,7 +3,7 @@
 
 use hiprofiler_sdk::ftrace::EventType;
 
-/// Fits the events of scheduling and interrupts.
+/// Fits the events of scheduling.
 const RECORD_WORDS: usize = 8;
 /// Fits a context switch between threads with the longest names.
 pub const ENCODED_BYTES: usize = 96;
@@ -11,7 +11,7 @@ const SLOT_BITS: u32 = 9;
 
 /// Whether events of this kind repeat. One that holds a counter or an address would only pay for being remembered.
 pub fn are_likely(kind: &EventType) -> bool {
-    ["sched/sched_switch", "sched/sched_wak", "irq/", "power/cpu_"].iter().any(|start| kind.name.starts_with(start))
+    ["sched/sched_switch", "sched/sched_wak"].iter().any(|start| kind.name.starts_with(start))
 }
 
 /// All that an event's encoding depends on, its time apart.
@@ -23,13 +23,25 @@ pub struct Fingerprint {
 }
 
 impl Fingerprint {
-    /// `None` for a record that is too long.
+    /// `None` for a record that is too long, or so short that it is as quickly encoded.
     #[inline(always)]
     pub fn of(record: &[u8], generation: u32) -> Option<Self> {
-        let last = record.len().checked_sub(8).filter(|_| record.len() <= 8 * RECORD_WORDS)?;
-        // A short record repeats its last word, which takes no branch.
-        let word = |index: usize| record[last.min(8 * index)..].first_chunk().copied().map_or(0, u64::from_le_bytes);
-        let words = [word(0), word(1), word(2), word(3), word(4), word(5), word(6), word(7)];
+        if record.len() > 8 * RECORD_WORDS {
+            return None;
+        }
+        // The halves of a short record overlap, which takes no branch.
+        let (first, last) = (record.first_chunk::<32>()?, record.last_chunk::<32>()?);
+        let word = |half: &[u8; 32], index: usize| u64::from_le_bytes(half.as_chunks().0[index]);
+        let words = [
+            word(first, 0),
+            word(first, 1),
+            word(first, 2),
+            word(first, 3),
+            word(last, 0),
+            word(last, 1),
+            word(last, 2),
+            word(last, 3),
+        ];
         Some(Self { record: words, context: u64::from(generation) << 32 | record.len() as u64 })
     }
 
@@ -53,7 +65,7 @@ impl Fingerprint {
 #[derive(Debug, Clone, Copy)]
 pub struct Encoded {
     pub bytes: [[u8; ENCODED_BYTES / 2]; 2],
-    pub length: usize,
+    pub length: u8,
 }
 
 #[derive(Debug)]
@@ -80,7 +92,7 @@ impl Repeats {
         if let (Some(bytes), ..=ENCODED_BYTES) = (padded.as_chunks().0.first_chunk::<2>(), length) {
             let (known, encoded) = &mut self.0[fingerprint.slot()];
             (known.record, known.context) = (fingerprint.record, fingerprint.context);
-            (encoded.bytes[0], encoded.bytes[1], encoded.length) = (bytes[0], bytes[1], length);
+            (encoded.bytes[0], encoded.bytes[1], encoded.length) = (bytes[0], bytes[1], length as u8);
         }
     }
 }

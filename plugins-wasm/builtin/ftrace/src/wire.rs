@@ -61,6 +61,26 @@ impl Buffer {
         self.used = writer.at;
     }
 
+    /// Appends a message of under 128 bytes, with keys of one byte: a number, and then the first `length` bytes of
+    /// fields that are encoded already. It checks for room once, where a [`Writer`] would at each step.
+    #[inline(always)]
+    pub fn append_short<const N: usize>(&mut self, keys: [Key; 2], number: u64, halves: &[[u8; N]; 2], length: u8) {
+        const ROOM: usize = 128;
+        const { assert!(3 + 15 + 2 * N <= ROOM) };
+        if self.bytes.len() - self.used < ROOM {
+            self.grow(ROOM);
+        }
+        let window: &mut [u8; ROOM] = self.bytes[self.used..].first_chunk_mut().expect("room was made");
+        let at = 3 + (put_varint(&mut window[3..], number) & 15);
+        let end = at + usize::from(length);
+        window[..3].copy_from_slice(&[keys[0].bytes as u8, (end - 2) as u8, keys[1].bytes as u8]);
+        window[at..][..N].copy_from_slice(&halves[0]);
+        if usize::from(length) > N {
+            window[at + N..][..N].copy_from_slice(&halves[1]);
+        }
+        self.used += end;
+    }
+
     pub fn as_slice(&self) -> &[u8] {
         &self.bytes[..self.used]
     }

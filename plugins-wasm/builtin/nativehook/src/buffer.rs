@@ -22,9 +22,14 @@ impl Buffer {
     #[inline(always)]
     fn room(&mut self, size: usize) -> &mut [u8] {
         if self.bytes.len() < self.filled + size {
-            self.bytes.resize(2 * (self.filled + size), 0);
+            self.grow(size);
         }
         &mut self.bytes[self.filled..]
+    }
+
+    #[cold]
+    fn grow(&mut self, size: usize) {
+        self.bytes.resize(2 * (self.filled + size), 0);
     }
 
     pub fn extend(&mut self, bytes: &[u8]) {
@@ -86,13 +91,28 @@ impl Fields<'_> {
         }
     }
 
-    /// A message of at most 127 bytes.
+    /// Likewise, and quicker for a value that is seldom over 14 bits.
     #[inline(always)]
-    pub fn message(&mut self, number: u8, write: impl FnOnce(&mut Self)) {
-        let start = self.length;
+    pub fn small_number(&mut self, number: u8, value: u64) {
+        if value >> 14 != 0 {
+            return self.number(number, value);
+        }
+        let is_long = u64::from(value >= 0x80);
+        let digits = value & 0x7f | is_long << 7 | (value & 0x3f80) << 1;
+        let length = if value == 0 { 0 } else { 2 + is_long as u8 };
+        self.put(Field { bytes: u64::from(number << 3) | digits << 8, length });
+    }
+
+    /// Begins a message of at most 127 bytes, and returns where its length goes.
+    #[inline(always)]
+    pub fn open(&mut self, number: u8) -> u8 {
         self.put(Field { bytes: u64::from(number << 3 | 2), length: 2 });
-        write(self);
-        self.bytes[usize::from(start) + 1] = self.length - start - 2;
+        self.length - 1
+    }
+
+    #[inline(always)]
+    pub fn close(&mut self, opened: u8) {
+        self.bytes[usize::from(opened)] = self.length - opened - 1;
     }
 }
 
@@ -100,8 +120,13 @@ impl Fields<'_> {
 fn numbers_of_every_length_are_encoded_as_prost_does() {
     for value in (0..64).flat_map(|bits| [1 << bits, u64::MAX >> bits, 0x9e37_79b9_7f4a_7c15 >> bits]) {
         let (mut buffer, mut inner, mut expected) = (Buffer::default(), Vec::new(), Vec::new());
-        buffer.with_fields(|fields| fields.message(1, |fields| fields.number(15, value)));
-        prost::encoding::uint64::encode(15, &value, &mut inner);
+        buffer.with_fields(|fields| {
+            let message = fields.open(1);
+            fields.number(15, value);
+            fields.small_number(14, value);
+            fields.close(message);
+        });
+        [15, 14].into_iter().for_each(|number| prost::encoding::uint64::encode(number, &value, &mut inner));
         prost::encoding::bytes::encode(1, &inner, &mut expected);
         assert_eq!(buffer.filled(), expected, "{value:#x}");
     }

@@ -60,11 +60,12 @@ impl Plugin for NativeHook {
         let batch = self.reader.read()?;
         self.writer.symbols.add(batch.frames, batch.stacks, &self.reader);
         self.writer.name_threads(batch.threads);
-        for events in batch.events.chunk_by(|one, next| one.pid == next.pid) {
-            let pid = events[0].pid;
+        let mut rest = batch.events.as_slice();
+        while let Some(pid) = rest.first().map(|event| event.pid) {
             let new = || Process::new(pid, self.mode, self.page_size, self.sees_everything);
             let process = self.processes.entry(pid).or_insert_with(new);
-            events.iter().for_each(|event| process.follow(event, &mut self.writer));
+            let events;
+            (events, rest) = rest.split_at(process.follow(rest, &mut self.writer));
             if events.last().is_some_and(|last| last.kind == EventKind::End && last.size == 1) {
                 self.processes.remove(&pid);
                 self.writer.forget(pid);

@@ -35,6 +35,8 @@ pub struct Live {
     older: FxHashMap<u64, Block>,
     /// Many a block is released before the next is allocated, and so need never enter the table.
     newest: Option<(u64, Block)>,
+    /// The address that was released last, which an allocator is likely to give out next. Zero once it has.
+    vacant: u64,
     pub mappings: BTreeMap<u64, Block>,
 }
 
@@ -42,21 +44,27 @@ impl Live {
     /// Returns the block that had this address.
     #[inline(always)]
     pub fn insert(&mut self, address: u64, block: Block) -> Option<Block> {
-        let earlier = self.remove(address);
-        if let Some((address, block)) = self.newest.replace((address, block)) {
-            self.older.insert(address, block);
+        let earlier = if address == self.vacant && address != 0 { None } else { self.remove(address) };
+        self.vacant = 0;
+        if self.newest.is_some() {
+            self.blocks();
         }
+        self.newest = Some((address, block));
         earlier
     }
 
     #[inline(always)]
     pub fn remove(&mut self, address: u64) -> Option<Block> {
+        self.vacant = address;
         let newest = self.newest.take_if(|newest| newest.0 == address);
         newest.map(|(_, block)| block).or_else(|| self.older.remove(&address))
     }
 
+    #[inline(never)]
     pub fn blocks(&mut self) -> &mut FxHashMap<u64, Block> {
-        self.older.extend(self.newest.take());
+        if let Some((address, block)) = self.newest.take() {
+            self.older.insert(address, block);
+        }
         &mut self.older
     }
 

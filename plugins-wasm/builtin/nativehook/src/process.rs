@@ -43,23 +43,44 @@ impl Process {
         }
     }
 
-    #[inline(always)]
-    pub fn follow(&mut self, event: &Event, writer: &mut Writer) {
+    /// Takes the events up to the first that is another process's, and returns how many those are.
+    ///
+    /// The hot loop. Each copy of an event has a constant kind, so that what is inlined here need not ask for it.
+    #[inline(never)]
+    pub fn follow(&mut self, events: &[Event], writer: &mut Writer) -> usize {
+        for (index, event) in events.iter().enumerate() {
+            match event.kind {
+                _ if event.pid != self.pid => return index,
+                EventKind::Allocate if !writer.symbols.wants(event.stack) => {}
+                EventKind::Allocate => {
+                    let block = Block::new(event, !matches!(self.mode, Mode::Everything));
+                    if let Some(earlier) = self.live.insert(event.address, block) {
+                        self.release_unseen(earlier, event, writer);
+                    }
+                    self.acquire(&Event { kind: EventKind::Allocate, ..*event }, writer);
+                }
+                EventKind::Release => {
+                    if let Some(block) = self.live.remove(event.address) {
+                        self.release(block, 0, &Event { kind: EventKind::Release, ..*event }, writer);
+                    }
+                }
+                _ => self.follow_other(event, writer),
+            }
+        }
+        events.len()
+    }
+
+    /// For a block whose address `event` has given out again.
+    #[cold]
+    fn release_unseen(&mut self, block: Block, event: &Event, writer: &mut Writer) {
+        self.release(block, 0, &Event { kind: EventKind::Release, stack: 0, ..*event }, writer);
+    }
+
+    #[inline(never)]
+    fn follow_other(&mut self, event: &Event, writer: &mut Writer) {
         match event.kind {
-            EventKind::Allocate | EventKind::Map if !writer.symbols.wants(event.stack) => {}
-            EventKind::Allocate => {
-                let block = Block::new(event, self.mode != Mode::Everything);
-                // The release of an earlier block at this address was not seen.
-                if let Some(earlier) = self.live.insert(event.address, block) {
-                    self.release(earlier, 0, &Event { kind: EventKind::Release, stack: 0, ..*event }, writer);
-                }
-                self.acquire(event, writer);
-            }
-            EventKind::Release => {
-                if let Some(block) = self.live.remove(event.address) {
-                    self.release(block, 0, event, writer);
-                }
-            }
+            EventKind::Allocate | EventKind::Release => {}
+            EventKind::Map if !writer.symbols.wants(event.stack) => {}
             EventKind::Map => {
                 self.unmap(&Event { stack: 0, ..*event }, writer);
                 self.live.mappings.insert(event.address, Block::new(event, self.mode != Mode::Everything));
@@ -79,7 +100,11 @@ impl Process {
 
     #[inline(always)]
     fn sums(&mut self, stack: u32, is_mapping: bool) -> Option<&mut RecordStatisticsEvent> {
-        let Mode::Statistics { .. } = self.mode else { return None };
+        matches!(self.mode, Mode::Statistics { .. }).then(|| self.changed_sums(stack, is_mapping))
+    }
+
+    #[inline(never)]
+    fn changed_sums(&mut self, stack: u32, is_mapping: bool) -> &mut RecordStatisticsEvent {
         let empty = || RecordStatisticsEvent {
             pid: self.pid,
             callstack_id: stack,
@@ -88,7 +113,7 @@ impl Process {
         };
         let (sums, has_changed) = self.sums.entry((stack, is_mapping)).or_insert_with(|| (empty(), true));
         *has_changed = true;
-        Some(sums)
+        sums
     }
 
     #[inline(always)]
@@ -97,7 +122,7 @@ impl Process {
         self.peak_bytes = self.peak_bytes.max(self.live_bytes);
         if let Some(sums) = self.sums(event.stack, event.kind == EventKind::Map) {
             (sums.apply_count, sums.apply_size) = (sums.apply_count + 1, sums.apply_size.wrapping_add(event.size));
-        } else if self.mode == Mode::Everything {
+        } else if matches!(self.mode, Mode::Everything) {
             writer.event(event);
         }
     }

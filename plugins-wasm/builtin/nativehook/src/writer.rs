@@ -30,6 +30,7 @@ struct Shape {
     word: &'static str,
 }
 
+#[inline(always)]
 fn shape(kind: EventKind) -> &'static Shape {
     match kind {
         EventKind::Allocate => &Shape { body: 3, size: 4, frames: 5, thread_name: 6, stack: 7, word: "malloc" },
@@ -120,14 +121,15 @@ impl Writer {
     pub fn event(&mut self, event: &Event) {
         let (Event { pid, tid, mut stack, address, size, .. }, shape) = (*event, shape(event.kind));
         let time_ns = event.time_ns.wrapping_add(self.clock_shift_ns);
+        // The slow ways get copies, so that this one need not keep the event in memory.
         if self.is_text {
-            return self.line(format_args!("{};{pid};{tid};{time_ns};{address:#x};{size}", shape.word), stack);
+            return self.event_as_text(&{ *event }, time_ns);
         }
         let is_known = self.authors[tid as usize % AUTHORS].ids == (pid, tid);
         let name = if is_known { 0 } else { self.introduce(pid, tid) };
         match self.encoding {
             _ if stack == 0 => {}
-            Encoding::Inline | Encoding::StringIds => return self.event_with_frames(event, time_ns, name),
+            Encoding::Inline | Encoding::StringIds => return self.event_with_frames(&{ *event }, time_ns, name),
             // SmartPerf's reader can abort on that.
             Encoding::Addresses if event.kind == EventKind::Unmap => stack = 0,
             _ if self.definitions.has_stack(stack) => {}
@@ -137,20 +139,35 @@ impl Writer {
             self.second = (time_ns - time_ns % SECOND_NS, Field::new(1, time_ns / SECOND_NS));
         }
         let (author, (second_ns, second)) = (&self.authors[tid as usize % AUTHORS], self.second);
-        self.buffer.with_fields(|to| {
-            to.message(1, |to| {
+        self.buffer.with_fields(
+            #[inline(always)]
+            |to| {
+                let whole = to.open(1);
                 to.put(second);
-                to.number(2, time_ns - second_ns);
-                to.message(shape.body, |to| {
-                    author.fields.into_iter().for_each(|field| to.put(field));
-                    to.number(3, address);
-                    to.number(shape.size, if shape.size == 0 { 0 } else { size });
-                    to.number(shape.thread_name, name.into());
-                    to.number(shape.stack, stack.into());
-                });
-            });
-        });
+                to.number(2, (time_ns - second_ns) & u64::from(u32::MAX));
+                let body = to.open(shape.body);
+                to.put(author.fields[0]);
+                to.put(author.fields[1]);
+                to.number(3, address);
+                if shape.size != 0 {
+                    to.small_number(shape.size, size);
+                }
+                if name != 0 {
+                    to.small_number(shape.thread_name, name.into());
+                }
+                if stack != 0 {
+                    to.small_number(shape.stack, stack.into());
+                }
+                to.close(body);
+                to.close(whole);
+            },
+        );
         self.flush_when_full();
+    }
+
+    #[inline(never)]
+    fn event_as_text(&mut self, &Event { kind, pid, tid, stack, address, size, .. }: &Event, time_ns: u64) {
+        self.line(format_args!("{};{pid};{tid};{time_ns};{address:#x};{size}", shape(kind).word), stack);
     }
 
     #[inline(never)]
@@ -222,6 +239,7 @@ impl Writer {
         }
     }
 
+    #[inline(never)]
     pub fn flush(&mut self) {
         if !self.buffer.filled().is_empty() {
             self.output.write_encoded(self.buffer.filled());
