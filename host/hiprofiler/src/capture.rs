@@ -131,7 +131,7 @@ impl Recording {
         drop(self.requests);
         let _ = self.events.message().await;
         if !receipt.plugins.is_empty() && receipt.plugins.iter().all(|plugin| plugin.state() == State::Failed) {
-            bail!("every plugin failed, so the trace ends early");
+            bail!("every plugin failed, for the reasons above");
         } else if self.lacks_an_output {
             bail!("the trace was written, but another output was not: see the warning above");
         }

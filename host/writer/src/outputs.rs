@@ -137,7 +137,10 @@ impl Outputs {
             section.has_pieces = true;
         } else if let Some((name, side)) = self.side_files.remove_entry(record.name) {
             let side = self.append(side, record.data, trace).unwrap_or_else(|fault| {
-                self.failures.push(format!("{fault}. The trace has what is missing, in the records named {name}"));
+                self.failures.push(format!(
+                    "{fault}. The trace has what is missing, in the records named {name}, which `hiprofiler dump` \
+                     shows in hexadecimal"
+                ));
                 Side::InTrace
             });
             let is_taken = matches!(side, Side::Open { .. });

@@ -5,9 +5,23 @@
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::Read;
+use std::os::unix::fs::MetadataExt;
 
 /// The longest name that the kernel keeps for a task.
 pub const KERNEL_NAME_BYTES: usize = 15;
+
+/// The kernel's `PROC_PID_INIT_INO`.
+const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
+
+/// The number of our own pid namespace, on a kernel that has them.
+pub fn pid_namespace() -> Option<u64> {
+    fs::metadata("/proc/self/ns/pid").ok().map(|namespace| namespace.ino())
+}
+
+/// Whether /proc has every thread, under the ids that the kernel's events carry. In a container it does not.
+pub fn proc_has_kernel_ids() -> bool {
+    pid_namespace().is_none_or(|namespace| namespace == FIRST_PID_NAMESPACE)
+}
 
 /// A `status` file.
 #[derive(Debug, Clone)]

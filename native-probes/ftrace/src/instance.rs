@@ -1,10 +1,10 @@
 //! A private tracefs instance, with its own buffers, events and options.
 
 use std::ops::Deref;
-use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use hiprofiler_access::task::pid_namespace;
 use hiprofiler_access::{ErrorKind, ProbeError};
 use procfs::ProcError;
 use procfs::process::Process;
@@ -157,11 +157,6 @@ impl Owner {
             Err(error) => matches!(error, ProcError::NotFound(_)),
         }
     }
-}
-
-/// `None` on a kernel without pid namespaces.
-pub(crate) fn pid_namespace() -> Option<u64> {
-    std::fs::metadata("/proc/self/ns/pid").ok().map(|namespace| namespace.ino())
 }
 
 #[cfg(test)]

@@ -17,7 +17,7 @@ pub use conceal::Concealer;
 pub use hiprofiler_ftrace_format::tables::CpuStatistics;
 pub use instance::{Clock, Instance, remove_stale_instances};
 pub use pages::{Batch, PageReader, PageSpan};
-pub use threads::{Remembered, Thread, proc_has_kernel_ids};
+pub use threads::{Remembered, Thread};
 pub use tracefs::{Folder, Tracefs};
 pub use tracer::{Options, Tracer, list_events};
 

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use hiprofiler_access::task::proc_has_kernel_ids;
 use hiprofiler_access::{Access, ErrorKind, ProbeError};
 use procfs::process::Process;
 
-use crate::threads::{numbers_in, proc_has_kernel_ids};
+use crate::threads::numbers_in;
 use crate::{Instance, Result};
 
 /// How soon a process that comes into scope, and is not the child of one in it, is traced.

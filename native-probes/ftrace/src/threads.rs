@@ -2,15 +2,11 @@
 
 use std::fs;
 
-use hiprofiler_access::task::{KERNEL_NAME_BYTES, Status};
+use hiprofiler_access::task::{KERNEL_NAME_BYTES, Status, proc_has_kernel_ids};
 use hiprofiler_ftrace_format::tables;
 use rustc_hash::FxHashMap;
 
 use crate::Tracefs;
-use crate::instance::pid_namespace;
-
-/// The kernel's `PROC_PID_INIT_INO`.
-const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
 
 /// A thread, by the numbers that its events carry.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -21,11 +17,6 @@ pub struct Thread {
     pub tgid: i32,
     /// Its name, in whatever bytes it chose. Empty when that is not known.
     pub name: Vec<u8>,
-}
-
-/// Whether /proc numbers threads as events do, which it does not in a container.
-pub fn proc_has_kernel_ids() -> bool {
-    pid_namespace().is_none_or(|namespace| namespace == FIRST_PID_NAMESPACE)
 }
 
 /// The names in a folder that are numbers.

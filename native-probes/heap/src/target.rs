@@ -33,7 +33,7 @@ pub struct Area {
 
 impl Target {
     pub fn open(pid: u32) -> Result<Self, ProbeError> {
-        let missing = || ProbeError::new(ErrorKind::NotFound, format!("there is no process {pid}"));
+        let missing = || ProbeError::new(ErrorKind::NotFound, format!("there is no process {pid}: check the pid"));
         let folder = File::open(format!("/proc/{pid}")).map_err(|_| missing())?.into();
         let target = Self { pid, folder, process: Process::new(pid as i32).map_err(|_| missing())? };
         match target.status("status", "Tgid").ok_or_else(missing)? {

@@ -61,7 +61,7 @@ impl Target {
 impl Found {
     pub fn open(id: u32, is_thread: bool, access: &Access) -> Result<Self> {
         let kind = if is_thread { "thread" } else { "process" };
-        let absent = || ProbeError::new(ErrorKind::NotFound, format!("there is no {kind} {id}"));
+        let absent = || ProbeError::new(ErrorKind::NotFound, format!("there is no {kind} {id}: check the id"));
         let pid = process_of(id).ok_or_else(absent)?;
         let process = Process::new(pid as i32).map_err(|_| absent())?;
         access.check_process(&process)?;

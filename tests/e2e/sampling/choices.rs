@@ -169,6 +169,17 @@ fn a_command_needs_no_dashes_and_keeps_its_own_options() {
 }
 
 #[test]
+fn a_whole_system_recording_in_a_container_says_what_it_cannot_see() {
+    require_root!();
+    require_program!("unshare");
+    let site = Site::new();
+    let mut contained = site.command("unshare");
+    contained.args(["--pid", "--fork", "--mount-proc"]).arg(site.program("hiprofiler"));
+    let finished = contained.args(["record", "-a", "-f", "10", "--duration", "0.1"]).run().ok();
+    assert_contains(&finished.stderr, "processes outside this container have pid 0");
+}
+
+#[test]
 fn the_descriptor_limit_is_named() {
     require_root!();
     let mut crowd = Command::new(workload("sampled")).args(["threads", "300"]).start();
@@ -200,6 +211,7 @@ fn kept_and_lost_dwarf_samples_add_up_under_a_flood() {
     let trace = capture.finish();
     let profile = Profile::of(&trace);
     assert!(profile.lost > 0 && !profile.samples.is_empty());
+    assert_contains(&trace.stderr, "to lose no samples, raise -m");
     assert_eq!((profile.samples.len() as u64 + profile.lost, lost_samples(&trace)), (CALLS, profile.lost));
     assert_eq!(profile.count("main"), profile.samples.len());
 }

@@ -210,7 +210,11 @@ fn why_none(trace: &Trace, totals: &[Total], wanted: Option<&str>) -> String {
             "only async slices begin with \"{}\", and those are excluded: name a slice that begins and ends on one thread",
             for_terminal(wanted)
         ),
-        _ if names.is_empty() => "no frames, since there are no slices: record with `--sched --markers`".into(),
+        _ if names.is_empty() => {
+            "no frames, since there are no slices: record with `--sched --markers`, or without root with `--markers` \
+             alone. `hiprofiler info` says whether a plugin failed"
+                .into()
+        }
         Some(wanted) => {
             format!("no slice's name begins with \"{}\"; the largest are {}", for_terminal(wanted), names.join(", "))
         }

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hiprofiler_access::ProbeError;
-use hiprofiler_ftrace_probe::{Remembered, Tracefs, proc_has_kernel_ids};
+use hiprofiler_access::task::proc_has_kernel_ids;
+use hiprofiler_ftrace_probe::{Remembered, Tracefs};
 use hiprofiler_marker_format::make_safe;
 
 use crate::process::{self, Status};

@@ -59,6 +59,10 @@ impl Plan {
     pub fn new(access: &Access, mut options: Options, warnings: &mut Vec<String>) -> Result<Self> {
         check(access, &options)?;
         let is_system_wide = options.target.is_system_wide(access)?;
+        if is_system_wide && !hiprofiler_access::task::proc_has_kernel_ids() {
+            warnings
+                .push("processes outside this container have pid 0, and no names or stacks: record on the host".into());
+        }
         let sees_kernel = access.granted.kernel_addresses && access.check_system_wide("").is_ok();
         if options.raw && !(sees_kernel && access.granted.sees_all_processes()) {
             warnings.push("tracepoints' payloads are left out: they need kernel addresses and all processes".into());

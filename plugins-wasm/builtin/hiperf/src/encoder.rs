@@ -24,6 +24,7 @@ pub struct Encoder {
     pub records: Vec<u8>,
     pub samples: u64,
     pub truncated: u64,
+    pub lost: u64,
     /// Added to a boot time, gives the file's clock.
     pub clock_offset_ns: u64,
     events: Vec<Event>,
@@ -42,6 +43,7 @@ impl Encoder {
             records,
             samples: 0,
             truncated: 0,
+            lost: 0,
             clock_offset_ns,
             events,
             tasks,
@@ -82,7 +84,10 @@ impl Encoder {
                     Record::Exit { parent_pid: parent.pid, parent_tid: parent.tid }.write(&origin, &mut self.records);
                 }
             }
-            Happening::Lost(samples) => Record::Lost { samples }.write(&origin, &mut self.records),
+            Happening::Lost(samples) => {
+                self.lost += samples;
+                Record::Lost { samples }.write(&origin, &mut self.records);
+            }
             _ if self.is_excluded(task) => {}
             Happening::SwitchedIn => self.write_named(Record::SwitchIn, &origin),
             Happening::SwitchedOut(preempted) => self.write_named(Record::SwitchOut { preempted }, &origin),

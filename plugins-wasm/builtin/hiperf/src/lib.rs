@@ -104,7 +104,10 @@ impl Plugin for Hiperf {
 
     fn stop(mut self) -> Result<()> {
         self.checkpoint()?;
-        let Encoder { samples, truncated, .. } = self.encoder;
+        let Encoder { samples, truncated, lost, .. } = self.encoder;
+        if lost > 0 {
+            warn!("to lose no samples, raise -m, lower -f, or copy less of each stack, as with dwarf,16384");
+        }
         let percent = 100.0 * truncated as f64 / samples.max(1) as f64;
         let summary = format!("{truncated} of {samples} stacks ({percent:.1}%) are truncated");
         match self.encoder.arguments.options.call_graph {

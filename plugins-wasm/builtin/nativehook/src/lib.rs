@@ -96,7 +96,8 @@ impl Plugin for NativeHook {
 
     fn stop(mut self) -> Result<()> {
         self.checkpoint()?;
-        if self.has_hooked { Ok(()) } else { Err("no process was hooked".into()) }
+        let remedy = "check the pid or the name, and that the process runs during the capture";
+        if self.has_hooked { Ok(()) } else { Err(format!("no process was hooked: {remedy}").into()) }
     }
 }
 

@@ -82,7 +82,7 @@ pub fn events() -> Outcome {
     }
     ensure!(pages > 0, "tracefs opens and records nothing: see whether `dmesg` says that tracing was disabled");
     let count = hiprofiler_ftrace_probe::list_events(&access)?.len();
-    Ok(match hiprofiler_ftrace_probe::proc_has_kernel_ids() {
+    Ok(match hiprofiler_access::task::proc_has_kernel_ids() {
         true => Finding::Works(format!("recorded sched_switch, one of {count} events")),
         false => Finding::Partly(
             "events carry the host's pids, which this pid namespace cannot name: run the container with --pid=host"
