@@ -30,16 +30,17 @@ pub fn marked_workload(name: &str, folder: &Path) -> Result<PathBuf> {
 pub struct Started(pub Child);
 
 impl Started {
-    /// Ends it as Ctrl-C does. Returns the CPU time of its whole life, with that of the children that it waited for.
+    /// Asks it to end. Returns the CPU time of its whole life, with that of the children that it waited for.
     pub fn finish(mut self) -> Result<Duration> {
         let before = cpu_of_children();
         ensure!(self.interrupt()?.success(), "a program of ours failed");
         Ok(cpu_of_children() - before)
     }
 
+    /// Not with SIGINT, which a workload ignores when a script has started this program in the background.
     fn interrupt(&mut self) -> Result<std::process::ExitStatus> {
         if self.0.try_wait()?.is_none() {
-            rustix::process::kill_process(rustix::process::Pid::from_child(&self.0), rustix::process::Signal::INT)?;
+            rustix::process::kill_process(rustix::process::Pid::from_child(&self.0), rustix::process::Signal::TERM)?;
         }
         Ok(self.0.wait()?)
     }
