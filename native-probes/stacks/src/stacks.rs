@@ -97,12 +97,12 @@ impl Stacks {
         self.viewpoints.exit(pid, time_ns);
     }
 
-    /// Frees what only an earlier time would need. Locations stay good.
-    pub fn forget_before(&mut self, time_ns: u64) {
+    /// Frees what only an earlier time would need. Locations stay good. Returns the processes that are now forgotten.
+    pub fn forget_before(&mut self, time_ns: u64) -> Vec<u32> {
         self.history.forget_before(time_ns);
-        for pid in self.viewpoints.take_ended_before(time_ns) {
-            self.history.remove(pid);
-        }
+        let ended = self.viewpoints.take_ended_before(time_ns);
+        ended.iter().for_each(|&pid| self.history.remove(pid));
+        ended
     }
 
     /// Where an address of a process, or of the kernel, was at that time.

@@ -133,7 +133,9 @@ impl Observer {
         }
         if let Some(last) = records.last() {
             // A record can arrive a little late.
-            self.stacks.forget_before(last.time_ns.saturating_sub(1_000_000_000));
+            for pid in self.stacks.forget_before(last.time_ns.saturating_sub(1_000_000_000)) {
+                self.visibility.verdicts.remove(&pid);
+            }
         }
     }
 

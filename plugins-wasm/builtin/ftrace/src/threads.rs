@@ -19,7 +19,7 @@ const COMM: Key = Key::nested(3);
 const CLONE_THREAD: i64 = 0x10000;
 const IDLE: i32 = 0;
 /// No event says for sure that an id is free again, so beyond this many threads the quiet ones are forgotten.
-const SMALLEST_LIMIT: usize = 1 << 15;
+const SMALLEST_LIMIT: usize = 1 << 12;
 
 /// Where threads that no event tells of are looked up.
 pub trait Directory {

@@ -6,6 +6,7 @@ mod live;
 mod process;
 mod settings;
 mod symbols;
+mod thread_names;
 mod writer;
 
 use std::collections::BTreeMap;

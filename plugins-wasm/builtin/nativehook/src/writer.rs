@@ -14,6 +14,7 @@ use crate::messages::native_hook_data::Event as Body;
 use crate::messages::{BatchNativeHookData, ProcessExit, RecordStatisticsEvent};
 use crate::settings::Encoding;
 use crate::symbols::Symbols;
+use crate::thread_names::ThreadNames;
 
 const RECORD_BYTES: usize = 256 << 10;
 const MAX_CACHED_STACKS: usize = 4096;
@@ -56,8 +57,7 @@ pub struct Writer {
     clock_shift_ns: u64,
     definitions: Definitions,
     buffer: Buffer,
-    /// The names of threads, by pid and tid, and whether this segment has them.
-    threads: FxHashMap<(u32, u32), (String, bool)>,
+    threads: ThreadNames,
     /// Recent threads that this segment has named, by the low bits of their ids.
     authors: [Author; AUTHORS],
     /// When the latest event's second began, and its field.
@@ -88,13 +88,13 @@ impl Writer {
 
     pub fn name_threads(&mut self, threads: Vec<Thread>) {
         for Thread { pid, tid, name } in threads {
-            self.threads.insert((pid, tid), (name, false));
+            self.threads.insert(pid, tid, name);
             self.authors[tid as usize % AUTHORS] = Author::default();
         }
     }
 
     pub fn forget(&mut self, pid: u32) {
-        self.threads.retain(|ids, _| ids.0 != pid);
+        self.threads.forget(pid);
     }
 
     /// Returns the id of the thread's name, if the event is to have it. Readers keep it for the thread's later events.
@@ -102,10 +102,9 @@ impl Writer {
     fn introduce(&mut self, pid: u32, tid: u32) -> u32 {
         let fields = [Field::new(1, pid.into()), Field::new(2, tid.into())];
         self.authors[tid as usize % AUTHORS] = Author { ids: (pid, tid), fields };
-        let Some((name, is_written @ false)) = self.threads.get_mut(&(pid, tid)) else { return 0 };
+        let Some(name) = self.threads.take_unwritten(pid, tid) else { return 0 };
         let mut maps = Vec::new();
         let id = self.definitions.thread_name(&mut maps, pid, name);
-        *is_written = true;
         self.buffer.extend(&maps);
         id
     }
@@ -254,7 +253,7 @@ impl Writer {
         self.flush();
         self.definitions.begin_segment();
         self.inline_frames.clear();
-        self.threads.values_mut().for_each(|(_, is_written)| *is_written = false);
+        self.threads.begin_segment();
         self.authors = Default::default();
     }
 }
