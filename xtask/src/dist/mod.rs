@@ -84,7 +84,7 @@ fn try_out(prefix: &Path) -> Result<()> {
     const SCRIPT: &str = r#"
         cc -O2 -pthread -I "$0/include" "$0"/share/doc/hiprofiler/native-probes/meter/demo/*.c -L "$0/lib" -lhitrace_meter -o demo
         hiprofiler record --markers --memory -o demo.htrace -- ./demo --frames 10 2>log || { cat log >&2; exit 1; }
-        hiprofiler query demo.htrace --format csv "SELECT count(*) FROM slices WHERE name = 'FlushVsync' AND process = 'demo'"
+        hiprofiler query demo.htrace --format csv "SELECT count(*) FROM slices WHERE name = 'FlushVsync' AND process = 'frames_demo'"
     "#;
     let folder = tempfile::tempdir()?;
     let mut shell = Command::new("sh");
