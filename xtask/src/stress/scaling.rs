@@ -22,7 +22,7 @@ const RECORDING_TIME: Duration = Duration::from_secs(4);
 
 type Generator = fn(u64, &mut dyn Write) -> io::Result<()>;
 
-/// The name, the steps at 1x, the generator, a table with a row for each step, and the commands after the import.
+/// The name, the steps at 1x, the generator, rows of which each step has one, and the commands after the import.
 const TRACES: [(&str, u64, Generator, &str, &[&str]); 3] = [
     (
         "sched",
@@ -45,7 +45,13 @@ const TRACES: [(&str, u64, Generator, &str, &[&str]); 3] = [
         "perf_sample",
         &["report", "report -g", "export --format pprof", "export --format flamegraph", "export --format perf"],
     ),
-    ("heap", 50_000, generate::allocations, "native_hook", &["report --heap", "export --format flamegraph"]),
+    (
+        "heap",
+        50_000,
+        generate::allocations,
+        "native_hook WHERE event_type = 'AllocEvent'",
+        &["report --heap", "export --format flamegraph"],
+    ),
 ];
 
 #[derive(clap::Args)]
