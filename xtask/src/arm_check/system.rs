@@ -79,9 +79,9 @@ fn markers(rig: &mut Rig) -> Result<String> {
 }
 
 fn sampling(rig: &mut Rig, call_graph: &str, program: &str) -> Result<String> {
-    // Each start has a phase of its own. In one long run, samples can fall into step with the rounds.
-    let work = format!("sh -c 'for start in $(seq 30); do {program} 12; done'");
-    rig.guest.run(&format!("record {call_graph} -e cpu-clock -f 499 --call-graph {call_graph} -- {work}"))?;
+    // Samples can fall into step with the rounds, so each round has many, and each start has a phase of its own.
+    let work = format!("sh -c 'for start in $(seq 16); do {program} 10; done'");
+    rig.guest.run(&format!("record {call_graph} -e cpu-clock -f 1999 --call-graph {call_graph} -- {work}"))?;
     rig.check_origin(call_graph, "hiperf-plugin")?;
     let stacks = rig.stacks(call_graph, "cpu")?;
     let samples = rig.number(call_graph, "count(*) FROM perf_sample")?;
