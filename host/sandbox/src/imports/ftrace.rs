@@ -8,7 +8,7 @@ use wasmtime::component::{ComponentType, HasSelf, Linker, Lower, Resource};
 use wasmtime::{Result, StoreContextMut};
 
 use super::types::Error;
-use super::{State, Unread, replaced, unexpected_reply};
+use super::{State, Unread, replace, replaced, unexpected_reply};
 use hiprofiler::ftrace::ftrace::{
     self as wit, Clock, Constant, CpuStatistics, Layout, Options, PageSpan, Thread, Tracer,
 };
@@ -39,10 +39,7 @@ struct Batch {
 
 pub fn add_to_linker(linker: &mut Linker<State>) -> Result<()> {
     wit::add_to_linker::<State, HasSelf<State>>(linker, |state| state)?;
-    let mut instance = linker.allow_shadowing(true).instance("hiprofiler:ftrace/ftrace@1.0.0")?;
-    instance.func_wrap("[method]tracer.read", read)?;
-    linker.allow_shadowing(false);
-    Ok(())
+    replace(linker, "hiprofiler:ftrace/ftrace@1.0.0", "[method]tracer.read", read)
 }
 
 fn read(mut store: StoreContextMut<State>, (tracer,): (Resource<Tracer>,)) -> Result<(Result<Batch, Error>,)> {

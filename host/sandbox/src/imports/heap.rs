@@ -8,7 +8,7 @@ use wasmtime::component::{ComponentType, HasSelf, Linker, Lower, Resource};
 use wasmtime::{Result, StoreContextMut};
 
 use super::types::Error;
-use super::{State, Unread, replaced, unexpected_reply};
+use super::{State, Unread, replace, replaced, unexpected_reply};
 use hiprofiler::heap::heap::{self as wit, Event, Frame, Options, Reader, Statistics, Thread};
 
 wasmtime::component::bindgen!({
@@ -60,9 +60,7 @@ pub fn add_to_linker(linker: &mut Linker<State>) -> Result<()> {
         Ok(_) => unexpected_reply(),
         Err(error) => Ok((Err(error),)),
     };
-    linker.allow_shadowing(true).instance("hiprofiler:heap/heap@1.0.0")?.func_wrap("[method]reader.read", read)?;
-    linker.allow_shadowing(false);
-    Ok(())
+    replace(linker, "hiprofiler:heap/heap@1.0.0", "[method]reader.read", read)
 }
 
 fn wrap(request: Asked) -> Request {

@@ -21,8 +21,8 @@ use hiprofiler_seam::request::Request;
 use hiprofiler_seam::{Channel, ChannelError, FromWorker, MAX_REQUEST_BYTES, ProbeError, ToWorker};
 use hiprofiler_seam::{from_worker, to_worker};
 use prost::Message;
-use wasmtime::component::{HasSelf, Linker, Resource};
-use wasmtime::{Result, bail, ensure};
+use wasmtime::component::{ComponentNamedList, HasSelf, Lift, Linker, Lower, Resource};
+use wasmtime::{Result, StoreContextMut, bail, ensure};
 
 pub use core_bindings::exports::hiprofiler::plugin::callbacks::Wake;
 pub use core_bindings::hiprofiler::plugin::types::{self, ErrorKind};
@@ -151,6 +151,22 @@ impl State {
         self.open_handles -= 1;
         self.request(Request::Close(resource.rep())).map(drop)
     }
+}
+
+/// Puts a function of our own in place of a generated one. Any other name that is defined twice stays an error.
+fn replace<Parameters, Results>(
+    linker: &mut Linker<State>,
+    interface: &str,
+    name: &str,
+    function: impl Fn(StoreContextMut<State>, Parameters) -> Result<Results> + Send + Sync + 'static,
+) -> Result<()>
+where
+    Parameters: ComponentNamedList + Lift + 'static,
+    Results: ComponentNamedList + Lower + 'static,
+{
+    linker.allow_shadowing(true).instance(interface)?.func_wrap(name, function)?;
+    linker.allow_shadowing(false);
+    Ok(())
 }
 
 fn replaced<T>() -> Result<T> {

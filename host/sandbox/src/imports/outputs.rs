@@ -8,7 +8,7 @@ use wasmtime::component::{Linker, Resource, WasmList};
 use wasmtime::{Result, StoreContextMut, ensure};
 
 use super::core_bindings::hiprofiler::plugin::outputs::{Host, HostOutput, Output};
-use super::{State, unexpected_reply};
+use super::{State, replace, unexpected_reply};
 
 impl State {
     pub fn write_record(&self, write: Write, record: &[u8]) -> Result<()> {
@@ -23,12 +23,7 @@ pub fn write_without_copying(linker: &mut Linker<State>) -> Result<()> {
     let write = |store: StoreContextMut<State>, (output, message): (Resource<Output>, WasmList<u8>)| {
         store.data().write_record(Write { stream: output.rep(), preamble: false }, message.as_le_slice(&store))
     };
-    linker
-        .allow_shadowing(true)
-        .instance("hiprofiler:plugin/outputs@1.0.0")?
-        .func_wrap("[method]output.write", write)?;
-    linker.allow_shadowing(false);
-    Ok(())
+    replace(linker, "hiprofiler:plugin/outputs@1.0.0", "[method]output.write", write)
 }
 
 impl Host for State {}
