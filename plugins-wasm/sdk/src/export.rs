@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::cell::RefCell;
 use std::marker::PhantomData;
+use std::rc::Weak;
 
 use prost::Message;
 
@@ -26,6 +27,21 @@ macro_rules! export_plugin {
 thread_local! {
     // A static cannot be generic, so the plugin's type is erased.
     static RUNNING: RefCell<Option<Box<dyn Any>>> = const { RefCell::new(None) };
+    static BUFFERED: RefCell<Vec<Weak<dyn Buffered>>> = const { RefCell::new(Vec::new()) };
+}
+
+/// A writer that must hear of the end of each callback and each segment.
+pub(crate) trait Buffered {
+    fn flush(&self);
+    fn begin_segment(&self);
+}
+
+pub(crate) fn register(writer: Weak<dyn Buffered>) {
+    BUFFERED.with_borrow_mut(|writers| writers.push(writer));
+}
+
+fn for_each_writer(call: impl Fn(&dyn Buffered)) {
+    BUFFERED.with_borrow_mut(|writers| writers.retain(|writer| writer.upgrade().map(|it| call(&*it)).is_some()));
 }
 
 const NOT_STARTED: &str = "the plugin was called before it had started";
@@ -36,7 +52,9 @@ impl<P: Plugin> Callbacks<P> {
     fn with<T>(callback: impl FnOnce(&mut P) -> crate::Result<T>) -> Result<T, String> {
         RUNNING.with_borrow_mut(|running| {
             let plugin = running.as_mut().and_then(|plugin| plugin.downcast_mut()).ok_or(NOT_STARTED)?;
-            callback(plugin).map_err(|error| error.0)
+            let outcome = callback(plugin);
+            for_each_writer(|writer| writer.flush());
+            outcome.map_err(|error| error.0)
         })
     }
 }
@@ -56,7 +74,7 @@ impl<P: Plugin> Guest for Callbacks<P> {
     }
 
     fn checkpoint() -> Result<(), String> {
-        Self::with(P::checkpoint)
+        Self::with(P::checkpoint).inspect(|()| for_each_writer(|writer| writer.begin_segment()))
     }
 
     fn stop() -> Result<(), String> {

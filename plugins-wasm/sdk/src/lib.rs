@@ -39,6 +39,7 @@ pub mod markers;
 mod output;
 pub mod perf;
 pub mod recorder;
+pub mod stacks;
 
 pub use bindings::exports::hiprofiler::plugin::callbacks::Wake;
 pub use error::{Error, ErrorKind, ProbeError, Result};
