@@ -38,6 +38,24 @@ fn the_first_releases_trace_gives_the_same_answers() {
 }
 
 #[test]
+fn the_first_releases_killed_trace_and_heap_sums_give_the_same_stacks() {
+    let site = Site::new();
+    let folded = |name| site.hiprofiler(&["export", "--format=folded", "-o-"]).arg(fixture(name)).run().ok().stdout;
+    let main = "_start;__libc_start_main;__libc_start_call_main;main";
+    assert_contains(&folded("killed.htrace"), &format!("{main};compute 1136000000\n"));
+    assert_eq!(folded("sums.htrace"), format!("{main};leak_a_block 9000\n"));
+}
+
+#[test]
+fn the_first_releases_settings_still_hold() {
+    let site = Site::new();
+    site.settings(&fs::read_to_string(fixture("home/settings.toml")).unwrap());
+    let (_daemon, capture) = (site.daemon(&[]), site.capture(&meminfo_config()));
+    site.hiprofiler(&["record", "--memory", "--duration=1"]).run().fails_with("sessions");
+    capture.stop();
+}
+
+#[test]
 fn a_plugin_that_the_first_release_installed_runs_under_its_grant() {
     require_root!();
     let site = Site::new();

@@ -4,6 +4,7 @@ mod browser;
 mod captures;
 mod configs;
 mod devices;
+mod earlier_releases;
 mod plugins;
 
 use std::fs;
