@@ -8,6 +8,7 @@ use crate::site::Amount;
 
 /// A block that is released within this time is short-lived.
 pub const SHORT_LIFE_NS: i64 = 1_000_000;
+pub const RECORDER: &str = "nativehook";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
@@ -31,19 +32,28 @@ pub struct Changes<'a> {
     pub sample_interval: u64,
 }
 
+/// A number in the config that the heap was recorded with, unless it is zero.
+pub fn setting(trace: &Trace, field: &str) -> Option<u64> {
+    let [plugin, json] = trace.columns("config", ["plugin", "json"]);
+    let row = (0..trace.table("config").rows()).find(|&row| plugin.text(row) == Some(RECORDER))?;
+    serde_json::from_str::<serde_json::Value>(json.text(row)?).ok()?[field].as_u64().filter(|&number| number > 0)
+}
+
 impl<'a> Changes<'a> {
     pub fn new(trace: &'a Trace, range: TimeRange) -> Self {
-        let [plugin, json] = trace.columns("config", ["plugin", "json"]);
-        let row = (0..trace.table("config").rows()).find(|&row| plugin.text(row) == Some("nativehook"));
-        let config = row.and_then(|row| serde_json::from_str::<serde_json::Value>(json.text(row)?).ok());
-        let sample_interval = config.and_then(|config| config["sample_interval"].as_u64()).filter(|&bytes| bytes > 1);
+        let sample_interval = setting(trace, "sample_interval").filter(|&bytes| bytes > 1);
         Self { trace, range, sample_interval: sample_interval.unwrap_or(0) }
     }
 
     /// How many blocks of this size one that was sampled stands for.
     fn scale(&self, key: Key, size: f64) -> f64 {
-        let share = size / self.sample_interval as f64;
-        if !key.is_mapping && share > 0.0 && share < 1.0 { -1.0 / (-share).exp_m1() } else { 1.0 }
+        let share = size.max(1.0) / self.sample_interval as f64;
+        if !key.is_mapping && share < 1.0 { -1.0 / (-share).exp_m1() } else { 1.0 }
+    }
+
+    /// False when the trace has only sums.
+    pub fn has_events(&self) -> bool {
+        self.trace.table("native_hook").rows() > 0
     }
 
     /// In time order, as a trace has events or sums, and not both.
@@ -76,16 +86,21 @@ impl<'a> Changes<'a> {
         let table = "native_hook_statistic";
         let [ts, ipid, chain, kind] = self.trace.columns(table, ["ts", "ipid", "callchain_id", "type"]);
         let sums = self.trace.columns(table, ["apply_size", "apply_count", "release_size", "release_count"]);
+        let names =
+            ["estimated_apply_size", "estimated_apply_count", "estimated_release_size", "estimated_release_count"];
+        let estimates = self.trace.columns(table, names);
         let mut earlier = BTreeMap::new();
         // The other types are not memory that the process allocated.
         let rows = ts.rows_within(0..=self.range.to);
         rows.filter_map(move |row| {
             let is_mapping = [false, true].get(kind.word(row) as usize).copied()?;
             let key = Key { ipid: ipid.word(row) as usize, chain: chain.int(row), is_mapping };
-            let [applied, applications, released, releases] = sums.each_ref().map(|column| column.word(row) as f64);
-            // The sizes of the single blocks are gone, so each is taken to have had the mean.
+            let has_estimates = estimates[0].int(row).is_some();
+            let [applied, applications, released, releases] =
+                if has_estimates { &estimates } else { &sums }.each_ref().map(|column| column.word(row) as f64);
+            // Where the recorder gave no estimates, each block can only be taken to have had the mean size.
             let scaled = |bytes: f64, count: f64| {
-                let scale = self.scale(key, bytes / count);
+                let scale = if has_estimates { 1.0 } else { self.scale(key, bytes / count) };
                 Amount { bytes: bytes * scale, count: count * scale }
             };
             let gained = scaled(applied, applications);

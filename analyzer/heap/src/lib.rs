@@ -1,5 +1,6 @@
 //! What a heap profile says: leaks, the peak, all allocations, short-lived ones, and which stacks keep growing.
 
+mod caveats;
 mod changes;
 mod peak;
 mod report;
@@ -87,7 +88,6 @@ impl<'a> Heap<'a> {
             }
         }
         sites.values_mut().for_each(Site::finish);
-        let has_events = trace.table("native_hook").rows() > 0;
         Ok(Self {
             trace,
             processes: trace.processes(),
@@ -95,7 +95,7 @@ impl<'a> Heap<'a> {
             span,
             peak_ts,
             sample_interval: changes.sample_interval,
-            has_events,
+            has_events: changes.has_events(),
             has_inlined: true,
         })
     }

@@ -19,7 +19,8 @@ impl Peak {
         let exits = exits(trace, changes);
         let (mut held, mut total, mut gone) = (BTreeMap::<usize, f64>::new(), 0.0, 0);
         let (mut most, mut peak) = (0.0, (0, range.from, 0));
-        for (index, change) in changes.iter().enumerate() {
+        let (mut rest, has_events) = (changes.iter().enumerate().peekable(), changes.has_events());
+        while let Some((index, change)) = rest.next() {
             while let Some((_, ipid)) = exits.get(gone).filter(|(ts, _)| *ts < change.ts) {
                 total -= held.remove(ipid).unwrap_or(0.0);
                 gone += 1;
@@ -27,7 +28,8 @@ impl Peak {
             let bytes = change.gained.bytes - change.lost.bytes;
             *held.entry(change.key.ipid).or_default() += bytes;
             total += bytes;
-            if total > most {
+            // The sums of one moment come in any order, and only all together were ever held.
+            if total > most && (has_events || rest.peek().is_none_or(|(_, next)| next.ts != change.ts)) {
                 (most, peak) = (total, (index, change.ts, gone));
             }
         }

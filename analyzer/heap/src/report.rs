@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use hiprofiler_text::{for_terminal, size, truncated};
 use serde::Serialize;
 
-use crate::Heap;
+use crate::{Heap, caveats};
 use crate::changes::SHORT_LIFE_NS;
 use crate::site::{Amount, SLICES, Site};
 
@@ -24,6 +24,10 @@ type Rank = fn(u64, u64, Option<u64>) -> (Option<u64>, u64);
 pub struct Report {
     /// Zero when every allocation was recorded.
     sample_interval_bytes: u64,
+    /// What the config left out.
+    left_out: Vec<String>,
+    /// Why blocks that count as held may have been released. Empty when every release was seen.
+    leak_doubts: Vec<String>,
     /// Counted from the start of the trace.
     peak_at_seconds: f64,
     /// By their rate.
@@ -104,6 +108,8 @@ impl Report {
         let (by_growth, by_bytes) = (|bytes, _, growth| (growth, bytes), |bytes, _, _| (None, bytes));
         Self {
             sample_interval_bytes: heap.sample_interval,
+            left_out: caveats::left_out(heap.trace),
+            leak_doubts: caveats::leak_doubts(heap),
             peak_at_seconds: (heap.peak_ts - heap.trace.span().from) as f64 / 1e9,
             growing: section(|site| site.growth().map(|_| site.live()).unwrap_or_default(), by_growth),
             leaked: section(Site::live, by_growth),
@@ -118,9 +124,17 @@ impl Report {
         if self.sample_interval_bytes > 0 {
             writeln!(out, "\nSampled every {}: sizes and counts are estimates.", size(self.sample_interval_bytes))?;
         }
+        self.left_out.iter().try_for_each(|sentence| writeln!(out, "\n{sentence}"))?;
+        let leaked = if self.leak_doubts.is_empty() {
+            "Leaked, or still in use at the end"
+        } else {
+            writeln!(out, "\nReleases may be missing, so growth, leaks and the peak are in doubt")?;
+            self.leak_doubts.iter().try_for_each(|doubt| writeln!(out, "  {doubt}"))?;
+            "Perhaps leaked, or released unseen"
+        };
         let sections = [
             ("Keeps growing".to_owned(), Some(&self.growing)),
-            ("Leaked, or still in use at the end".to_owned(), Some(&self.leaked)),
+            (leaked.to_owned(), Some(&self.leaked)),
             (format!("Peak, at {:.3} s", self.peak_at_seconds), Some(&self.peak)),
             ("Allocated".to_owned(), Some(&self.allocated)),
             (format!("Short-lived, under {} ms", SHORT_LIFE_NS / 1_000_000), self.short_lived.as_ref()),

@@ -5,6 +5,7 @@ mod definitions;
 mod live;
 mod process;
 mod settings;
+mod sums;
 mod symbols;
 mod thread_names;
 mod writer;
@@ -15,7 +16,7 @@ use hiprofiler_sdk::heap::{EventKind, Reader};
 use hiprofiler_sdk::{Output, Plugin, Result, Wake, export_plugin, host, warn};
 
 use messages::NativeHookConfig;
-use process::Process;
+use process::{Process, Rules};
 use settings::{Mode, Settings};
 use symbols::Symbols;
 use writer::Writer;
@@ -25,9 +26,7 @@ hiprofiler_sdk::include_messages!();
 struct NativeHook {
     reader: Reader,
     writer: Writer,
-    mode: Mode,
-    page_size: u64,
-    sees_everything: bool,
+    rules: Rules,
     processes: BTreeMap<u32, Process>,
     has_hooked: bool,
     /// On the boot clock.
@@ -49,9 +48,12 @@ impl Plugin for NativeHook {
             writer: Writer::new(symbols, encoding, config.save_file, clock(&now).wrapping_sub(now.real)),
             reader: open(&options)?,
             has_hooked: false,
-            mode,
-            page_size: host::get_context().page_size.into(),
-            sees_everything: options.blocks && options.mappings && options.sample_interval == 0 && !is_filtered,
+            rules: Rules {
+                mode,
+                page_size: host::get_context().page_size.into(),
+                sample_interval: options.sample_interval,
+                sees_everything: options.blocks && options.mappings && !is_filtered,
+            },
             processes: BTreeMap::new(),
             window_began_ns: now.boot,
         })
@@ -63,10 +65,10 @@ impl Plugin for NativeHook {
         self.writer.name_threads(batch.threads);
         let mut rest = batch.events.as_slice();
         while let Some(pid) = rest.first().map(|event| event.pid) {
-            let new = || Process::new(pid, self.mode, self.page_size, self.sees_everything);
-            let process = self.processes.entry(pid).or_insert_with(new);
+            let process = self.processes.entry(pid).or_insert_with(|| Process::new(pid, self.rules));
             let events;
             (events, rest) = rest.split_at(process.follow(rest, &mut self.writer));
+            process.count_losses();
             if events.last().is_some_and(|last| last.kind == EventKind::End && last.size == 1) {
                 self.processes.remove(&pid);
                 self.writer.forget(pid);
@@ -77,7 +79,7 @@ impl Plugin for NativeHook {
             let text = format!("process {}\n{}\n", statistics.pid, statistics.text);
             Output::named("allocator").write_encoded(text.as_bytes());
         }
-        if let Mode::Unmatched { window_ns: length } | Mode::Statistics { period_ns: length } = self.mode {
+        if let Mode::Unmatched { window_ns: length } | Mode::Statistics { period_ns: length } = self.rules.mode {
             let elapsed = host::now().boot - self.window_began_ns;
             if elapsed >= length {
                 self.window_began_ns += elapsed - elapsed % length;

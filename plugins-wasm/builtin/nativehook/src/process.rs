@@ -1,45 +1,54 @@
 //! Matches one process's releases with its allocations, and decides what is written.
 
-use std::collections::BTreeMap;
-
 use hiprofiler_sdk::heap::{Event, EventKind};
-use hiprofiler_sdk::warn;
+use hiprofiler_sdk::{host, warn};
 
 use crate::live::{Block, Live};
-use crate::messages::RecordStatisticsEvent;
 use crate::settings::Mode;
+use crate::sums::{Amount, Sums};
 use crate::writer::Writer;
 
-/// Less growth than this may be stacks, or the allocator's own overhead.
+/// Less growth than this may be stacks, or what the allocator holds in reserve.
 const NOTABLE_GROWTH_BYTES: u64 = 32 << 20;
+/// What an allocator adds to a block, at most.
+const BLOCK_OVERHEAD_BYTES: u64 = 32;
+
+/// What holds for every process of a capture.
+#[derive(Clone, Copy)]
+pub struct Rules {
+    pub mode: Mode,
+    pub page_size: u64,
+    pub sample_interval: u64,
+    /// Whether no filter leaves blocks or mappings out.
+    pub sees_everything: bool,
+}
 
 pub struct Process {
     pid: u32,
-    mode: Mode,
-    page_size: u64,
+    rules: Rules,
     live: Live,
-    /// By stack and whether it is of mappings: the sums since the start, and whether they have yet to be written.
-    sums: BTreeMap<(u32, bool), (RecordStatisticsEvent, bool)>,
+    sums: Sums,
+    /// How much memory what is live accounts for, and the most that it did.
     live_bytes: u64,
     peak_bytes: u64,
     first_resident_bytes: Option<u64>,
-    /// False when only some blocks are seen, and once the user has been warned.
-    watches_growth: bool,
+    /// The growth beyond that, which has been counted as a loss.
+    unseen_mib: u64,
+    unseen_releases: u64,
 }
 
 impl Process {
-    pub fn new(pid: u32, mode: Mode, page_size: u64, sees_everything: bool) -> Self {
-        let (live, sums) = Default::default();
+    pub fn new(pid: u32, rules: Rules) -> Self {
         Self {
             pid,
-            mode,
-            page_size,
-            live,
-            sums,
+            rules,
+            live: Live::default(),
+            sums: Sums::new(pid, rules.sample_interval > 0),
             live_bytes: 0,
             peak_bytes: 0,
             first_resident_bytes: None,
-            watches_growth: sees_everything,
+            unseen_mib: 0,
+            unseen_releases: 0,
         }
     }
 
@@ -53,7 +62,7 @@ impl Process {
                 _ if event.pid != self.pid => return index,
                 EventKind::Allocate if !writer.symbols.wants(event.stack) => {}
                 EventKind::Allocate => {
-                    let block = Block::new(event, !matches!(self.mode, Mode::Everything));
+                    let block = Block::new(event, !matches!(self.rules.mode, Mode::Everything));
                     if let Some(earlier) = self.live.insert(event.address, block) {
                         self.release_unseen(earlier, event, writer);
                     }
@@ -73,6 +82,7 @@ impl Process {
     /// For a block whose address `event` has given out again.
     #[cold]
     fn release_unseen(&mut self, block: Block, event: &Event, writer: &mut Writer) {
+        self.unseen_releases += 1;
         self.release(block, 0, &Event { kind: EventKind::Release, stack: 0, ..*event }, writer);
     }
 
@@ -83,13 +93,15 @@ impl Process {
             EventKind::Map if !writer.symbols.wants(event.stack) => {}
             EventKind::Map => {
                 self.unmap(&Event { stack: 0, ..*event }, writer);
-                self.live.mappings.insert(event.address, Block::new(event, self.mode != Mode::Everything));
+                self.live.mappings.insert(event.address, Block::new(event, self.rules.mode != Mode::Everything));
                 self.acquire(event, writer);
             }
             EventKind::Unmap => self.unmap(event, writer),
             EventKind::Begin => self.release_everything(event, writer),
             EventKind::End => {
-                self.write_held(event.time_ns, writer);
+                // What a process held must not seem to overlap with what the next one does.
+                let ended_ns = if event.address == 0 { event.time_ns } else { event.address.max(self.sums.changed_ns) };
+                self.write_held(ended_ns, writer);
                 if event.address != 0 {
                     writer.exit(self.pid, event.address);
                 }
@@ -99,42 +111,44 @@ impl Process {
     }
 
     #[inline(always)]
-    fn sums(&mut self, stack: u32, is_mapping: bool) -> Option<&mut RecordStatisticsEvent> {
-        matches!(self.mode, Mode::Statistics { .. }).then(|| self.changed_sums(stack, is_mapping))
-    }
-
-    #[inline(never)]
-    fn changed_sums(&mut self, stack: u32, is_mapping: bool) -> &mut RecordStatisticsEvent {
-        let empty = || RecordStatisticsEvent {
-            pid: self.pid,
-            callstack_id: stack,
-            r#type: is_mapping.into(),
-            ..Default::default()
-        };
-        let (sums, has_changed) = self.sums.entry((stack, is_mapping)).or_insert_with(|| (empty(), true));
-        *has_changed = true;
-        sums
+    fn footprint(&self, size: u64, kind: EventKind) -> u64 {
+        if matches!(kind, EventKind::Map | EventKind::Unmap) {
+            size
+        } else if size >= self.rules.sample_interval {
+            size + BLOCK_OVERHEAD_BYTES
+        } else {
+            Amount::of_block(size, self.rules.sample_interval).with_overhead(BLOCK_OVERHEAD_BYTES)
+        }
     }
 
     #[inline(always)]
     fn acquire(&mut self, event: &Event, writer: &mut Writer) {
-        self.live_bytes = self.live_bytes.wrapping_add(event.size);
+        self.live_bytes = self.live_bytes.wrapping_add(self.footprint(event.size, event.kind));
         self.peak_bytes = self.peak_bytes.max(self.live_bytes);
-        if let Some(sums) = self.sums(event.stack, event.kind == EventKind::Map) {
-            (sums.apply_count, sums.apply_size) = (sums.apply_count + 1, sums.apply_size.wrapping_add(event.size));
-        } else if matches!(self.mode, Mode::Everything) {
-            writer.event(event);
+        match self.rules.mode {
+            Mode::Everything => writer.event(event),
+            Mode::Unmatched { .. } => {}
+            Mode::Statistics { .. } => {
+                let is_mapping = event.kind == EventKind::Map;
+                let gained = Amount::of_block(event.size, if is_mapping { 0 } else { self.rules.sample_interval });
+                self.sums.change(event.stack, is_mapping, event.time_ns, gained, Amount::default());
+            }
         }
     }
 
     /// `remainders` is how many mappings are left of the one that `block` was cut from.
     #[inline(always)]
     fn release(&mut self, block: Block, remainders: u64, event: &Event, writer: &mut Writer) {
-        self.live_bytes = self.live_bytes.wrapping_sub(block.size);
-        if let Some(sums) = self.sums(block.stack, event.kind == EventKind::Unmap) {
-            sums.release_count += u64::from(remainders == 0);
-            sums.apply_count += u64::from(remainders == 2);
-            sums.release_size = sums.release_size.wrapping_add(block.size);
+        self.live_bytes = self.live_bytes.wrapping_sub(self.footprint(block.size, event.kind));
+        if let Mode::Statistics { .. } = self.rules.mode {
+            let is_mapping = event.kind == EventKind::Unmap;
+            let lost = if is_mapping {
+                Amount::exactly((remainders == 0).into(), block.size)
+            } else {
+                Amount::of_block(block.size, self.rules.sample_interval)
+            };
+            let split_off = Amount::exactly((remainders == 2).into(), 0);
+            self.sums.change(block.stack, is_mapping, event.time_ns, split_off, lost);
         } else if !block.is_held {
             // SmartPerf's reader wants an unmapping to be strictly later than its mapping.
             let earliest = block.time_ns + u64::from(event.kind == EventKind::Unmap);
@@ -143,7 +157,8 @@ impl Process {
     }
 
     fn unmap(&mut self, event: &Event, writer: &mut Writer) {
-        for cut in self.live.unmap(event.address, event.address + event.size.next_multiple_of(self.page_size)) {
+        let end = event.address + event.size.next_multiple_of(self.rules.page_size);
+        for cut in self.live.unmap(event.address, end) {
             let part = Event { kind: EventKind::Unmap, address: cut.address, size: cut.block.size, ..*event };
             self.release(cut.block, cut.remainders, &part, writer);
         }
@@ -155,13 +170,16 @@ impl Process {
             self.release(block, 0, &Event { kind: EventKind::Release, address, ..*event }, writer);
         }
         self.unmap(&Event { address: 0, size: 1 << 62, ..*event }, writer);
-        (self.first_resident_bytes, self.peak_bytes) = (None, 0);
+        (self.first_resident_bytes, self.peak_bytes, self.unseen_mib) = (None, 0, 0);
     }
 
     fn compare(&mut self, resident_bytes: u64) {
         let growth = resident_bytes.saturating_sub(*self.first_resident_bytes.get_or_insert(resident_bytes));
-        if self.watches_growth && growth > NOTABLE_GROWTH_BYTES && growth / 4 > self.peak_bytes {
-            self.watches_growth = false;
+        // Among few samples, much may go unseen by chance.
+        let is_notable = growth > NOTABLE_GROWTH_BYTES.max(32 * self.rules.sample_interval);
+        if !self.rules.sees_everything || !is_notable || growth / 4 <= self.peak_bytes {
+            return;
+        } else if self.unseen_mib == 0 {
             warn!(
                 "the memory of process {} grew by {} MiB, but its hooked allocations by at most {} MiB. It may have an \
                  allocator of its own, or be filling memory that it got before the capture",
@@ -170,24 +188,31 @@ impl Process {
                 self.peak_bytes >> 20
             );
         }
+        let more_mib = ((growth - self.peak_bytes) >> 20).saturating_sub(self.unseen_mib);
+        self.unseen_mib += more_mib;
+        let cause = "memory grew through no hooked call: an allocator of the program's own, static data, stacks, or \
+                     what it had only reserved";
+        host::count_loss(cause, "MiB", more_mib);
+    }
+
+    pub fn count_losses(&mut self) {
+        if self.unseen_releases > 0 {
+            let cause = "an address was given out again, though its release had not been seen";
+            host::count_loss(cause, "releases", std::mem::take(&mut self.unseen_releases));
+        }
     }
 
     /// Ends a window of matching, or a period of statistics.
     pub fn write_held(&mut self, time_ns: u64, writer: &mut Writer) {
-        if let Mode::Unmatched { .. } = self.mode {
+        if let Mode::Unmatched { .. } = self.rules.mode {
             let mut events: Vec<Event> = self.live.take_held(self.pid).collect();
             events.sort_unstable_by_key(|event| (event.time_ns, event.address));
             events.iter().for_each(|event| writer.event(event));
         }
-        for (sums, has_changed) in self.sums.values_mut() {
-            if std::mem::take(has_changed) {
-                writer.statistics(time_ns, sums);
-            }
-        }
+        self.sums.write(time_ns, writer);
     }
 
-    /// The next period repeats every stack that holds memory, so that the segment shows all of the heap.
     pub fn begin_segment(&mut self) {
-        self.sums.values_mut().for_each(|(sums, has_changed)| *has_changed |= sums.apply_size != sums.release_size);
+        self.sums.begin_segment();
     }
 }

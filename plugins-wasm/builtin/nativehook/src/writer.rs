@@ -195,9 +195,9 @@ impl Writer {
         self.flush_when_full();
     }
 
-    pub fn statistics(&mut self, time_ns: u64, sums: &RecordStatisticsEvent) {
+    pub fn statistics(&mut self, time_ns: u64, sums: RecordStatisticsEvent) {
         let RecordStatisticsEvent { pid, callstack_id, apply_count, apply_size, release_count, release_size, .. } =
-            *sums;
+            sums;
         let time_ns = time_ns.wrapping_add(self.clock_shift_ns);
         if self.is_text {
             let word = if sums.r#type == 0 { "malloc" } else { "mmap" };
@@ -207,7 +207,7 @@ impl Writer {
         }
         let mut out = Vec::new();
         self.definitions.stack(&mut out, pid, callstack_id, &self.symbols);
-        append(&mut out, time_ns, Body::StatisticsEvent(sums.clone()));
+        append(&mut out, time_ns, Body::StatisticsEvent(sums));
         self.buffer.extend(&out);
         self.flush_when_full();
     }

@@ -22,6 +22,7 @@ pub const TABLES: [&str; 5] =
     ["native_hook", "native_hook_exit", "native_hook_frame", "native_hook_line", "native_hook_statistic"];
 const REAL_CLOCK: u32 = 0;
 const EXITS_FIELD: u32 = 1000;
+const ESTIMATES_FIELD: u32 = 1000;
 const CLOCK_FIELD: u32 = 23;
 /// No machine has been up for this long. Not every recorder heeds the config's clock, so a later time is a real one.
 const LONGEST_UPTIME_NS: u64 = 1_000_000_000_000_000_000;
@@ -33,7 +34,7 @@ pub mod kind {
     pub const RELEASE: i64 = 1;
     pub const MAP: i64 = 2;
     pub const UNMAP: i64 = 3;
-    /// This goes on with the pid, call chain, type, and the four sums.
+    /// This goes on with the pid, call chain, type, the four sums, and their four estimates.
     pub const SUMS: i64 = 4;
     /// This goes on with the pid.
     pub const EXIT: i64 = 5;
@@ -134,8 +135,15 @@ impl Heap {
                 let chain = self.chains.by_id(self.scope(field(1)), field(2).number());
                 let [kind, applied, released, applied_size, released_size] =
                     [3, 4, 5, 6, 7].map(|number| amount(field(number)));
-                let words = [kind::SUMS, field(1).int32(), chain, kind, applied, released, applied_size, released_size];
-                out.queue.push(ts, Item::Heap { words: &words });
+                let sums = [kind::SUMS, field(1).int32(), chain, kind, applied, released, applied_size, released_size];
+                let mut estimates = [NULL; 4];
+                each_field(body, |number, value| {
+                    if number == ESTIMATES_FIELD {
+                        estimates = first_fields(value.bytes())?.map(amount);
+                    }
+                    Some(())
+                })?;
+                out.queue.push(ts, Item::Heap { words: &[&sums[..], &estimates].concat() });
                 return Some(());
             }
             0 | 7 => return Some(()),
