@@ -113,14 +113,6 @@ static void scribbles(void) {
     fclose(maps);
 }
 
-/* Memory that no hook sees. */
-static void hides(void) {
-    static int rounds;
-    if (__sync_fetch_and_add(&rounds, 1) < 48)
-        memset((void *)syscall(SYS_mmap, 0, 1 << 20, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 1, 1 << 20);
-    usleep(5000);
-}
-
 /* Makes the file "locked", and returns when the program is told to end. */
 static void wait_for_the_end(void) {
     close(open("locked", O_CREAT | O_WRONLY, 0644));
@@ -172,7 +164,7 @@ static void *repeat(void *hazard) {
 int main(int argc, char **argv) {
     static const struct { const char *name; void (*run)(void); } hazards[] = {
         {"busy", busy}, {"forks", forks}, {"loads", loads}, {"closes", closes}, {"signals", signals}, {"threads", threads},
-        {"sleeps", sleeps}, {"forms", forms}, {"scribbles", scribbles}, {"hides", hides}, {"locks", locks}, {"lingers", lingers},
+        {"sleeps", sleeps}, {"forms", forms}, {"scribbles", scribbles}, {"locks", locks}, {"lingers", lingers},
         {"strict-filter", busy}, {"mild-filter", busy}, {"restart-filter", sleeps}, {"confines-all", confines_all}};
     stop_file = argc > 2 ? argv[2] : "", library = argc > 3 ? argv[3] : NULL;
     signal(SIGUSR1, in_handler), pthread_key_create(&key, in_destructor);

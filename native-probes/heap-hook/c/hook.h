@@ -15,6 +15,8 @@
 #include <stdint.h>
 
 #pragma GCC visibility push(hidden)
+/* Every hook takes six arguments. */
+#pragma GCC diagnostic ignored "-Wunused-parameter"
 
 #include "system.h"
 
@@ -36,7 +38,13 @@ typedef word function(word, word, word, word, word, word);
 #define REAL(name) real_##name(a, b, c, d, e, f)
 
 enum { MAX_FRAMES = 256, MAX_MODULES = 4096, MAX_STACK_ID = (1 << 24) - 1, STATISTICS_BYTES = 896 << 10 };
-enum kind { NOTHING, ALLOCATE, RELEASE, MAP, UNMAP, STACK, FRAMES, THREAD };
+enum kind {
+    NOTHING, ALLOCATE, RELEASE, MAP, UNMAP, STACK, FRAMES, THREAD,
+    /* The reader knows what each range is used for, and turns these into mappings and unmappings. */
+    RESERVE, MAP_UNBACKED, OPEN, CLOSE, MOVE_FROM, COPY_FROM, MOVE_TO
+};
+/* Why a stack lacks its outer frames. */
+enum cut { WHOLE, TOO_DEEP, UNREADABLE };
 enum option {
     BLOCKED = 1, FRAME_POINTERS = 2, HEAP = 4, MAPPINGS = 8, RELEASE_STACKS = 16, UNMAP_STACKS = 32, EXECS = 64,
     CHILDREN = 128, COUNTER = 256
@@ -85,7 +93,10 @@ struct thread {
     LINE uint64_t key;
     int64_t bytes_until_sample;
     struct ring *ring;
-    uint64_t cell_bits, session, tid, in_allocator, random, named_at;
+    uint32_t cell_bits, in_allocator;
+    /* The key, while the thread is in the allocator for a block that is not sampled. */
+    uint64_t passing;
+    uint64_t session, tid, random, named_at;
     /* The part of the thread's own stack that is known to be mapped, and a page below it that was not. */
     uint64_t stack_low, stack_high, stack_gap;
     uint64_t frames[MAX_FRAMES];
@@ -126,9 +137,13 @@ struct caller { uint64_t pc, sp, fp; };
 
 static inline uint64_t spread(uint64_t value, int bits) { return value * 0x9e3779b97f4a7c15 >> (64 - bits); }
 static inline bool has(enum option option) { return state.settings.options & option; }
+static inline bool is_off(enum option option) { return !LOAD(state.settings.ring) || !has(option); }
 static inline bool is_selective(void) { return state.settings.sample_interval | state.settings.min_size; }
 /* Changes when cached rules and stacks stop being true. */
 static inline uint64_t epoch(const struct thread *thread) { return (thread->session + LOAD(state.unloads)) * 0xd6e8feb86659fd93; }
+
+#define IN_ALLOCATOR(thread, call) \
+    ({ (thread)->in_allocator = true; word result_ = (call); (thread)->in_allocator = false; result_; })
 
 /* record.c. `enter` gives nothing when the call is not to be recorded. */
 struct thread *enter(void);
@@ -169,6 +184,14 @@ uint64_t unwind(struct thread *thread, struct caller caller);
 /* memo.c: a stack's id, or zero. */
 uint64_t recall_stack(const struct thread *thread, const struct caller *caller, uint64_t epoch);
 void memorise_stack(struct thread *thread, const struct caller *caller, uint64_t epoch, uint64_t id);
+
+/* mappings.c: each calls `real`, which takes the arguments of the system call. */
+typedef word mapping_call(function *real, ARGUMENTS, struct caller caller);
+RARE mapping_call map, unmap, remap, protect;
+
+/* other_allocators.c */
+extern uint64_t loads_to_watch;
+RARE void watch_loader(uint64_t pc);
 
 /* sample.c */
 bool select_block(struct thread *thread, uint64_t size);

@@ -1,13 +1,7 @@
 /* The functions that stand in for the program's. Each `hook_NAME` calls `real_NAME`, whatever else happens. */
 #include "hook.h"
 
-enum { MAP_FIXED = 0x10, MAP_ANONYMOUS = 0x20, MREMAP_FIXED = 2, MREMAP_DONTUNMAP = 4, PR_SET_SECCOMP = 22 };
-#define MAP_FAILED ((word)-1)
-
-static inline bool is_off(enum option option) { return !LOAD(state.settings.ring) || !has(option); }
-
-#define IN_ALLOCATOR(thread, call) \
-    ({ (thread)->in_allocator = true; word result_ = (call); (thread)->in_allocator = false; result_; })
+enum { PR_SET_SECCOMP = 22 };
 
 static void note_block(struct thread *thread, word address, word size, const struct caller *caller) {
     if (!address || !select_block(thread, size)) return;
@@ -26,15 +20,24 @@ FAST word allocate(function *real, word a, word b, word c, word size, struct cal
 }
 
 /* Counts a block that is not sampled, without entering. If the slot changes hands meanwhile, a count is a little off. */
-static inline bool passes_unsampled(word size) {
-    if (size >= state.settings.sample_interval) return false;
+static inline struct thread *passes_unsampled(word size) {
+    if (size >= state.settings.sample_interval) return NULL;
     word key = thread_pointer();
     struct thread *thread = &state.threads[spread(key, THREAD_BITS)];
-    int64_t left = thread->bytes_until_sample - size;
-    if (thread->key != key || left <= 0 || size < state.settings.min_size) return false;
-    thread->bytes_until_sample = left;
-    return true;
+    int64_t left = thread->bytes_until_sample - (size ?: 1);
+    if (thread->key != key || thread->passing == key || left <= 0 || size < state.settings.min_size) return NULL;
+    return thread->bytes_until_sample = left, thread;
 }
+
+/* An allocator may call another hook, as musl's calloc does, and that must not be a second chance to be sampled. */
+static inline word pass(struct thread *thread, function *real, word a, word b, word c) {
+    thread->passing = thread_pointer();
+    word address = real(a, b, c, 0, 0, 0);
+    return thread->passing = 0, address;
+}
+
+#define SAMPLE_OR_PASS(real, a, b, c, size, caller) \
+    ({ struct thread *thread_ = passes_unsampled(size); thread_ ? pass(thread_, real, a, b, c) : allocate(real, a, b, c, size, caller); })
 
 FAST word release(function *real, word address, word b, word c, struct caller caller) {
     struct thread *thread = enter();
@@ -60,16 +63,15 @@ FAST word resize(function *real, word old, word b, word c, word size, struct cal
 
 static inline word product(word a, word b) { return __builtin_mul_overflow(a, b, &a) ? (word)-1 : a; }
 
-#define ALLOCATOR(name, size) \
-    HOOK(name) { return is_off(HEAP) || passes_unsampled(size) ? REAL(name) : allocate(real_##name, a, b, c, size, CALLER); }
-#define RELEASER(name) \
-    HOOK(name) { \
-        if (!a || is_off(HEAP) || (is_selective() && !LOAD(state.bucket_use[spread(a, BUCKET_BITS)]))) return REAL(name); \
-        return release(real_##name, a, b, c, CALLER); \
-    }
+static inline bool is_unrecorded(word address) {
+    return !address || is_off(HEAP) || (is_selective() && !LOAD(state.bucket_use[spread(address, BUCKET_BITS)]));
+}
+
+#define ALLOCATOR(name, size) HOOK(name) { return is_off(HEAP) ? REAL(name) : SAMPLE_OR_PASS(real_##name, a, b, c, size, CALLER); }
+#define RELEASER(name) HOOK(name) { return is_unrecorded(a) ? REAL(name) : release(real_##name, a, b, c, CALLER); }
+#define RESIZER(name, size) HOOK(name) { return is_off(HEAP) ? REAL(name) : resize(real_##name, a, b, c, size, CALLER); }
 
 ALLOCATOR(malloc, a)
-ALLOCATOR(calloc, product(a, b))
 ALLOCATOR(aligned_alloc, b)
 ALLOCATOR(memalign, b)
 ALLOCATOR(valloc, a)
@@ -77,83 +79,60 @@ ALLOCATOR(pvalloc, a)
 RELEASER(free)
 RELEASER(free_sized)
 RELEASER(free_aligned_sized)
-HOOK(realloc) { return is_off(HEAP) ? REAL(realloc) : resize(real_realloc, a, b, c, b, CALLER); }
-HOOK(reallocarray) { return is_off(HEAP) ? REAL(reallocarray) : resize(real_reallocarray, a, b, c, product(b, c), CALLER); }
+RESIZER(realloc, b)
+RESIZER(reallocarray, product(b, c))
+/* jemalloc's own, whose blocks are interchangeable with malloc's. */
+ALLOCATOR(mallocx, a)
+RESIZER(rallocx, b)
+RELEASER(dallocx)
+RELEASER(sdallocx)
 
-HOOK(posix_memalign) {
+HOOK(calloc) {
+    if (__builtin_expect(LOAD(loads_to_watch), 0)) watch_loader(CALLER.pc);
+    return is_off(HEAP) ? REAL(calloc) : SAMPLE_OR_PASS(real_calloc, a, b, c, product(a, b), CALLER);
+}
+
+SLOW word allocate_into(function *real, word place, word alignment, word size, struct caller caller) {
     struct thread *thread = has(HEAP) ? enter() : NULL;
-    if (!thread) return REAL(posix_memalign);
-    word error = IN_ALLOCATOR(thread, REAL(posix_memalign));
-    if (!(int)error) note_block(thread, *(word *)a, c, &CALLER);
+    if (!thread) return real(place, alignment, size, 0, 0, 0);
+    word error = IN_ALLOCATOR(thread, real(place, alignment, size, 0, 0, 0));
+    if (!(int)error) note_block(thread, *(word *)place, size, &caller);
     return leave(thread), error;
 }
+
+HOOK(posix_memalign) { return allocate_into(real_posix_memalign, a, b, c, CALLER); }
 
 /* C++'s operators are hooked only where the allocator has its own: the standard library's call malloc and free.
  * No exception can pass through this image, so a throwing form tries its twin that does not throw, and only when that
  * fails jumps to the real one, leaving no frame behind. */
-#define NEW(name, ...) \
+#define NEW(name, second, third) \
     ALLOCATOR(name##RKSt9nothrow_t, a) \
     SLOW word try##name(word a, word b, word pc, word sp, word fp) { \
-        return allocate(real_##name##RKSt9nothrow_t, __VA_ARGS__, a, (struct caller){pc, sp, fp}); \
+        return SAMPLE_OR_PASS(real_##name##RKSt9nothrow_t, a, second, third, a, ((struct caller){pc, sp, fp})); \
     } \
     HOOK(name) { \
-        if (is_off(HEAP) || !real_##name##RKSt9nothrow_t || passes_unsampled(a)) return REAL(name); \
+        if (is_off(HEAP) || !real_##name##RKSt9nothrow_t) return REAL(name); \
         word address = try##name(a, b, CALLER.pc, CALLER.sp, CALLER.fp); \
         return address ? address : REAL(name); \
     }
-NEW(_Znwm, a, (word)&state, b)
-NEW(_Znam, a, (word)&state, b)
-NEW(_ZnwmSt11align_val_t, a, b, (word)&state)
-NEW(_ZnamSt11align_val_t, a, b, (word)&state)
+NEW(_Znwm, (word)&state, b)
+NEW(_Znam, (word)&state, b)
+NEW(_ZnwmSt11align_val_t, b, (word)&state)
+NEW(_ZnamSt11align_val_t, b, (word)&state)
 #define DELETE(name) \
     RELEASER(name) RELEASER(name##m) RELEASER(name##RKSt9nothrow_t) RELEASER(name##St11align_val_t) \
     RELEASER(name##mSt11align_val_t) RELEASER(name##St11align_val_tRKSt9nothrow_t)
 DELETE(_ZdlPv)
 DELETE(_ZdaPv)
 
-/* What an allocator maps for itself is already counted as blocks. */
-static struct thread *enter_mapping(word pc) {
-    return !has(MAPPINGS) || (pc >= state.settings.allocator_start && pc < state.settings.allocator_end) ? NULL : enter();
-}
-
-SLOW word map(function *real, ARGUMENTS, struct caller caller) {
-    struct thread *thread = enter_mapping(caller.pc);
-    if (!thread) return real(a, b, c, d, e, f);
-    word address = IN_ALLOCATOR(thread, real(a, b, c, d, e, f));
-    if (address != MAP_FAILED && d & MAP_FIXED) record(thread, UNMAP, address, b, NULL);
-    if (address != MAP_FAILED && d & MAP_ANONYMOUS) record(thread, MAP, address, b, &caller);
-    return leave(thread), address;
-}
-
-HOOK(mmap) { return map(real_mmap, a, b, c, d, e, f, CALLER); }
-HOOK(mmap64) { return map(real_mmap64, a, b, c, d, e, f, CALLER); }
-
-HOOK(munmap) {
-    struct thread *thread = enter_mapping(CALLER.pc);
-    if (!thread) return REAL(munmap);
-    struct pending pending = begin_release(thread, has(UNMAP_STACKS) ? &CALLER : NULL);
-    word error = IN_ALLOCATOR(thread, REAL(munmap));
-    end_release(thread, pending, (int)error ? NOTHING : UNMAP, a, b);
-    return leave(thread), error;
-}
-
-HOOK(mremap) {
-    struct thread *thread = enter_mapping(CALLER.pc);
-    if (!thread) return REAL(mremap);
-    struct pending pending = begin_release(thread, has(UNMAP_STACKS) ? &CALLER : NULL);
-    word address = IN_ALLOCATOR(thread, REAL(mremap));
-    end_release(thread, pending, address == MAP_FAILED || d & MREMAP_DONTUNMAP ? NOTHING : UNMAP, a, b);
-    if (address != MAP_FAILED && d & MREMAP_FIXED) record(thread, UNMAP, address, c, NULL);
-    if (address != MAP_FAILED) record(thread, MAP, address, c, &CALLER);
-    return leave(thread), address;
-}
-
 /* Other code may come to lie at the same addresses. */
-HOOK(dlclose) {
-    word error = REAL(dlclose);
+SLOW word unload(function *real, word handle) {
+    word error = real(handle, 0, 0, 0, 0, 0);
     ADD(state.unloads, 1);
     return error;
 }
+
+HOOK(dlclose) { return unload(real_dlclose, a); }
 
 /* A new filter might kill the program for one of the hook's system calls, so the hook leaves first. The filter
  * may be for all threads. */
@@ -169,7 +148,14 @@ HOOK(prctl) {
 }
 
 word (*real_syscall)(ARGUMENTS, word);
+#define BY_NUMBER(name) static word name##_by_number(ARGUMENTS) { return real_syscall(SYS_##name, a, b, c, d, e, f); }
+BY_NUMBER(mmap) BY_NUMBER(munmap) BY_NUMBER(mremap) BY_NUMBER(mprotect)
+
 word hook_syscall(ARGUMENTS, word g) {
+    if (a == SYS_mmap) return map(mmap_by_number, b, c, d, e, f, g, CALLER);
+    if (a == SYS_munmap) return unmap(munmap_by_number, b, c, d, e, f, g, CALLER);
+    if (a == SYS_mremap) return remap(mremap_by_number, b, c, d, e, f, g, CALLER);
+    if (a == SYS_mprotect) return protect(mprotect_by_number, b, c, d, e, f, g, CALLER);
     if ((a == SYS_seccomp && (!(int)b || ((int)b == 1 && d))) || (a == SYS_prctl && (int)b == PR_SET_SECCOMP)) leave_for_seccomp();
     return real_syscall(a, b, c, d, e, f, g);
 }

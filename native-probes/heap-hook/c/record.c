@@ -61,8 +61,9 @@ struct thread *enter(void) {
     if (LOAD(ring->heartbeat) == LOAD(ring->dead_heartbeat)) return ADD(ring->lost_to_full_ring, 1), leave(thread), NULL;
     if (thread->tid != tid || thread->session != session) {
         thread->tid = tid, thread->session = session;
-        thread->random = thread->named_at = thread->stack_high = thread->bytes_until_sample = 0;
+        thread->random = thread->named_at = thread->stack_high = thread->bytes_until_sample = thread->passing = 0;
     }
+    if (thread->passing == key) return leave(thread), NULL;
     thread->cell_bits = setting & 63, thread->ring = ring, thread->in_allocator = false;
     return thread;
 }
@@ -80,7 +81,8 @@ static uint64_t define_stack(struct thread *thread, uint64_t count) {
     if (position == NO_ROOM) return 0;
     uint64_t id = ADD(state.last_stack_id, 1);
     if (id > MAX_STACK_ID) id = 0;
-    commit(thread, position++, STACK, id, count, LOAD(ring->modules_request.answered), 0);
+    enum cut cut = count == MAX_FRAMES ? TOO_DEEP : count == 1 && !can_read_memory(thread->tid) ? UNREADABLE : WHOLE;
+    commit(thread, position++, STACK, id, count, LOAD(ring->modules_request.answered), cut);
     for (uint64_t at = 0; at < count; at += 3)
         commit(thread, position++, FRAMES, id, frames[at], at + 1 < count ? frames[at + 1] : 0, at + 2 < count ? frames[at + 2] : 0);
     return id;

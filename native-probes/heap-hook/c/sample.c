@@ -23,7 +23,7 @@ bool select_block(struct thread *thread, uint64_t size) {
     if (size < state.settings.min_size) return false;
     if (size >= state.settings.sample_interval) return true;
     if (!thread->bytes_until_sample) thread->bytes_until_sample = next_distance(thread);
-    if ((thread->bytes_until_sample -= size) > 0) return false;
+    if ((thread->bytes_until_sample -= size ?: 1) > 0) return false;
     thread->bytes_until_sample = next_distance(thread);
     return true;
 }

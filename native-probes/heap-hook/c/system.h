@@ -54,11 +54,34 @@ static inline uint64_t code_address(uint64_t saved) {
 #error "the heap hook is for x86_64 and aarch64"
 #endif
 
-/* Reads through the kernel, which gives an error where a load would give a crash. Returns how many bytes it got. */
-static inline uint64_t copy_in(uint64_t tid, void *to, uint64_t from, uint64_t size) {
+static inline long read_process(uint64_t tid, void *to, uint64_t from, uint64_t size) {
     uint64_t local[2] = {(uint64_t)to, size}, remote[2] = {from, size};
-    long copied = system_call(SYS_process_vm_readv, tid, (long)local, 1, (long)remote, 1);
-    return copied < 0 ? 0 : copied;
+    return system_call(SYS_process_vm_readv, tid, (long)local, 1, (long)remote, 1);
+}
+
+/* A seccomp filter may make it fail, in any way, and a kernel may lack it. */
+static inline bool can_read_process(uint64_t tid) {
+    uint8_t bytes[2] = {0, 0};
+    return read_process(tid, bytes, (uint64_t)&bytes[1], 1) == 1;
+}
+
+/* The kernel reads the new signal mask before it finds that there is no such way to set one. The second call shows that
+ * the answer is the kernel's, and no filter's. */
+static inline bool is_readable(uint64_t address) {
+    enum { NO_SUCH_WAY = -1, BAD_ADDRESS = -14, INVALID = -22 };
+    return address >= PAGE && system_call(SYS_rt_sigprocmask, NO_SUCH_WAY, address & -8, 0, 8, 0) == INVALID &&
+           system_call(SYS_rt_sigprocmask, NO_SUCH_WAY, -PAGE, 0, 8, 0) == BAD_ADDRESS;
+}
+
+static inline bool can_read_memory(uint64_t tid) { return can_read_process(tid) || is_readable((uint64_t)&tid); }
+
+/* Reads part of one page through the kernel, which gives an error where a load would give a crash. Where that is not
+ * allowed, it asks first and then loads. Returns how many bytes it got. */
+static __attribute__((noinline)) uint64_t copy_in(uint64_t tid, void *to, uint64_t from, uint64_t size) {
+    if (read_process(tid, to, from, size) == (long)size) return size;
+    if (can_read_process(tid) || !is_readable(from)) return 0;
+    for (uint64_t at = 0; at < size; at++) ((uint8_t *)to)[at] = ((volatile uint8_t *)from)[at];
+    return size;
 }
 
 static inline uint64_t ask_tid(void) { return system_call(SYS_gettid, 0, 0, 0, 0, 0); }

@@ -40,6 +40,19 @@ pub mod kind {
     pub const STACK: u8 = 5;
     pub const FRAMES: u8 = 6;
     pub const THREAD: u8 = 7;
+    pub const RESERVE: u8 = 8;
+    pub const MAP_UNBACKED: u8 = 9;
+    pub const OPEN: u8 = 10;
+    pub const CLOSE: u8 = 11;
+    pub const MOVE_FROM: u8 = 12;
+    pub const COPY_FROM: u8 = 13;
+    pub const MOVE_TO: u8 = 14;
+}
+
+/// `enum cut`.
+pub mod cut {
+    pub const TOO_DEEP: u64 = 1;
+    pub const UNREADABLE: u64 = 2;
 }
 
 /// `enum news`.

@@ -24,6 +24,7 @@ pub struct Area {
     pub start: u64,
     pub end: u64,
     pub offset: u64,
+    pub is_readable: bool,
     pub is_code: bool,
     pub is_writable: bool,
     /// The device and inode, as text.
@@ -111,6 +112,7 @@ impl Target {
                 start: hex(start)?,
                 end: hex(end)?,
                 offset: hex(offset)?,
+                is_readable: rights.contains('r'),
                 is_code: rights.contains('x'),
                 is_writable: rights.contains('w'),
                 file: format!("{device} {inode}"),

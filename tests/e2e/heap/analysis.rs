@@ -4,13 +4,13 @@ use serde_json::json;
 
 use super::*;
 
-fn report(site: &Site, trace: &Trace) -> Value {
+pub fn report(site: &Site, trace: &Trace) -> Value {
     let output = site.hiprofiler(&["report", text(&trace.path), "--heap", "--json", "--top", "1000"]).run().ok();
     serde_json::from_str::<Value>(&output.stdout).unwrap()["heap"].take()
 }
 
 /// The bytes and the count of the stacks of a section whose innermost function this is.
-fn amount(section: &Value, function: &str) -> [u64; 2] {
+pub fn amount(section: &Value, function: &str) -> [u64; 2] {
     let rows = || section["stacks"].as_array().unwrap().iter().filter(|row| row["functions"][0] == function);
     ["bytes", "count"].map(|field| rows().map(|row| number(&row[field])).sum())
 }

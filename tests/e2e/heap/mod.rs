@@ -5,8 +5,10 @@ mod children;
 mod fields;
 mod hazards;
 mod naming;
+mod numbers;
 mod recording;
 mod refusals;
+mod unseen;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};

@@ -124,17 +124,6 @@ fn dump_nmd_has_the_statistics_of_the_allocator_in_use_even_if_the_process_only_
 }
 
 #[test]
-fn memory_that_grows_unseen_gets_a_warning() {
-    let site = Site::new();
-    let stop_file = site.path("stop");
-    let capture = site.record(&["--heap", "--", text(&workload("heap_hazards")), "hides", text(&stop_file)]);
-    let warning = "but its hooked allocations by at most 0 MiB";
-    wait_until("a receipt", || String::from_utf8_lossy(&std::fs::read(&capture.path).unwrap()).contains(warning));
-    std::fs::write(stop_file, "").unwrap();
-    assert_contains(&capture.finish().stderr, warning);
-}
-
-#[test]
 fn an_uploaded_plugin_makes_a_histogram_of_sizes_only_if_it_is_granted_the_heap() {
     require_root!();
     let site = Site::new();

@@ -30,7 +30,7 @@ fn check(bytes: &[u8]) {
                 let tag = kind | lap << 4 | script.number(2) << 16 | script.number(3) << 40;
                 ring.write_cell(head % CELLS, [tag, script.number(8), script.number(8), script.number(8)]).unwrap();
                 head = head.wrapping_add(1);
-                written += u64::from((1..=4).contains(&kind));
+                written += u64::from((1..=2).contains(&kind));
             }
             READ => {
                 let before = ring.tail();
@@ -52,8 +52,9 @@ fn check(bytes: &[u8]) {
         assert!(event.pid == pid && event.stack as usize <= batch.stacks.len(), "{event:?}");
         assert!(event.address.checked_add(event.size).is_some() && i64::try_from(event.time_ns).is_ok(), "{event:?}");
     }
-    let is_the_hooks = |kind| matches!(kind, Kind::Allocate | Kind::Release | Kind::Map | Kind::Unmap);
-    let read = batch.events.iter().filter(|event| is_the_hooks(event.kind)).count() as u64;
+    // What a mapping's cell gives depends on those before it.
+    let is_a_blocks = |kind| matches!(kind, Kind::Allocate | Kind::Release);
+    let read = batch.events.iter().filter(|event| is_a_blocks(event.kind)).count() as u64;
     let lost: u64 = batch.losses.iter().filter(|loss| loss.1 == "events").map(|loss| loss.2).sum();
     assert!(!is_honest || (read..=read + lost).contains(&written), "{written} written, {read} read, {lost} lost");
 }
@@ -63,7 +64,7 @@ fn seeds() -> Vec<Vec<u8>> {
         [&[WRITE, kind, 1, 0, 7, 0, 0], words.map(u64::to_le_bytes).as_flattened()].concat()
     };
     let stack = [cell(5, [4, 2, 0]), cell(6, [0x1100, 0x2200, 0x3300]), cell(6, [0x9900, 0, 0]), cell(7, [97, 0, 0])];
-    let events = [1, 2, 3, 4].map(|kind| cell(kind, [1000, 0x5000, 64]));
+    let events = [1, 2, 8, 10, 11, 3, 12, 14, 4].map(|kind| cell(kind, [1000, 0x5000, 64]));
     let round = [stack.concat(), events.concat(), vec![READ]].concat();
     let flaws = [&[RESERVE, READ, COUNT_LOSS][..], &9u64.to_le_bytes(), &[MOVE_HEAD], &40u64.to_le_bytes()].concat();
     vec![round.repeat(3), [&round[..], &flaws, &round].concat()]

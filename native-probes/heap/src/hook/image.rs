@@ -58,10 +58,22 @@ impl Image {
     }
 
     pub fn imports(&self) -> impl Iterator<Item = Import> {
-        self.symbols.iter().filter_map(|(symbol, &slot)| {
-            let name = symbol.strip_prefix("real_")?;
-            Some(Import { name, slot, hook: self.symbols.get(format!("hook_{name}").as_str()).copied() })
+        self.imports_of("")
+    }
+
+    /// Those of the set of hooks whose names begin so.
+    pub fn imports_of(&self, set: &str) -> impl Iterator<Item = Import> {
+        let prefix = format!("{set}real_");
+        self.symbols.iter().filter_map(move |(symbol, &slot)| {
+            let name = symbol.strip_prefix(&prefix)?;
+            Some(Import { name, slot, hook: self.symbols.get(format!("{set}hook_{name}").as_str()).copied() })
         })
+    }
+
+    /// Where the hook at this offset keeps the address of what it stands in for.
+    pub fn slot_of(&self, hook: u64) -> Option<u64> {
+        let (name, _) = self.symbols.iter().find(|&(name, &offset)| offset == hook && name.contains("hook_"))?;
+        self.symbols.get(name.replacen("hook_", "real_", 1).as_str()).copied()
     }
 }
 

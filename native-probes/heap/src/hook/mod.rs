@@ -10,6 +10,7 @@ mod image;
 pub mod launch;
 mod load;
 mod modules;
+mod other_allocators;
 mod patch;
 mod remote;
 mod seccomp;
@@ -30,6 +31,8 @@ use crate::{Options, clock_ns};
 pub use fork::Heritage;
 use image::HOOK;
 use modules::Module;
+pub use other_allocators::BlindSpots;
+use other_allocators::Others;
 use tracee::{Stopped, on_tracer_thread};
 
 /// A heartbeat that is older belongs to a daemon that is gone, whose hook may be taken over.
@@ -172,6 +175,7 @@ impl Hook {
                 allocator_end: if is_libc { 0 } else { allocator.span.end },
             };
             patch::apply(&memory, &modules, &functions, base, loader)?;
+            Others { memory: &memory, modules: &Module::all(&memory, &areas), base, loader }.apply()?;
             load::switch_on(&memory, base, &settings)?;
             Ok((ring, base, settings))
         };
@@ -191,9 +195,11 @@ impl Hook {
     }
 
     /// Tells the hook where the program's code is now.
-    pub fn list_code(&self, target: &Target) {
+    pub fn list_code(&self, target: &Target, blind_spots: &mut BlindSpots) {
         let areas = target.areas();
         let modules = Module::all(&self.memory, &areas);
+        let loader = target.auxiliary(libc::AT_BASE);
+        Others { memory: &self.memory, modules: &modules, base: self.base, loader }.follow_loader(&areas, blind_spots);
         let code = areas.iter().filter(|area| area.is_code).map(|area| {
             let module = modules.iter().rfind(|module| module.span.contains(&area.start));
             [area.start, area.end, module.map_or(0, |module| module.eh_frame_header)]
@@ -232,10 +238,12 @@ impl Hook {
             }
             let memory = &self.memory;
             memory.set(self.base + HOOK.offset("state"), 0)?;
-            let modules = Module::in_lookup_order(Module::all(memory, &target.areas()), target, memory);
+            let (modules, loader) = (Module::all(memory, &target.areas()), target.auxiliary(libc::AT_BASE));
+            Others { memory, modules: &modules, base: self.base, loader }.revert()?;
+            let modules = Module::in_lookup_order(modules, target, memory);
             let allocator = allocator(memory, &modules).ok_or(io::ErrorKind::NotFound)?;
             let functions = patch::resolve(memory, &modules, allocator, Some(self.base));
-            patch::revert(memory, &modules, &functions, self.base, target.auxiliary(libc::AT_BASE))
+            patch::revert(memory, &modules, &functions, self.base, loader)
         })
     }
 }

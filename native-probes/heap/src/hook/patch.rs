@@ -2,14 +2,14 @@
 //!
 //! Two things change. A word that the loader has already filled with a function's address gets the hook's. And the
 //! function's entry in its library's symbol table gets it too, so the loader itself hooks whatever it binds later:
-//! lazy calls, `dlsym`, and libraries that are yet to be loaded, before their constructors run. `dlopen` is not hooked,
-//! which would change the caller whose search path it uses. Any part of these changes leaves a working program.
+//! lazy calls, `dlsym`, and libraries that are yet to be loaded, before their constructors run. Any part of these
+//! changes leaves a working program.
 
 use std::io;
 
 use rustc_hash::FxHashMap;
 
-use super::image::HOOK;
+use super::image::{HOOK, Import};
 use super::modules::{Definition, Module};
 use crate::target::Memory;
 
@@ -24,6 +24,28 @@ pub struct Function {
     bias: u64,
 }
 
+impl Function {
+    /// From a module's definitions of it. They point into the image at `base` if they have been redirected.
+    pub fn new(
+        memory: &Memory,
+        module: &Module,
+        import: &Import,
+        mut definitions: Vec<Definition>,
+        base: Option<u64>,
+    ) -> Option<Self> {
+        let address = definitions.first()?.address;
+        definitions.retain(|definition| definition.address == address);
+        let earlier = base.filter(|&base| (base..base + HOOK.size).contains(&address));
+        let real = earlier.map_or(Ok(address), |base| memory.value(base + import.slot)).ok()?;
+        let function = Self { real, slot: import.slot, hook: import.hook, definitions, bias: module.bias };
+        module.span.contains(&real).then_some(function)
+    }
+
+    pub fn is_redirected(&self) -> bool {
+        self.definitions[0].address != self.real
+    }
+}
+
 /// Finds what the hook imports. `allocator` is the first module that defines `malloc`.
 pub fn resolve(memory: &Memory, modules: &[Module], allocator: &Module, base: Option<u64>) -> Vec<Function> {
     let resolved = HOOK.imports().filter_map(|import| {
@@ -31,19 +53,9 @@ pub fn resolve(memory: &Memory, modules: &[Module], allocator: &Module, base: Op
         let is_allocators = import.name.starts_with("_Z") || ["mallinfo2", "malloc_stats_print"].contains(&import.name);
         let candidates = if is_allocators { std::slice::from_ref(allocator) } else { modules };
         let mut found = candidates.iter().map(|module| (module, module.definitions(memory, import.name)));
-        let (module, mut definitions) = found.find(|(_, definitions)| !definitions.is_empty())?;
-        let address = definitions[0].address;
-        definitions.retain(|definition| definition.address == address);
+        let (module, definitions) = found.find(|(_, definitions)| !definitions.is_empty())?;
         // A daemon that was killed has left its changes.
-        let earlier = base.filter(|&base| (base..base + HOOK.size).contains(&address));
-        let real = earlier.map_or(Ok(address), |base| memory.value(base + import.slot)).ok()?;
-        module.span.contains(&real).then_some(Function {
-            real,
-            slot: import.slot,
-            hook: import.hook,
-            definitions,
-            bias: module.bias,
-        })
+        Function::new(memory, module, &import, definitions, base)
     });
     resolved.collect()
 }

@@ -240,7 +240,7 @@ impl Keeper<'_> {
             }
             // Naming a large file holds the lock for long. The hook can unwind meanwhile.
             if patience.next() == Some(999) {
-                self.hook.list_code(self.target);
+                self.hook.list_code(self.target, &mut lock(&self.feed.blind_spots));
             }
         };
         // What was read may be of a later program, which nobody has checked the plugin's right to.
@@ -253,7 +253,7 @@ impl Keeper<'_> {
                 .push_back((request, layout.into_iter().map(|(code, start)| (code.start..code.end, start)).collect()));
         }
         // Only now, since a hook that finds its code in the list does not wait.
-        self.hook.list_code(self.target);
+        self.hook.list_code(self.target, &mut lock(&self.feed.blind_spots));
         self.hook.ring.set(Field::ModulesAnswered, request);
     }
 }

@@ -1,5 +1,6 @@
 //! Reads one program's ring. Nothing in it is believed: a target can spoil only its own part of the trace.
 
+mod mappings;
 mod names;
 
 use std::collections::VecDeque;
@@ -13,10 +14,12 @@ use rustc_hash::FxHashMap;
 use rustix::time::ClockId;
 
 use crate::clock::Timeline;
-use crate::layout::{Field, MAX_FRAMES, kind};
+use crate::hook::BlindSpots;
+use crate::layout::{Field, MAX_FRAMES, cut, kind};
 use crate::ring::{Cell, Ring};
 use crate::target::Target;
-use crate::{Batch, Event, Kind, clock_ns, lock};
+use crate::{Batch, Event, Kind, PERIOD, clock_ns, lock};
+use mappings::Mappings;
 pub use names::Names;
 
 /// How long the heartbeat goes on while nothing is read.
@@ -38,10 +41,13 @@ pub struct Feed {
     began_ns: u64,
     timeline: Timeline,
     first_resident_bytes: Option<u64>,
+    /// Until the reader takes them.
+    first_mappings: Mutex<Mappings>,
     name: String,
     is_in_pid_namespace: bool,
     /// By the number of the request that each answered.
     pub layouts: Mutex<VecDeque<(u64, Layout)>>,
+    pub blind_spots: Mutex<BlindSpots>,
     last_progress: Mutex<Instant>,
     pub has_ended: AtomicBool,
     /// Set before `has_ended`, if no later program of the process is hooked.
@@ -56,9 +62,11 @@ impl Feed {
             began_ns: clock_ns(ClockId::Realtime),
             timeline: Timeline::new(),
             first_resident_bytes: target.resident_bytes(),
+            first_mappings: Mutex::new(Mappings::new(&target.areas())),
             name: target.name(),
             is_in_pid_namespace: target.status("status", "NSpid").is_some_and(|ids| ids.contains('\t')),
             layouts: Mutex::default(),
+            blind_spots: Mutex::default(),
             last_progress: Mutex::new(Instant::now()),
             has_ended: AtomicBool::new(false),
             is_last: AtomicBool::new(false),
@@ -88,13 +96,16 @@ pub struct Reader {
     /// Our numbers for the hook's stacks, and for the threads of a process in another pid namespace.
     stacks: Vec<u32>,
     tids: FxHashMap<u32, u32>,
+    mappings: Mappings,
     last_measured: Option<Instant>,
+    began: Instant,
     pub is_finished: bool,
 }
 
 impl Reader {
     pub fn new(feed: Arc<Feed>) -> Self {
         let ((stacks, tids), timeline) = (Default::default(), feed.timeline.clone());
+        let mappings = std::mem::take(&mut *lock(&feed.first_mappings));
         Self {
             feed,
             position: 0,
@@ -104,7 +115,9 @@ impl Reader {
             defining: None,
             stacks,
             tids,
+            mappings,
             last_measured: None,
+            began: Instant::now(),
             is_finished: false,
         }
     }
@@ -129,11 +142,18 @@ impl Reader {
         if self.end.is_none() && feed.has_ended.load(Ordering::Acquire) {
             self.end = Some(start + self.backlog());
         }
+        // Before the backlog, so that all that led to it is read first. A young process may be about to end.
+        let period = (self.began.elapsed() / 8).min(Duration::from_secs(1));
+        let is_due = self.end.is_none() && self.last_measured.is_some_and(|at| at.elapsed() >= period.max(PERIOD / 2));
+        let resident_bytes = is_due.then(|| feed.target.resident_bytes());
         let available = self.end.unwrap_or(start + self.backlog());
         let mut is_stuck = false;
         self.timeline.calibrate();
         batch.events.reserve(available.saturating_sub(start).min(BATCH_CELLS) as usize + 1);
-        while self.position < available.min(start + BATCH_CELLS) && names.unnamed_count() < BATCH_FRAMES {
+        let has_room = |names: &Names, batch: &Batch| {
+            names.unnamed_count() < BATCH_FRAMES && batch.events.len() < 2 * BATCH_CELLS as usize
+        };
+        while self.position < available.min(start + BATCH_CELLS) && has_room(names, batch) {
             match feed.ring.cell(self.position) {
                 Some(cell) => {
                     self.stuck_since = None;
@@ -157,13 +177,19 @@ impl Reader {
         batch.lose(full, "events", feed.ring.take(Field::LostToFullRing).min(1 << 40));
         let busy = "a signal handler interrupted the hook, or thousands of threads were in it";
         batch.lose(busy, "events", feed.ring.take(Field::LostInHook).min(1 << 40));
+        for path in std::mem::take(&mut lock(&feed.blind_spots).found) {
+            batch.lose("a library calls its own malloc directly, and those calls are not seen", "allocators", 1);
+            batch.warnings.push(format!("in process {}, {path:?} calls its own malloc out of sight", self.pid()));
+        }
         if self.end == Some(self.position) {
             self.is_finished = true;
             names.give_back_room(self.stacks.len());
+            let left = "the hook left when the process set a seccomp filter, so its later calls are missing";
+            batch.lose(left, "recordings", feed.ring.get(Field::LeftForSeccomp).min(1));
             let end = self.notice(Kind::End, feed.is_last.load(Ordering::Acquire).into());
             batch.events.push(Event { address: feed.exited_after_ns.load(Ordering::Acquire), ..end });
-        } else if self.position == available && self.last_measured.is_some_and(|at| at.elapsed().as_secs() >= 1) {
-            self.measure(feed.target.resident_bytes(), batch);
+        } else if let Some(bytes) = resident_bytes.filter(|_| self.position == available) {
+            self.measure(bytes, batch);
         }
         self.position < available && !is_stuck
     }
@@ -190,8 +216,7 @@ impl Reader {
         let kind = match cell.kind {
             kind::ALLOCATE => Kind::Allocate,
             kind::RELEASE => Kind::Release,
-            kind::MAP => Kind::Map,
-            kind::UNMAP => Kind::Unmap,
+            kind::MAP | kind::UNMAP | kind::RESERVE..=kind::MOVE_TO => Kind::Map,
             kind::NOTHING => return,
             kind::STACK if cell.words[0] <= MAX_FRAMES as u64 => return self.defining = Some((cell, Vec::new())),
             kind::FRAMES => return self.add_frames(cell, names, batch),
@@ -208,17 +233,22 @@ impl Reader {
             return batch.lose(INVALID, "events", 1);
         }
         let stack = self.stacks.get(cell.stack as usize).copied().unwrap_or(0);
-        batch.events.push(Event { kind, pid: self.pid(), tid: self.tid(cell.tid), stack, time_ns, address, size });
+        let event = Event { kind, pid: self.pid(), tid: self.tid(cell.tid), stack, time_ns, address, size };
+        if kind == Kind::Map { self.mappings.take(cell.kind, event, batch) } else { batch.events.push(event) }
     }
 
     #[cold]
     fn add_frames(&mut self, cell: Cell, names: &mut Names, batch: &mut Batch) {
         let Some((first, addresses)) = &mut self.defining else { return batch.lose(INVALID, "events", 1) };
-        let ([count, request, _], id) = (first.words, first.stack as usize);
+        let ([count, request, why_cut], id) = (first.words, first.stack as usize);
         addresses.extend(cell.words);
         if addresses.len() < count as usize {
             return;
         }
+        let too_deep = "they are deeper than 256 frames, and lack the outer ones";
+        batch.lose(too_deep, "stacks", (why_cut == cut::TOO_DEEP).into());
+        let unreadable = "they have one frame, as a seccomp filter fails both process_vm_readv and rt_sigprocmask";
+        batch.lose(unreadable, "stacks", (why_cut == cut::UNREADABLE).into());
         let mut layouts = lock(&self.feed.layouts);
         // Threads finish out of order, so a few older layouts stay.
         while layouts.get(8).is_some_and(|&(later, _)| later <= request) {
