@@ -2,7 +2,19 @@
 
 use std::path::PathBuf;
 
-const SOURCES: [&str; 11] = ["hooks", "mappings", "memo", "other_allocators", "processes", "record", "ring", "rules", "sample", "statistics", "unwind"];
+const SOURCES: [&str; 11] = [
+    "hooks",
+    "mappings",
+    "memo",
+    "other_allocators",
+    "processes",
+    "record",
+    "ring",
+    "rules",
+    "sample",
+    "statistics",
+    "unwind",
+];
 /// The hooks rely on tail calls and frame pointers, so the user's CFLAGS are not taken.
 const FLAGS: &str = "-O2 -std=gnu11 -Wall -Wextra -fPIC -fvisibility=hidden -ffreestanding -fno-stack-protector \
     -fno-omit-frame-pointer -foptimize-sibling-calls -fno-asynchronous-unwind-tables -fno-strict-aliasing \

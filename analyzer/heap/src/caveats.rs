@@ -13,9 +13,8 @@ pub fn leak_doubts(heap: &Heap) -> Vec<String> {
     let trace = heap.trace;
     let [ts, records, plugin, cause] = trace.columns("record_gap", ["ts", "records", "plugin", "cause"]);
     // Sums make up for a gap, and one before the first allocation hides no release of what is here.
-    let gaps = (0..trace.table("record_gap").rows()).filter(|&row| {
-        heap.has_events && plugin.text(row) == Some(RECORDER) && ts.word(row) > heap.span.from
-    });
+    let gaps = (0..trace.table("record_gap").rows())
+        .filter(|&row| heap.has_events && plugin.text(row) == Some(RECORDER) && ts.word(row) > heap.span.from);
     let gaps = gaps.map(|row| {
         let cause = cause.text(row).unwrap_or_default();
         Loss { source: RECORDER, count: records.int(row), unit: "records", cause }
@@ -27,7 +26,8 @@ pub fn leak_doubts(heap: &Heap) -> Vec<String> {
 
 /// A sentence for each field of the config that makes the sums smaller than the program's.
 pub fn left_out(trace: &Trace) -> Vec<String> {
-    let small = setting(trace, "filter_size").map(|size| format!("Blocks under {} bytes are left out.", size.min(65535)));
+    let small =
+        setting(trace, "filter_size").map(|size| format!("Blocks under {} bytes are left out.", size.min(65535)));
     let brief = setting(trace, "malloc_free_matching_interval").map(|seconds| {
         format!("Blocks that were released within their window of {seconds} s are left out: only leaks are whole.")
     });

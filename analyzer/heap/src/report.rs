@@ -7,9 +7,9 @@ use std::io::{self, Write};
 use hiprofiler_text::{for_terminal, size, truncated};
 use serde::Serialize;
 
-use crate::{Heap, caveats};
 use crate::changes::SHORT_LIFE_NS;
 use crate::site::{Amount, SLICES, Site};
+use crate::{Heap, caveats};
 
 /// The text shows this many different functions of a stack. The JSON has them all.
 const SHOWN_FUNCTIONS: usize = 6;

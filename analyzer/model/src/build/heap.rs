@@ -62,7 +62,8 @@ impl Heap {
         let sums =
             Layout::new("native_hook_statistic").row_number("id").ints("callchain_id ipid ts type").null("sub_type_id");
         let sums = sums.ints("apply_count release_count apply_size release_size last_lib_id last_symbol_id");
-        let sums = sums.ints("estimated_apply_count estimated_release_count estimated_apply_size estimated_release_size");
+        let sums =
+            sums.ints("estimated_apply_count estimated_release_count estimated_apply_size estimated_release_size");
         let event_types = ["AllocEvent", "FreeEvent", "MmapEvent", "MunmapEvent"].map(|name| writer.text(name));
         let (blocks, mappings, extra_pieces, levels) = Default::default();
         Self {
@@ -83,7 +84,9 @@ impl Heap {
     }
 
     pub fn take(&mut self, ts: i64, words: &[Word], threads: &mut Threads) {
-        if let [kind::SUMS, pid, chain, kind, applied, released, applied_size, released_size, ref estimates @ ..] = *words {
+        if let [kind::SUMS, pid, chain, kind, applied, released, applied_size, released_size, ref estimates @ ..] =
+            *words
+        {
             let (ipid, [file, function]) = (threads.process(pid) as Word, self.responsible(chain));
             let sums = [chain, ipid, ts, kind, applied, released, applied_size, released_size, file, function];
             self.sums.push(&[&sums, estimates].concat());
