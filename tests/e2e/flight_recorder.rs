@@ -120,8 +120,7 @@ fn a_snapshot_of_scheduling_has_its_clocks_and_thread_names() {
     let capture = site.record(&["--sched", "--keep-last", "30"]);
     let printed = site.command(workload("pingpong")).arg("200").run().ok().stdout;
     snapshot(&site, "t").ok();
-    drop(capture.stop());
-    let trace = Trace::open(&site.path("t"));
+    let (whole, trace) = (capture.stop(), Trace::open(&site.path("t")));
     let ping: u64 = printed.split("ping tid=").nth(1).unwrap().split(' ').next().unwrap().parse().unwrap();
     let results = trace.records("ftrace-plugin");
     assert!(results.iter().any(|result| result["clocks_detail"].is_array()));
@@ -130,6 +129,15 @@ fn a_snapshot_of_scheduling_has_its_clocks_and_thread_names() {
         results.iter().flat_map(|result| list(&result["ftrace_cpu_detail"])).flat_map(|detail| list(&detail["event"]));
     let own = events.filter(|event| event["sched_switch_format"]["prev_pid"] == ping && event["comm"] == "ping");
     assert!(own.count() >= 200);
+
+    let names = |trace: &Trace, record| -> Vec<_> {
+        trace.records(record).iter().map(|it| list(&it["comm_dict"])).filter(|names| !names.is_empty()).collect()
+    };
+    let has_ping = |names: &[Vec<serde_json::Value>]| names.concat().iter().any(|it| it["tid"] == ping);
+    assert!(has_ping(&names(&trace, "ftrace-plugin.names")));
+    // SmartPerf would decode two such records at once, into one map.
+    let for_smartperf = names(&whole, "ftrace-plugin");
+    assert!(for_smartperf.len() == 1 && has_ping(&for_smartperf));
 }
 
 #[test]

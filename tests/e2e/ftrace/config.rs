@@ -36,12 +36,14 @@ fn a_capture_that_could_record_nothing_fails_with_the_remedy() {
 }
 
 #[test]
-fn kernel_symbols_are_those_of_kallsyms_and_precede_the_events() {
+fn kernel_symbols_are_those_of_kallsyms_in_one_record_before_the_events() {
     require_root!();
     let site = Site::new();
     let trace = site.capture(&config(&["sched/sched_process_exec"], "parse_ksyms: true")).stop();
     let before_events = records(&trace).take_while(|record| record.cpus.is_empty());
-    let symbols: Vec<_> = before_events.flat_map(|record| record.symbols).collect();
+    let with_symbols: Vec<_> = before_events.filter(|record| !record.symbols.is_empty()).collect();
+    assert_eq!(with_symbols.len(), 1, "SmartPerf crashes on more");
+    let symbols = &with_symbols[0].symbols;
     assert!(symbols.len() > 10_000 && symbols.is_sorted_by_key(|symbol| symbol.address));
     let schedule = symbols.iter().find(|symbol| symbol.name == "schedule").unwrap();
     let line = format!("{:016x} T schedule\n", schedule.address);

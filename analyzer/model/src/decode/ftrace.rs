@@ -15,6 +15,7 @@ use crate::ledger::{Ledger, Skip};
 use crate::queue::{Context, Item};
 
 pub const RECORD: &str = "ftrace-plugin";
+pub const NAMES_RECORD: &str = "ftrace-plugin.names";
 /// No event's message has numbers this high.
 const MOST_FIELD_NUMBER: u32 = 256;
 

@@ -139,16 +139,18 @@ impl Decoder {
         let malformed = || Undecodable::Misfit(String::new());
         let out = &mut self.out;
         match envelope.name {
-            ftrace::RECORD => self.ftrace.record(envelope.data, &self.schemas, out).ok_or_else(malformed),
+            ftrace::RECORD | ftrace::NAMES_RECORD => {
+                self.ftrace.record(envelope.data, &self.schemas, out).ok_or_else(malformed)
+            }
             generic::RECORD => generic::record(envelope.data, out).ok_or_else(malformed),
             heap::RECORD => self.heap.record(envelope.data, out).ok_or_else(malformed),
             record_name::SCHEMA => {
                 self.receipts.expect_one();
                 for record in self.schemas.learn(envelope.data)? {
                     let message = self.schemas.message_of(&record).filter(|it| it.full_name() != PIECE_MESSAGE);
-                    if let Some(message) =
-                        message.filter(|_| ![ftrace::RECORD, generic::RECORD, heap::RECORD].contains(&&*record))
-                    {
+                    if let Some(message) = message.filter(|_| {
+                        ![ftrace::RECORD, ftrace::NAMES_RECORD, generic::RECORD, heap::RECORD].contains(&&*record)
+                    }) {
                         self.plugins.declare(&record, &message, out);
                     }
                 }

@@ -10,7 +10,6 @@ use crate::messages::{ClockDetailMsg, CommDictMsg, FtraceCpuStatsMsg, PerCpuStat
 use crate::wire::{Buffer, FIELD_ROOM, Key};
 
 const NS_PER_S: u64 = 1_000_000_000;
-const SYMBOLS_RECORD_BYTES: usize = 1 << 20;
 const SYMBOLS_DETAIL: Key = Key::nested(5);
 const SYMBOL_ADDR: Key = Key::number(1);
 const SYMBOL_NAME: Key = Key::nested(2);
@@ -48,29 +47,40 @@ pub fn statistics(status: Status, trace_clock: &str, cpus: &[CpuStatistics]) -> 
     TracePluginResult { ftrace_cpu_stats: vec![statistics], ..Default::default() }.encode_to_vec()
 }
 
-pub fn thread_names(names: Vec<(i32, String)>) -> Vec<u8> {
+pub fn thread_names(names: impl IntoIterator<Item = (i32, String)>) -> Vec<u8> {
     let comm_dict = names.into_iter().map(|(tid, comm)| CommDictMsg { tid, comm }).collect();
     TracePluginResult { comm_dict, ..Default::default() }.encode_to_vec()
 }
 
-/// Writes the functions in the text of /proc/kallsyms, by rising address, and returns how many there were.
-pub fn symbols(kallsyms: &[u8], mut write: impl FnMut(&[u8])) -> usize {
-    let mut functions: Vec<_> = kallsyms.split(|&byte| byte == b'\n').filter_map(function).collect();
-    functions.sort_by_key(|&(address, _)| address);
-    let mut record = Buffer::default();
-    for (index, &(address, name)) in functions.iter().enumerate() {
-        record.append(3 * FIELD_ROOM + 3 * name.len(), |to| {
-            let symbol = to.open(SYMBOLS_DETAIL);
-            to.number(SYMBOL_ADDR, address);
-            to.text(SYMBOL_NAME, name);
-            to.close(symbol);
-        });
-        if record.as_slice().len() >= SYMBOLS_RECORD_BYTES || index + 1 == functions.len() {
-            write(record.as_slice());
-            record.clear();
+/// The functions in /proc/kallsyms, by rising address. They are one record, since SmartPerf decodes several at once
+/// and crashes when two of them hold symbols.
+#[derive(Debug, Default)]
+pub struct Symbols {
+    pub record: Buffer,
+    /// How many did not fit.
+    pub left_out: usize,
+}
+
+impl Symbols {
+    pub fn of(kallsyms: &[u8], most_bytes: usize) -> Self {
+        let mut functions: Vec<_> = kallsyms.split(|&byte| byte == b'\n').filter_map(function).collect();
+        functions.sort_by_key(|&(address, _)| address);
+        let mut symbols = Self::default();
+        for (address, name) in functions {
+            let room = 3 * FIELD_ROOM + 3 * name.len();
+            if symbols.record.as_slice().len() + room > most_bytes {
+                symbols.left_out += 1;
+                continue;
+            }
+            symbols.record.append(room, |to| {
+                let symbol = to.open(SYMBOLS_DETAIL);
+                to.number(SYMBOL_ADDR, address);
+                to.text(SYMBOL_NAME, name);
+                to.close(symbol);
+            });
         }
+        symbols
     }
-    functions.len()
 }
 
 /// Reads `ffffffffc0001000 t name\t[module]`. An address that the kernel hides is zero.
@@ -78,17 +88,20 @@ fn function(line: &[u8]) -> Option<(u64, &[u8])> {
     let mut words = line.split(u8::is_ascii_whitespace);
     let address = u64::from_str_radix(str::from_utf8(words.next()?).ok()?, 16).ok()?;
     let is_function = matches!(words.next()?, b"t" | b"T");
-    words.next().filter(|_| is_function && address != 0).map(|name| (address, name))
+    // Some kernels name the padding before each function too, which doubles the list. Nothing points there.
+    let is_padding = |name: &[u8]| name.starts_with(b"__pfx_");
+    words.next().filter(|name| is_function && address != 0 && !is_padding(name)).map(|name| (address, name))
 }
 
 #[test]
-fn symbols_are_functions_only_sorted_and_in_records_of_bounded_size() {
+fn symbols_are_functions_only_sorted_and_in_one_record_of_bounded_size() {
     let many: String = (0..60_000).map(|n| format!("{:x} t function_{n}\n", 0x1000 + n)).collect();
-    let text = format!("20 t late\t[module]\n10 T early\n18 D data\n0 T hidden\n{many}");
-    let mut records = Vec::new();
-    assert_eq!(symbols(text.as_bytes(), |record| records.push(record.to_vec())), 60_002);
-    assert!(records.len() == 2 && records[0].len() < SYMBOLS_RECORD_BYTES + 100);
-    let all = TracePluginResult::decode(records.concat().as_slice()).unwrap().symbols_detail;
+    let text = format!("20 t late\t[module]\n10 T early\n8 T __pfx_early\n18 D data\n0 T hidden\n{many}");
+    let decoded = |symbols: &Symbols| TracePluginResult::decode(symbols.record.as_slice()).unwrap().symbols_detail;
+    let all = decoded(&Symbols::of(text.as_bytes(), 2 << 20));
     let first: Vec<_> = all.iter().take(3).map(|symbol| (symbol.symbol_addr, symbol.symbol_name.as_str())).collect();
     assert_eq!((all.len(), first), (60_002, vec![(0x10, "early"), (0x20, "late"), (0x1000, "function_0")]));
+    let cut = Symbols::of(text.as_bytes(), 1 << 20);
+    assert!(cut.record.as_slice().len() <= 1 << 20 && cut.left_out > 0);
+    assert_eq!(decoded(&cut).len() + cut.left_out, 60_002);
 }

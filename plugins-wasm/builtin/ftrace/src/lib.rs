@@ -14,9 +14,12 @@ mod settings;
 mod threads;
 mod wire;
 
+use std::collections::BTreeMap;
+
 use hiprofiler_sdk::markers::Reader;
 use hiprofiler_sdk::{Output, Plugin, Result, Wake, export_plugin, files, host, warn};
 
+use context::Symbols;
 use kernel::Kernel;
 use messages::TracePluginConfig;
 use messages::ftrace_cpu_stats_msg::Status;
@@ -24,6 +27,10 @@ use records::{Records, Stream};
 use settings::Settings;
 
 hiprofiler_sdk::include_messages!();
+
+/// The host's limit.
+const MOST_RECORD_BYTES: usize = 16 << 20;
+const MOST_KEPT_NAMES: usize = 1 << 15;
 
 struct Ftrace {
     settings: Settings,
@@ -33,6 +40,10 @@ struct Ftrace {
     records: Records,
     main: Output,
     generic: Output,
+    /// Each segment's thread names. SmartPerf, which skips this stream, is unsafe with more than one record of them.
+    names: Output,
+    /// For that one record, at the stop. Beyond the limit the earliest stay: a later process is named by its events.
+    kept_names: BTreeMap<i32, String>,
 }
 
 impl Plugin for Ftrace {
@@ -59,8 +70,8 @@ impl Plugin for Ftrace {
         let host::Context { kernel_release, clock_resolutions, .. } = host::get_context();
         let clocks = context::clocks(host::now(), clock_resolutions, &kernel_release);
         let records = Records::new(kernel_release, settings.trace_clock());
-        let plugin =
-            Self { settings, kernel, markers, records, main: Output::main(), generic: Output::named("generic") };
+        let (main, generic, names) = (Output::main(), Output::named("generic"), Output::named("names"));
+        let plugin = Self { settings, kernel, markers, records, main, generic, names, kept_names: BTreeMap::new() };
 
         plugin.main.write_preamble(&clocks);
         plugin.main.write_preamble(&plugin.statistics(Status::TraceStart)?);
@@ -88,22 +99,31 @@ impl Plugin for Ftrace {
     }
 
     fn checkpoint(&mut self) -> Result<()> {
-        if let Some(kernel) = &mut self.kernel {
-            kernel.encode(&mut self.records, true);
-        }
-        self.write_events();
+        self.write_all_events();
         self.write_thread_names();
         Ok(())
     }
 
     fn stop(mut self) -> Result<()> {
-        self.checkpoint()?;
+        self.write_all_events();
+        let names = self.take_thread_names();
+        self.kept_names.extend(names);
+        if !self.kept_names.is_empty() {
+            self.main.write_encoded(&context::thread_names(std::mem::take(&mut self.kept_names)));
+        }
         self.main.write_encoded(&self.statistics(Status::TraceEnd)?);
         Ok(())
     }
 }
 
 impl Ftrace {
+    fn write_all_events(&mut self) {
+        if let Some(kernel) = &mut self.kernel {
+            kernel.encode(&mut self.records, true);
+        }
+        self.write_events();
+    }
+
     fn write_events(&mut self) {
         self.records.flush(|stream, record| match stream {
             Stream::Main => self.main.write_encoded(record),
@@ -117,19 +137,32 @@ impl Ftrace {
     }
 
     fn write_symbols(&self) {
-        match files::read("/proc/kallsyms")
-            .map(|text| context::symbols(&text, |record| self.main.write_preamble(record)))
-        {
-            Ok(0) => warn!("the kernel hides its symbols' addresses: set kernel.kptr_restrict to 1, and run as root"),
-            Ok(_) => {}
-            Err(error) => warn!("the trace has no kernel symbols: {error}"),
+        let Symbols { record, left_out } = match files::read("/proc/kallsyms") {
+            Ok(text) => Symbols::of(&text, MOST_RECORD_BYTES),
+            Err(error) => return warn!("the trace has no kernel symbols: {error}"),
+        };
+        if record.as_slice().is_empty() {
+            return warn!("the kernel hides its symbols' addresses: set kernel.kptr_restrict to 1, and run as root");
+        }
+        self.main.write_preamble(record.as_slice());
+        if left_out > 0 {
+            host::count_loss("they are over the size of one record", "kernel symbols", left_out as u64);
         }
     }
 
+    fn take_thread_names(&mut self) -> Vec<(i32, String)> {
+        self.kernel.as_mut().map(|kernel| kernel.threads.take_names()).unwrap_or_default()
+    }
+
     fn write_thread_names(&mut self) {
-        let names = self.kernel.as_mut().map(|kernel| kernel.threads.take_names()).unwrap_or_default();
+        let names = self.take_thread_names();
+        for (tid, name) in &names {
+            if self.kept_names.len() < MOST_KEPT_NAMES || self.kept_names.contains_key(tid) {
+                self.kept_names.insert(*tid, name.clone());
+            }
+        }
         if !names.is_empty() {
-            self.main.write_encoded(&context::thread_names(names));
+            self.names.write_encoded(&context::thread_names(names));
         }
     }
 }
