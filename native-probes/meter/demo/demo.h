@@ -3,7 +3,7 @@
 #define DEMO_H
 
 #define _GNU_SOURCE
-#include <stdint.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <time.h>
 
@@ -23,7 +23,9 @@ extern const char *const cause_names[CAUSE_COUNT];
 struct frame {
     int index;
     enum cause cause;
-    uint64_t delay_ns;
+    uint64_t period_ns, delay_ns;
+    /* How far the monotonic clock is behind. */
+    uint64_t suspended_ns;
     uint64_t vsync_ns, begin_ns, end_ns, compose_begin_ns, compose_end_ns;
 };
 
@@ -58,6 +60,12 @@ void end_slice(const uint64_t *tag);
 #define SLICE(tag, ...) \
     const uint64_t HITRACE_JOIN(slice_, __LINE__) __attribute__((cleanup(end_slice), unused)) = \
         begin_slice(tag, __VA_ARGS__)
+/* The slice that makes a row of `frame_slice`: a frame that should take one period from a time on the boot clock. Readers
+   take the times in its name to be on the monotonic clock. */
+#define RECEIVE_VSYNC(tag, frame, boot_ns) \
+    const uint64_t due_ns = (boot_ns) - (frame)->suspended_ns; \
+    SLICE(tag, "ReceiveVsync dataCount:24bytes now:%" PRIu64 " expectedEnd:%" PRIu64 " vsyncId:%d", \
+          due_ns, due_ns + (frame)->period_ns, (frame)->index + 1)
 
 /* ui.c */
 void draw_frame(struct frame *frame, int render_service);

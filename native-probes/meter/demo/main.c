@@ -140,11 +140,15 @@ static pid_t start_render_service(struct frame *frames, int *connection)
 static void render(struct frame *frames, int render_service)
 {
     const uint64_t period_ns = (uint64_t)(options.period_ms * 1e6);
+    const uint64_t monotonic_ns = clock_ns(CLOCK_MONOTONIC);
     uint64_t vsync_ns = clock_ns(CLOCK_BOOTTIME);
+    const uint64_t suspended_ns = vsync_ns - monotonic_ns;
     for (int index = 0; index < options.frame_count; index++) {
         /* The vsyncs that a late frame ran over are missed. */
         vsync_ns += ((clock_ns(CLOCK_BOOTTIME) - vsync_ns) / period_ns + 1) * period_ns;
         frames[index].index = index;
+        frames[index].period_ns = period_ns;
+        frames[index].suspended_ns = suspended_ns;
         frames[index].vsync_ns = vsync_ns;
         draw_frame(&frames[index], render_service);
     }

@@ -20,8 +20,13 @@ NAMED static void blend_layers_in_software(uint64_t delay_ns)
 
 NAMED static void compose(const struct frame *frame)
 {
+    RECEIVE_VSYNC(GRAPHIC, frame, frame->compose_begin_ns);
     SLICE(GRAPHIC, "RSMainThread::DoComposition");
-    run_step("RSMainThread::ProcessCommand");
+    {
+        /* It names the app's transaction, which ties the two processes' frames together. */
+        SLICE(GRAPHIC, "RSMainThread::ProcessCommandUni [%d,%d]", getppid(), frame->index + 1);
+        burn(STEP_NS);
+    }
     run_step("Animate");
     run_step("RSMainThread::CalcOcclusion");
     SLICE(GRAPHIC, "ProcessDisplayRenderNode[0]");

@@ -1,7 +1,6 @@
 /* Notes every marker with the times around its call, and prints them as JSON lines, for tests to compare with. */
 #include "demo.h"
 
-#include <inttypes.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -10,7 +9,7 @@ enum { MOST_MARKERS_A_FRAME = 96 };
 
 struct noted {
     int pid, tid;
-    char phase, name[71];
+    char phase, name[127];
     uint64_t tag, before_ns, after_ns;
     int64_t value;
 };

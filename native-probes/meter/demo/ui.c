@@ -1,7 +1,6 @@
 /* One frame on the app's UI thread. */
 #include "demo.h"
 
-#include <inttypes.h>
 #include <unistd.h>
 
 #define ACE HITRACE_TAG_ACE
@@ -77,11 +76,14 @@ NAMED static void flush_tasks(const struct frame *frame)
 
 NAMED static void on_vsync(const struct frame *frame, int render_service)
 {
+    RECEIVE_VSYNC(ACE, frame, frame->vsync_ns);
     SLICE(ACE, "OnVsyncEvent now:%" PRIu64, frame->vsync_ns);
     {
         SLICE(ACE, "FlushVsync");
         flush_tasks(frame);
         SLICE(ACE, "FlushMessages");
+        SLICE(ACE, "MarshRSTransactionData cmdCount:%d transactionFlag:[%d,%d] isUni:1", VISIBLE_ITEMS, getpid(),
+              frame->index + 1);
         if (write(render_service, &frame->index, sizeof frame->index) < 0) {
             fail("reach the render service");
         }
