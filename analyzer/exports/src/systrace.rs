@@ -6,8 +6,10 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 
 use hiprofiler_columns::Value;
+use hiprofiler_heap::Heap;
 use hiprofiler_model::state::State;
 use hiprofiler_model::{KernelEvent, SOFTIRQS, Slice, Thread, TimeRange, Trace, Track};
+use hiprofiler_samples::Samples;
 use hiprofiler_text::for_terminal;
 
 use crate::edges::{self, Stream, merged};
@@ -66,6 +68,16 @@ pub fn export(trace: &Trace, range: TimeRange, out: &mut dyn Write) -> io::Resul
         writeln!(out, "# lost: {loss}")?;
     }
     merged(streams).try_for_each(|(ts, line)| write_line(ts, &line, &threads[line.itid], out))
+}
+
+/// What the trace has, and this format has no place for.
+pub fn left_out(trace: &Trace) -> Vec<&'static str> {
+    let parts = [
+        (Samples::of(trace).is_some(), "stack samples"),
+        (Heap::is_in(trace), "heap"),
+        (trace.table("log").rows() > 0, "log"),
+    ];
+    parts.into_iter().filter_map(|(is_there, part)| is_there.then_some(part)).collect()
 }
 
 fn write_line(ts: i64, line: &Line<'_>, thread: &Thread<'_>, out: &mut dyn Write) -> io::Result<()> {
@@ -148,6 +160,12 @@ fn printed(event: &KernelEvent<'_>) -> String {
         "softirq_entry" | "softirq_exit" | "softirq_raise" => {
             format!("vec={} [action={}]", int("vec"), SOFTIRQS.get(int("vec") as usize).unwrap_or(&"?"))
         }
+        "sys_enter" => {
+            let arguments = serde_json::from_str::<Vec<i64>>(text("args")).unwrap_or_default();
+            let arguments: Vec<_> = arguments.iter().map(|argument| format!("{argument:x}")).collect();
+            format!("NR {} ({})", int("id"), arguments.join(", "))
+        }
+        "sys_exit" => format!("NR {} = {}", int("id"), int("ret")),
         "ipi_entry" | "ipi_exit" => format!("({})", text("reason")),
         "workqueue_execute_start" | "workqueue_execute_end" => {
             format!("work struct {:016x}: function {:#x}", int("work"), int("function"))

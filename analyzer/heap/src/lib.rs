@@ -134,6 +134,9 @@ impl<'a> Heap<'a> {
             Weight::Allocated => Profile::new("allocated", Unit::Bytes),
             Weight::Allocations => Profile::new("allocations", Unit::Count),
         };
+        if profile.unit == Unit::Bytes {
+            profile.period = self.sample_interval.max(1);
+        }
         for (key, site) in &self.sites {
             let (bytes, count) = match weight {
                 Weight::Leaked => site.live(),

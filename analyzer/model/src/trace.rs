@@ -81,6 +81,18 @@ impl Trace {
         TimeRange { from, to }
     }
 
+    /// A value of the table `meta`, unless it is empty.
+    pub fn meta(&self, wanted: &str) -> Option<&str> {
+        let [name, value] = self.columns("meta", ["name", "value"]);
+        let row = (0..self.table("meta").rows()).find(|&row| name.text(row) == Some(wanted))?;
+        value.text(row).filter(|value| !value.is_empty())
+    }
+
+    /// A time of the trace in nanoseconds since 1970, if the trace has its clocks.
+    pub fn real_time(&self, ts: i64) -> Option<i64> {
+        self.meta("booted_at_ns")?.parse::<i64>().ok()?.checked_add(ts)
+    }
+
     /// Where the file was damaged, and what else the import had to skip or assume.
     pub fn warnings(&self) -> impl Iterator<Item = &str> {
         let [text] = self.columns("import_warning", ["text"]);

@@ -98,6 +98,8 @@ pub struct Profile {
     pub measure: String,
     /// What it counts.
     pub unit: Unit,
+    /// The mean weight from one sample to the next, or 1 if everything was recorded.
+    pub period: u64,
     /// In any order.
     pub samples: Vec<Sample>,
     frames: Interner<Frame>,
@@ -109,7 +111,7 @@ impl Profile {
     /// With no samples.
     pub fn new(measure: &str, unit: Unit) -> Self {
         let (samples, frames, stacks, threads) = Default::default();
-        Self { measure: measure.into(), unit, samples, frames, stacks, threads }
+        Self { measure: measure.into(), unit, period: 1, samples, frames, stacks, threads }
     }
 
     /// The number of a frame.

@@ -136,7 +136,15 @@ impl<'a> Selection<'a> {
                 rows.push(row);
             }
         }
+        profile.period = self.period();
         (profile, rows)
+    }
+
+    /// Time off the CPU is measured, not sampled.
+    fn period(&self) -> u64 {
+        let sampled = self.rows().filter(|(row, _)| !self.samples.events[row.event].is_off_cpu);
+        let (sum, count) = sampled.fold((0, 0), |(sum, count), (_, weight)| (sum + u128::from(weight), count + 1));
+        sum.checked_div(count).map_or(1, |mean| mean as u64)
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 
 use super::{FRAMES, Htrace, Input, plugin_with_tracks, rows, switch, text_trace};
-use crate::support::{CommandExt, Site, assert_contains, repository, require, require_program};
+use crate::support::{CommandExt, Site, assert_contains, repository, require, require_program, workload};
 
 pub fn has_perfetto() -> bool {
     let imported =
@@ -40,7 +40,8 @@ pub fn assert_perfetto_agrees(site: &Site, trace: &Path) -> usize {
     let has_switches = !rows(site, trace, "SELECT 1 FROM sched_slice LIMIT 1").is_empty();
     let sql = if has_switches { sql } else { sql.split_once("UNION ALL").unwrap().1 };
     let expected = sorted(rows(site, trace, sql));
-    let found = in_perfetto(site, trace, &[]);
+    let mut found = in_perfetto(site, trace, &[]);
+    found.retain(|line| !line.contains("|Lost data|") && !line.starts_with("overflow|"));
     assert_eq!(found.iter().zip(&expected).find(|(found, expected)| found != expected), None);
     assert_eq!(found.len(), expected.len());
     found.len()
@@ -69,6 +70,55 @@ fn a_range_in_perfetto_begins_with_what_was_running_and_cuts_slices() {
         "switch|1310000000|1|11|null|null",
     ];
     assert_eq!(found[..5], expected);
+}
+
+#[test]
+fn perfetto_gets_system_calls_and_the_log_and_systrace_says_what_it_leaves_out() {
+    require!(has_perfetto(), "the Python package perfetto");
+    let calls = [
+        (1, 7, "sys_enter_format { id: 1 args: [2, 0, 18446744073709551615] }"),
+        (2, 7, "sys_exit_format { id: 1 ret: 5 }"),
+    ];
+    let input = Htrace::new()
+        .events("cpu: 0", &calls)
+        .record("hilog-plugin", 3, "HilogInfo", "info { detail { level: 87 tag: 'disk' } context: 'slow' }")
+        .record("hiprofiler.receipt", 4, "hiprofiler.v1.Receipt", "is_final: true architecture: 'aarch64'")
+        .input();
+    let logged = &input.rows("SELECT ts FROM log")[0];
+    let expected = [
+        "enter|aarch64|7|1|[2, 0, 18446744073709551615]|null",
+        "exit|aarch64|7|1|5|null",
+        &format!("log|{logged}|5|disk|slow|null"),
+    ];
+    assert_eq!(in_perfetto(&input.0, Path::new("trace"), &[])[..3], expected);
+
+    let systrace = input.run("export", &["--format", "systrace", "-o", "-"]).ok();
+    assert_contains(&systrace.stdout, "sys_enter: NR 1 (2, 0, ffffffffffffffff)\n");
+    assert_contains(&systrace.stderr, "no place for the trace's log");
+}
+
+#[test]
+fn perfetto_is_told_what_was_lost_and_when() {
+    require!(has_perfetto(), "the Python package perfetto");
+    let [before, after] = ["0 1 a-1 switch S b-2", "2000 1 c-3 switch S a-1"].map(text_trace);
+    let input = Input::new(format!("{before}CPU:1 [LOST 900 EVENTS]\n{after}"));
+    let found = in_perfetto(&input.0, Path::new("trace"), &[]).join("\n");
+    assert_contains(&found, "overflow|1|");
+    assert_contains(&found, "slice|0|2000000000|ftrace-plugin on CPU 1: the kernel's buffer overflowed|Lost data|0");
+    assert!(found.lines().any(|line| line.starts_with("instant|") && line.contains("900 events")), "{found}");
+}
+
+#[test]
+fn a_heap_in_perfetto_has_its_stacks_and_its_size() {
+    require!(has_perfetto(), "the Python package perfetto");
+    let site = Site::new();
+    let trace = site.record(&["--heap", "--", workload("churn").to_str().unwrap(), "10"]).finish();
+    let mapped = |line: &String| line.starts_with("counter|") && line.contains("|Mapped|1048576.0|process ");
+    assert!(in_perfetto(&site, &trace.path, &[]).iter().any(mapped));
+    let reader = repository("tests/e2e/profiles/read_perfetto_samples.py");
+    let stacks = site.command("python3").arg(reader).arg("out/trace.pftrace").run().ok().stdout;
+    assert_contains(&stacks, ";main;leak_malloc 819200 100 819200 100\n");
+    assert_contains(&stacks, ";pair 205 10 0 0\n");
 }
 
 #[test]

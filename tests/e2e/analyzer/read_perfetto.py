@@ -1,4 +1,4 @@
-"""Prints the switches, slices, counters and threads of a Perfetto trace, decoded by Perfetto's own protos."""
+"""Prints what a Perfetto trace holds but for its stacks, decoded by Perfetto's own protos."""
 
 import sys
 from collections import defaultdict
@@ -27,12 +27,22 @@ def main(path: str) -> None:
     trace.DiscardUnknownFields()
     assert trace.ByteSize() == size, "the file has fields that Perfetto does not know"
 
+    machine = trace.packet[0].system_info.utsname.machine
     tracks: dict[int, protos.TrackDescriptor] = {}
     stacks: dict[int, list[tuple[int, str]]] = defaultdict(list)
     for packet in trace.packet:
         for event in packet.ftrace_events.event:
+            assert len(event.ListFields()) == 3, "Perfetto makes a row of each field besides the time and the thread"
             if event.HasField("sched_switch"):
                 show("switch", event.timestamp, packet.ftrace_events.cpu, event.sched_switch.next_pid)
+            elif event.HasField("sys_enter"):
+                show("enter", machine, event.pid, event.sys_enter.id, list(event.sys_enter.args))
+            elif event.HasField("sys_exit"):
+                show("exit", machine, event.pid, event.sys_exit.id, event.sys_exit.ret)
+        if packet.ftrace_events.lost_events:
+            show("overflow", packet.ftrace_events.cpu)
+        for line in packet.android_log.events:
+            show("log", packet.timestamp, line.prio, line.tag, line.message)
         for thread in packet.process_tree.threads:
             show("thread", thread.tid, thread.tgid, thread.name or None)
         if packet.HasField("track_descriptor"):
@@ -43,6 +53,8 @@ def main(path: str) -> None:
         elif event.type == protos.TrackEvent.TYPE_SLICE_END:
             began, name = stacks[uuid].pop()
             show("slice", began, packet.timestamp - began, name, owner(tracks, uuid), len(stacks[uuid]))
+        elif event.type == protos.TrackEvent.TYPE_INSTANT:
+            show("instant", event.name, owner(tracks, uuid))
         elif event.type == protos.TrackEvent.TYPE_COUNTER:
             assert tracks[uuid].HasField("counter")
             value = float(event.counter_value or event.double_counter_value)

@@ -79,12 +79,17 @@ fn perf_pprof_and_perfetto_read_our_exports_and_agree() {
     assert_agree(&ours, &shares(&table(&site, "exported.perf", &[])), &SPIN_FUNCTIONS);
 
     export(&site, &trace, "pprof", &[]);
-    let top = std::process::Command::new("go")
-        .args(["tool", "pprof", "-top"])
-        .arg(site.path("exported.pprof"))
-        .run()
-        .ok()
-        .stdout;
+    let pprof = |view| {
+        let mut go = std::process::Command::new("go");
+        go.args(["tool", "pprof", view]).arg(site.path("exported.pprof")).env("TZ", "UTC").run().ok().stdout
+    };
+    let (top, raw) = (pprof("-top"), pprof("-raw"));
+    assert!(top.starts_with("File: spin\n") && top.contains("\nDuration: "), "{top}");
+    let value = |name| raw.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+    assert_eq!((value("PeriodType: "), value("Period: ")), ("cpu nanoseconds", "250689"));
+    let began = site.command("date").args(["+%s", "-d", value("Time: ").trim_end_matches(" UTC")]).run().ok().stdout;
+    let age = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() - began.trim().parse::<u64>().unwrap();
+    assert!(age < 600, "{raw}");
     let row = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
         [_, _, _, _, share, name] => Some((name.into(), share.strip_suffix('%')?.parse().ok()?)),
         _ => None,

@@ -4,54 +4,70 @@ use hiprofiler_columns::Value;
 use hiprofiler_model::KernelEvent;
 use hiprofiler_model::state::State;
 
-use super::message::Message;
+use super::proto::ftrace_event::Body;
+use super::proto::*;
 
-/// The events that Perfetto interprets: their name, their field in `FtraceEvent`, and the fields of their message from
-/// number 1 on.
-const TYPED: [(&str, u32, &str); 17] = [
-    ("sched_switch", 4, "prev_comm prev_pid prev_prio prev_state next_comm next_pid next_prio"),
-    ("cpu_frequency", 11, "state cpu_id"),
-    ("cpu_frequency_limits", 12, "min_freq max_freq cpu_id"),
-    ("cpu_idle", 13, "state cpu_id"),
-    ("sched_wakeup", 17, "comm pid prio success target_cpu"),
-    ("sched_blocked_reason", 18, "pid caller io_wait"),
-    ("sched_waking", 20, "comm pid prio success target_cpu"),
-    ("softirq_entry", 24, "vec"),
-    ("softirq_exit", 25, "vec"),
-    ("irq_handler_entry", 36, "irq name"),
-    ("irq_handler_exit", 37, "irq ret"),
-    ("sched_wakeup_new", 114, "comm pid prio success target_cpu"),
-    ("task_newtask", 235, "pid comm clone_flags oom_score_adj"),
-    ("task_rename", 236, "pid oldcomm newcomm oom_score_adj"),
-    ("sched_process_exec", 237, "filename pid old_pid"),
-    ("sched_process_exit", 238, "comm pid - prio"),
-    ("sched_process_free", 240, "comm pid prio"),
-];
-const GENERIC: u32 = 327;
-
-/// `name` stands for the event's own.
-pub fn event(event: &KernelEvent<'_>, name: &str, tid: i64) -> Message {
-    let head = Message::new().int(1, event.ts).int(2, tid).int(5, event.flags);
-    match TYPED.iter().find(|typed| typed.0 == name) {
-        Some(&(_, field, names)) => head.message(field, typed(event, names, tid)),
-        None => head.message(GENERIC, generic(event)),
-    }
-}
-
-fn typed(event: &KernelEvent<'_>, names: &str, tid: i64) -> Message {
-    event.fields().fold(Message::new(), |message, (name, value)| {
-        let Some(field) = names.split(' ').zip(1..).find(|known| known.0 == name).map(|known| known.1) else {
-            return message;
-        };
-        match (name, value) {
-            ("prev_state", Value::Int(bits)) => message.int(field, state_bits(State::of_bits(bits))),
-            ("pid", Value::Int(0)) if event.name == "task_rename" => message.int(field, tid),
-            ("ret", Value::Text(outcome)) => message.int(field, (outcome == "handled").into()),
-            (_, Value::Text(text)) if name.ends_with("comm") || name.ends_with("name") => message.text(field, text),
-            (_, Value::Int(number)) => message.int(field, number),
-            _ => message,
+/// `name` stands for the event's own. Those that Perfetto interprets have their own messages.
+pub fn event(event: &KernelEvent<'_>, name: &str, tid: i64) -> FtraceEvent {
+    let (int, text) = (|name| event.int(name), |name| event.text(name).to_owned());
+    let wakeup = || Wakeup { comm: text("comm"), pid: int("pid"), prio: int("prio"), target_cpu: int("target_cpu") };
+    let cpu_state = || CpuState { state: int("state"), cpu_id: int("cpu_id") };
+    let body = match name {
+        "sched_switch" => Body::SchedSwitch(Switch {
+            prev_comm: text("prev_comm"),
+            prev_pid: int("prev_pid"),
+            prev_prio: int("prev_prio"),
+            prev_state: state_bits(State::of_bits(int("prev_state"))),
+            next_comm: text("next_comm"),
+            next_pid: int("next_pid"),
+            next_prio: int("next_prio"),
+        }),
+        "sched_wakeup" => Body::SchedWakeup(wakeup()),
+        "sched_waking" => Body::SchedWaking(wakeup()),
+        "sched_wakeup_new" => Body::SchedWakeupNew(wakeup()),
+        "sched_blocked_reason" => {
+            Body::SchedBlockedReason(BlockedReason { pid: int("pid"), caller: int("caller"), io_wait: int("io_wait") })
         }
-    })
+        "cpu_frequency" => Body::CpuFrequency(cpu_state()),
+        "cpu_idle" => Body::CpuIdle(cpu_state()),
+        "cpu_frequency_limits" => Body::CpuFrequencyLimits(FrequencyLimits {
+            min_freq: int("min_freq"),
+            max_freq: int("max_freq"),
+            cpu_id: int("cpu_id"),
+        }),
+        "softirq_entry" => Body::SoftirqEntry(Softirq { vec: int("vec") }),
+        "softirq_exit" => Body::SoftirqExit(Softirq { vec: int("vec") }),
+        "irq_handler_entry" => Body::IrqHandlerEntry(IrqEntry { irq: int("irq"), name: text("name") }),
+        // A text trace has the word.
+        "irq_handler_exit" => Body::IrqHandlerExit(IrqExit {
+            irq: int("irq"),
+            ret: if text("ret") == "handled" { 1 } else { int("ret") },
+        }),
+        "task_newtask" => Body::TaskNewtask(NewTask {
+            pid: int("pid"),
+            comm: text("comm"),
+            clone_flags: int("clone_flags"),
+            oom_score_adj: int("oom_score_adj"),
+        }),
+        "task_rename" => Body::TaskRename(Rename {
+            pid: if int("pid") == 0 { tid } else { int("pid") },
+            oldcomm: text("oldcomm"),
+            newcomm: text("newcomm"),
+            oom_score_adj: int("oom_score_adj"),
+        }),
+        "sched_process_exec" => {
+            Body::SchedProcessExec(Exec { filename: text("filename"), pid: int("pid"), old_pid: int("old_pid") })
+        }
+        "sched_process_exit" => Body::SchedProcessExit(Exit { comm: text("comm"), pid: int("pid"), prio: int("prio") }),
+        "sched_process_free" => Body::SchedProcessFree(Free { comm: text("comm"), pid: int("pid"), prio: int("prio") }),
+        "sys_enter" => Body::SysEnter(SysEnter {
+            id: int("id"),
+            args: serde_json::from_str(event.text("args")).unwrap_or_default(),
+        }),
+        "sys_exit" => Body::SysExit(SysExit { id: int("id"), ret: int("ret") }),
+        _ => Body::Generic(generic(event)),
+    };
+    FtraceEvent { timestamp: event.ts, pid: tid, body: Some(body) }
 }
 
 /// As kernels since 4.14 report it.
@@ -59,13 +75,11 @@ fn state_bits(state: State) -> i64 {
     if state.is_uninterruptible() { State::Uninterruptible.bits() } else { state.bits() }
 }
 
-fn generic(event: &KernelEvent<'_>) -> Message {
-    event.fields().fold(Message::new().text(1, event.name), |message, (name, value)| {
-        let field = Message::new().text(1, name);
-        match value {
-            Value::Int(number) => message.message(2, field.int(4, number)),
-            Value::Text(text) => message.message(2, field.text(3, text)),
-            Value::Null | Value::Real(_) => message,
-        }
-    })
+fn generic(event: &KernelEvent<'_>) -> Generic {
+    let fields = event.fields().filter_map(|(name, value)| match value {
+        Value::Int(number) => Some(GenericField { name: name.into(), str_value: None, int_value: Some(number) }),
+        Value::Text(text) => Some(GenericField { name: name.into(), str_value: Some(text.into()), int_value: None }),
+        Value::Null | Value::Real(_) => None,
+    });
+    Generic { event_name: event.name.into(), field: fields.collect() }
 }

@@ -1,38 +1,68 @@
-//! Perfetto's own protobuf format. The field numbers here are those of its `perfetto_trace.proto`.
+//! Perfetto's own protobuf format.
 
+mod heap;
 mod kernel;
-mod message;
+mod losses;
+mod machine;
+mod packets;
 mod samples;
+mod stacks;
 mod tracks;
+
+#[allow(clippy::all, reason = "generated")]
+mod proto {
+    include!(concat!(env!("OUT_DIR"), "/perfetto.rs"));
+}
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
+use anyhow::Result;
 use hiprofiler_model::{KernelEvent, Sample, Slice, TimeRange, Trace, TrackSlice};
+use hiprofiler_samples::Samples;
 
-use self::message::Message;
+use self::packets::Packets;
+use self::proto::FtraceBundle;
+use self::proto::packet::Data;
 use self::tracks::Tracks;
 use crate::edges::{self, Edge, Stream, merged};
 
-/// A CPU's events are written when they fill this.
-const BUNDLE_SIZE: usize = 32 << 10;
+/// A CPU's events are written when they are this many.
+const BUNDLE_EVENTS: usize = 512;
 
-enum Item<'a> {
-    Kernel(KernelEvent<'a>),
+enum Item<'a, 'events> {
+    Kernel(KernelEvent<'events>),
     Slice(Edge<Slice<'a>>),
     TrackSlice(Edge<TrackSlice<'a>>),
     Sample(Sample<'a>),
 }
 
-/// Writes the scheduling, slices, counters, stack samples, names and other kernel events in `range`. Slices are cut to it.
-pub fn export(trace: &Trace, range: TimeRange, out: &mut dyn Write) -> io::Result<()> {
-    let (threads, events) = (trace.threads(), trace.kernel_events());
-    let mut out = Packets(out);
-    // A `SystemInfo`, since Perfetto reads `prev_state` by the kernel's version, and ours are as in current kernels.
-    let kernel = Message::new().text(1, "Linux").text(3, kernel_release(trace));
-    out.write(Message::new().int(13, 1).message(45, Message::new().message(1, kernel)))?;
+/// Writes the kernel events, slices, counters, log, losses, stack samples, heap and names in `range`. Slices are cut to it.
+pub fn export(trace: &Trace, range: TimeRange, out: &mut dyn Write) -> Result<()> {
+    let (out, tracks) = (&mut Packets::new(out), &mut Tracks::new(trace));
+    machine::describe(trace, range, out)?;
+    write_timeline(trace, range, tracks, out)?;
+    machine::write_log(trace, range, out)?;
+    losses::write(trace, range, tracks, out)?;
+    heap::write(trace, range, tracks, out)?;
+    samples::write(trace, range, out)?;
+    Ok(machine::write_names(trace, range, out)?)
+}
 
-    let mut streams: Vec<Stream<'_, Item<'_>>> = vec![
+/// What the trace has, and this format has no place for.
+pub fn left_out(trace: &Trace) -> Vec<&'static str> {
+    let has_off_cpu = Samples::of(trace).is_some_and(|samples| samples.events.iter().any(|event| event.is_off_cpu));
+    Vec::from_iter(has_off_cpu.then_some("stacks of time off the CPU"))
+}
+
+fn write_timeline<'a>(
+    trace: &'a Trace,
+    range: TimeRange,
+    tracks: &mut Tracks<'a>,
+    out: &mut Packets<'_>,
+) -> io::Result<()> {
+    let (threads, events) = (trace.threads(), trace.kernel_events());
+    let mut streams: Vec<Stream<'_, Item<'a, '_>>> = vec![
         // Markers are left out, since they come as slices and counters.
         Box::new(
             events.within(range).filter(|event| event.name != "print").map(|event| (event.ts, Item::Kernel(event))),
@@ -45,70 +75,22 @@ pub fn export(trace: &Trace, range: TimeRange, out: &mut dyn Write) -> io::Resul
     }
     // Perfetto takes wake-ups from `sched_waking` alone.
     let has_wakings = trace.store().table("ftrace_sched_waking").is_some();
-    let (mut tracks, mut bundles) = (Tracks::new(trace), BTreeMap::<i64, Message>::new());
+    let mut bundles = BTreeMap::<i64, Vec<_>>::new();
+    let bundle = |cpu, event| Data::FtraceEvents(FtraceBundle { cpu, event, lost_events: None });
     for (ts, item) in merged(streams) {
         match item {
             Item::Kernel(event) => {
                 let name = if event.name == "sched_wakeup" && !has_wakings { "sched_waking" } else { event.name };
-                let bundle = bundles.entry(event.cpu).or_default();
-                *bundle = std::mem::take(bundle).message(2, kernel::event(&event, name, threads[event.itid].tid));
-                if bundle.0.len() >= BUNDLE_SIZE {
-                    out.bundle(event.cpu, std::mem::take(bundle))?;
+                let waiting = bundles.entry(event.cpu).or_default();
+                waiting.push(kernel::event(&event, name, threads[event.itid].tid));
+                if waiting.len() >= BUNDLE_EVENTS {
+                    out.untimed(bundle(event.cpu, std::mem::take(waiting)))?;
                 }
             }
-            Item::Slice(edge) => tracks.slice(edge, &mut out)?,
-            Item::TrackSlice(edge) => tracks.track_slice(edge, &mut out)?,
-            Item::Sample(sample) => tracks.sample(ts, sample, &mut out)?,
+            Item::Slice(edge) => tracks.slice(edge, out)?,
+            Item::TrackSlice(edge) => tracks.track_slice(edge, out)?,
+            Item::Sample(sample) => tracks.sample(ts, sample, out)?,
         }
     }
-    bundles.into_iter().try_for_each(|(cpu, bundle)| out.bundle(cpu, bundle))?;
-    samples::write(trace, range, &mut out)?;
-    write_names(trace, range, &mut out)
-}
-
-/// That of the recording, or else any that is recent enough.
-fn kernel_release(trace: &Trace) -> &str {
-    let [name, value] = trace.columns("meta", ["name", "value"]);
-    let row = (0..trace.table("meta").rows()).find(|&row| name.text(row) == Some("kernel"));
-    row.and_then(|row| value.text(row)).filter(|release| !release.is_empty()).unwrap_or("5.10")
-}
-
-/// A `ProcessTree` for each thread, at the end of its life, when its number still means it and its name is its last.
-fn write_names(trace: &Trace, range: TimeRange, out: &mut Packets<'_>) -> io::Result<()> {
-    let processes = trace.processes();
-    let [start, end] = trace.columns("thread", ["start_ts", "end_ts"]);
-    for (itid, thread) in trace.threads().iter().enumerate().skip(1) {
-        let (born, died) = (start.int(itid).unwrap_or(range.from), end.int(itid).unwrap_or(range.to));
-        if born > range.to || died < range.from {
-            continue;
-        }
-        let process = Some(&processes[thread.ipid]).filter(|process| process.pid == thread.tid).map(|process| {
-            let entry =
-                Message::new().int(1, process.pid).with(process.parent_pid, |entry, parent| entry.int(2, parent));
-            entry.with(Some(process.name).filter(|name| !name.is_empty()), |entry, name| entry.text(3, name))
-        });
-        let name = Some(thread.name).filter(|name| !name.is_empty());
-        let entry = Message::new().int(1, thread.tid).with(name, |entry, name| entry.text(2, name)).int(3, thread.pid);
-        let tree = Message::new().with(process, |tree, process| tree.message(1, process)).message(2, entry);
-        out.write(Message::new().int(8, died.min(range.to)).message(2, tree))?;
-    }
-    Ok(())
-}
-
-/// Writes each `TracePacket` as a field of the `Trace` that the file is.
-struct Packets<'a>(&'a mut dyn Write);
-
-impl Packets<'_> {
-    fn write(&mut self, packet: Message) -> io::Result<()> {
-        const SEQUENCE_ID: i64 = 2;
-        self.0.write_all(&Message::new().message(1, packet.int(10, SEQUENCE_ID)).0)
-    }
-
-    fn bundle(&mut self, cpu: i64, events: Message) -> io::Result<()> {
-        self.write(Message::new().message(1, events.int(1, cpu)))
-    }
-
-    fn track_event(&mut self, ts: i64, event: Message) -> io::Result<()> {
-        self.write(Message::new().int(8, ts).message(11, event))
-    }
+    bundles.into_iter().try_for_each(|(cpu, events)| out.untimed(bundle(cpu, events)))
 }

@@ -6,22 +6,23 @@ use hiprofiler_columns::Value;
 use hiprofiler_model::{Process, Sample, Slice, Thread, Trace, Track, TrackSlice};
 use rustc_hash::FxHashMap;
 
-use super::Packets;
-use super::message::Message;
+use super::packets::Packets;
+use super::proto::packet::Data;
+use super::proto::{
+    Annotation, CounterDescriptor, EventType, ProcessDescriptor, ThreadDescriptor, TrackDescriptor, TrackEvent,
+};
 use crate::edges::Edge;
-
-const SLICE_BEGIN: i64 = 1;
-const SLICE_END: i64 = 2;
-const COUNTER: i64 = 4;
 
 /// Slices on one of Perfetto's tracks must nest. So each lane is a track, and Perfetto joins those of the same name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-enum Key<'a> {
+pub enum Key<'a> {
     Process(usize),
     Thread(usize),
     Async { ipid: usize, name: &'a str, lane: usize },
     Plugin(&'a str),
     Track { id: usize, lane: usize },
+    Heap { ipid: usize, is_mapping: bool },
+    Lost { lane: usize },
 }
 
 pub struct Tracks<'a> {
@@ -49,13 +50,16 @@ impl<'a> Tracks<'a> {
                 Key::Async { ipid, name, lane: slice.depth }
             }
         };
-        let mut event = edge(self.uuid(key, out)?, is_begin, slice.name);
-        if is_begin {
-            event = event.with(slice.category, |event, category| event.text(22, category));
-            event = event
-                .with(slice.arguments, |event, text| event.message(4, Message::new().text(10, "args").text(6, text)));
+        if !is_begin {
+            return self.event(ts, key, EventType::SliceEnd, None, out);
         }
-        out.track_event(ts, event)
+        let event = TrackEvent {
+            name: Some(slice.name.into()),
+            categories: slice.category.map(String::from),
+            debug_annotations: slice.arguments.map(|it| Annotation { name: "args".into(), string_value: it.into() }),
+            ..TrackEvent::default()
+        };
+        self.write(ts, key, EventType::SliceBegin, event, out)
     }
 
     pub fn track_slice(
@@ -63,22 +67,49 @@ impl<'a> Tracks<'a> {
         Edge { ts, is_begin, slice }: Edge<TrackSlice<'a>>,
         out: &mut Packets<'_>,
     ) -> io::Result<()> {
-        let uuid = self.uuid(Key::Track { id: slice.track_id, lane: slice.depth }, out)?;
-        out.track_event(ts, edge(uuid, is_begin, slice.name))
+        let kind = if is_begin { EventType::SliceBegin } else { EventType::SliceEnd };
+        self.event(ts, Key::Track { id: slice.track_id, lane: slice.depth }, kind, is_begin.then_some(slice.name), out)
     }
 
     pub fn sample(&mut self, ts: i64, sample: Sample<'_>, out: &mut Packets<'_>) -> io::Result<()> {
-        // Perfetto makes the CPUs' counters from their kernel events.
-        if self.tracks[sample.track_id].cpu.is_some() {
-            return Ok(());
-        }
-        let event =
-            Message::new().int(9, COUNTER).int(11, self.uuid(Key::Track { id: sample.track_id, lane: 0 }, out)?);
+        let key = Key::Track { id: sample.track_id, lane: 0 };
         match sample.value {
-            Value::Int(number) => out.track_event(ts, event.int(30, number)),
-            Value::Real(number) => out.track_event(ts, event.double(44, number)),
+            // Perfetto makes the CPUs' counters from their kernel events.
+            _ if self.tracks[sample.track_id].cpu.is_some() => Ok(()),
+            Value::Int(number) => self.count(ts, key, number, out),
+            Value::Real(number) => {
+                let event = TrackEvent { double_counter_value: Some(number), ..TrackEvent::default() };
+                self.write(ts, key, EventType::Counter, event, out)
+            }
             Value::Null | Value::Text(_) => Ok(()),
         }
+    }
+
+    pub fn count(&mut self, ts: i64, key: Key<'a>, value: i64, out: &mut Packets<'_>) -> io::Result<()> {
+        self.write(ts, key, EventType::Counter, TrackEvent { counter_value: Some(value), ..TrackEvent::default() }, out)
+    }
+
+    pub fn event(
+        &mut self,
+        ts: i64,
+        key: Key<'a>,
+        kind: EventType,
+        name: Option<&str>,
+        out: &mut Packets<'_>,
+    ) -> io::Result<()> {
+        self.write(ts, key, kind, TrackEvent { name: name.map(String::from), ..TrackEvent::default() }, out)
+    }
+
+    fn write(
+        &mut self,
+        ts: i64,
+        key: Key<'a>,
+        kind: EventType,
+        event: TrackEvent,
+        out: &mut Packets<'_>,
+    ) -> io::Result<()> {
+        let track_uuid = self.uuid(key, out)?;
+        out.at(ts, Data::TrackEvent(TrackEvent { r#type: kind.into(), track_uuid, ..event }))
     }
 
     /// Describes a track, and those above it, when it is first used.
@@ -87,42 +118,42 @@ impl<'a> Tracks<'a> {
             return Ok(uuid);
         }
         let (parent, descriptor) = self.describe(key);
-        let parent = parent.map(|parent| self.uuid(parent, out)).transpose()?;
+        let parent_uuid = parent.map(|parent| self.uuid(parent, out)).transpose()?;
         let uuid = self.uuids.len() as i64 + 1;
         self.uuids.insert(key, uuid);
-        let descriptor = descriptor.int(1, uuid).with(parent, |descriptor, parent| descriptor.int(5, parent));
-        out.write(Message::new().message(60, descriptor))?;
+        out.untimed(Data::TrackDescriptor(TrackDescriptor { uuid, parent_uuid, ..descriptor }))?;
         Ok(uuid)
     }
 
-    fn describe(&self, key: Key<'a>) -> (Option<Key<'a>>, Message) {
-        let descriptor = Message::new();
+    fn describe(&self, key: Key<'a>) -> (Option<Key<'a>>, TrackDescriptor) {
+        let named = |name: &str| TrackDescriptor { name: Some(name.into()), ..TrackDescriptor::default() };
+        let counter = |name, unit: &str| TrackDescriptor {
+            counter: Some(CounterDescriptor { unit_name: unit.into() }),
+            ..named(name)
+        };
         match key {
             Key::Process(ipid) => {
                 let Process { pid, name, .. } = self.processes[ipid];
-                (None, descriptor.message(3, Message::new().int(1, pid).text(6, name)))
+                let process = Some(ProcessDescriptor { pid, process_name: name.into() });
+                (None, TrackDescriptor { process, ..TrackDescriptor::default() })
             }
             Key::Thread(itid) => {
                 let Thread { tid, name, pid, ipid } = self.threads[itid];
-                (Some(Key::Process(ipid)), descriptor.message(4, Message::new().int(1, pid).int(2, tid).text(5, name)))
+                let thread = Some(ThreadDescriptor { pid, tid, thread_name: name.into() });
+                (Some(Key::Process(ipid)), TrackDescriptor { thread, ..TrackDescriptor::default() })
             }
-            Key::Async { ipid, name, .. } => (Some(Key::Process(ipid)), descriptor.text(2, name)),
-            Key::Plugin(name) => (None, descriptor.text(2, name)),
+            Key::Async { ipid, name, .. } => (Some(Key::Process(ipid)), named(name)),
+            Key::Plugin(name) => (None, named(name)),
             Key::Track { id, .. } => {
                 let track = self.tracks[id];
                 let parent =
                     track.itid.map(Key::Thread).or(track.ipid.map(Key::Process)).unwrap_or(Key::Plugin(track.source));
-                let counter = track.is_counter.then(|| Message::new().text(6, track.unit));
-                (
-                    Some(parent),
-                    descriptor.text(2, track.name).with(counter, |descriptor, counter| descriptor.message(8, counter)),
-                )
+                (Some(parent), if track.is_counter { counter(track.name, track.unit) } else { named(track.name) })
             }
+            Key::Heap { ipid, is_mapping } => {
+                (Some(Key::Process(ipid)), counter(if is_mapping { "Mapped" } else { "Heap" }, "bytes"))
+            }
+            Key::Lost { .. } => (None, named("Lost data")),
         }
     }
-}
-
-fn edge(uuid: i64, is_begin: bool, name: &str) -> Message {
-    let event = Message::new().int(11, uuid);
-    if is_begin { event.int(9, SLICE_BEGIN).text(23, name) } else { event.int(9, SLICE_END) }
 }

@@ -78,6 +78,9 @@ impl Receipts {
         }
 
         let mut meta = writer.table(Layout::new("meta").texts("name value"));
+        if out.clocks.boot != 0 && out.clocks.real > out.clocks.boot {
+            meta.push(&[writer.text("booted_at_ns"), writer.text((out.clocks.real - out.clocks.boot).to_string())]);
+        }
         if let Some(last) = self.kept.last() {
             let machine = [("recorder", &last.daemon_version), ("kernel", &last.kernel_release)];
             let warnings = last.warnings.iter().map(|warning| ("warning", warning));

@@ -8,7 +8,7 @@ use std::io::{self, Write};
 
 pub use flamegraph::flamegraph;
 use hiprofiler_text::for_terminal;
-pub use pprof::pprof;
+pub use pprof::{Recording, pprof};
 
 use crate::{Profile, Sample};
 

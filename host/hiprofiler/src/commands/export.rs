@@ -10,10 +10,10 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail, ensure};
 use hiprofiler_exports::{perfetto, sqlite, systrace};
 use hiprofiler_model::{TimeRange, Trace};
-use hiprofiler_profile::export::{flamegraph, folded, pprof};
+use hiprofiler_profile::export::{Recording, flamegraph, folded, pprof};
 use hiprofiler_samples::{linux_perf, script};
 
-use crate::{analysis, output, profiles};
+use crate::{analysis, messages, output, profiles};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -70,6 +70,14 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let trace = options.stacks.open(&options.file)?;
     let export = Export { range: options.range.of(&trace)?, trace: &trace, format: options.format, options };
     analysis::warn_of_losses(&trace);
+    let left_out = match options.format {
+        Format::Perfetto => perfetto::left_out(&trace),
+        Format::Systrace => systrace::left_out(&trace),
+        _ => Vec::new(),
+    };
+    if !left_out.is_empty() {
+        messages::warning(&format!("that format has no place for the trace's {}; sqlite has", left_out.join(" and ")));
+    }
     let written = if to == Path::new("-") {
         let is_unreadable =
             matches!(options.format, Format::Perfetto | Format::Perf | Format::Pprof) && io::stdout().is_terminal();
@@ -109,11 +117,19 @@ impl Export<'_> {
             Format::Systrace => systrace::export(self.trace, self.range, out)?,
             Format::Perf => linux_perf(&stacks.select(&samples()?, self.range)?, &stacks.filter(), out)?,
             Format::Script => script(&stacks.select(&samples()?, self.range)?, &stacks.filter(), out)?,
-            Format::Pprof => pprof(&profile()?, out)?,
+            Format::Pprof => pprof(&profile()?, &self.recording(), out)?,
             Format::Folded => folded(&profile()?, *by_command, out)?,
             Format::Flamegraph => flamegraph(&profile()?, *by_command, out)?,
         }
         Ok(out.flush()?)
+    }
+
+    fn recording(&self) -> Recording {
+        Recording {
+            start_ns: self.trace.real_time(self.range.from),
+            duration_ns: self.range.duration(),
+            comments: self.trace.losses().iter().map(|loss| format!("lost: {loss}")).collect(),
+        }
     }
 
     /// An export that fails leaves the old file as it was.

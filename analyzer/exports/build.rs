@@ -1,0 +1,6 @@
+//! Compiles Perfetto's schema without protoc.
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=proto");
+    Ok(prost_build::compile_fds(protox::compile(["perfetto.proto"], ["proto"])?)?)
+}
