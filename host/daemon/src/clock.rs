@@ -1,7 +1,9 @@
-//! The kernel's clocks.
+//! The kernel's clocks, as they read outside any time namespace.
 
 use std::time::Duration;
 
+use hiprofiler_access::clock::Offsets;
+pub use hiprofiler_access::clock::boot_ns;
 use hiprofiler_htrace::Stamp;
 use hiprofiler_protos::v1::ClockSnapshot;
 
@@ -28,24 +30,20 @@ impl StampClock {
     }
 
     pub fn stamp(self) -> Stamp {
-        Stamp { clock_id: self.0 as u32, time_ns: read(libc::clock_gettime, self.0) }
+        Stamp { clock_id: self.0 as u32, time_ns: time_ns(self.0) }
     }
 }
 
-pub fn boot_ns() -> u64 {
-    read(libc::clock_gettime, libc::CLOCK_BOOTTIME)
-}
-
 pub fn thread_cpu_time() -> Duration {
-    Duration::from_nanos(read(libc::clock_gettime, libc::CLOCK_THREAD_CPUTIME_ID))
+    Duration::from_nanos(time_ns(libc::CLOCK_THREAD_CPUTIME_ID))
 }
 
 pub fn snapshot() -> ClockSnapshot {
-    read_all(libc::clock_gettime)
+    read_all(time_ns)
 }
 
 pub fn resolutions() -> ClockSnapshot {
-    read_all(libc::clock_getres)
+    read_all(|clock| read(libc::clock_getres, clock))
 }
 
 /// What the clocks read at the earlier boot time `boot_ns`, going by their present offsets.
@@ -64,17 +62,22 @@ pub fn snapshot_at(boot_ns: u64) -> ClockSnapshot {
 
 type Reader = unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> libc::c_int;
 
-fn read_all(reader: Reader) -> ClockSnapshot {
+fn time_ns(clock: libc::clockid_t) -> u64 {
+    let offset_ns = Offsets::own().of_clock(clock);
+    read(libc::clock_gettime, clock).saturating_sub_signed(offset_ns)
+}
+
+fn read_all(read: fn(libc::clockid_t) -> u64) -> ClockSnapshot {
     let once = || {
         let clocks = ClockSnapshot {
-            boot: read(reader, libc::CLOCK_BOOTTIME),
-            monotonic: read(reader, libc::CLOCK_MONOTONIC),
-            real: read(reader, libc::CLOCK_REALTIME),
-            monotonic_raw: read(reader, libc::CLOCK_MONOTONIC_RAW),
-            real_coarse: read(reader, libc::CLOCK_REALTIME_COARSE),
-            monotonic_coarse: read(reader, libc::CLOCK_MONOTONIC_COARSE),
+            boot: read(libc::CLOCK_BOOTTIME),
+            monotonic: read(libc::CLOCK_MONOTONIC),
+            real: read(libc::CLOCK_REALTIME),
+            monotonic_raw: read(libc::CLOCK_MONOTONIC_RAW),
+            real_coarse: read(libc::CLOCK_REALTIME_COARSE),
+            monotonic_coarse: read(libc::CLOCK_MONOTONIC_COARSE),
         };
-        (read(reader, libc::CLOCK_BOOTTIME) - clocks.boot, clocks)
+        (read(libc::CLOCK_BOOTTIME) - clocks.boot, clocks)
     };
     // Being preempted between two readings would shift one clock against the others in the whole trace.
     [once(), once(), once()].into_iter().min_by_key(|&(took, _)| took).unwrap_or_default().1

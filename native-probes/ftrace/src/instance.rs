@@ -138,7 +138,7 @@ impl Owner {
     fn this_process() -> Result<Self> {
         let stat = Process::myself().and_then(|process| process.stat());
         let stat = stat.map_err(|error| ProbeError::new(ErrorKind::Failed, format!("cannot read /proc: {error}")))?;
-        Ok(Self { pid_namespace: pid_namespace().unwrap_or(0), pid: stat.pid as u32, start_ticks: stat.starttime })
+        Ok(Self { pid_namespace: pid_namespace().unwrap_or(0), pid: stat.pid as u32, start_ticks: start_ticks(&stat) })
     }
 
     fn instance_name(self, serial: u64) -> String {
@@ -153,10 +153,18 @@ impl Owner {
 
     fn is_dead(self) -> bool {
         match Process::new(self.pid as i32).and_then(|process| process.stat()) {
-            Ok(stat) => stat.starttime != self.start_ticks || (stat.state == 'Z' && stat.num_threads <= 1),
+            // A time namespace can shift a start by part of a tick.
+            Ok(stat) => {
+                start_ticks(&stat).abs_diff(self.start_ticks) > 1 || (stat.state == 'Z' && stat.num_threads <= 1)
+            }
             Err(error) => matches!(error, ProcError::NotFound(_)),
         }
     }
+}
+
+/// The same for daemons in different time namespaces.
+fn start_ticks(stat: &procfs::process::Stat) -> u64 {
+    hiprofiler_access::clock::start_ns(stat.starttime) / (1_000_000_000 / procfs::ticks_per_second())
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@
 //! pace with CLOCK_MONOTONIC_RAW, and a line is always read after it was written. So each read gives an upper bound on
 //! the offset between those two, and the least bound so far is the estimate.
 
-use rustix::time::{ClockId, clock_gettime};
+use hiprofiler_access::clock::{ClockId, now_ns};
 
 use crate::Line;
 
@@ -18,11 +18,7 @@ pub(crate) struct Moment {
 
 impl Moment {
     pub fn now() -> Self {
-        let read = |clock| {
-            let time = clock_gettime(clock);
-            time.tv_sec * 1_000_000_000 + time.tv_nsec
-        };
-        Self { raw_ns: read(ClockId::MonotonicRaw), boot_ns: read(ClockId::Boottime) }
+        Self { raw_ns: now_ns(ClockId::MonotonicRaw) as i64, boot_ns: now_ns(ClockId::Boottime) as i64 }
     }
 }
 

@@ -1,23 +1,15 @@
 //! Times are on the boot clock inside the probe, and moved to and from other clocks at its edges.
 
 use hiprofiler_access::ProbeError;
+use hiprofiler_access::clock::ClockId;
+pub use hiprofiler_access::clock::{boot_ns as boot_time_ns, now_ns as clock_ns};
 use hiprofiler_ftrace_format::tables::CpuStatistics;
 use hiprofiler_ftrace_probe::{Clock, Folder, Instance, Tracefs};
 use rustix::fs::OFlags;
-use rustix::time::ClockId;
 
 const READINGS: usize = 5;
 /// tracefs prints microseconds.
 const ROUNDING_NS: u64 = 500;
-
-pub fn clock_ns(clock: ClockId) -> u64 {
-    let now = rustix::time::clock_gettime(clock);
-    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
-}
-
-pub fn boot_time_ns() -> u64 {
-    clock_ns(ClockId::Boottime)
-}
 
 /// How far another clock is ahead of the boot clock. It moves only when a measurement rules the old figure out, since
 /// jitter could put a slice's end before its begin.

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use hiprofiler_access::task::{self, read_text};
+use hiprofiler_access::clock::Offsets;
+use hiprofiler_access::task;
 pub use hiprofiler_access::task::{comm, numbers_in, start_ticks};
 
 /// From a `status` file.
@@ -32,15 +33,9 @@ pub fn program(pid: u32) -> Option<String> {
     Some(text_until_nul(&bytes))
 }
 
-/// How far the process's time namespace puts its boot clock ahead of ours.
+/// How far the process's boot clock is ahead of the kernel's. One that has gone is likeliest to have shared ours.
 pub fn boot_clock_offset_ns(pid: u32) -> i64 {
-    let offset = |task: &dyn std::fmt::Display| -> Option<i64> {
-        let text = read_text(task, "timens_offsets")?;
-        let mut numbers = text.lines().find_map(|line| line.strip_prefix("boottime"))?.split_ascii_whitespace();
-        let mut number = || numbers.next()?.parse::<i64>().ok();
-        number()?.checked_mul(1_000_000_000)?.checked_add(number()?)
-    };
-    offset(&pid).map_or(0, |theirs| theirs.saturating_sub(offset(&"self").unwrap_or(0)))
+    Offsets::of_process(pid).unwrap_or(Offsets::own()).boot_ns
 }
 
 pub fn text_until_nul(bytes: &[u8]) -> String {
