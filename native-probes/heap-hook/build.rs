@@ -24,6 +24,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=c");
     let mut command = std::process::Command::new(cc::Build::new().try_get_compiler()?.path());
     command.args(FLAGS.split_whitespace());
+    // The sampler unwinds through the hook by its `.debug_frame`, which is not loaded into a target.
+    command.arg("-g1");
+    for folder in ["CARGO_MANIFEST_DIR", "OUT_DIR"] {
+        command.arg(format!("-fdebug-prefix-map={}=.", std::env::var(folder)?));
+    }
     if std::env::var("CARGO_CFG_TARGET_ARCH")? == "aarch64" {
         // The image is mapped without BTI, and signs nothing, whatever the distribution's default.
         command.args(["-mno-outline-atomics", "-mbranch-protection=none"]);

@@ -1,5 +1,5 @@
 /* Cases for the sampler. Each burns a known amount of CPU time in a function with the case's name.
- * Usage: sampled calls COUNT | family | deep KIB | move | leaderless | pair | loader | threads COUNT.
+ * Usage: sampled calls COUNT | family | deep KIB | move | breed | leaderless | pair | loader | threads COUNT.
  * `calls` says "ready", and waits for SIGUSR1 first. The last four say it once they are set up.
  * `pair` first prints the ids of its two threads, of which SIGUSR1 ends the left one.
  * `loader` first prints the id of its worker. At SIGUSR1 its main thread loads zlib, for the worker to run. */
@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -58,6 +59,20 @@ static void family(char *self) {
         execl(self, self, "exec", NULL);
     }
     wait(NULL);
+}
+
+static void *end_at_once(void *unused) { return unused; }
+
+/* Spends its time starting threads, processes and programs. */
+KEEP void breed(void) {
+    char *arguments[] = {"true", NULL};
+    for (int round = 0; round < 40; round++) {
+        pthread_t thread;
+        for (int i = 0; i < 20; i++) pthread_create(&thread, NULL, end_at_once, NULL), pthread_join(thread, NULL);
+        if (fork() == 0) execv("/bin/true", arguments);
+        posix_spawn(NULL, "/bin/true", NULL, NULL, arguments, environ);
+        while (wait(NULL) > 0) {}
+    }
 }
 
 KEEP void *after_main(void *main_thread) {
@@ -174,6 +189,7 @@ int main(int argc, char **argv) {
     long number = argc > 2 ? atol(argv[2]) : 0;
     if (!strcmp(mode, "calls")) calls(number);
     else if (!strcmp(mode, "family")) family(argv[0]);
+    else if (!strcmp(mode, "breed")) breed();
     else if (!strcmp(mode, "exec")) after_exec();
     else if (!strcmp(mode, "deep")) descend(number);
     else if (!strcmp(mode, "leaderless")) leaderless();

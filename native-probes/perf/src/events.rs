@@ -118,6 +118,20 @@ impl Selector {
         Self { name: name.to_owned(), family: Family::Software, config: config.into(), user: true, kernel: true }
     }
 
+    /// Counts nothing, and needs no right to see the kernel.
+    pub fn silent() -> Self {
+        Self { kernel: false, ..Self::software("", sys::PERF_COUNT_SW_DUMMY) }
+    }
+
+    pub fn is_hardware(&self) -> bool {
+        matches!(self.family, Family::Hardware | Family::Cache | Family::Raw)
+    }
+
+    /// Whether one event counts for many: the scheduler's statistics count nanoseconds.
+    pub fn carries_a_count(&self) -> bool {
+        self.family == Family::Tracepoint && self.name.starts_with("sched:sched_stat_")
+    }
+
     /// The CPU clock with the same modifiers, if this counts cycles.
     pub fn fallback(&self) -> Option<Self> {
         let name = format!("sw-cpu-clock{}", &self.name[split_modifiers(&self.name).0.len()..]);

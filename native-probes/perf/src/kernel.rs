@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use hiprofiler_access::{ErrorKind, ProbeError};
-use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr};
+use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, PERF_TYPE_RAW, perf_event_attr};
 use perf_event_open_sys::ioctls;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
@@ -48,6 +48,9 @@ impl Descriptor {
             Subject::Thread(tid) => i32::try_from(tid).ok().filter(|&tid| tid > 0).ok_or(Errno::SRCH)?,
         };
         attributes.size = size_of_val(&attributes) as u32;
+        if let Some(cpu) = cpu.filter(|_| attributes.type_ == PERF_TYPE_RAW) {
+            attributes.type_ = crate::cpus::raw_type(cpu);
+        }
         if leader.is_some() {
             attributes.set_disabled(0);
             attributes.set_enable_on_exec(0);

@@ -3,12 +3,15 @@
 //! The types mirror those of `wit/perf/perf.wit`, which documents their fields.
 
 mod counters;
+mod cpus;
 mod events;
 mod groups;
 mod kernel;
 mod machine;
 mod sampler;
 mod target;
+#[cfg(test)]
+mod testing;
 
 use hiprofiler_access::ProbeError;
 

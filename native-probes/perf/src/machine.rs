@@ -4,6 +4,7 @@ use std::fs;
 
 use perf_event_open_sys::bindings as sys;
 
+use crate::cpus;
 use crate::events::Selector;
 use crate::sampler::ask_for_user_stack;
 
@@ -27,28 +28,19 @@ impl Machine {
                 text.lines().filter_map(|line| line.split_once(':')).find(|it| keys.contains(&it.0.trim()))?;
             Some(value.trim().to_owned())
         };
-        let memory = value("/proc/meminfo", &["MemTotal"]).unwrap_or_default();
         Self {
             hostname: rustix::system::uname().nodename().to_string_lossy().into_owned(),
             cpu_description: value("/proc/cpuinfo", &["model name", "Hardware", "CPU part"]).unwrap_or_default(),
-            cpus: cpus("present").len() as u32,
-            online_cpus: cpus("online").len() as u32,
-            memory_kib: memory.trim_end_matches(" kB").parse().unwrap_or(0),
+            cpus: cpus::present().len() as u32,
+            online_cpus: cpus::online().len() as u32,
+            memory_kib: memory_bytes() as u64 >> 10,
         }
     }
 }
 
-/// The CPUs in one of sysfs's lists.
-pub fn cpus(list: &str) -> Vec<u32> {
-    let text = fs::read_to_string(format!("/sys/devices/system/cpu/{list}")).unwrap_or_default();
-    let range = |part: &str| {
-        let (first, last) = part.split_once('-').unwrap_or((part, part));
-        Some(first.parse::<u32>().ok()?..=last.parse().ok()?)
-    };
-    let listed: Vec<u32> = text.trim().split(',').filter_map(range).flatten().collect();
-    // SAFETY: `sysconf` takes no pointer.
-    let without_sysfs = || (0..unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.max(1) as u32).collect();
-    if listed.is_empty() { without_sysfs() } else { listed }
+pub fn memory_bytes() -> usize {
+    let system = rustix::system::sysinfo();
+    system.totalram as usize * system.mem_unit as usize
 }
 
 /// Those of simpleperf's feature names that hold for this process.

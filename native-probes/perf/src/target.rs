@@ -80,9 +80,34 @@ impl Found {
         numbers_in(&format!("/proc/{}/task", self.pid))
     }
 
+    pub fn children(&self) -> Vec<u32> {
+        let lists = self.all_threads().into_iter().map(|tid| format!("{}/task/{tid}", self.pid));
+        let listed: String = lists.filter_map(|thread| task::read_text(thread, "children")).collect();
+        listed.split_ascii_whitespace().filter_map(|pid| pid.parse().ok()).collect()
+    }
+
     /// Asked after an event has been opened on a thread, since by then its number could be another process's.
     pub fn still_has(&self, tid: u32) -> bool {
         self.process.task_from_tid(tid as i32).is_ok()
+    }
+}
+
+/// What /proc says of a thread that has not begun to exit.
+pub struct Life {
+    pub start_ticks: u64,
+    /// Of its whole process.
+    pub cpu_ms: u64,
+}
+
+impl Life {
+    pub fn of(tid: u32) -> Option<Self> {
+        const PF_EXITING: u64 = 4;
+        let stat = task::read_text(tid, "stat")?;
+        let fields = Vec::from_iter(stat.rsplit_once(") ")?.1.split(' '));
+        // By their numbers in proc(5), where the third follows the name.
+        let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
+        let cpu_ms = (field(14)? + field(15)?) * 1000 / rustix::param::clock_ticks_per_second();
+        (field(9)? & PF_EXITING == 0).then_some(Self { start_ticks: field(22)?, cpu_ms })
     }
 }
 

@@ -1,7 +1,7 @@
 //! Unwinds stacks and names addresses.
 //!
 //! The daemon holds a [`Stacks`] for each capture. It follows what each process has mapped, opens those files, and
-//! passes them to a confined helper process, which alone parses them. All times are `CLOCK_BOOTTIME`.
+//! passes them to a confined helper process, which alone parses them. All times are the kernel's boot time.
 //!
 //! ```no_run
 //! # use hiprofiler_stacks::*;
@@ -208,7 +208,7 @@ pub struct FileInfo {
     pub path: String,
     /// What sort of code it holds.
     pub kind: FileKind,
-    /// Empty if it has none.
+    /// See [`Binary::build_id`].
     pub build_id: Vec<u8>,
     /// Empty unless it is an ELF file that was read.
     pub segments: Vec<Segment>,

@@ -61,7 +61,9 @@ impl Mapping {
     pub fn is_anonymous(&self) -> bool {
         let path = self.path.as_os_str().as_bytes();
         let prefixes = ["//anon", "[anon", "[heap]", "[stack", "/dev/zero", "/anon_hugepage", "/SYSV"];
-        path.is_empty() || prefixes.iter().any(|prefix| path.starts_with(prefix.as_bytes()))
+        // .NET and Android's runtime map their code twice, so that no address is both writable and executable.
+        let shared = ["/memfd:doublemapper", "/memfd:jit-", "/memfd:/jit-"];
+        path.is_empty() || prefixes.iter().chain(&shared).any(|prefix| path.starts_with(prefix.as_bytes()))
     }
 
     /// The path that the file has, or had before it was deleted.

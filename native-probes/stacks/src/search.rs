@@ -46,20 +46,21 @@ pub(crate) fn installed(path: &Path, build_id: &[u8], debug_link: &str) -> Vec<P
 
 /// Finds a recorded binary on this machine, with its debug files, for the analyzer.
 ///
-/// A file must have the build id, if that is known. If not, only `symfs` is searched, unless `trusts_path`.
+/// A file must have the build id. If none is known, the file at `path` is the one if `trusts_path`. Failing that, the
+/// first in `symfs` is only a guess, which the caller must check.
 pub fn find_binary(symfs: &[PathBuf], path: &str, build_id: &[u8], trusts_path: bool) -> Option<Binary> {
     let mut places = in_symfs(symfs, Path::new(path), build_id);
     if (trusts_path || !build_id.is_empty()) && path.starts_with('/') {
-        places.push(path.into());
+        places.insert(if build_id.is_empty() { 0 } else { places.len() }, path.into());
     }
     if let Some((archive, _)) = path.split_once("!/") {
         let archives = in_symfs(symfs, Path::new(archive), &[]).into_iter();
         places.extend(archives.map(|place| PathBuf::from(format!("{}{}", place.display(), &path[archive.len()..]))));
     }
     let matches = |binary: &Binary| build_id.is_empty() || binary.has_build_id(build_id);
-    let mut found: Vec<Binary> = places.iter().filter_map(|place| open(place)).filter(matches).collect();
+    let mut found: Vec<Binary> = places.iter().filter_map(|place| open(place)).collect();
     // A debug file has no code, so its segments do not say where anything was mapped.
-    let mut binary = found.remove(found.iter().position(Binary::has_code)?);
+    let mut binary = found.remove(found.iter().position(|binary| binary.has_code() && matches(binary))?);
     let installed = installed(Path::new(path), binary.build_id(), binary.debug_link());
     for companion in found.into_iter().chain(installed.iter().filter_map(|place| open(place))) {
         binary.attach(companion);

@@ -26,6 +26,9 @@ pub struct Options {
     pub symfs: Vec<PathBuf>,
     /// The caller, if not root or the daemon's owner. `symfs` is read with their rights.
     pub guest: Option<Guest>,
+    /// Code that hiprofiler itself puts into processes, where it is no ELF file: how the name of its memfd begins, and
+    /// the file that it was made from.
+    pub injected: Option<(&'static str, &'static [u8])>,
 }
 
 /// Unwinds and names for one capture. It checks no grant: give it only processes that the plugin may see, and kernel
@@ -51,7 +54,7 @@ impl Stacks {
     /// The first call for a process holds for all earlier times too. A later one replaces its mappings from now on.
     pub fn seed(&mut self, pid: u32) -> io::Result<Vec<(Mapping, Location)>> {
         let mappings = Mapping::parse_maps(&std::fs::read(proc_path(pid, "maps"))?);
-        let now_ns = crate::target::boot_time_ns();
+        let now_ns = hiprofiler_access::clock::boot_ns();
         let viewpoint = self.viewpoints.refresh(pid);
         let mut space = Space::default();
         let mut located = Vec::new();
@@ -90,6 +93,7 @@ impl Stacks {
     pub fn exec(&mut self, pid: u32, time_ns: u64) {
         self.history.replace(pid, time_ns, Space::default());
         self.viewpoints.refresh(pid);
+        self.files.forget_compiled(pid);
     }
 
     /// Notes that a process's main thread ended. It is forgotten once the whole process is gone.

@@ -1,8 +1,11 @@
 //! The perf probe, hiperf-plugin, and the commands that use them.
 
 pub mod choices;
+mod clocks;
 mod counting;
+mod following;
 mod grants;
+mod naming;
 mod profile;
 mod record;
 mod storage;
@@ -44,6 +47,13 @@ fn caller(count: u64) -> Running {
     let mut caller = Command::new(workload("sampled")).args(["calls", &count.to_string()]).start();
     caller.wait_for_text("ready");
     caller
+}
+
+/// The one number that a query gives.
+#[track_caller]
+fn ask(site: &Site, trace: &Path, selection: &str) -> i64 {
+    let csv = site.hiprofiler(&["query", "--format", "csv"]).arg(trace).arg(format!("SELECT {selection}")).run().ok();
+    csv.stdout.lines().nth(1).and_then(|it| it.parse().ok()).unwrap_or_else(|| panic!("{selection}: {}", csv.stdout))
 }
 
 fn hiperf_config(record_args: &str, more: &str) -> String {

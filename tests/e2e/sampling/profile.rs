@@ -90,7 +90,8 @@ impl Profile {
                 EventRecord::Sample(it) => {
                     let (pid, tid, chain) = (it.pid.unwrap(), it.tid.unwrap(), it.callchain.unwrap());
                     let mut addresses: Vec<u64> = (0..chain.len()).filter_map(|index| chain.get(index)).collect();
-                    addresses.extend(it.ip.filter(|_| chain.is_empty()));
+                    // A sample with no frame that its plugin may see has the address zero.
+                    addresses.extend(it.ip.filter(|&ip| chain.is_empty() && ip != 0));
                     let mut stack = Vec::new();
                     for (index, &address) in addresses.iter().enumerate().filter(|it| *it.1 < FIRST_CONTEXT) {
                         let address = address - u64::from(index > 0 && addresses[index - 1] < FIRST_CONTEXT);

@@ -232,6 +232,18 @@ fn a_process_whose_main_thread_has_ended_has_names_and_stacks() {
 }
 
 #[test]
+fn a_tracepoint_that_carries_nanoseconds_adds_up_to_the_time_that_ran() {
+    require_root!();
+    for period in [&[][..], &["-c", "1000"]] {
+        let options = [&["-e", "sched:sched_stat_runtime"], period].concat();
+        let profile = Profile::of(&record_command(&Site::new(), &options, &workload("sampled"), &["family"]));
+        // Three parts burn 100 ms each.
+        let ms = profile.samples.iter().map(|sample| sample.period).sum::<u64>() / 1_000_000;
+        assert!((290..400).contains(&ms), "{ms} ms with {period:?}");
+    }
+}
+
+#[test]
 fn a_clocks_period_is_raised_to_the_kernels_shortest() {
     require_root!();
     let trace = record_command(&Site::new(), &["-e", "cpu-clock", "-c", "1000"], &workload("spin"), &["1"]);

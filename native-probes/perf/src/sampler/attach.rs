@@ -4,7 +4,7 @@ use hiprofiler_access::ProbeError;
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
 
-use super::plan::{Channel, Opening, Plan};
+use super::plan::{CHANNELS, Channel, Opening, Plan};
 use super::queue::Queue;
 use super::record::{Record, Writer};
 use crate::Result;
@@ -16,21 +16,26 @@ const LISTINGS: usize = 2;
 
 #[derive(Default)]
 pub struct Attachments {
-    /// By the process that they were opened on, or zero.
+    /// By the process that they were opened on or, for the whole system, by the CPU.
     events: FxHashMap<u32, Vec<(Channel, Descriptor)>>,
     /// Of the events that have been closed.
-    lost_earlier: u64,
+    lost_earlier: [u64; CHANNELS.len()],
     count: u32,
     /// A thread that began meanwhile may have inherited events too. Only one attachment's records count for it.
     owners: FxHashMap<u32, u32>,
 }
 
 impl Attachments {
-    /// The new events are disabled.
-    pub fn attach_system(&mut self, plan: &Plan, queue: &Queue) -> Result<()> {
-        let opened = self.open(plan, &plan.openings, queue, Subject::Everyone)?;
-        self.events.insert(0, opened);
+    /// For the whole system. The new events are disabled, and replace any that the CPU had.
+    pub fn attach_cpu(&mut self, plan: &Plan, queue: &Queue, cpu: u32) -> Result<()> {
+        queue.add_rings(plan, cpu)?;
+        let opened = self.open_on(&[cpu], plan, &plan.openings, queue, Subject::Everyone)?;
+        add_losses(&mut self.lost_earlier, &self.events.insert(cpu, opened).unwrap_or_default());
         Ok(())
+    }
+
+    pub fn has_process(&self, pid: u32) -> bool {
+        self.events.contains_key(&pid)
     }
 
     /// The new events are disabled. After a failure, none of them is kept.
@@ -73,14 +78,25 @@ impl Attachments {
         subject: Subject,
     ) -> Result<Vec<(Channel, Descriptor)>> {
         self.count += 1;
+        self.open_on(&plan.cpus, plan, openings, queue, subject)
+    }
+
+    fn open_on(
+        &self,
+        cpus: &[u32],
+        plan: &Plan,
+        openings: &[Opening],
+        queue: &Queue,
+        subject: Subject,
+    ) -> Result<Vec<(Channel, Descriptor)>> {
         // The leaders are indexes into `opened`, by group and CPU.
         let (mut opened, mut leaders) = (Vec::<(Channel, Descriptor)>::new(), FxHashMap::<_, usize>::default());
-        for (opening, &cpu) in openings.iter().flat_map(|it| plan.cpus_of(it.channel).iter().map(move |cpu| (it, cpu)))
-        {
+        let pairs = openings.iter().flat_map(|opening| cpus.iter().map(move |&cpu| (opening, cpu)));
+        for (opening, cpu) in pairs.filter(|&(opening, cpu)| plan.is_opened_on(opening, cpu)) {
             let leader = opening.group.and_then(|group| leaders.get(&(group, cpu))).map(|&index| &opened[index].1);
             let descriptor = match Descriptor::open_under(leader, opening.attributes, subject, Some(cpu)) {
                 Ok(descriptor) => descriptor,
-                // A thread that has ended, a CPU of another kind, or one that has gone offline.
+                // A thread that has ended, or a CPU that has gone offline.
                 Err(Errno::SRCH | Errno::NOENT | Errno::NODEV) => continue,
                 Err(Errno::INVAL) if leader.is_some() => {
                     return Err(kernel::group_failure(&plan.events[opening.event].name));
@@ -120,9 +136,11 @@ impl Attachments {
         self.owners.remove(&tid);
     }
 
-    /// All the samples that found no room, including those that no record has reported yet.
-    pub fn lost_samples(&self) -> u64 {
-        self.lost_earlier + self.events.values().map(|events| lost_samples(events)).sum::<u64>()
+    /// For each channel, all that found no room, including what no record has reported yet.
+    pub fn lost(&self) -> [u64; CHANNELS.len()] {
+        let mut lost = self.lost_earlier;
+        self.events.values().for_each(|events| add_losses(&mut lost, events));
+        lost
     }
 
     /// Frees the descriptors of the processes that have gone, once their children have too.
@@ -130,7 +148,7 @@ impl Attachments {
         let has_ended = |&pid: &u32, events: &mut Vec<(Channel, Descriptor)>| {
             is_gone(pid) && events.iter().all(|(_, descriptor)| descriptor.has_ended())
         };
-        self.lost_earlier += self.events.extract_if(has_ended).map(|(_, events)| lost_samples(&events)).sum::<u64>();
+        self.events.extract_if(has_ended).for_each(|(_, events)| add_losses(&mut self.lost_earlier, &events));
     }
 
     /// Also takes the events off the threads that inherited them.
@@ -139,7 +157,8 @@ impl Attachments {
     }
 }
 
-fn lost_samples(events: &[(Channel, Descriptor)]) -> u64 {
-    let sampling = events.iter().filter(|(channel, _)| *channel == Channel::Samples);
-    sampling.filter_map(|(_, descriptor)| descriptor.read().ok()).map(|[_count, lost]| lost).sum()
+fn add_losses(lost: &mut [u64], events: &[(Channel, Descriptor)]) {
+    for (channel, descriptor) in events {
+        lost[*channel as usize] += descriptor.read().map_or(0, |[_count, lost]| lost);
+    }
 }

@@ -1,11 +1,13 @@
 //! Takes samples, and hands them over unwound and in order of time.
 
 mod attach;
+mod follow;
 mod observer;
 mod plan;
 mod queue;
 mod record;
 mod ring;
+mod sizes;
 mod types;
 mod visibility;
 
@@ -13,27 +15,24 @@ use std::collections::VecDeque;
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
+use hiprofiler_access::clock::boot_ns;
 use hiprofiler_access::{Access, ErrorKind, ProbeError};
-use hiprofiler_stacks::{Detail, FileId, FileInfo, Location, Name};
+use hiprofiler_stacks::{Detail, FileId, FileInfo, Location, Name, Placement};
 use rustc_hash::FxHashSet;
-use rustix::time::ClockId;
 
-use crate::{Result, Target, target};
+use crate::Result;
+use crate::cpus::Hotplug;
 use attach::Attachments;
 use observer::Observer;
 pub(crate) use plan::ask_for_user_stack;
-use plan::{Channel, Plan};
-use queue::{Queue, now_ns};
+use plan::{CHANNELS, Plan};
+use queue::Queue;
 use record::{Body, Record};
 pub use types::*;
 
 /// How long a record may take from its timestamp to its ring. Younger ones wait, so that the order holds.
 const SETTLING: Duration = Duration::from_millis(10);
 const READ_INTERVAL: Duration = Duration::from_millis(200);
-/// How often /proc is searched for the target, before and after the first process has been found.
-const SEARCH_INTERVALS: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(500)];
-/// Processes that take longer than this to read at the start are read at their first sample.
-const DESCRIBING_PATIENCE: Duration = Duration::from_secs(1);
 const BATCH_RECORDS: usize = 1024;
 const BATCH_BYTES: usize = 2 << 20;
 const MOST_NAMES: usize = 1024;
@@ -49,6 +48,12 @@ pub struct Sampler {
     /// The processes that a search has found, whether or not they could be attached to.
     searched: FxHashSet<u32>,
     next_search: Option<Instant>,
+    /// When the whole system is sampled.
+    hotplug: Option<Hotplug>,
+    /// Otherwise, the CPUs that have appeared and have no events.
+    uncovered_cpus: FxHashSet<u32>,
+    cpus_checked: Instant,
+    opened_ns: u64,
     next_read: Option<Instant>,
     /// Records up to this time are handed over without waiting.
     flushed_ns: u64,
@@ -58,79 +63,31 @@ pub struct Sampler {
 impl Sampler {
     /// Fails when nothing could be sampled. What it had to change is in the warnings.
     pub fn open(access: &Access, options: Options) -> Result<Self> {
+        Self::open_with(access, options, Placement::default())
+    }
+
+    fn open_with(access: &Access, options: Options, helper: Placement) -> Result<Self> {
         let mut warnings = Vec::new();
         let plan = Plan::new(access, options, &mut warnings)?;
         let mut sampler = Self {
             access: access.clone(),
             attachments: Attachments::default(),
             queue: Queue::open(&plan, &mut warnings)?,
-            observer: Observer::new(access, &plan, warnings),
+            observer: Observer::new(access, &plan, helper, warnings),
             plan,
             pending: VecDeque::new(),
             searched: FxHashSet::default(),
             next_search: None,
+            hotplug: None,
+            uncovered_cpus: FxHashSet::default(),
+            cpus_checked: Instant::now(),
+            opened_ns: boot_ns(),
             next_read: Some(Instant::now()),
             flushed_ns: 0,
             is_stopped: false,
         };
         sampler.attach()?;
         Ok(sampler)
-    }
-
-    fn attach(&mut self) -> Result<()> {
-        let target = &self.plan.options.target;
-        if self.plan.is_system_wide {
-            self.attachments.attach_system(&self.plan, &self.queue)?;
-            self.begin(target::numbers_in("/proc"));
-        } else if matches!(target, Target::All | Target::Named(_)) {
-            self.search()?;
-        } else {
-            let found = target.find(&self.access)?;
-            found.iter().try_for_each(|process| self.attachments.attach_process(&self.plan, &self.queue, process))?;
-            if matches!(target, Target::Threads(_)) {
-                found.iter().try_for_each(|it| self.attachments.attach_bystanders(&self.plan, &self.queue, it))?;
-            }
-            match *target {
-                Target::Launch(pid) => self.observer.expect(pid),
-                _ => self.begin(found.iter().map(|process| process.pid).collect()),
-            }
-        }
-        Ok(())
-    }
-
-    /// Changes are followed before the mappings are read, so that none falls between the two.
-    fn begin(&mut self, pids: Vec<u32>) {
-        let (began, time_ns) = (Instant::now(), now_ns(ClockId::Boottime));
-        self.attachments.set_enabled(true, |channel| channel == Channel::Tasks || !self.plan.is_system_wide);
-        for pid in pids.into_iter().take_while(|_| began.elapsed() < DESCRIBING_PATIENCE) {
-            self.observer.meet(pid, time_ns);
-        }
-        self.attachments.set_enabled(true, |_| true);
-    }
-
-    /// Attaches to the processes that have appeared, unless they inherited the events.
-    fn search(&mut self) -> Result<()> {
-        let (began, mut new) = (Instant::now(), Vec::new());
-        let found = self.plan.options.target.find(&self.access)?;
-        for process in found.iter().filter(|process| !self.searched.contains(&process.pid)) {
-            if self.observer.is_showing(process.pid) {
-                continue;
-            }
-            match self.attachments.attach_process(&self.plan, &self.queue, process) {
-                Ok(()) => new.push(process.pid),
-                Err(error) => self.observer.warnings.push(error.message),
-            }
-        }
-        self.searched = found.iter().map(|process| process.pid).collect();
-        self.attachments.close_ended(|pid| !self.searched.contains(&pid));
-        // However many processes there are, searching takes no more than a fifth of the time.
-        let interval = SEARCH_INTERVALS[usize::from(!found.is_empty())].max(4 * began.elapsed());
-        self.next_search = Some(Instant::now() + interval);
-        if !new.is_empty() {
-            new.iter().for_each(|&pid| self.observer.reconsider(pid));
-            self.begin(new);
-        }
-        Ok(())
     }
 
     /// As they are really sampled.
@@ -140,7 +97,7 @@ impl Sampler {
 
     /// The next batch.
     pub fn read(&mut self) -> Result<Vec<Entry>> {
-        let settled_ns = now_ns(ClockId::Boottime).saturating_sub(SETTLING.as_nanos() as u64).max(self.flushed_ns);
+        let settled_ns = boot_ns().saturating_sub(SETTLING.as_nanos() as u64).max(self.flushed_ns);
         self.queue.collect(&mut self.pending, false);
         let (mut batch, mut bytes) = (Vec::new(), 0);
         while batch.len() < BATCH_RECORDS
@@ -157,6 +114,8 @@ impl Sampler {
         }
         self.queue.release(bytes);
         self.observer.observe(&self.plan, &batch);
+        self.follow_exits(&batch);
+        self.follow_cpus()?;
 
         let is_behind = self.pending.front().is_some_and(|record| record.time_ns <= settled_ns);
         if !is_behind && self.next_search.is_some_and(|due| due <= Instant::now()) {
@@ -165,7 +124,7 @@ impl Sampler {
         let wait = match is_behind {
             true => Some(Duration::ZERO),
             false if self.is_stopped => None,
-            false if self.pending.iter().any(|record| matches!(record.body, Body::Mapped(_))) => Some(SETTLING),
+            false if self.pending.iter().any(Record::is_urgent) => Some(SETTLING),
             false => Some(READ_INTERVAL),
         };
         self.next_read = wait.map(|wait| Instant::now() + wait);
@@ -184,7 +143,7 @@ impl Sampler {
 
     /// Makes it due until all that has been sampled by now has been read.
     pub fn flush(&mut self) {
-        self.flushed_ns = self.flushed_ns.max(now_ns(ClockId::Boottime));
+        self.flushed_ns = self.flushed_ns.max(boot_ns());
         self.next_read = Some(Instant::now());
     }
 
@@ -194,13 +153,15 @@ impl Sampler {
             return;
         }
         self.attachments.set_enabled(false, |_| true);
-        let lost = self.attachments.lost_samples();
+        let lost = self.attachments.lost();
         self.queue.collect(&mut self.pending, true);
         self.attachments.close();
         // The kernel reports a loss only in front of the next record.
         let mut shared = self.queue.lock();
-        if let Some(unreported) = lost.checked_sub(shared.lost_samples).filter(|&count| count > 0) {
-            let (time_ns, body) = (now_ns(ClockId::Boottime), Body::Lost(Channel::Samples, unreported));
+        let unreported =
+            CHANNELS.map(|channel| (channel, lost[channel as usize].saturating_sub(shared.lost[channel as usize])));
+        for (channel, count) in unreported.into_iter().filter(|&(_, count)| count > 0) {
+            let (time_ns, body) = (boot_ns(), Body::Lost(channel, count));
             let record = Record { time_ns, pid: 0, tid: 0, cpu: 0, attachment: 0, body };
             shared.bytes += record.size();
             self.pending.push_back(record);
@@ -212,12 +173,17 @@ impl Sampler {
     pub fn close(&mut self) -> Duration {
         self.stop();
         for record in self.pending.drain(..) {
-            let (cause, count) = match record.body {
-                Body::Sample(_) => ("the plugin ended before it had read them", 1),
-                Body::Lost(Channel::Samples, count) => (observer::OVERFLOW, count),
-                _ => continue,
-            };
-            self.observer.losses.push(Loss { cause, unit: "samples", count });
+            match record.body {
+                Body::Sample(_) => {
+                    self.observer.losses.push(Loss {
+                        cause: "the plugin ended before it had read them",
+                        unit: "samples",
+                        count: 1,
+                    });
+                }
+                Body::Lost(channel, count) => _ = self.observer.count_overflow(channel, count),
+                _ => {}
+            }
         }
         self.queue.end() + self.observer.stacks.helper_cpu_time()
     }

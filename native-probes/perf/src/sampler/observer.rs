@@ -1,7 +1,7 @@
 //! Turns the kernel's records into what a plugin may see: only its processes, and stacks only as frames.
 
 use hiprofiler_access::{Access, task};
-use hiprofiler_stacks::{Address, FileId, Location, RawSample, Stacks};
+use hiprofiler_stacks::{Address, FileId, Location, Placement, RawSample, Stacks};
 use perf_event_open_sys::bindings as sys;
 use rustc_hash::FxHashSet;
 
@@ -12,7 +12,10 @@ use super::{CallGraph, Entry, Frame, Happening, Loss, Sample};
 use crate::{kernel, target};
 
 const IDLE: u32 = 0;
-pub const OVERFLOW: &str = "the kernel's buffer overflowed";
+/// How the name of the heap hook's mapping begins.
+const HOOK: &str = "hiprofiler-heap-hook";
+const OVERFLOW: &str = "the kernel's buffer overflowed";
+const STRETCHES: &str = "stretches of samples";
 const UNCHECKED: &str = "their process had exited before it could be checked against the grant";
 
 pub struct Observer {
@@ -22,19 +25,23 @@ pub struct Observer {
     pub losses: Vec<Loss>,
     visibility: Visibility,
     said: FxHashSet<&'static str>,
+    /// The processes that have begun an `exec`, and have not been seen in their new program.
+    loading: FxHashSet<u32>,
     longest_chain: usize,
 }
 
 impl Observer {
-    pub fn new(access: &Access, plan: &Plan, warnings: Vec<String>) -> Self {
+    pub fn new(access: &Access, plan: &Plan, helper: Placement, warnings: Vec<String>) -> Self {
         let symfs = plan.options.symbol_folders.iter().map(Into::into).collect();
+        let injected = Some((HOOK, hiprofiler_heap_hook::IMAGE));
         Self {
-            stacks: Stacks::new(hiprofiler_stacks::Options { symfs, guest: access.guest, ..Default::default() }),
+            stacks: Stacks::new(hiprofiler_stacks::Options { helper, symfs, guest: access.guest, injected }),
             entries: Vec::new(),
             warnings,
             losses: Vec::new(),
             visibility: Visibility::new(access, plan.options.exclude_profiler),
             said: FxHashSet::default(),
+            loading: FxHashSet::default(),
             longest_chain: kernel::setting("perf_event_max_stack").map_or(usize::MAX, |most| most as usize),
         }
     }
@@ -67,10 +74,31 @@ impl Observer {
         self.visibility.verdicts.remove(&pid);
     }
 
+    /// For a process that lives on in another program, of which the kernel has said nothing.
+    pub fn resume(&mut self, pid: u32, name: String) {
+        let (time_ns, what) = (hiprofiler_access::clock::boot_ns(), Happening::Executed(name));
+        if self.follow_task(pid, pid, time_ns, &what) {
+            self.entries.push(Entry { time_ns, pid, tid: pid, cpu: 0, what });
+        }
+        self.reconsider(pid);
+    }
+
+    /// Has each process read from /proc again when it is next met, since changes were missed.
+    pub fn distrust_mappings(&mut self) {
+        self.visibility.verdicts.clear();
+    }
+
+    /// Notes a time without samples. How many it would have had is not known.
+    pub fn miss(&mut self, cause: &'static str, warning: String) {
+        self.warnings.push(warning);
+        self.losses.push(Loss { cause, unit: STRETCHES, count: 1 });
+    }
+
     fn describe(&mut self, pid: u32, time_ns: u64) {
         let entry = |tid, what| Entry { time_ns, pid, tid, cpu: 0, what };
         if pid == IDLE {
-            return self.entries.push(entry(IDLE, Happening::Named("swapper".into())));
+            let name = if task::proc_has_kernel_ids() { "swapper" } else { "idle or outside" };
+            return self.entries.push(entry(IDLE, Happening::Named(name.into())));
         }
         for tid in target::numbers_in(&format!("/proc/{pid}/task")) {
             self.entries.extend(task::comm(tid).map(|name| entry(tid, Happening::Named(name))));
@@ -90,11 +118,7 @@ impl Observer {
                 Body::Throttled => {
                     self.say_once("the kernel paused sampling at times, as it took too long: lower the frequency");
                     // The kernel does not say how many samples a pause cost.
-                    self.losses.push(Loss {
-                        cause: "the kernel throttled sampling",
-                        unit: "stretches of samples",
-                        count: 1,
-                    });
+                    self.losses.push(Loss { cause: "the kernel throttled sampling", unit: STRETCHES, count: 1 });
                     None
                 }
                 Body::Task { pid: process, tid: thread, what } => {
@@ -113,11 +137,14 @@ impl Observer {
                 Body::Switch(what) => (pid != IDLE).then(|| what.clone()),
                 Body::Sample(sample) if pid == IDLE && Some(sample.event) == plan.off_cpu_event => None,
                 Body::Sample(sample) => {
-                    if let UserState::Copied(registers, stack) = &sample.user {
+                    let has_program = self.has_program(pid, time_ns, sample);
+                    if let UserState::Copied(registers, stack) = &sample.user
+                        && has_program
+                    {
                         copies.push(RawSample { pid, time_ns, registers: **registers, stack });
                         awaiting_frames.push(self.entries.len());
                     }
-                    Some(Happening::Sampled(self.sample(plan, pid, time_ns, sample)))
+                    Some(Happening::Sampled(self.sample(plan, pid, time_ns, sample, has_program)))
                 }
             };
             if matches!(what, Some(Happening::Lost(_))) {
@@ -135,8 +162,31 @@ impl Observer {
             // A record can arrive a little late.
             for pid in self.stacks.forget_before(last.time_ns.saturating_sub(1_000_000_000)) {
                 self.visibility.verdicts.remove(&pid);
+                self.loading.remove(&pid);
             }
         }
+    }
+
+    /// False in the part of an `exec` or an exit in which the old program's memory has gone. The thread still has that
+    /// program's registers, but no user stack that could be missing.
+    fn has_program(&mut self, pid: u32, time_ns: u64, sample: &record::Sample) -> bool {
+        let mut user_part = sample.call_chain.iter().skip_while(|&&entry| entry != sys::PERF_CONTEXT_USER);
+        let address = match &sample.user {
+            _ if !sample.in_kernel => None,
+            UserState::Copied(registers, stack) if stack.is_empty() && registers.may_be_leaving_its_program() => {
+                return false;
+            }
+            UserState::Copied(registers, _) => Some(registers.pc()),
+            &UserState::Is32Bit(address) => Some(address),
+            UserState::Absent => user_part.nth(1).copied(),
+        };
+        let is_unmapped =
+            |address| self.stacks.locate(pid, time_ns, Address::Instruction(address)).file == FileId::UNKNOWN;
+        let is_loading = self.loading.contains(&pid) && address.is_some_and(is_unmapped);
+        if !is_loading {
+            self.loading.remove(&pid);
+        }
+        !is_loading
     }
 
     /// Returns whether the plugin is told.
@@ -157,6 +207,7 @@ impl Observer {
             Happening::Executed(name) => {
                 self.visibility.judge(pid, self.verdict(pid), Some(name));
                 self.stacks.exec(pid, time_ns);
+                self.loading.insert(pid);
             }
             Happening::Exited { .. } if pid == tid => self.stacks.exit(pid, time_ns),
             _ => {}
@@ -164,13 +215,12 @@ impl Observer {
         self.meet(pid, time_ns)
     }
 
-    fn count_overflow(&mut self, channel: Channel, count: u64) -> Option<Happening> {
+    pub fn count_overflow(&mut self, channel: Channel, count: u64) -> Option<Happening> {
         let unit = match channel {
             Channel::Samples => "samples",
             Channel::Switches => "context switches",
             Channel::Tasks => {
-                // Each process is read from /proc again when it is next met.
-                self.visibility.verdicts.clear();
+                self.distrust_mappings();
                 "mappings and thread events"
             }
         };
@@ -179,7 +229,7 @@ impl Observer {
     }
 
     /// With all its frames but those that need unwinding.
-    fn sample(&mut self, plan: &Plan, pid: u32, time_ns: u64, taken: &record::Sample) -> Sample {
+    fn sample(&mut self, plan: &Plan, pid: u32, time_ns: u64, taken: &record::Sample, has_program: bool) -> Sample {
         let record::Sample { event, address, in_kernel, period, .. } = *taken;
         let raw = taken.raw.clone();
         let mut sample = Sample { event: event as u32, period, in_kernel, frames: Vec::new(), truncated: false, raw };
@@ -197,6 +247,7 @@ impl Observer {
         match (plan.options.call_graph, &taken.user) {
             (CallGraph::None, _) if in_kernel => kernel_part.push(address),
             (CallGraph::None, _) => user_part.push(address),
+            _ if !has_program => user_part.clear(),
             (_, &UserState::Is32Bit(address)) => {
                 self.say_once("32-bit programs get no DWARF stacks: build with frame pointers, and sample with those");
                 user_part.push(address);

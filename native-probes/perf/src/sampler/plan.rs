@@ -8,7 +8,7 @@ use super::{CallGraph, Event, Options};
 use crate::events::{Family, Selector};
 use crate::groups::{Member, members};
 use crate::kernel::{self, Descriptor, Subject};
-use crate::{Result, Target, machine};
+use crate::{Result, Target, cpus};
 
 const DEFAULT_FREQUENCY: u32 = 4000;
 /// The kernel's timer for the clock events fires no sooner, whatever period it is given.
@@ -16,6 +16,7 @@ const LEAST_CLOCK_PERIOD_NS: u64 = 10_000;
 const MOST_STACK_BYTES: u32 = 65528;
 const MOST_PAGES: u32 = 1024;
 const MOST_SYMBOL_FOLDERS: usize = 16;
+const NOT_HARDWARE: [u32; 2] = [sys::PERF_TYPE_SOFTWARE, sys::PERF_TYPE_TRACEPOINT];
 /// hiperf's name. The software event fires at the same moments, and needs no tracefs.
 const OFF_CPU_EVENT: &str = "sched:sched_switch";
 
@@ -26,6 +27,8 @@ pub enum Channel {
     Switches,
     Samples,
 }
+
+pub const CHANNELS: [Channel; 3] = [Channel::Tasks, Channel::Switches, Channel::Samples];
 
 /// One `perf_event_attr`, to be opened on every CPU for every subject.
 #[derive(Clone, Copy)]
@@ -51,7 +54,10 @@ pub struct Plan {
     pub openings: Vec<Opening>,
     pub off_cpu_event: Option<usize>,
     pub is_system_wide: bool,
-    online_cpus: Vec<u32>,
+    /// Those that may come to run the target: the online ones, and the offline ones that take its events.
+    pub cpus: Vec<u32>,
+    /// The events, by their indexes, that a CPU's kind of core cannot take.
+    lacking: Vec<(usize, u32)>,
     pub sees_kernel: bool,
 }
 
@@ -71,8 +77,8 @@ impl Plan {
         options.kernel_frames &= sees_kernel;
         fill_in_defaults(&mut options, warnings)?;
         let (events, openings, off_cpu_event) = (Vec::new(), Vec::new(), None);
-        let online_cpus = machine::cpus("online");
-        let mut plan = Self { options, events, openings, off_cpu_event, is_system_wide, online_cpus, sees_kernel };
+        let (cpus, lacking) = (cpus::online(), Vec::new());
+        let mut plan = Self { options, events, openings, off_cpu_event, is_system_wide, cpus, lacking, sees_kernel };
         plan.add_companion(Channel::Tasks, |attributes| {
             attributes.set_mmap(1);
             attributes.set_mmap2(1);
@@ -84,12 +90,26 @@ impl Plan {
         if plan.options.off_cpu {
             plan.add_off_cpu(warnings);
         }
+        let hardware = || plan.openings.iter().filter(|it| !NOT_HARDWARE.contains(&it.attributes.type_));
+        let takes_all = |&cpu: &u32| !hardware().any(|opening| cpus::lacks(cpu, opening.attributes));
+        let offline = cpus::present().into_iter().filter(|cpu| !plan.cpus.contains(cpu));
+        let offline = Vec::from_iter(offline.filter(takes_all));
+        plan.cpus.extend(offline);
         Ok(plan)
     }
 
     /// A sample on a chosen CPU needs what its thread mapped, and when it woke, on any other.
-    pub fn cpus_of(&self, channel: Channel) -> &[u32] {
-        if channel == Channel::Samples { &self.options.cpus } else { &self.online_cpus }
+    pub fn has_ring(&self, channel: Channel, cpu: u32) -> bool {
+        let is_chosen = channel != Channel::Samples || self.is_chosen(cpu);
+        is_chosen && self.openings.iter().any(|opening| opening.channel == channel)
+    }
+
+    pub fn is_opened_on(&self, opening: &Opening, cpu: u32) -> bool {
+        opening.channel != Channel::Samples || (self.is_chosen(cpu) && !self.lacking.contains(&(opening.event, cpu)))
+    }
+
+    fn is_chosen(&self, cpu: u32) -> bool {
+        self.options.cpus.is_empty() || self.options.cpus.contains(&cpu)
     }
 
     fn add_events(&mut self, access: &Access, warnings: &mut Vec<String>) -> Result<()> {
@@ -137,6 +157,11 @@ impl Plan {
             _ if role == Role::OffCpu || (self.options.off_cpu && asked.name == OFF_CPU_EVENT) => (0, 1),
             0 if is_tracepoint => (0, 1),
             0 => (self.options.frequency, 0),
+            // One long sleep would be thousands of periods, and the kernel throttles all but a few.
+            2.. if asked.carries_a_count() => {
+                warnings.push(format!("{} has no period: each event is sampled, with its nanoseconds", asked.name));
+                (0, 1)
+            }
             ..LEAST_CLOCK_PERIOD_NS if is_clock => {
                 let name = &asked.name;
                 warnings
@@ -154,10 +179,16 @@ impl Plan {
         }
         let mut attributes = selector.attributes();
         sampling(&mut attributes);
-        // Before Linux 6.0, losses at the very end go uncounted.
-        attributes.read_format = sys::PERF_FORMAT_LOST.into();
-        if Descriptor::open(attributes, Subject::ThisThread, None).is_err() {
-            attributes.read_format = 0;
+        let is_uneven = selector.is_hardware() && cpus::are_mixed();
+        let lacks = |&cpu: &u32| is_uneven && self.is_chosen(cpu) && cpus::lacks(cpu, attributes);
+        let lacking = Vec::from_iter(self.cpus.iter().copied().filter(lacks));
+        if !lacking.is_empty() {
+            let fault = format!("{} is not supported on {}", selector.name, cpus::in_words(&lacking));
+            // A profile of the cycles of some cores alone would pass for that of the program.
+            if selector.fallback().is_some() {
+                return Err(ProbeError::new(ErrorKind::Unsupported, fault));
+            }
+            warnings.push(format!("{fault}, so it has no samples there"));
         }
         let Selector { name, family, config, user, kernel } = selector;
         let mut event = Event { name, kind: family as u32, config, frequency, period, user, kernel, raw };
@@ -170,6 +201,7 @@ impl Plan {
             event.name += &format!("#{}", earlier + 1);
         }
         self.push(Channel::Samples, if let Role::InGroup(group) = role { Some(group) } else { None }, attributes);
+        self.lacking.extend(lacking.into_iter().map(|cpu| (self.events.len(), cpu)));
         self.events.push(event);
         Ok(self.events.len() - 1)
     }
@@ -179,10 +211,10 @@ impl Plan {
         ask_for_identity(attributes);
         attributes.sample_period = period.max(frequency.into());
         attributes.set_freq((frequency != 0).into());
-        // Asked for its period, a software event with a fixed one would be sampled every time.
+        // Asked for its period, a software event with a fixed one is sampled every time, and gives the count it carries.
         let parts = [
             (sys::PERF_SAMPLE_IP, true),
-            (sys::PERF_SAMPLE_PERIOD, frequency != 0),
+            (sys::PERF_SAMPLE_PERIOD, frequency != 0 || period == 1),
             (sys::PERF_SAMPLE_CALLCHAIN, call_graph != CallGraph::None),
             (sys::PERF_SAMPLE_RAW, raw),
         ];
@@ -202,6 +234,11 @@ impl Plan {
     }
 
     fn push(&mut self, channel: Channel, group: Option<usize>, mut attributes: perf_event_attr) {
+        // Before Linux 6.0, losses at the very end go uncounted.
+        let counting_losses = perf_event_attr { read_format: sys::PERF_FORMAT_LOST.into(), ..silent_event() };
+        if Descriptor::open(counting_losses, Subject::ThisThread, None).is_ok() {
+            attributes.read_format = counting_losses.read_format;
+        }
         // A thread that is not sampled may still map code that a sampled one runs.
         attributes.set_inherit(((self.options.inherit || channel == Channel::Tasks) && !self.is_system_wide).into());
         attributes.set_enable_on_exec(matches!(self.options.target, Target::Launch(_)).into());
@@ -211,7 +248,7 @@ impl Plan {
 
 /// Counts nothing, and can share a ring with the others.
 pub fn silent_event() -> perf_event_attr {
-    let mut attributes = Selector { kernel: false, ..Selector::software("", sys::PERF_COUNT_SW_DUMMY) }.attributes();
+    let mut attributes = Selector::silent().attributes();
     ask_for_identity(&mut attributes);
     attributes
 }
@@ -261,27 +298,11 @@ fn fill_in_defaults(options: &mut Options, warnings: &mut Vec<String>) -> Result
         options.frequency = most;
     }
 
-    let is_dwarf = options.call_graph == CallGraph::Dwarf;
-    options.buffer_pages = or(options.buffer_pages, if is_dwarf { MOST_PAGES } else { MOST_PAGES / 4 });
-    let least = least_pages(options);
-    if options.buffer_pages < least {
-        warnings.push(format!("the buffer has been enlarged to {least} pages, to hold two stacks"));
-        options.buffer_pages = least;
-    }
-
-    let online = machine::cpus("online");
-    if let Some(cpu) = options.cpus.iter().find(|cpu| !online.contains(cpu)) {
-        return Err(ProbeError::new(ErrorKind::Invalid, format!("CPU {cpu} is not online")));
-    }
     options.cpus.sort_unstable();
     options.cpus.dedup();
-    if options.cpus.is_empty() {
-        options.cpus = online;
+    let online = cpus::online();
+    match options.cpus.iter().find(|cpu| !online.contains(cpu)) {
+        Some(cpu) => Err(ProbeError::new(ErrorKind::Invalid, format!("CPU {cpu} is not online"))),
+        None => Ok(()),
     }
-    Ok(())
-}
-
-pub fn least_pages(options: &Options) -> u32 {
-    let stacks = if options.call_graph == CallGraph::Dwarf { 2 * options.stack_bytes + 4096 } else { 1 };
-    stacks.div_ceil(rustix::param::page_size() as u32).next_power_of_two()
 }

@@ -9,61 +9,114 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use hiprofiler_access::clock::{ClockId, boot_ns, now_ns};
 use hiprofiler_access::{ErrorKind, ProbeError};
 use rustc_hash::FxHashMap;
-use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use rustix::event::{EventfdFlags, epoll, eventfd};
 use rustix::io::Errno;
-use rustix::time::{ClockId, clock_gettime};
 
-use super::plan::{Channel, Plan, least_pages, silent_event};
+use super::plan::{CHANNELS, Channel, Plan, silent_event};
 use super::record::{Body, Record, Writer};
 use super::ring::Ring;
-use crate::Result;
+use super::sizes::Sizes;
 use crate::kernel::{self, Descriptor, Subject};
+use crate::{Result, machine};
 
-/// Beyond this the rings are left to overflow, and the kernel counts the loss.
+/// Beyond this, or the machine's memory over `MEMORY_SHARE`, the rings are left to overflow. The kernel counts the loss.
 const MOST_BYTES: usize = 128 << 20;
+const MEMORY_SHARE: usize = 16;
 /// The reader is woken for this much. Each batch wakes four processes, and shrinks to a fiftieth when it is unwound.
 const FILL_MARK_BYTES: usize = 1 << 20;
-const TASK_PAGES: u32 = 64;
-const SWITCH_PAGES: u32 = 128;
 const HIGHEST_PRIORITY: i32 = -20;
+const LOCKING_REMEDY: &str = "raise `ulimit -l` or the sysctl kernel.perf_event_mlock_kb";
+/// What the thread is woken by.
+const RING: u64 = 0;
+const QUIT: u64 = 1;
 
 pub struct Queue {
     shared: Arc<Mutex<Shared>>,
+    sizes: Sizes,
     /// Readable when the reader should come.
     bell: Arc<OwnedFd>,
-    quit: Arc<OwnedFd>,
+    /// The rings and `quit`.
+    watched: Arc<OwnedFd>,
+    quit: OwnedFd,
     thread: Option<JoinHandle<Duration>>,
 }
 
+#[derive(Default)]
 pub struct Shared {
     rings: Vec<(Channel, u32, Ring)>,
     pub writers: FxHashMap<u64, Writer>,
     records: Vec<Record>,
     /// Of `records`, and of those that the reader has taken and not yet released.
     pub bytes: usize,
+    most_bytes: usize,
     /// How far CLOCK_BOOTTIME is ahead of the records' clock.
     suspended_ns: u64,
-    /// The sum of the kernel's own reports of lost samples.
-    pub lost_samples: u64,
+    /// For each channel, the sum of the kernel's own reports of losses.
+    pub lost: [u64; CHANNELS.len()],
 }
 
 impl Queue {
     pub fn open(plan: &Plan, warnings: &mut Vec<String>) -> Result<Self> {
-        let rings = open_rings(plan, warnings)?;
-        let failed = |error: std::io::Error| ProbeError::from_io("start to read samples", error);
-        let descriptors = rings.iter().map(|(.., ring)| ring.as_fd().try_clone_to_owned());
-        let descriptors = descriptors.collect::<std::io::Result<Vec<_>>>().map_err(failed)?;
-        let event = || eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map(Arc::new).map_err(Into::into);
-        let (bell, quit) = (event().map_err(failed)?, event().map_err(failed)?);
-        let (writers, records) = (FxHashMap::default(), Vec::new());
-        let shared = Shared { rings, writers, records, bytes: 0, suspended_ns: 0, lost_samples: 0 };
-        let mut queue = Self { shared: Arc::new(Mutex::new(shared)), bell, quit, thread: None };
-        let (shared, bell, quit) = (queue.shared.clone(), queue.bell.clone(), queue.quit.clone());
+        let event = || eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map_err(failed);
+        let (bell, quit) = (Arc::new(event()?), event()?);
+        let watched = Arc::new(epoll::create(epoll::CreateFlags::CLOEXEC).map_err(failed)?);
+        watch(&watched, &quit, QUIT)?;
+        let most_bytes = MOST_BYTES.min(machine::memory_bytes() / MEMORY_SHARE);
+        let shared = Arc::new(Mutex::new(Shared { most_bytes, ..Shared::default() }));
+        let sizes = Sizes::new(&plan.options, rustix::param::page_size());
+        let mut queue = Self { shared, sizes, bell, watched, quit, thread: None };
+        queue.open_rings(plan, warnings)?;
+        let (shared, watched, bell) = (queue.shared.clone(), queue.watched.clone(), queue.bell.clone());
         let thread = std::thread::Builder::new().name("perf-rings".into());
-        queue.thread = Some(thread.spawn(move || keep_draining(&shared, &descriptors, &bell, &quit)).map_err(failed)?);
+        queue.thread = Some(thread.spawn(move || keep_draining(&shared, &watched, &bell)).map_err(failed)?);
         Ok(queue)
+    }
+
+    /// Halves the rings until the machine's memory, and the limit on locked memory, allow them all.
+    fn open_rings(&mut self, plan: &Plan, warnings: &mut Vec<String>) -> Result<()> {
+        let channels = |&cpu: &u32| CHANNELS.into_iter().filter(move |&channel| plan.has_ring(channel, cpu));
+        self.sizes = self.sizes.within(machine::memory_bytes(), &Vec::from_iter(plan.cpus.iter().flat_map(channels)));
+        let (asked, pages) = (plan.options.buffer_pages, self.sizes.pages());
+        if asked != 0 && asked != pages {
+            let why =
+                if asked < pages { "to hold two stacks" } else { "as all of them together would pin too much memory" };
+            warnings.push(format!("each CPU's buffer has {pages} pages, {why}"));
+        }
+        while let Err(error) = plan.cpus.iter().try_for_each(|&cpu| self.add_rings(plan, cpu)) {
+            self.sizes = self.sizes.halved().filter(|_| error.message.ends_with(LOCKING_REMEDY)).ok_or(error)?;
+            self.lock().rings.clear();
+        }
+        if self.sizes.pages() < pages {
+            let pages = self.sizes.pages();
+            warnings
+                .push(format!("each CPU's buffer has shrunk to {pages} pages. If samples are lost, {LOCKING_REMEDY}"));
+        }
+        Ok(())
+    }
+
+    /// Those that the CPU does not have yet.
+    pub fn add_rings(&self, plan: &Plan, cpu: u32) -> Result<()> {
+        let is_missing = |&channel: &Channel| plan.has_ring(channel, cpu) && self.lock().ring(channel, cpu).is_none();
+        for channel in CHANNELS.into_iter().filter(is_missing) {
+            let (mut attributes, bytes) = (silent_event(), self.sizes.of(channel));
+            attributes.set_watermark(1);
+            attributes.wakeup_watermark = if channel == Channel::Tasks { 1 } else { bytes as u32 / 3 };
+            // The ring of a target's event would hang up, and be ready for ever, once that thread had ended.
+            let owner = Descriptor::open(attributes, Subject::ThisThread, Some(cpu));
+            let owner = owner.map_err(|errno| kernel::open_failure(Subject::ThisThread, errno))?;
+            let ring = Ring::map(owner, bytes).map_err(|errno| match errno {
+                Errno::PERM | Errno::NOMEM => {
+                    ProbeError::new(ErrorKind::TooLarge, format!("cannot lock memory for samples: {LOCKING_REMEDY}"))
+                }
+                _ => ProbeError::from_io("map a buffer for samples", errno),
+            })?;
+            watch(&self.watched, &ring, RING)?;
+            self.lock().rings.push((channel, cpu, ring));
+        }
+        Ok(())
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Shared> {
@@ -114,11 +167,11 @@ impl Shared {
     /// Returns whether the reader should come now.
     fn drain(&mut self, ignores_limit: bool) -> bool {
         // Read in this order, the difference is never too large, and it only grows.
-        let boot_ns = now_ns(ClockId::Boottime);
+        let boot_ns = boot_ns();
         self.suspended_ns = self.suspended_ns.max(boot_ns.saturating_sub(now_ns(ClockId::Monotonic)));
-        let (before, mut has_mapping) = (self.bytes, false);
+        let (before, mut is_urgent) = (self.bytes, false);
         for (channel, _, ring) in &mut self.rings {
-            let limit = if *channel == Channel::Tasks { 2 * MOST_BYTES } else { MOST_BYTES };
+            let limit = if *channel == Channel::Tasks { 2 * self.most_bytes } else { self.most_bytes };
             if before >= limit && !ignores_limit {
                 continue;
             }
@@ -126,28 +179,26 @@ impl Shared {
                 let writer_of = |id| self.writers.get(&id).copied();
                 let Some(mut record) = Record::parse(*channel, kind, misc, bytes, writer_of) else { return };
                 record.time_ns += self.suspended_ns;
-                match record.body {
-                    Body::Mapped(_) => has_mapping = true,
-                    Body::Lost(Channel::Samples, count) => self.lost_samples += count,
-                    _ => {}
+                is_urgent |= record.is_urgent();
+                if let Body::Lost(channel, count) = record.body {
+                    self.lost[channel as usize] += count;
                 }
                 self.bytes += record.size();
                 self.records.push(record);
             });
         }
-        // A mapped file must be opened while it can be.
-        has_mapping || self.bytes / FILL_MARK_BYTES > before / FILL_MARK_BYTES
+        is_urgent || self.bytes / FILL_MARK_BYTES > before / FILL_MARK_BYTES
     }
 }
 
-fn keep_draining(shared: &Mutex<Shared>, rings: &[OwnedFd], bell: &OwnedFd, quit: &OwnedFd) -> Duration {
+fn keep_draining(shared: &Mutex<Shared>, watched: &OwnedFd, bell: &OwnedFd) -> Duration {
     // Only root may. The thread does nothing but copy.
     let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), HIGHEST_PRIORITY);
-    let mut polled: Vec<_> = [quit].into_iter().chain(rings).map(|it| PollFd::new(it, PollFlags::IN)).collect();
-    let has_ended = |polled: &[PollFd<'_>]| {
-        !polled[0].revents().is_empty() || polled.iter().any(|ring| ring.revents().contains(PollFlags::HUP))
-    };
-    while matches!(poll(&mut polled, None), Ok(_) | Err(Errno::INTR)) && !has_ended(&polled) {
+    let is_end = |epoll::Event { flags, data, .. }| data.u64() == QUIT || flags.contains(epoll::EventFlags::HUP);
+    let mut ready = Vec::with_capacity(64);
+    while matches!(epoll::wait(watched, rustix::buffer::spare_capacity(&mut ready), None), Ok(_) | Err(Errno::INTR))
+        && !ready.drain(..).any(is_end)
+    {
         if shared.lock().unwrap_or_else(PoisonError::into_inner).drain(false) {
             ring_bell(bell);
         }
@@ -155,56 +206,15 @@ fn keep_draining(shared: &Mutex<Shared>, rings: &[OwnedFd], bell: &OwnedFd, quit
     Duration::from_nanos(now_ns(ClockId::ThreadCPUTime))
 }
 
+fn watch(watched: &OwnedFd, source: impl AsFd, what: u64) -> Result<()> {
+    epoll::add(watched, source, epoll::EventData::new_u64(what), epoll::EventFlags::IN).map_err(failed)
+}
+
+fn failed(error: impl Into<std::io::Error>) -> ProbeError {
+    ProbeError::from_io("start to read samples", error.into())
+}
+
 fn ring_bell(bell: &OwnedFd) {
     // Fails only when the count would overflow, and then it is readable anyway.
     let _ = rustix::io::write(bell, &1u64.to_ne_bytes());
-}
-
-pub fn now_ns(clock: ClockId) -> u64 {
-    let time = clock_gettime(clock);
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
-
-/// Halves the rings until the limit on locked memory allows them all.
-fn open_rings(plan: &Plan, warnings: &mut Vec<String>) -> Result<Vec<(Channel, u32, Ring)>> {
-    const REMEDY: &str = "raise `ulimit -l` or the sysctl kernel.perf_event_mlock_kb";
-    let mut pages = plan.options.buffer_pages;
-    loop {
-        if let Some(rings) = try_rings(plan, pages)? {
-            if pages < plan.options.buffer_pages {
-                warnings.push(format!("each CPU's buffer has shrunk to {pages} pages. If samples are lost, {REMEDY}"));
-            }
-            return Ok(rings);
-        } else if pages <= least_pages(&plan.options) {
-            return Err(ProbeError::new(ErrorKind::TooLarge, format!("cannot lock memory for samples: {REMEDY}")));
-        }
-        pages /= 2;
-    }
-}
-
-fn try_rings(plan: &Plan, sample_pages: u32) -> Result<Option<Vec<(Channel, u32, Ring)>>> {
-    let shrinking = 4 * sample_pages < plan.options.buffer_pages;
-    let smaller = |pages: u32| if shrinking { pages.min(sample_pages / 4).max(2) } else { pages };
-    let sizes = [
-        (Channel::Tasks, smaller(TASK_PAGES)),
-        (Channel::Switches, smaller(SWITCH_PAGES)),
-        (Channel::Samples, sample_pages),
-    ];
-    let mut rings = Vec::new();
-    for (channel, pages) in sizes.into_iter().filter(|size| plan.openings.iter().any(|it| it.channel == size.0)) {
-        let mut attributes = silent_event();
-        attributes.set_watermark(1);
-        let fill_mark = pages * rustix::param::page_size() as u32 / 3;
-        attributes.wakeup_watermark = if channel == Channel::Tasks { 1 } else { fill_mark };
-        for &cpu in plan.cpus_of(channel) {
-            // The ring of a target's event would hang up, and be ready for ever, once that thread had ended.
-            let owner = Descriptor::open(attributes, Subject::ThisThread, Some(cpu));
-            match Ring::map(owner.map_err(|errno| kernel::open_failure(Subject::ThisThread, errno))?, pages) {
-                Ok(ring) => rings.push((channel, cpu, ring)),
-                Err(Errno::PERM | Errno::NOMEM) => return Ok(None),
-                Err(errno) => return Err(ProbeError::from_io("map a buffer for samples", errno)),
-            }
-        }
-    }
-    Ok(Some(rings))
 }

@@ -26,10 +26,10 @@ pub struct Ring {
 unsafe impl Send for Ring {}
 
 impl Ring {
-    /// `pages` is a power of two.
-    pub fn map(owner: Descriptor, pages: u32) -> Result<Self, Errno> {
+    /// `data_size` is a power of two, and whole pages.
+    pub fn map(owner: Descriptor, data_size: usize) -> Result<Self, Errno> {
         let page_size = rustix::param::page_size();
-        let (data_size, rights) = (pages as usize * page_size, ProtFlags::READ | ProtFlags::WRITE);
+        let rights = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel chooses the address, so nothing is replaced.
         let start = unsafe { mmap(std::ptr::null_mut(), page_size + data_size, rights, MapFlags::SHARED, &owner, 0) }?;
         let control = NonNull::new(start.cast()).ok_or(Errno::NOMEM)?;

@@ -11,9 +11,15 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use object::{Object, ObjectSection, ObjectSegment};
+use sha2::{Digest, Sha256};
 
 use crate::unwind::CallFrames;
 use crate::{Detail, Name, Segment, SymbolTable};
+
+/// Begins the id of a file that has no build id.
+const DIGEST_MARK: &[u8] = b"code";
+/// With its mark, that id is too long for perf.data's mappings, where perf would refuse the file for lacking it.
+const DIGEST_BYTES: usize = 20;
 
 /// Why a file is of no use.
 #[derive(Debug, thiserror::Error)]
@@ -53,10 +59,12 @@ impl Binary {
             Segment { address: segment.address(), offset, size, is_executable: segment.permissions().executable() }
         });
         let link = file.gnu_debuglink().ok().flatten();
+        let has_code = file.section_by_name(".text").is_none_or(|text| text.file_range().is_some());
+        let build_id = file.build_id().ok().flatten().map(<[u8]>::to_vec);
         Ok(Self {
-            build_id: file.build_id().ok().flatten().unwrap_or_default().to_vec(),
+            build_id: build_id.or_else(|| has_code.then(|| digest_of_loaded(&file))?).unwrap_or_default(),
             segments: segments.collect(),
-            has_code: file.section_by_name(".text").is_none_or(|text| text.file_range().is_some()),
+            has_code,
             debug_link: link.map(|(name, checksum)| (String::from_utf8_lossy(name).into(), checksum)),
             companions: Vec::new(),
             symbols: OnceCell::new(),
@@ -93,7 +101,7 @@ impl Binary {
         &self.bytes
     }
 
-    /// Empty if it has none.
+    /// Where the linker gave it none, a digest of what it loads, which stripping leaves alone. Empty if it has neither.
     pub fn build_id(&self) -> &[u8] {
         &self.build_id
     }
@@ -131,7 +139,7 @@ impl Binary {
             checksum.update(&companion.bytes);
             checksum.sum() == wanted
         };
-        let belongs = match self.build_id.is_empty() {
+        let belongs = match companion.build_id.is_empty() {
             true => self.debug_link.as_ref().is_some_and(has_checksum),
             false => self.build_id == companion.build_id,
         };
@@ -169,6 +177,7 @@ impl Binary {
             let file = self.files().next().map(|(_, file)| file);
             CallFrames::new(
                 section,
+                file.as_ref().is_some_and(|file| file.architecture() == object::Architecture::X86_64),
                 file.as_ref().map_or(0, Object::entry),
                 file.iter().flat_map(plt::ranges).collect(),
             )
@@ -180,4 +189,21 @@ impl Binary {
         let all = std::iter::once(self).chain(&self.companions);
         all.filter_map(|binary| Some((&binary.bytes, object::File::parse(&*binary.bytes).ok()?)))
     }
+}
+
+fn digest_of_loaded(file: &object::File) -> Option<Vec<u8>> {
+    let mut digest = None;
+    // A damaged file could name the same bytes in every section.
+    let mut end = 0;
+    for section in file.sections().filter(|section| section.address() != 0) {
+        if let (Some((offset, size)), Ok(bytes)) = (section.file_range(), section.data())
+            && offset >= end
+        {
+            end = offset + size;
+            let digest = digest.get_or_insert_with(Sha256::new);
+            digest.update(section.address().to_le_bytes());
+            digest.update(bytes);
+        }
+    }
+    Some([DIGEST_MARK, &digest?.finalize()[..DIGEST_BYTES]].concat())
 }

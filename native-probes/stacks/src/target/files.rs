@@ -8,7 +8,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use super::Stamp;
-use super::kernel::{kernel_build_id, own_vdso};
+use super::kernel::{in_memory, kernel_build_id, own_vdso};
 use super::link::Link;
 use super::rights::Rights;
 use super::viewpoint::Viewpoint;
@@ -25,11 +25,13 @@ pub(crate) struct Files {
     /// By id.
     entries: Vec<Entry>,
     by_stamp: FxHashMap<(Stamp, PathBuf), Members>,
-    by_process: FxHashMap<(u32, u64), FileId>,
+    /// Each process's compiled code, with when the process started.
+    by_process: FxHashMap<u32, (u64, FileId)>,
     /// The vDSO, and files that could not be opened.
     by_path: FxHashMap<(PathBuf, Vec<u8>), FileId>,
     kernel: Option<SymbolTable>,
     symfs: Vec<PathBuf>,
+    injected: Option<(&'static str, &'static [u8])>,
     callers_rights: Rights,
     link: Link,
 }
@@ -45,6 +47,7 @@ enum Source {
     /// With the reason, which is told only if a name is asked for.
     Nothing(Option<String>),
     Vdso,
+    Injected(&'static [u8]),
     Mapped {
         viewpoint: Viewpoint,
         time_ns: u64,
@@ -64,6 +67,7 @@ impl Files {
             by_path: FxHashMap::default(),
             kernel: None,
             symfs: options.symfs,
+            injected: options.injected,
             callers_rights: Rights { uid, gid, groups: Vec::new() },
             link: Link::new(options.helper),
         };
@@ -90,20 +94,25 @@ impl Files {
     pub(crate) fn identify(&mut self, viewpoint: &Viewpoint, time_ns: u64, mapping: &Mapping) -> Location {
         self.revive();
         if mapping.is_anonymous() {
-            let key = (viewpoint.pid, viewpoint.started_ns);
-            let file = self.by_process.get(&key).copied().unwrap_or_else(|| {
+            let known = self.by_process.get(&viewpoint.pid).filter(|known| known.0 == viewpoint.started_ns);
+            let file = known.map(|known| known.1).unwrap_or_else(|| {
                 self.add(
                     format!("/tmp/perf-{}.map", viewpoint.pid),
                     FileKind::Jit,
                     Source::Jit(viewpoint.clone(), None),
                 )
             });
-            self.by_process.insert(key, file);
+            self.by_process.insert(viewpoint.pid, (viewpoint.started_ns, file));
             return Location { file, offset: mapping.start };
         }
         // A 32-bit process has another vDSO than ours.
         if mapping.path == Path::new(VDSO) && mapping.start >> 32 != 0 {
             return Location { file: self.by_path(Path::new(VDSO), &[], Source::Vdso), offset: 0 };
+        }
+        let memfd = mapping.path.to_str().and_then(|path| path.strip_prefix("/memfd:")).unwrap_or_default();
+        if let Some((name, image)) = self.injected.filter(|(name, _)| memfd.starts_with(name)) {
+            let file = self.by_path(Path::new(&format!("[{name}]")), &[], Source::Injected(image));
+            return Location { file, offset: mapping.offset };
         }
         let opened = viewpoint.open_mapped(time_ns, mapping).and_then(|file| Ok((Stamp::of(&file)?, file)));
         let (stamp, opened) = match opened {
@@ -127,6 +136,11 @@ impl Files {
                 }
             };
         Location { file, offset: mapping.offset.saturating_sub(range.start) }
+    }
+
+    /// The next program of a process compiles other code, perhaps to the same addresses.
+    pub(crate) fn forget_compiled(&mut self, pid: u32) {
+        self.by_process.remove(&pid);
     }
 
     fn unreadable(&mut self, mapping: &Mapping, reason: String) -> Location {
@@ -194,6 +208,7 @@ impl Files {
             Source::Nothing(_) => return,
             Source::Jit(_, stamp) => return *stamp = None,
             Source::Vdso => own_vdso(),
+            Source::Injected(image) => in_memory(image),
             Source::Mapped { viewpoint, time_ns, mapping } => viewpoint.open_mapped(*time_ns, mapping),
         };
         match opened {

@@ -11,7 +11,12 @@ pub fn own_vdso() -> io::Result<File> {
     let vdso = mappings.iter().find(|mapping| mapping.path.as_os_str() == "[vdso]").ok_or(io::ErrorKind::NotFound)?;
     // SAFETY: the kernel maps the vDSO readable for the life of the process, and nothing here unmaps or writes it.
     let bytes = unsafe { std::slice::from_raw_parts(vdso.start as *const u8, (vdso.end - vdso.start) as usize) };
-    let mut copy = File::from(rustix::fs::memfd_create("vdso", rustix::fs::MemfdFlags::CLOEXEC)?);
+    in_memory(bytes)
+}
+
+/// A file with these bytes, for the helper.
+pub(super) fn in_memory(bytes: &[u8]) -> io::Result<File> {
+    let mut copy = File::from(rustix::fs::memfd_create("code", rustix::fs::MemfdFlags::CLOEXEC)?);
     copy.write_all(bytes).map(|()| copy)
 }
 

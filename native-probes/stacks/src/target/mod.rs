@@ -7,7 +7,8 @@ mod link;
 mod rights;
 mod viewpoint;
 
-use rustix::time::{ClockId, Timespec, clock_gettime};
+use hiprofiler_access::clock::boot_ns;
+use rustix::time::Timespec;
 
 pub(crate) use files::Files;
 pub(crate) use identity::Stamp;
@@ -18,11 +19,7 @@ pub(crate) fn nanoseconds(time: Timespec) -> u64 {
     (time.tv_sec as u64).saturating_mul(1_000_000_000).saturating_add(time.tv_nsec as u64)
 }
 
-pub(crate) fn boot_time_ns() -> u64 {
-    nanoseconds(clock_gettime(ClockId::Boottime))
-}
-
 /// A boot time, on the clock of files' timestamps.
 fn wall_time(time_ns: u64) -> std::time::SystemTime {
-    std::time::SystemTime::now() - std::time::Duration::from_nanos(boot_time_ns().saturating_sub(time_ns))
+    std::time::SystemTime::now() - std::time::Duration::from_nanos(boot_ns().saturating_sub(time_ns))
 }

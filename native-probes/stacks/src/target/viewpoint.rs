@@ -54,9 +54,16 @@ impl Viewpoint {
     }
 
     /// Refuses a map that another user planted, or that an earlier process with this pid left behind.
-    pub(super) fn open_jit_map(&self) -> io::Result<File> {
+    pub(super) fn open_jit_map(&mut self) -> io::Result<File> {
         /// Files' times, and a process's start, are known only to a tick.
         const SLACK: Duration = Duration::from_millis(50);
+        // A server's worker often becomes another user, with no `exec`, before it compiles.
+        let is_same_process = |started_ns: u64| started_ns <= self.started_ns + SLACK.as_nanos() as u64;
+        if let Some((rights, _)) =
+            read_status(self.pid).filter(|_| read_start_ns(self.pid).is_some_and(is_same_process))
+        {
+            self.rights = rights;
+        }
         let is_its_own = |file: &File| {
             file.metadata().is_ok_and(|metadata| {
                 let is_recent = metadata.modified().is_ok_and(|time| time + SLACK >= wall_time(self.started_ns));
@@ -169,6 +176,5 @@ fn read_status(pid: u32) -> Option<(Rights, u32)> {
 }
 
 fn read_start_ns(pid: u32) -> Option<u64> {
-    let ticks: u64 = hiprofiler_access::task::start_ticks(pid)?;
-    Some(ticks * (1_000_000_000 / rustix::param::clock_ticks_per_second()))
+    hiprofiler_access::task::start_ticks(pid).map(hiprofiler_access::clock::start_ns)
 }

@@ -2,7 +2,7 @@
 
 use gimli::{CfaRule, RegisterRule};
 
-use super::call_frames::Row;
+use super::call_frames::{CallFrames, Row};
 use super::registers::PC;
 use super::{Arch, Memory, Registers};
 
@@ -29,6 +29,20 @@ pub(super) fn interrupted_by_signal(mut registers: Registers, memory: Memory) ->
     }
     (0..=PC).for_each(|number| registers.set(number, word(SAVED_REGISTERS + 8 * u64::from(number))));
     Some(registers)
+}
+
+/// Whether a thread has just come out of `clone` on a stack of its own, where the rules are still its parent's.
+pub(super) fn is_new_thread(registers: &Registers, code: &CallFrames, address: u64) -> bool {
+    const CLONE: u64 = 220;
+    const CLONE3: u64 = 435;
+    const SVC: [u8; 4] = 0xd400_0001_u32.to_le_bytes();
+    let has_own_stack = match registers.get(8) {
+        Some(CLONE) => registers.get(1) == Some(registers.sp()),
+        call => call == Some(CLONE3),
+    };
+    // The test of the result, and its branch, follow the call.
+    let is_after_call = || [4, 8].iter().any(|&back| code.has_code(address.wrapping_sub(back), &SVC));
+    registers.arch == Arch::Aarch64 && registers.get(0) == Some(0) && has_own_stack && is_after_call()
 }
 
 /// A frame record may lie anywhere in its frame, so a step by frame pointer loses the stack pointer. The caller's

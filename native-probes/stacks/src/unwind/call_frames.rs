@@ -17,6 +17,8 @@ const ENTRY_BYTES: u64 = 128;
 /// How to leave the function at one address.
 pub(super) enum Rule {
     Dwarf(Row),
+    /// Just after a system call in which a new thread may have begun, on a stack of its own. The row is the parent's.
+    AfterClone(Row),
     /// A stub that has not touched the stack.
     Leaf,
     /// The entry point, which has no caller.
@@ -40,6 +42,9 @@ pub(crate) struct CallFrames {
     header: Option<ParsedEhFrameHdr<Reader>>,
     eh_frame: Option<Indexed<EhFrame<Reader>>>,
     debug_frame: Option<Indexed<DebugFrame<Reader>>>,
+    /// With its address.
+    text: Option<(u64, Reader)>,
+    is_x86: bool,
     entry: u64,
     stubs: Vec<Range<u64>>,
     rules: RefCell<FxHashMap<u64, Rc<Rule>>>,
@@ -47,7 +52,12 @@ pub(crate) struct CallFrames {
 
 impl CallFrames {
     /// `section` gives a section's address and bytes.
-    pub(crate) fn new(section: impl Fn(&str) -> Option<(u64, Reader)>, entry: u64, stubs: Vec<Range<u64>>) -> Self {
+    pub(crate) fn new(
+        section: impl Fn(&str) -> Option<(u64, Reader)>,
+        is_x86: bool,
+        entry: u64,
+        stubs: Vec<Range<u64>>,
+    ) -> Self {
         let (header, eh_frame) = (section(".eh_frame_hdr"), section(".eh_frame"));
         let address = |section: &Option<(u64, Reader)>| section.as_ref().map_or(0, |(address, _)| *address);
         let bases = BaseAddresses::default().set_eh_frame_hdr(address(&header)).set_eh_frame(address(&eh_frame));
@@ -61,7 +71,17 @@ impl CallFrames {
             Indexed { section, starts: OnceCell::new() }
         });
         let header = header.and_then(|(_, bytes)| EhFrameHdr::from(bytes).parse(&bases, 8).ok());
-        Self { bases, header, eh_frame, debug_frame, entry, stubs, rules: RefCell::default() }
+        Self {
+            bases,
+            header,
+            eh_frame,
+            debug_frame,
+            text: section(".text"),
+            is_x86,
+            entry,
+            stubs,
+            rules: RefCell::default(),
+        }
     }
 
     pub(super) fn rule(&self, address: u64) -> Rc<Rule> {
@@ -72,7 +92,34 @@ impl CallFrames {
         rules.entry(address).or_insert_with(|| Rc::new(self.find_rule(address))).clone()
     }
 
+    /// Whether these bytes are at an address.
+    pub(super) fn has_code(&self, address: u64, code: &[u8]) -> bool {
+        let rest = |(start, text): &(u64, Reader)| {
+            Some(text.bytes().get(usize::try_from(address.checked_sub(*start)?).ok()?..)?.starts_with(code))
+        };
+        self.text.as_ref().and_then(rest) == Some(true)
+    }
+
     fn find_rule(&self, address: u64) -> Rule {
+        match self.find_row(address).map(Rule::Dwarf).or_else(|| self.around_clone(address)) {
+            Some(rule) => rule,
+            None if self.stubs.iter().any(|stubs| stubs.contains(&address)) => Rule::Leaf,
+            None if self.entry != 0 && address.wrapping_sub(self.entry) < ENTRY_BYTES => Rule::Outermost,
+            None => Rule::Unknown,
+        }
+    }
+
+    /// On x86, glibc ends the rules of `clone` at its system call, since they would be wrong for the child.
+    fn around_clone(&self, address: u64) -> Option<Rule> {
+        const SYSCALL: [u8; 2] = [0x0f, 0x05];
+        /// From there to the parent's `ret`.
+        const MOST_BYTES: u64 = 16;
+        let mut near = (address.saturating_sub(MOST_BYTES).max(1)..=address).rev();
+        let call = near.find(|&at| self.is_x86 && self.has_code(at, &SYSCALL) && self.find_row(at).is_none())?;
+        self.find_row(call - 1).map(if call == address { Rule::Dwarf } else { Rule::AfterClone })
+    }
+
+    fn find_row(&self, address: u64) -> Option<Row> {
         let bases = &self.bases;
         let from_eh_frame = self.eh_frame.as_ref().and_then(|frames| {
             let entry = match self.header.as_ref().and_then(ParsedEhFrameHdr::table) {
@@ -85,12 +132,7 @@ impl CallFrames {
             let frames = self.debug_frame.as_ref()?;
             frames.row(&frames.entry(bases, address)?, bases, address)
         };
-        match from_eh_frame.or_else(from_debug_frame) {
-            Some(row) => Rule::Dwarf(row),
-            None if self.stubs.iter().any(|stubs| stubs.contains(&address)) => Rule::Leaf,
-            None if self.entry != 0 && address.wrapping_sub(self.entry) < ENTRY_BYTES => Rule::Outermost,
-            None => Rule::Unknown,
-        }
+        from_eh_frame.or_else(from_debug_frame)
     }
 }
 

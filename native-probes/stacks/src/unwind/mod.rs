@@ -45,12 +45,18 @@ pub(crate) fn walk<'a>(
             break;
         }
         frames.push(address);
-        let rule =
-            code.flatten().and_then(|(binary, offset)| Some(binary.call_frames().rule(binary.address_of(offset)?)));
+        let place =
+            code.flatten().and_then(|(binary, offset)| Some((binary.call_frames(), binary.address_of(offset)?)));
+        if frames.len() == 1 && place.is_some_and(|(code, at)| aarch64::is_new_thread(registers, code, at)) {
+            return (frames, true);
+        }
+        let rule = place.map(|(code, at)| code.rule(at));
         let was_interrupted = matches!(address, Address::Instruction(_));
         let rule = rule.as_deref().unwrap_or(&Rule::Unknown);
         let step = match rule {
-            Rule::Dwarf(row) => by_row(row, registers, memory, was_interrupted),
+            // The call gives the child zero.
+            Rule::AfterClone(_) if was_interrupted && registers.get(0) == Some(0) => Some(Step::End),
+            Rule::Dwarf(row) | Rule::AfterClone(row) => by_row(row, registers, memory, was_interrupted),
             Rule::Leaf if was_interrupted => from_leaf(*registers, memory),
             Rule::Outermost => Some(Step::End),
             Rule::Leaf | Rule::Unknown => by_frame_pointer(*registers, memory, was_interrupted),

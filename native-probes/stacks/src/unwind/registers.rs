@@ -73,6 +73,17 @@ impl Registers {
         self.values[usize::from(self.arch.stack_pointer())]
     }
 
+    /// Whether a thread that is in the kernel may be there to `exec` or to exit. x86 keeps only that it is a system call.
+    pub fn may_be_leaving_its_program(&self) -> bool {
+        const RCX: u16 = 2;
+        /// `exit`, `exit_group`, `execve` and `execveat`.
+        const ARM_CALLS: [u64; 4] = [93, 94, 221, 281];
+        match self.arch {
+            Arch::X86_64 => self.get(RCX) == Some(self.pc()),
+            Arch::Aarch64 => self.get(8).is_some_and(|call| ARM_CALLS.contains(&call)),
+        }
+    }
+
     pub(super) fn get(&self, number: u16) -> Option<u64> {
         const X86_64_RIP: u16 = 16;
         let number = if self.arch == Arch::X86_64 && number == X86_64_RIP { PC } else { number };

@@ -38,7 +38,7 @@ pub struct Sampling {
     /// Sample only on these CPUs, such as 0-3,6
     #[arg(long, value_name = "CPUS", value_delimiter = ',', value_parser = cpu_range)]
     cpu: Vec<RangeInclusive<u16>>,
-    /// The size of each CPU's buffer: a power of two up to 1024 [default: 1024 with DWARF stacks, or else 256]
+    /// The size of each CPU's buffer, in pages of 4 KiB: a power of two up to 1024 [default: 1024 with DWARF stacks, or else 256]
     #[arg(short = 'm', long, value_name = "PAGES")]
     mmap_pages: Option<u32>,
     /// Stop sampling at this many bytes of samples, such as 500K or 20M

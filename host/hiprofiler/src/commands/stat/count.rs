@@ -16,6 +16,8 @@ use crate::messages;
 
 const DEFAULT_EVENTS: &str =
     "task-clock,context-switches,cpu-migrations,page-faults,cpu-cycles,instructions,branch-instructions,branch-misses";
+const CPU_POLL: Duration = Duration::from_millis(100);
+const RESTART_POLL: Duration = Duration::from_millis(10);
 const EVERYTHING: &str = "counters = true\nprocesses = ['all']\ntracepoints = ['*/*']";
 
 #[derive(Clone, Default, clap::Args, Serialize, Deserialize)]
@@ -59,7 +61,7 @@ pub struct Request {
 pub struct Reading {
     pub seconds: f64,
     pub rows: Vec<Row>,
-    /// Why events are not permitted.
+    /// Why events are not permitted, and what the counts leave out.
     pub faults: Vec<String>,
 }
 
@@ -88,7 +90,7 @@ pub async fn count(
     let most = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
     let mut stop = pin!(stop);
-    let pids = match (&launched, &request.app) {
+    let mut pids = match (&launched, &request.app) {
         (Some(launched), _) => vec![launched.pid() as i32],
         (None, Some(name)) => tokio::select! {
             pids = processes::launch_of(name) => pids,
@@ -102,13 +104,13 @@ pub async fn count(
         None if pids.is_empty() => Target::All,
         None => Target::Processes(pids.iter().map(|&pid| pid as u32).collect()),
     };
-    let mut exited = pin!(processes::all_exited(&pids)?);
+    let mut exited = Box::pin(processes::all_exited(&pids)?);
     let mut threads_ended = pin!(processes::threads_ended(&request.tid));
     let access = Access { granted: Capabilities::from_toml(EVERYTHING)?, guest: None };
     let groups = request.groups.iter().map(|events| format!("{{{events}}}"));
     let mut events = Vec::from_iter(request.events.iter().cloned().chain(groups));
     events.extend(events.is_empty().then(|| DEFAULT_EVENTS.into()));
-    let counters = Counters::open(&access, &events, &target)?;
+    let mut counters = Counters::open(&access, &events, &target)?;
     let began = Instant::now();
     let faults: Option<Vec<_>> = counters.read()?.into_iter().map(|count| Some(count.fault?.message)).collect();
     ensure!(faults.is_none(), "nothing can be counted: {}", faults.unwrap_or_default().join("; "));
@@ -119,25 +121,68 @@ pub async fn count(
     }
     let mut over = pin!(tokio::time::sleep(request.duration.map_or(Duration::MAX, Duration::from_millis)));
     let interval = request.interval.map_or(Duration::MAX, |ms| Duration::from_millis(ms.into()));
+    let mut next_shown = pin!(tokio::time::sleep(interval));
+    let (mut is_app_down, mut warnings) = (false, Vec::new());
     loop {
-        let until_next =
-            Duration::from_nanos_u128(interval.as_nanos() - began.elapsed().as_nanos() % interval.as_nanos());
         let is_last = tokio::select! {
             biased;
-            () = &mut exited => true,
             () = &mut threads_ended => true,
             () = &mut over => true,
             () = &mut stop => true,
-            () = tokio::time::sleep(until_next) => false,
+            () = &mut exited, if !is_app_down => {
+                is_app_down = request.app.is_some();
+                if is_app_down {
+                    continue;
+                }
+                true
+            }
+            () = &mut next_shown => false,
+            heirs = heirs_of(request, &pids), if is_app_down => {
+                let target = Target::Processes(heirs.iter().map(|&pid| pid as u32).collect());
+                match (processes::all_exited(&heirs), heirs.is_empty()) {
+                    (_, true) => true,
+                    (Ok(ended), _) => {
+                        match counters.move_to(&target) {
+                            Err(error) if error.kind == ErrorKind::NotFound => {}
+                            moved => moved?,
+                        }
+                        (pids, exited, is_app_down) = (heirs, Box::pin(ended), false);
+                        continue;
+                    }
+                    // One has gone already.
+                    (Err(_), _) => continue,
+                }
+            }
+            () = tokio::time::sleep(CPU_POLL), if target == Target::All => {
+                counters.follow_cpus()?;
+                continue;
+            }
         };
-        show(read(&counters, request.per_thread || request.per_core, began)?)?;
+        let mut reading = read(&mut counters, request.per_thread || request.per_core, began)?;
+        warnings.extend(counters.take_warnings());
+        reading.faults.extend(warnings.iter().cloned());
+        show(reading)?;
         if is_last {
             return Ok(());
         }
+        let until_next = interval.as_nanos() - began.elapsed().as_nanos() % interval.as_nanos();
+        next_shown.set(tokio::time::sleep(Duration::from_nanos_u128(until_next)));
     }
 }
 
-fn read(counters: &Counters, is_split: bool, began: Instant) -> Result<Reading> {
+/// The app's processes, once those that were counted have exited. With a duration to fill, it waits for a restart.
+async fn heirs_of(request: &Request, exited: &[i32]) -> Vec<i32> {
+    loop {
+        let mut heirs = request.app.as_deref().map(processes::named).unwrap_or_default();
+        heirs.retain(|pid| !exited.contains(pid));
+        if !heirs.is_empty() || request.duration.is_none() {
+            return heirs;
+        }
+        tokio::time::sleep(RESTART_POLL).await;
+    }
+}
+
+fn read(counters: &mut Counters, is_split: bool, began: Instant) -> Result<Reading> {
     let (totals, seconds) = (counters.read()?, began.elapsed().as_secs_f64());
     let faults = totals.iter().filter_map(|count| count.fault.as_ref()).filter(|it| it.kind != ErrorKind::Unsupported);
     let faults = faults.map(|fault| fault.message.clone()).collect();
