@@ -1,6 +1,10 @@
-//! Makes untrusted text safe to show.
+//! Makes untrusted text safe to show, and words what messages share.
+
+mod near;
 
 use std::borrow::Cow;
+
+pub use near::{none_called, suggestion};
 
 /// Escapes what a terminal would act on: control characters, line breaks, and marks that reorder text.
 ///
