@@ -5,11 +5,11 @@
 use std::borrow::Cow;
 use std::io::{self, Write};
 
+use hiprofiler_analysis::Measure;
+use hiprofiler_analysis::heap::Heap;
 use hiprofiler_columns::Value;
-use hiprofiler_heap::Heap;
 use hiprofiler_model::state::State;
 use hiprofiler_model::{KernelEvent, SOFTIRQS, Slice, Thread, TimeRange, Trace, Track};
-use hiprofiler_samples::Samples;
 use hiprofiler_text::for_terminal;
 
 use crate::edges::{self, Stream, merged};
@@ -73,7 +73,7 @@ pub fn export(trace: &Trace, range: TimeRange, out: &mut dyn Write) -> io::Resul
 /// What the trace has, and this format has no place for.
 pub fn left_out(trace: &Trace) -> Vec<&'static str> {
     let parts = [
-        (Samples::of(trace).is_some(), "stack samples"),
+        (!Measure::all(trace).is_empty(), "stack samples"),
         (Heap::is_in(trace), "heap"),
         (trace.table("log").rows() > 0, "log"),
     ];

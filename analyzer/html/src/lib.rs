@@ -14,8 +14,8 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use hiprofiler_model::{TimeRange, Trace};
-use hiprofiler_profile::Profile;
+use hiprofiler_analysis::profile::Profile;
+use hiprofiler_model::TimeRange;
 use hiprofiler_text::for_terminal;
 use serde::{Serialize, Serializer};
 
@@ -44,15 +44,6 @@ pub struct Options<'a> {
     pub least_percent: f64,
 }
 
-/// One way to weigh the stacks.
-#[derive(Debug, Clone)]
-pub struct Measure<'a> {
-    /// The sampled event, or `None` for a heap.
-    pub event: Option<&'a str>,
-    /// Its stacks.
-    pub profile: Profile,
-}
-
 /// All that the page shows.
 #[derive(Serialize)]
 pub struct Report<'a> {
@@ -70,9 +61,9 @@ pub struct Report<'a> {
 
 impl<'a> Report<'a> {
     /// Reads the binaries and the source files that the options ask for.
-    pub fn new(trace: &'a Trace, measures: &'a [Measure<'a>], options: &Options) -> Self {
-        let (mut stacks, mut notes) = (Stacks::new(measures), Vec::new());
-        let (binaries, chosen) = (Binaries::new(trace, options.symfs), stacks.to_annotate(options));
+    pub fn new(all: &hiprofiler_analysis::Stacks<'a>, profiles: &[Profile<'a>], options: &Options) -> Self {
+        let (mut stacks, mut notes) = (Stacks::new(profiles), Vec::new());
+        let (binaries, chosen) = (Binaries::new(&all.binaries, options.symfs), stacks.to_annotate(options));
         let (listings, unlisted) =
             options.disassembly.then(|| disassembly::list(&mut stacks, &chosen, &binaries, &mut notes)).unzip();
         let sources = options.sources.as_ref().map(|folders| {
@@ -80,7 +71,7 @@ impl<'a> Report<'a> {
             let recorded = options.file.metadata().and_then(|file| file.modified()).ok();
             sources::read(&stacks, &chosen, listings.as_deref().unwrap_or_default(), folders, recorded, &mut notes)
         });
-        let recording = recording::Recording::new(trace, stacks.threads(), options);
+        let recording = recording::Recording::new(all, stacks.threads(), options);
         Self {
             recording,
             stacks: stacks.into_tables(),

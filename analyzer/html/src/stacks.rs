@@ -1,17 +1,15 @@
 //! The stacks of all measures, as tables that refer to each other by index.
 
-use hiprofiler_profile::{Frame, FrameId, Interner, Thread, Unit};
+use hiprofiler_analysis::profile::{Frame, FrameId, Interner, Profile, Thread, Unit};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use crate::{Measure, Options, Text};
+use crate::{Options, Text};
 
 /// A place in a function.
 #[derive(Debug, Clone, Copy)]
 pub struct Site<'a> {
-    pub frame: &'a Frame,
-    /// A heap's frames have the address after a call. Those of samples have one inside the instruction.
-    pub is_return: bool,
+    pub frame: Frame<'a>,
     pub function: u32,
     /// A source file and a line.
     pub line: Option<(u32, u32)>,
@@ -37,7 +35,7 @@ pub struct Stacks<'a> {
     pub sites: Vec<Site<'a>>,
     /// Each stack is its innermost site and the stack of its caller, so stacks share their outer parts.
     links: Interner<(Option<u32>, u32)>,
-    threads: Interner<&'a Thread>,
+    threads: Interner<Thread<'a>>,
     measures: Vec<Weights<'a>>,
 }
 
@@ -59,34 +57,33 @@ pub struct Tables<'a> {
 struct SiteRow(u32, Option<(u32, u32)>, Option<(u32, u32)>);
 
 impl<'a> Stacks<'a> {
-    pub fn new(measures: &'a [Measure<'a>]) -> Self {
+    pub fn new(profiles: &[Profile<'a>]) -> Self {
         let (mut all, mut sites) = (Self::default(), FxHashMap::default());
-        for Measure { event, profile } in measures {
+        for profile in profiles {
             let (mut site_of, mut stack_of) = (FxHashMap::<FrameId, u32>::default(), FxHashMap::default());
             let mut samples = Vec::new();
-            for sample in profile.merged() {
+            for sample in profile.sums() {
                 let stack = *stack_of.entry(sample.stack).or_insert_with(|| {
                     profile.frame_ids(sample.stack).iter().rev().fold(None, |caller, &id| {
                         let site = *site_of.entry(id).or_insert_with(|| {
-                            let (frame, is_return) = (profile.frame_of(id), event.is_none());
-                            *sites.entry((frame, is_return)).or_insert_with(|| all.add_site(frame, is_return))
+                            *sites.entry(profile.frame_of(id)).or_insert_with_key(|&&frame| all.add_site(frame))
                         });
                         Some(all.links.number((caller, site)))
                     })
                 });
-                let thread = all.threads.number(profile.thread_of(sample.thread));
+                let thread = all.threads.number(*profile.thread_of(sample.thread));
                 samples.extend(stack.map(|stack| (thread, stack, sample.weight, sample.count)));
             }
-            let (event, measure) = (event.map(Text::from), profile.measure.as_str().into());
+            let (event, measure) = (profile.event.map(Text::from), profile.measure.into());
             all.measures.push(Weights { event, measure, unit: profile.unit, samples });
         }
         all
     }
 
-    fn add_site(&mut self, frame: &'a Frame, is_return: bool) -> u32 {
-        let function = self.functions.number((&frame.function, self.libraries.number(&frame.library)));
-        let line = self.line(&frame.file, frame.line);
-        self.sites.push(Site { frame, is_return, function, line, instruction: None });
+    fn add_site(&mut self, frame: Frame<'a>) -> u32 {
+        let function = self.functions.number((frame.function, self.libraries.number(frame.library)));
+        let line = self.line(frame.file, frame.line);
+        self.sites.push(Site { frame, function, line, instruction: None });
         self.sites.len() as u32 - 1
     }
 
@@ -94,8 +91,8 @@ impl<'a> Stacks<'a> {
         (!file.is_empty() && line != 0).then(|| (self.files.number(file.into()), line))
     }
 
-    pub fn threads(&self) -> &[&'a Thread] {
-        self.threads.values()
+    pub fn threads(&self) -> impl Iterator<Item = Thread<'a>> {
+        self.threads.values().iter().copied()
     }
 
     /// The indices of the sites that get source and disassembly, from the function with the largest share down.
@@ -146,7 +143,7 @@ impl<'a> Stacks<'a> {
             sites: self.sites.iter().map(|site| SiteRow(site.function, site.line, site.instruction)).collect(),
             callers_back: (0..).zip(links).map(back).collect(),
             innermost: links.iter().map(|&(_, site)| site).collect(),
-            threads: self.threads().iter().map(|&it| (it.pid, it.tid, it.name.as_str().into())).collect(),
+            threads: self.threads().map(|it| (it.pid, it.tid, it.name.into())).collect(),
             measures: self.measures,
         }
     }

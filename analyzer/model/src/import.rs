@@ -10,7 +10,7 @@ use hiprofiler_columns::{Sorter, Writer};
 
 use crate::Options;
 use crate::build::Builder;
-use crate::decode::Decoder;
+use crate::decode::{Decoder, perf_data};
 
 /// How much of the queue is sorted in memory at once.
 const RUN_SIZE: usize = 24 << 20;
@@ -34,16 +34,20 @@ pub fn import(path: &Path, to: &File, folder: &Path, Options { progress, symfs, 
     let writer = Writer::new(to.try_clone().map_err(StorageError)?, "data_dict");
     let sorter = tempfile::tempfile_in(folder).and_then(|file| Sorter::new(file, RUN_SIZE)).map_err(StorageError)?;
 
-    let files = hiprofiler_records::files_of(path)?;
-    let size: u64 = files.iter().filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len()).sum();
-    let read = Cell::new(0);
-    let mut decoder = Decoder::new(&writer, sorter, symfs);
-    hiprofiler_records::read(path, &mut decoder, &|bytes| {
-        read.set(read.get() + bytes);
-        progress(read.get() as f64 / size.max(read.get()).max(1) as f64 / 2.0);
-    })?;
+    let mut decoder = Decoder::new(&writer, sorter, folder, symfs);
+    if let Some(files) = perf_data::files_in(path) {
+        decoder.perf_folder(&files)?;
+    } else {
+        let files = hiprofiler_records::files_of(path)?;
+        let size: u64 = files.iter().filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len()).sum();
+        let read = Cell::new(0);
+        hiprofiler_records::read(path, &mut decoder, &|bytes| {
+            read.set(read.get() + bytes);
+            progress(read.get() as f64 / size.max(read.get()).max(1) as f64 / 2.0);
+        })?;
+    }
 
-    let (queue, facts) = decoder.finish();
+    let (queue, facts) = decoder.finish()?;
     let mut builder = Builder::new(&writer, facts);
     let (count, mut built) = (queue.count(), 0u64);
     let outcome = queue.drain(|ts, item| {

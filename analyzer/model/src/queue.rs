@@ -20,7 +20,7 @@ pub enum Item<'a> {
     Sample { series: usize, pid: Word, tid: Word, value: Word },
     /// A whole slice of a plugin's.
     Slice { series: usize, pid: Word, tid: Word, dur: Word, name: Word },
-    /// An event of nativehook, as `decode::heap::kind` lays it out.
+    /// An event of a heap, as `decode::heap::kind` lays it out.
     Heap { words: &'a [Word] },
     /// A process that a plugin saw.
     Process { pid: Word, name: Word, parent_pid: Word },

@@ -24,3 +24,4 @@ pub use receipt::write_receipt_summary;
 pub use schemas::{Schemas, Undecodable};
 pub use source::{files_of, read};
 pub use visitor::{Damage, Position, Record, Visitor};
+pub use weight::is_too_heavy;

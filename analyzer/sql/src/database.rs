@@ -16,7 +16,7 @@ use crate::output::{self, Format};
 use crate::virtual_table::VirtualTable;
 
 /// The statements that create the views over the tables.
-pub const VIEWS: &str = include_str!("views.sql");
+pub const VIEWS: &str = concat!(include_str!("views.sql"), include_str!("stacks.sql"));
 
 const READ_ONLY: &str = "a trace is read-only: to add tables or views, work on `hiprofiler export --format sqlite`";
 

@@ -55,5 +55,5 @@ FROM track_slice s JOIN track k ON k.id = s.track_id LEFT JOIN process p ON p.id
 
 CREATE VIEW gaps AS
 SELECT ts, dur, 'ftrace-plugin' AS plugin, cpu, 'the kernel''s buffer overflowed' AS cause FROM cpu_gap
-UNION ALL SELECT ts, dur, 'hiperf-plugin', cpu, 'the kernel''s buffer overflowed' FROM perf_gap
+UNION ALL SELECT ts, dur, plugin, cpu, 'the kernel''s buffer overflowed' FROM perf_gap
 UNION ALL SELECT ts, dur, plugin, NULL, cause FROM record_gap;

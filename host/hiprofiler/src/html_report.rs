@@ -4,14 +4,14 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use hiprofiler_heap::Heap;
-use hiprofiler_html::{Measure, Report, SourceFolders};
+use hiprofiler_analysis::profile::Profile;
+use hiprofiler_analysis::{Stacks, Weight};
+use hiprofiler_html::{Report, SourceFolders};
 use hiprofiler_model::{TimeRange, Trace};
-use hiprofiler_samples::Samples;
 use hiprofiler_text::for_terminal;
 
 use crate::output::{self, PendingFile};
-use crate::profiles::{self, Stacks};
+use crate::profiles::Choice;
 use crate::{analysis, messages};
 
 /// The spellings with underscores are those of simpleperf's report_html.py.
@@ -54,7 +54,7 @@ pub struct Subject<'a> {
     pub file: &'a Path,
     pub trace: &'a Trace,
     pub range: TimeRange,
-    pub stacks: &'a Stacks,
+    pub stacks: &'a Choice,
     pub is_heap_only: bool,
 }
 
@@ -76,11 +76,11 @@ pub fn write(to: &Path, subject: &Subject, options: &Options) -> Result<()> {
         binary_filter: &options.binary_filter,
         least_percent: options.min_func_percent.unwrap_or(0.01),
     };
-    let samples = Samples::of(trace);
-    let measures = measures(subject, samples.as_ref())?;
+    let all = Stacks::of(trace);
+    let profiles = profiles(subject, &all)?;
     let pending = (to != Path::new("-")).then(|| PendingFile::create(to)).transpose()?;
 
-    let report = Report::new(trace, &measures, &contents);
+    let report = Report::new(&all, &profiles, &contents);
     analysis::warn_of_losses(trace);
     report.notes().iter().for_each(|note| messages::warning(note));
     let Some(mut pending) = pending else {
@@ -99,36 +99,27 @@ pub fn write(to: &Path, subject: &Subject, options: &Options) -> Result<()> {
 }
 
 /// The one that `--weight` or `--event` names, or else all that the trace has.
-fn measures<'a>(subject: &Subject, samples: Option<&'a Samples<'a>>) -> Result<Vec<Measure<'a>>> {
-    use hiprofiler_heap::Weight::{Allocated, Allocations, Leaked, Peak};
-    let &Subject { trace, range, stacks, is_heap_only, .. } = subject;
+fn profiles<'a>(subject: &Subject, stacks: &'a Stacks<'a>) -> Result<Vec<Profile<'a>>> {
+    let &Subject { trace, range, stacks: choice, is_heap_only, .. } = subject;
     ensure!(
-        samples.is_some() || Heap::is_in(trace),
+        !stacks.weights().is_empty(),
         "the trace has no samples and no allocations: record some with `hiprofiler record -g` or `--heap`. \
          `hiprofiler view` shows what it does have"
     );
-    let heap_weights = match (stacks.weight, stacks.heap_weight(trace)) {
-        (Some(_), Some(weight)) => vec![weight],
-        (None, Some(_)) => vec![Leaked, Peak, Allocated, Allocations],
-        _ if is_heap_only || (Heap::is_in(trace) && stacks.suits_heap()) => vec![Leaked, Peak, Allocated, Allocations],
-        _ => Vec::new(),
+    let weights = match choice.names_weight() {
+        true => vec![choice.weight(stacks)?],
+        false if is_heap_only => Weight::OF_HEAP.into(),
+        false => stacks.weights(),
     };
-    let mut measures = Vec::new();
-    if !is_heap_only && stacks.heap_weight(trace).is_none() {
-        let samples = samples.context(profiles::NO_SAMPLES)?;
-        let profiles = stacks.profiles(samples, range)?.into_iter().chain(stacks.wall_too(samples, range));
-        measures.extend(profiles.map(|(event, profile)| Measure { event: Some(event), profile }));
-    }
-    if !heap_weights.is_empty() {
-        let profiles = stacks.heap_profiles(trace, range, &heap_weights)?;
-        measures.extend(profiles.into_iter().map(|profile| Measure { event: None, profile }));
-    }
+    let selection = choice.select(stacks, range, &[stacks])?;
+    let profiles = selection.profiles(&weights)?;
+    selection.check_matched()?;
     ensure!(
-        measures.iter().any(|measure| measure.profile.total() > 0),
-        match stacks.is_narrowed() || range != trace.span() {
+        profiles.iter().any(|profile| profile.total() > 0),
+        match choice.is_narrowed() || range != trace.span() {
             true => "no stack passes these filters in that time: widen them",
             false => "the trace has no samples: record for longer, or with a higher -f",
         }
     );
-    Ok(measures)
+    Ok(profiles)
 }

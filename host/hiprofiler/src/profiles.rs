@@ -2,24 +2,22 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
-use hiprofiler_heap::Heap;
+use anyhow::{Result, ensure};
+use hiprofiler_analysis::profile::Key;
+use hiprofiler_analysis::profile::report::{Direction, Options};
+use hiprofiler_analysis::{Filter, Selection, Stacks, Weight};
 use hiprofiler_model::{TimeRange, Trace};
-use hiprofiler_profile::report::{Direction, Options};
-use hiprofiler_profile::{Filter, Key, Profile};
-use hiprofiler_samples::{Samples, Selection};
 
 use crate::analysis;
-
-pub const NO_SAMPLES: &str = "the trace has no samples: record some with `hiprofiler record -g`";
 
 /// Which call stacks count, and what they weigh.
 #[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "Call stacks")]
-pub struct Stacks {
-    /// What a stack weighs [default: the count of the first event, or else leaked]
-    #[arg(long)]
-    pub weight: Option<Weight>,
+pub struct Choice {
+    /// What a stack weighs: cpu, off-cpu or wall (time); leaked, peak or allocated (bytes); allocations; or the name of
+    /// a plugin's own measure [default: the first event, or else leaked]
+    #[arg(long, value_name = "WEIGHT")]
+    weight: Option<String>,
     /// The sampled event, when there are several
     #[arg(short, long, value_name = "NAME")]
     event: Option<String>,
@@ -49,25 +47,7 @@ pub struct Stacks {
     under: Vec<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Weight {
-    /// Time on the CPU
-    Cpu,
-    /// Time asleep or waiting for a CPU
-    OffCpu,
-    /// Both
-    Wall,
-    /// Bytes that were not released by the end
-    Leaked,
-    /// Bytes that were held when the heap was largest
-    Peak,
-    /// All bytes that were allocated
-    Allocated,
-    /// The number of allocations
-    Allocations,
-}
-
-impl Stacks {
+impl Choice {
     pub fn open(&self, file: &Path) -> Result<Trace> {
         for folder in &self.symfs {
             ensure!(folder.is_dir(), "--symfs {} is not a folder", folder.display());
@@ -91,73 +71,20 @@ impl Stacks {
         }
     }
 
-    pub fn select<'a>(&self, samples: &'a Samples<'a>, range: TimeRange) -> Result<Selection<'a>> {
-        let weight = match self.weight {
-            None => None,
-            Some(Weight::Cpu) => Some(hiprofiler_samples::Weight::Cpu),
-            Some(Weight::OffCpu) => Some(hiprofiler_samples::Weight::OffCpu),
-            Some(Weight::Wall) => Some(hiprofiler_samples::Weight::Wall),
-            Some(_) => bail!("that weight is of allocations, and this is of samples: use folded, flamegraph or pprof"),
-        };
-        let mut selection = Selection::new(samples, range, weight, self.event.as_deref())?;
-        selection.has_inlined = !self.no_inline;
-        Ok(selection)
+    /// Whether `--weight` or `--event` was given.
+    pub fn names_weight(&self) -> bool {
+        self.weight.is_some() || self.event.is_some()
     }
 
-    /// `None` when it is samples that are to be weighed.
-    pub fn heap_weight(&self, trace: &Trace) -> Option<hiprofiler_heap::Weight> {
-        use hiprofiler_heap::Weight::{Allocated, Allocations, Leaked, Peak};
-        match self.weight {
-            None => (self.event.is_none() && Heap::is_in(trace) && Samples::of(trace).is_none()).then_some(Leaked),
-            Some(Weight::Cpu | Weight::OffCpu | Weight::Wall) => None,
-            Some(Weight::Leaked) => Some(Leaked),
-            Some(Weight::Peak) => Some(Peak),
-            Some(Weight::Allocated) => Some(Allocated),
-            Some(Weight::Allocations) => Some(Allocations),
-        }
+    /// The one that was named, or else the trace's first.
+    pub fn weight(&self, stacks: &Stacks<'_>) -> Result<Weight> {
+        stacks.weight(self.weight.as_deref(), self.event.as_deref())
     }
 
-    pub fn heap<'a>(&self, trace: &'a Trace, range: TimeRange) -> Result<Heap<'a>> {
-        let mut heap = Heap::new(trace, range)?;
-        heap.has_inlined = !self.no_inline;
-        Ok(heap)
-    }
-
-    /// The one profile that an export or a diff is of.
-    pub fn profile(&self, trace: &Trace, range: TimeRange) -> Result<Profile> {
-        if let Some(weight) = self.heap_weight(trace) {
-            return Ok(self.heap_profiles(trace, range, &[weight])?.remove(0));
-        }
-        Ok(self.select(&samples_of(trace)?, range)?.profile(&self.filter()))
-    }
-
-    /// One for each weight.
-    pub fn heap_profiles(
-        &self,
-        trace: &Trace,
-        range: TimeRange,
-        weights: &[hiprofiler_heap::Weight],
-    ) -> Result<Vec<Profile>> {
-        let is_by_thread = !self.tids.is_empty() || self.event.is_some();
-        ensure!(!is_by_thread, "a heap is summed by process, so --tids and --event are only for samples");
-        let heap = self.heap(trace, range)?;
-        let mut profiles: Vec<Profile> = weights.iter().map(|&weight| heap.profile(weight)).collect();
-        profiles.iter_mut().for_each(|profile| self.filter().apply(profile));
-        Ok(profiles)
-    }
-
-    /// Whether no option speaks of samples alone.
-    pub fn suits_heap(&self) -> bool {
-        self.weight.is_none() && self.event.is_none() && self.tids.is_empty()
-    }
-
-    /// Time on and off the CPU together, if the trace has both and no one weight was chosen.
-    pub fn wall_too<'a>(&self, samples: &'a Samples<'a>, range: TimeRange) -> Option<(&'a str, Profile)> {
-        let is_wanted = self.weight.is_none() && self.event.is_none();
-        let wall = is_wanted.then(|| Selection::new(samples, range, Some(hiprofiler_samples::Weight::Wall), None));
-        let mut wall = wall?.ok().filter(|wall| !wall.event().is_off_cpu)?;
-        wall.has_inlined = !self.no_inline;
-        Some((wall.event().name, wall.profile(&self.filter())))
+    /// Fails for a filter that names what none of `known` has.
+    pub fn select<'a>(&self, stacks: &'a Stacks<'a>, range: TimeRange, known: &[&Stacks<'_>]) -> Result<Selection<'a>> {
+        self.filter().check_names(known)?;
+        Ok(Selection::narrowed(stacks, range, self.filter(), !self.no_inline))
     }
 
     /// The options that leave stacks or frames out, for a report to state.
@@ -174,23 +101,6 @@ impl Stacks {
         let given = lists.iter().filter(|(_, list)| !list.is_empty()).map(|(name, list)| format!("--{name} {list}"));
         given.chain(self.no_inline.then(|| "--no-inline".into())).collect()
     }
-
-    /// The profiles of a report, each with its event's name: the chosen one, or else one for each event.
-    pub fn profiles<'a>(&self, samples: &'a Samples<'a>, range: TimeRange) -> Result<Vec<(&'a str, Profile)>> {
-        let selections = match self.weight.is_some() || self.event.is_some() {
-            true => vec![self.select(samples, range)?],
-            false => Selection::of_each_event(samples, range).collect(),
-        };
-        let profile = |mut selection: Selection<'a>| {
-            selection.has_inlined = !self.no_inline;
-            (selection.event().name, selection.profile(&self.filter()))
-        };
-        Ok(selections.into_iter().map(profile).collect())
-    }
-}
-
-pub fn samples_of(trace: &Trace) -> Result<Samples<'_>> {
-    Samples::of(trace).context(NO_SAMPLES)
 }
 
 /// How a report shows call stacks.

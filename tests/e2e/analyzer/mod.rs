@@ -8,6 +8,7 @@ mod plugins;
 mod query;
 mod recorded;
 mod reports;
+mod stacks;
 
 use std::path::Path;
 use std::process::Command;
@@ -110,14 +111,18 @@ impl Htrace {
     }
 
     /// Adds the schema of a plugin whose records are the message `Result` of `source`.
-    fn schema(mut self, plugin: &str, source: &str) -> Self {
+    fn schema(self, plugin: &str, source: &str) -> Self {
+        self.schema_of(plugin, source, "Result")
+    }
+
+    fn schema_of(mut self, plugin: &str, source: &str, message: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let source = format!("syntax = 'proto3'; import 'hiprofiler/v1/tracks.proto'; {source}");
         std::fs::write(folder.path().join("own.proto"), source).unwrap();
         let mut compiler = protox::Compiler::new([folder.path(), &repository("protos")]).unwrap();
         let descriptors = compiler.include_imports(true).open_file("own.proto").unwrap().encode_file_descriptor_set();
         self.pool.decode_file_descriptor_set(&descriptors[..]).unwrap();
-        let streams = vec![StreamSchema { record_name: plugin.into(), message_type: "Result".into() }];
+        let streams = vec![StreamSchema { record_name: plugin.into(), message_type: message.into() }];
         let schema =
             PluginSchema { plugin: plugin.into(), descriptors: descriptors.into(), streams, ..Default::default() };
         self.raw("hiprofiler.schema", 0, &schema.encode_to_vec())

@@ -41,7 +41,7 @@ fn a_refusal_says_why_and_leaves_the_files_as_they_were() {
     let trace = fs::read(site.path("perf.data")).unwrap();
     let cases: [(&[&str], &str); 7] = [
         (&["markers"], "no samples and no allocations"),
-        (&["perf.data", "--comms=nobody"], "no stack passes"),
+        (&["perf.data", "--comms=nobody"], "no thread is called `nobody`; there are `ui`, `io`"),
         (&["perf.data", "--heap"], "record with --heap"),
         (&["perf.data", "--weight=wall"], "--trace-offcpu"),
         (&["perf.data", "--source-dirs", "absent"], "absent is not a folder"),

@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::*;
-use crate::support::{assert_contains, require_program, require_root, workload};
+use crate::support::{Signal, assert_contains, require_program, require_root, wait_until, workload};
 
 fn site_with_spin() -> Site {
     let site = Site::new();
@@ -71,4 +71,97 @@ fn gathered_binaries_name_a_recording_after_the_program_is_rebuilt() {
         "{unnamed}"
     );
     assert!(shares(&table(&site, "moved", &["--symfs", "binaries"]))["burn"] > 80.0);
+}
+
+fn answer(site: &Site, file: &str, sql: &str) -> String {
+    let rows = site.hiprofiler(&["query", "--format=csv", file, sql]).run().ok().stdout;
+    rows.lines().skip(1).collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn every_common_option_gives_the_samples_that_perf_script_prints() {
+    require_root!();
+    require_program!("perf");
+    let site = site_with_spin();
+    let choices = [
+        "-z",
+        "-z --call-graph dwarf,2048",
+        "-g -d -W -T -P --sample-cpu",
+        "--buildid-mmap --switch-events --namespaces",
+        "-k mono -s --no-buildid",
+        "-e task-clock/period=700000/ -e sched:sched_process_exit",
+        "--threads=cpu -z",
+        "-e sched:sched_process_exec -o -",
+    ];
+    for options in choices {
+        let (events, program) = ("-q -N -F 999 -e cpu-clock", "./spin 30 >/dev/null");
+        let line = match options.ends_with("-o -") {
+            true => format!("perf record {events} {options} sh -c '{program}' >perf.data"),
+            false => format!("perf record {events} {options} -o perf.data {program}"),
+        };
+        site.command("unshare").args(["-m", "sh", "-ec", &format!("rm -rf perf.data; {line}")]).run().ok();
+        let printed = perf(&site, "script -f -G -F period,ip,sym -i perf.data");
+        let periods = || printed.lines().filter_map(|line| line.split_whitespace().next()?.parse::<u64>().ok());
+        let sql = "SELECT count(*), sum(weight), (SELECT count(*) FROM loss) FROM samples";
+        assert_eq!(
+            answer(&site, "perf.data", sql),
+            format!("{},{},0", periods().count(), periods().sum::<u64>()),
+            "{options}"
+        );
+        assert!(shares(&table(&site, "perf.data", &[])).contains_key("burn"), "{options}");
+    }
+}
+
+#[test]
+fn a_groups_members_have_their_counts_under_the_leaders_stacks() {
+    require_root!();
+    require_program!("perf");
+    let site = site_with_spin();
+    perf(&site, "record -q -N -F 999 -g -e {cpu-clock,page-faults,task-clock}:S -o perf.data ./spin 50");
+    let printed = perf(&site, "script -G -F period,event -i perf.data");
+    let sum = |event| {
+        let periods = printed.lines().filter(|line| line.contains(event));
+        periods.map(|line| line.split_whitespace().next().unwrap().parse::<u64>().unwrap()).sum::<u64>().to_string()
+    };
+    let ours = answer(&site, "perf.data", "SELECT sum(weight) FROM samples GROUP BY measure ORDER BY measure");
+    assert_eq!(ours, ["cpu-clock", "page-faults", "task-clock"].map(sum).join(" "));
+    assert!(shares(&table(&site, "perf.data", &["-e", "task-clock"]))["burn"] > 50.0);
+}
+
+#[test]
+fn a_killed_recorders_file_gives_each_events_samples_and_says_that_it_is_unfinished() {
+    require_root!();
+    require_program!("perf");
+    let site = site_with_spin();
+    let spin = site.command("./spin").arg("1000000").start();
+    let options = format!("record -q -N -F 999 -m 8 -g -e page-faults,cpu-clock -o perf.data -p {}", spin.pid());
+    let mut recorder = site.linux_perf().args(options.split(' ')).start();
+    wait_until("samples", || site.path("perf.data").metadata().is_ok_and(|file| file.len() > 30_000));
+    recorder.signal(Signal::KILL);
+    recorder.wait();
+    let report = site.hiprofiler(&["report", "perf.data", "-e", "cpu-clock"]).run().ok();
+    assert_contains(&report.stdout, "unfinished");
+    assert_contains(&report.stdout, "burn");
+}
+
+#[test]
+fn with_no_build_id_a_file_in_symfs_must_have_code_of_the_recorded_size() {
+    require_root!();
+    require_program!("perf");
+    let site = site_with_spin();
+    perf(&site, "record -q -N -B -e cpu-clock:u -o perf.data ./spin 50");
+    for (folder, program) in [("same", site.path("spin")), ("other", workload("steps"))] {
+        fs::create_dir(site.path(folder)).unwrap();
+        fs::copy(program, site.path(folder).join("spin")).unwrap();
+    }
+    fs::remove_file(site.path("spin")).unwrap();
+    let report = |folder| site.hiprofiler(&["report", "perf.data", "--dsos=spin", "--symfs", folder]).run().ok();
+    assert_contains(&report("same").stdout, "burn");
+    assert_contains(&report("same").stderr, "could only be checked by the size");
+    assert_contains(&report("other").stderr, "has code of another size");
+    let rows = report("other").stdout;
+    assert!(
+        rows.contains("spin+0x") && rows.lines().filter(|it| it.contains("%  ")).all(|it| it.contains("spin+0x")),
+        "{rows}"
+    );
 }

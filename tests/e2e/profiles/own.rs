@@ -119,7 +119,7 @@ fn nap_is_three_quarters_asleep_and_differs_from_spin() {
     assert_eq!(total(&wall), total(&cpu) + total(&off_cpu));
 
     let spin = record_spin(&site, "200");
-    let diff = json(&site, "diff", &nap, &[spin.to_str().unwrap(), "--top=3"]);
+    let diff = json(&site, "diff", &nap, &[spin.to_str().unwrap(), "--top=3", "--shares"]);
     let change =
         |it: &Value| (it["symbol"].as_str().unwrap().to_owned(), it["children_change"].as_f64().unwrap() > 0.0);
     let changes: BTreeMap<_, _> = diff["changes"].as_array().unwrap().iter().map(change).collect();
@@ -228,7 +228,7 @@ fn processes_and_threads_are_chosen_and_a_snapshot_is_reported() {
     assert_eq!(functions(&[]), ["burn", "in_left", "in_right"]);
     assert_eq!(functions(&["--pids", &pids[0]]), ["in_left", "in_right"]);
     assert_eq!(functions(&["--tids", &format!("{left},{}", pids[1])]), ["burn", "in_left"]);
-    assert!(functions(&["--tids", &right, "--pids", &pids[1]]).is_empty());
+    site.hiprofiler(&["report", "snapshot", "--tids", &right, "--pids", &pids[1]]).run().fails_with("no stack passes");
 }
 
 #[test]

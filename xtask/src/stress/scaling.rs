@@ -14,9 +14,8 @@ use crate::measure::{Started, workload};
 use crate::repository;
 use crate::tools::succeed;
 
-/// At ten times the job. Sorting, caches and tables that grow by doubling account for the excess. A quadratic cost
-/// would give 100.
-const MOST_GROWTH: f64 = 20.0;
+/// At ten times the job. Sorting and caches account for the excess. A quadratic cost would give 100.
+const MOST_GROWTH: Cost = Cost { cpu_ms: 16.0, memory_mb: 12.0 };
 /// Smaller differences cannot be told from noise, and count as this much.
 const NOISE: Cost = Cost { cpu_ms: 15.0, memory_mb: 2.0 };
 const RECORDING_TIME: Duration = Duration::from_secs(4);
@@ -95,7 +94,7 @@ fn judge(job: &str, costs: [Cost; 3]) -> bool {
     let shown = [|cost: Cost| cost.cpu_ms, |cost: Cost| cost.memory_mb].map(|part| {
         let [none, once, tenfold] = costs.map(part);
         let growth = (tenfold - none) / (once - none).max(part(NOISE));
-        is_linear &= growth <= MOST_GROWTH;
+        is_linear &= growth <= part(MOST_GROWTH);
         format!("{none:5.0} {once:6.0} {tenfold:6.0} {growth:5.1}x")
     });
     println!("{job:42} {}{}", shown.join("   "), if is_linear { "" } else { "   TOO FAST" });

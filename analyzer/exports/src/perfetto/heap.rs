@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::io;
 
 use anyhow::Result;
-use hiprofiler_heap::{Growth, Heap, Weight, for_each_growth};
+use hiprofiler_analysis::heap::{Growth, Heap, for_each_growth};
+use hiprofiler_analysis::profile::Profile;
+use hiprofiler_analysis::{Selection, Weight};
 use hiprofiler_model::{TimeRange, Trace};
 
 use super::packets::Packets;
@@ -30,7 +32,8 @@ pub fn write(trace: &Trace, range: TimeRange, tracks: &mut Tracks<'_>, out: &mut
     }
     // Later, the process may be gone.
     let time_of = |pid| last_change_by_pid.get(&pid).copied().unwrap_or(range.to);
-    Ok(write_dumps(&Heap::new(trace, range)?, time_of, out)?)
+    let stacks = hiprofiler_analysis::Stacks::of(trace);
+    Ok(write_dumps(&Selection::new(&stacks, range).profiles(&[Weight::Allocated, Weight::Leaked])?, time_of, out)?)
 }
 
 /// Times, each with a size.
@@ -64,12 +67,12 @@ fn sizes(trace: &Trace, range: TimeRange) -> BTreeMap<(usize, bool), Vec<Step>> 
     sizes
 }
 
-fn write_dumps(heap: &Heap<'_>, time_of: impl Fn(i64) -> i64, out: &mut Packets<'_>) -> io::Result<()> {
-    let [allocated, leaked] = &[Weight::Allocated, Weight::Leaked].map(|weight| heap.profile(weight));
+/// From the bytes that were allocated, and those that leaked.
+fn write_dumps(profiles: &[Profile<'_>], time_of: impl Fn(i64) -> i64, out: &mut Packets<'_>) -> io::Result<()> {
     let (mut stacks, mut by_pid) = (Stacks::default(), BTreeMap::<i64, BTreeMap<i64, HeapSample>>::new());
-    for (profile, is_leaked) in [(allocated, false), (leaked, true)] {
-        for sample in profile.merged() {
-            let calls = profile.frames_of(sample.stack).rev().map(|it| (&*it.library, it.address, &*it.function));
+    for (profile, is_leaked) in profiles.iter().zip([false, true]) {
+        for sample in profile.sums() {
+            let calls = profile.frames_of(sample.stack).rev().map(|it| (it.library, it.address, it.function));
             let (callstack_id, pid) = (stacks.id(calls), profile.thread_of(sample.thread).pid);
             let sum = by_pid.entry(pid).or_default().entry(callstack_id).or_default();
             sum.callstack_id = callstack_id;

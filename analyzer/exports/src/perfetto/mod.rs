@@ -18,8 +18,8 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use anyhow::Result;
+use hiprofiler_analysis::Measure;
 use hiprofiler_model::{KernelEvent, Sample, Slice, TimeRange, Trace, TrackSlice};
-use hiprofiler_samples::Samples;
 
 use self::packets::Packets;
 use self::proto::FtraceBundle;
@@ -51,7 +51,7 @@ pub fn export(trace: &Trace, range: TimeRange, out: &mut dyn Write) -> Result<()
 
 /// What the trace has, and this format has no place for.
 pub fn left_out(trace: &Trace) -> Vec<&'static str> {
-    let has_off_cpu = Samples::of(trace).is_some_and(|samples| samples.events.iter().any(|event| event.is_off_cpu));
+    let has_off_cpu = Measure::all(trace).iter().any(Measure::is_off_cpu);
     Vec::from_iter(has_off_cpu.then_some("stacks of time off the CPU"))
 }
 

@@ -55,7 +55,7 @@ pub fn read(
         let Some((file, line)) = site.line else { continue };
         let wanted = wanted.entry(file).or_default();
         wanted.sampled.insert(line);
-        let last = wanted.functions.entry(&site.frame.function).or_default();
+        let last = wanted.functions.entry(site.frame.function).or_default();
         *last = line.max(*last);
     }
     for (file, line) in listings.iter().flat_map(Listing::lines) {

@@ -1,4 +1,4 @@
-//! Matches releases with allocations, into the tables `native_hook` and `native_hook_statistic`.
+//! Matches releases with allocations, into the tables `allocation` and `native_hook_statistic`.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::threads::Threads;
 use crate::decode::heap::{HeapFacts, kind};
 
-/// Positions among the stored columns of `native_hook`.
+/// Positions among the stored columns of `allocation`.
 const END_TS: usize = 6;
 const DURATION: usize = 7;
 const CURRENT_SIZE_DURATION: usize = 11;
@@ -48,7 +48,7 @@ pub struct Heap {
 struct Event {
     ts: i64,
     kind: Word,
-    chain: Word,
+    stack: Word,
     ipid: Word,
     itid: Word,
     sub_type: Word,
@@ -56,19 +56,22 @@ struct Event {
 
 impl Heap {
     pub fn new(writer: &Writer, facts: HeapFacts) -> Self {
-        let events = Layout::new("native_hook").row_number("id").ints("callchain_id ipid itid").texts("event_type").ints(
-            "sub_type_id start_ts end_ts dur addr heap_size all_heap_size current_size_dur last_lib_id last_symbol_id alloc_id",
-        );
+        let responsible =
+            |layout: Layout, key| layout.lookup("last_lib_id", key, "stack").lookup("last_symbol_id", key, "stack");
+        let events = Layout::new("allocation").row_number("id").ints("stack_id ipid itid").texts("kind");
+        let events = events.ints("tag_id ts end_ts lifetime address size total_size total_size_dur allocation_id");
         let sums =
             Layout::new("native_hook_statistic").row_number("id").ints("callchain_id ipid ts type").null("sub_type_id");
-        let sums = sums.ints("apply_count release_count apply_size release_size last_lib_id last_symbol_id");
+        let sums = responsible(sums.ints("apply_count release_count apply_size release_size"), "callchain_id");
         let sums =
             sums.ints("estimated_apply_count estimated_release_count estimated_apply_size estimated_release_size");
-        let event_types = ["AllocEvent", "FreeEvent", "MmapEvent", "MunmapEvent"].map(|name| writer.text(name));
+        let event_types = ["allocate", "release", "map", "unmap"].map(|name| writer.text(name));
+        let mut plugins = writer.table(Layout::new("allocation_source").texts("plugin"));
+        facts.plugins.iter().for_each(|plugin| _ = plugins.push(&[writer.text(plugin)]));
         let (blocks, mappings, extra_pieces, levels) = Default::default();
         Self {
             facts,
-            events: writer.table(events),
+            events: writer.table(responsible(events, "stack_id")),
             sums: writer.table(sums),
             exits: writer.table(Layout::new("native_hook_exit").ints("ts ipid")),
             event_types,
@@ -79,23 +82,17 @@ impl Heap {
         }
     }
 
-    fn responsible(&self, chain: Word) -> [Word; 2] {
-        self.facts.responsible.get(chain as usize).copied().unwrap_or([NULL; 2])
-    }
-
     pub fn take(&mut self, ts: i64, words: &[Word], threads: &mut Threads) {
-        if let [kind::SUMS, pid, chain, kind, applied, released, applied_size, released_size, ref estimates @ ..] =
-            *words
-        {
-            let (ipid, [file, function]) = (threads.process(pid) as Word, self.responsible(chain));
-            let sums = [chain, ipid, ts, kind, applied, released, applied_size, released_size, file, function];
-            self.sums.push(&[&sums, estimates].concat());
+        let settled = |list: &[Word], word: Word| if word < 0 && word != NULL { list[!word as usize] } else { word };
+        if let [kind::SUMS, pid, stack, ref sums @ ..] = *words {
+            self.sums.push_parts(&[settled(&self.facts.stacks, stack), threads.process(pid) as Word, ts], sums);
         } else if let [kind::EXIT, pid] = *words {
             self.exits.push(&[ts, threads.process(pid) as Word]);
-        } else if let [kind, pid, tid, name, chain, address, size, sub_type] = *words {
-            let itid = threads.named(tid, self.facts.thread_names[name as usize], ts);
+        } else if let [kind, pid, tid, name, stack, address, size, sub_type] = *words {
+            let itid = threads.named(tid, settled(&self.facts.thread_names, name), ts);
+            let stack = settled(&self.facts.stacks, stack);
             let ipid = threads.join(itid, pid) as Word;
-            self.follow(Event { ts, kind, chain, ipid, itid: itid as Word, sub_type }, address.cast_unsigned(), size);
+            self.follow(Event { ts, kind, stack, ipid, itid: itid as Word, sub_type }, address.cast_unsigned(), size);
         }
     }
 
@@ -149,8 +146,7 @@ impl Heap {
     }
 
     fn push(&mut self, event: Event, address: u64, size: Word, released: Option<Live>) -> usize {
-        let (Event { ts, kind, chain, ipid, itid, sub_type }, [file, function]) =
-            (event, self.responsible(event.chain));
+        let Event { ts, kind, stack, ipid, itid, sub_type } = event;
         let level = &mut self.levels[usize::from(kind >= kind::MAP)];
         level.bytes = level.bytes.saturating_add(if released.is_some() { -size } else { size });
         if let Some((row, since)) = level.last.replace((self.events.rows(), ts)) {
@@ -159,7 +155,7 @@ impl Heap {
         let (end, origin) = released.map_or((PENDING, NULL), |live| (NULL, live.row as Word));
         let (kind, address) = (self.event_types[kind as usize], address.cast_signed());
         self.events.push(&[
-            chain,
+            stack,
             ipid,
             itid,
             kind,
@@ -171,8 +167,6 @@ impl Heap {
             size,
             level.bytes,
             PENDING,
-            file,
-            function,
             origin,
         ])
     }

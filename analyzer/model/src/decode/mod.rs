@@ -6,22 +6,25 @@ mod generic;
 pub mod heap;
 mod memory;
 mod message;
-mod perf;
+pub mod perf_data;
 mod plugin;
 mod receipts;
+mod stacks;
 mod system;
 mod text;
 mod wire;
 
+use std::fs::File;
 use std::io::{BufRead, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use hiprofiler_columns::{Layout, Sorter, TableWriter, Word, Writer};
 use hiprofiler_htrace::{Clocks, Envelope, Header, SectionKind, Stamp};
 use hiprofiler_perf_data::PIECE_MESSAGE;
 use hiprofiler_protos::record_name;
-use hiprofiler_records::{Damage, Record, Schemas, Undecodable, Visitor, boot_time};
+use hiprofiler_records::{Damage, Record, Schemas, Undecodable, Visitor, boot_time, is_too_heavy};
+use hiprofiler_stack_format::MESSAGE as STACKS_MESSAGE;
 use rustc_hash::FxHashMap;
 
 use crate::import::StorageError;
@@ -30,6 +33,9 @@ use crate::ledger::{Ledger, Skip};
 use crate::names::Names;
 use crate::queue::{Item, Queue};
 use crate::series::{Home, Series, SeriesList};
+
+/// These fill the stack model's tables, and get none of their own.
+const OF_STACKS: [&str; 3] = [STACKS_MESSAGE, PIECE_MESSAGE, heap::MESSAGE];
 
 /// What the first pass learned, besides the items.
 #[derive(Debug, Default)]
@@ -56,6 +62,9 @@ struct Output {
     writer: Writer,
     queue: Queue,
     facts: Facts,
+    stacks: stacks::StackTables,
+    samples_table: usize,
+    scratch_folder: PathBuf,
     table_names: Names,
     clocks: Clocks,
 }
@@ -86,6 +95,10 @@ impl Output {
         self.facts.ledger.skip(source, why, 1, unit, cause);
     }
 
+    fn scratch_file(&self) -> Result<File, StorageError> {
+        tempfile::tempfile_in(&self.scratch_folder).map_err(StorageError)
+    }
+
     fn check(&self) -> Result<(), StorageError> {
         self.writer.check().and_then(|()| self.queue.0.check()).map_err(StorageError)
     }
@@ -97,7 +110,8 @@ pub struct Decoder {
     digests: digests::Digests,
     ftrace: ftrace::Ftrace,
     heap: heap::Heap,
-    perf: perf::Perf,
+    perf: perf_data::PerfData,
+    stacks: stacks::Streams,
     system: system::System,
     plugins: plugin::Plugins,
     receipts: receipts::Receipts,
@@ -106,21 +120,29 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    pub fn new(writer: &Writer, sorter: Sorter, symfs: &[PathBuf]) -> Self {
+    pub fn new(writer: &Writer, sorter: Sorter, scratch_folder: &Path, symfs: &[PathBuf]) -> Self {
         let mut out = Output {
             writer: writer.clone(),
             queue: Queue(sorter),
             facts: Facts::default(),
-            table_names: Names::besides(&[&perf::TABLES[..], &heap::TABLES].concat()),
+            stacks: stacks::StackTables::default(),
+            samples_table: 0,
+            scratch_folder: scratch_folder.into(),
+            table_names: Names::default(),
             clocks: Clocks::default(),
         };
+        out.samples_table = out.add_table(stacks::Sample::layout());
         let (system, receipts) = (system::System::new(&mut out), receipts::Receipts::default());
-        let (schemas, digests, ftrace, plugins) = Default::default();
-        let (heap, perf) = (heap::Heap::new(symfs), perf::Perf::new(symfs));
-        Self { out, schemas, digests, ftrace, heap, perf, system, plugins, receipts, latest_ts: 0 }
+        let (schemas, digests, ftrace, plugins, stacks) = Default::default();
+        let (heap, perf) = (heap::Heap::new(symfs), perf_data::PerfData::new(symfs));
+        Self { out, schemas, digests, ftrace, heap, perf, stacks, system, plugins, receipts, latest_ts: 0 }
     }
 
-    pub fn finish(mut self) -> (Queue, Facts) {
+    pub fn perf_folder(&mut self, files: &[PathBuf]) -> Result<()> {
+        self.perf.folder(files, &mut self.out)
+    }
+
+    pub fn finish(mut self) -> Result<(Queue, Facts)> {
         // Our receipts count the same losses as the kernel's statistics, and more.
         if !self.receipts.has_one() {
             self.ftrace.report_losses(&mut self.out.facts.ledger);
@@ -129,28 +151,30 @@ impl Decoder {
         if self.receipts.is_final() && self.digests.has_unexplained_mismatch() {
             self.out.facts.ledger.warn("the trace's digest is wrong, so it has changed since it was written".into());
         }
-        self.perf.finish(self.receipts.has_one(), &mut self.out);
+        self.perf.finish(self.receipts.has_one(), &mut self.out)?;
+        self.stacks.finish(&mut self.out);
         self.heap.finish(&mut self.out);
         self.receipts.finish(&mut self.out);
-        (self.out.queue, self.out.facts)
+        self.out.stacks.finish(&self.out.writer);
+        Ok((self.out.queue, self.out.facts))
     }
 
     fn decode(&mut self, envelope: &Envelope<'_>) -> Result<(), Undecodable> {
         let malformed = || Undecodable::Misfit(String::new());
-        let out = &mut self.out;
+        let (out, message) = (&mut self.out, self.schemas.message_of(envelope.name));
+        let kind = message.as_ref().map(|message| message.full_name());
         match envelope.name {
             ftrace::RECORD | ftrace::NAMES_RECORD => {
                 self.ftrace.record(envelope.data, &self.schemas, out).ok_or_else(malformed)
             }
             generic::RECORD => generic::record(envelope.data, out).ok_or_else(malformed),
-            heap::RECORD => self.heap.record(envelope.data, out).ok_or_else(malformed),
             record_name::SCHEMA => {
                 self.receipts.expect_one();
                 for record in self.schemas.learn(envelope.data)? {
-                    let message = self.schemas.message_of(&record).filter(|it| it.full_name() != PIECE_MESSAGE);
-                    if let Some(message) = message.filter(|_| {
-                        ![ftrace::RECORD, ftrace::NAMES_RECORD, generic::RECORD, heap::RECORD].contains(&&*record)
-                    }) {
+                    let message = self.schemas.message_of(&record).filter(|it| !OF_STACKS.contains(&it.full_name()));
+                    if let Some(message) =
+                        message.filter(|_| ![ftrace::RECORD, ftrace::NAMES_RECORD, generic::RECORD].contains(&&*record))
+                    {
                         self.plugins.declare(&record, &message, out);
                     }
                 }
@@ -159,14 +183,19 @@ impl Decoder {
             record_name::RECEIPT => self.receipts.receipt(envelope.data).ok_or_else(malformed),
             record_name::GAP => self.receipts.gap(envelope.data).ok_or_else(malformed),
             name if name.ends_with(record_name::CONFIG_SUFFIX) && envelope.stamp.is_none() => {
-                if name == heap::CONFIG_RECORD {
-                    self.heap.config(envelope.data);
+                if let (Some(plugin), Some(heap::CONFIG_MESSAGE)) =
+                    (name.strip_suffix(record_name::CONFIG_SUFFIX), kind)
+                {
+                    self.heap.config(plugin, envelope.data);
                 }
                 self.receipts.config(name, self.schemas.decode(envelope).ok().as_ref(), out);
                 Ok(())
             }
-            name if self.schemas.message_of(name).is_some_and(|it| it.full_name() == PIECE_MESSAGE) => {
-                self.perf.piece(name, envelope.data).ok_or_else(malformed)
+            name if kind == Some(heap::MESSAGE) => self.heap.record(name, envelope.data, out).ok_or_else(malformed),
+            name if kind == Some(PIECE_MESSAGE) => self.perf.piece(name, envelope.data, out).ok_or_else(malformed),
+            name if kind == Some(STACKS_MESSAGE) => {
+                let is_light = message.as_ref().is_some_and(|message| !is_too_heavy(message, envelope.data));
+                is_light.then(|| self.stacks.record(name, envelope.data, out)).flatten().ok_or_else(malformed)
             }
             name => {
                 let message = self.schemas.decode(envelope)?;
@@ -183,7 +212,7 @@ impl Visitor for Decoder {
     fn section(&mut self, header: &Header) -> Result<()> {
         self.digests.begin(header);
         if header.kind == SectionKind::Records {
-            self.perf.join_pieces(&mut self.out);
+            self.perf.join_pieces(&mut self.out)?;
             self.out.clocks = header.clocks;
             self.perf.capture_end_ns = header.clocks.boot.saturating_add(header.duration_ns);
             self.latest_ts = self.latest_ts.max(header.clocks.boot.cast_signed());
@@ -204,13 +233,14 @@ impl Visitor for Decoder {
                 self.out.skip(envelope.name, Skip::Invalid, "records", "they do not fit their schema");
             }
         }
+        self.perf.check()?;
         Ok(self.out.check()?)
     }
 
     fn payload(&mut self, header: &Header, payload: &mut dyn Read) -> Result<()> {
         let payload = &mut self.digests.reader(payload);
         match header.kind {
-            SectionKind::PerfData => self.perf.section(payload, &mut self.out),
+            SectionKind::PerfData => self.perf.section(&header.plugin, payload, &mut self.out)?,
             _ => self.out.skip(&header.plugin, Skip::Unsupported, "sections", "this version does not read them"),
         }
         std::io::copy(payload, &mut std::io::sink())?;

@@ -2,7 +2,7 @@ import type { Branch, Callable, Direction, FlameSource, Matcher, Unit } from "./
 
 type Node = [parent: number | null, callable: number, weight: number, own: number];
 
-/** What `hiprofiler_profile::flame::FlameTree` serializes to. */
+/** What `hiprofiler_analysis::profile::flame::FlameTree` serializes to. */
 export interface FlameTree {
   measure: string;
   unit: Unit;

@@ -84,8 +84,7 @@ function ThreadCharts({ selection }: { selection: Selection }) {
   return (
     <>
       <Chart title="Processes" bars={processes} selection={selection} />
-      {/* A heap is summed by process. */}
-      {selection.measure.event !== null && <Chart title="Threads" aside={aside} bars={threads} selection={selection} />}
+      <Chart title="Threads" aside={aside} bars={threads} selection={selection} />
     </>
   );
 }
@@ -158,12 +157,9 @@ export function Overview({ selection }: { selection: Selection }) {
         >
           {range_ns ? `${seconds(range_ns[0])} – ${seconds(range_ns[1])} s` : formatDuration(duration_ns)}
         </Figure>
-        {/* A heap profile does not mark them. */}
-        {measure.event !== null && (
-          <Figure title="Truncated stacks" isAlarming={truncated > total / 20}>
-            {percent(truncated, total)}
-          </Figure>
-        )}
+        <Figure title="Truncated stacks" isAlarming={truncated > total / 20}>
+          {percent(truncated, total)}
+        </Figure>
         <Figure title="Losses" isAlarming={losses.length > 0}>
           {losses.length > 0 ? "Some" : "None reported"}
         </Figure>

@@ -17,7 +17,7 @@ const VIEWS = [
   { id: "flame", label: "Flame graph" },
 ];
 
-function ScopeChooser({ stacks, scope, hasThreads }: { stacks: readonly Stack[]; scope: string; hasThreads: boolean }) {
+function ScopeChooser({ stacks, scope }: { stacks: readonly Stack[]; scope: string }) {
   const groups = useMemo(() => {
     const total = stacks.reduce((sum, stack) => sum + stack.weight, 0);
     const group = (title: string, key: keyof typeof scopeOf) => ({
@@ -31,9 +31,8 @@ function ScopeChooser({ stacks, scope, hasThreads }: { stacks: readonly Stack[];
         return { value, label: `${name[key]} (${percent(weight, total)})` };
       }),
     });
-    const threads = hasThreads ? [group("Threads", "thread"), group("Threads by name", "name")] : [];
-    return [group("Processes", "process"), ...threads];
-  }, [stacks, hasThreads]);
+    return [group("Processes", "process"), group("Threads", "thread"), group("Threads by name", "name")];
+  }, [stacks]);
   const isListed = scope === "" || groups.some(({ options }) => options.some(({ value }) => value === scope));
   return (
     <div class="scope">
@@ -110,7 +109,7 @@ export function Report({ model }: { model: Model }) {
             onSelect={(measure) => go({ measure })}
           />
         )}
-        <ScopeChooser stacks={stacks} scope={place.scope} hasThreads={measure.event !== null} />
+        <ScopeChooser stacks={stacks} scope={place.scope} />
         <ThemeToggle />
       </header>
       <Tabs tabs={views} active={view} onSelect={(view) => go({ view })} />

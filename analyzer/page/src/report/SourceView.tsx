@@ -54,11 +54,7 @@ export function SourceView({ focus }: { focus: Focus }) {
   }, [focus]);
   if (files.length === 0) {
     return (
-      <Notice>
-        No lines are known for this function. Build it with -g, or give its debug file with --symfs.
-        {focus.selection.measure.event === null &&
-          " A heap's lines need record --heap -g, and report --add-source-code."}
-      </Notice>
+      <Notice>No lines are known for this function. Build it with -g, or give its debug file with --symfs.</Notice>
     );
   }
   return (

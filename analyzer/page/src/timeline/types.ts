@@ -43,6 +43,7 @@ export interface Outline {
   groups: Group[];
   lanes: Lane[];
   events: string[];
+  has_on_cpu: boolean;
   has_off_cpu: boolean;
   has_heap: boolean;
   late_frames: number;

@@ -8,10 +8,10 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
+use hiprofiler_analysis::Stacks;
+use hiprofiler_analysis::blame::{Baseline, Culprit};
 use hiprofiler_marker_format::plain_name;
 use hiprofiler_model::{Slice, TimeRange, Trace};
-use hiprofiler_samples::Samples;
-use hiprofiler_samples::blame::{Baseline, Culprit};
 use hiprofiler_text::for_terminal;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -109,7 +109,8 @@ impl Report {
         let (gaps, mut frames_in_gaps) = (Gaps::of(trace), 0);
         let (threads, processes) = (trace.threads(), trace.processes());
         let (mut series, mut late) = (Vec::new(), Vec::new());
-        let (samples, mut baselines) = (Samples::of(trace), FxHashMap::default());
+        let (samples, mut baselines) =
+            (Some(Stacks::of(trace)).filter(|it| !it.measures.is_empty()), FxHashMap::default());
         for ((itid, name), mut frames) in find(trace, options) {
             frames.retain(|frame| range.contains(frame.span.from));
             frames_in_gaps += frames.extract_if(.., |frame| gaps.overlap(frame.span.from, frame.span.to)).count();

@@ -1,9 +1,9 @@
 //! All that is known of one thing on the timeline.
 
 use anyhow::{Context, Result};
+use hiprofiler_analysis::Stacks;
 use hiprofiler_model::state::State;
 use hiprofiler_reports::slice_names::meaning;
-use hiprofiler_samples::Samples;
 use serde::{Deserialize, Serialize};
 
 use super::frames::{self, Verdict};
@@ -155,15 +155,14 @@ impl Details {
     }
 
     fn sample(&mut self, timeline: &Timeline, row: usize) {
-        let Some(samples) = Samples::of(&timeline.trace) else { return };
-        let [chain, event, cpu, name, tid] = timeline
-            .trace
-            .columns("perf_sample", ["callchain_id", "event_type_id", "cpu_id", "thread_name", "thread_id"]);
-        self.text("Event", Some(samples.events[event.word(row) as usize].name));
-        self.text("Thread", Some(format!("{} ({})", name.text(row).unwrap_or("?"), tid.word(row))));
-        self.text("CPU", cpu.int(row));
-        let calls = samples.chains()(chain.word(row)).into_iter();
-        self.stack = calls.map(|call| (call.function.into(), samples.binaries[call.binary].path.into())).collect();
+        let stacks = Stacks::of(&timeline.trace);
+        let sample = stacks.sample()(row);
+        let measure = stacks.measures[sample.measure];
+        self.text("Event", Some(measure.name));
+        self.text("Weight", Some(measure.unit.show(sample.weight)));
+        self.text("Thread", Some(format!("{} ({})", sample.thread, sample.tid)));
+        self.text("CPU", sample.cpu);
+        self.stack = stacks.frames_of(sample.stack).map(|frame| (frame.function.into(), frame.path.into())).collect();
     }
 
     fn log(&mut self, timeline: &Timeline, row: usize) {

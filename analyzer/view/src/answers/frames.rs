@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 
 use anyhow::Result;
+use hiprofiler_analysis::Stacks;
+use hiprofiler_analysis::blame::{Baseline, Culprit};
 use hiprofiler_reports::frames::{Explanation, Listed, explain};
-use hiprofiler_samples::Samples;
-use hiprofiler_samples::blame::{Baseline, Culprit};
 use serde::{Deserialize, Serialize};
 
 use crate::timeline::{Item, Kind, Timeline};
@@ -69,7 +69,7 @@ pub fn late_frames(timeline: &Timeline, asked: Asked) -> Result<LateFrames> {
 pub fn verdict(timeline: &Timeline, frame: &Listed) -> Verdict {
     let threads = timeline.trace.threads();
     let explanation = explain(&timeline.trace, &threads, frame.itid, frame.span, timeline.budget_ns);
-    let stacks = Samples::of(&timeline.trace).filter(|_| frame.is_late).map_or(Vec::new(), |samples| {
+    let stacks = frame.is_late.then(|| Stacks::of(&timeline.trace)).map_or(Vec::new(), |samples| {
         let usual = timeline.frames.iter().filter(|it| it.series == frame.series && !it.is_late && !it.is_in_gap);
         Baseline::new(&samples, threads[frame.itid].tid, usual.map(|it| it.span).collect()).culprits(frame.span)
     });

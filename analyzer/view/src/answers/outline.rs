@@ -1,8 +1,8 @@
 //! What the page needs before it can draw: the lanes, and what else the trace has to offer.
 
 use anyhow::Result;
-use hiprofiler_heap::Heap;
-use hiprofiler_samples::Samples;
+use hiprofiler_analysis::heap::Heap;
+use hiprofiler_analysis::{Meaning, Measure};
 use serde_json::{Value, json};
 
 use super::Nothing;
@@ -10,7 +10,7 @@ use crate::timeline::Timeline;
 
 pub fn outline(timeline: &Timeline, _: Nothing) -> Result<Value> {
     let trace = &timeline.trace;
-    let events = Samples::of(trace).map_or(Vec::new(), |samples| samples.events);
+    let events = Measure::all(trace);
     Ok(json!({
         "name": timeline.name,
         "start_ts": timeline.span.from.to_string(),
@@ -18,8 +18,9 @@ pub fn outline(timeline: &Timeline, _: Nothing) -> Result<Value> {
         "budget": timeline.budget_ns,
         "groups": timeline.groups,
         "lanes": timeline.lanes,
-        "events": events.iter().filter(|event| !event.is_off_cpu).map(|event| event.name).collect::<Vec<_>>(),
-        "has_off_cpu": events.iter().any(|event| event.is_off_cpu),
+        "events": events.iter().filter(|event| !event.is_off_cpu()).map(|event| event.name).collect::<Vec<_>>(),
+        "has_on_cpu": events.iter().any(|event| event.meaning == Meaning::Running),
+        "has_off_cpu": events.iter().any(|event| event.is_off_cpu()),
         "has_heap": Heap::is_in(trace),
         "late_frames": timeline.frames.iter().filter(|frame| frame.is_late).count(),
         "losses": trace.losses().len(),

@@ -2,14 +2,12 @@
 
 use std::cmp::Reverse;
 
-use anyhow::{Context, Result, bail, ensure};
-use hiprofiler_heap::Heap;
+use anyhow::{Result, ensure};
+use hiprofiler_analysis::profile::flame::FlameTree;
+use hiprofiler_analysis::{Selection, Stacks};
 use hiprofiler_model::TimeRange;
-use hiprofiler_profile::flame::FlameTree;
-use hiprofiler_profile::{Filter, Profile};
 use hiprofiler_reports::sched::Times;
 use hiprofiler_reports::slices::{Total, totals_of};
-use hiprofiler_samples::{Samples, Selection, Weight};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -80,8 +78,8 @@ pub struct ThreadTimes {
 /// The threads that did more than sleep, the busiest first. Without scheduling, the time comes from the samples.
 pub fn threads(timeline: &Timeline, asked: Asked) -> Result<Listing<ThreadTimes>> {
     let (trace, range) = (&timeline.trace, asked.range(timeline)?);
-    let mut rows = match Samples::of(trace).filter(|_| trace.table("thread_state").rows() == 0) {
-        Some(samples) => sampled_threads(timeline, &samples, range, &asked),
+    let mut rows = match (trace.table("thread_state").rows() == 0).then(|| Stacks::of(trace)) {
+        Some(stacks) => sampled_threads(timeline, &stacks, range, &asked),
         None => {
             let (threads, processes, is_chosen) = (trace.threads(), trace.processes(), asked.chosen_threads(timeline));
             let mut times = vec![Times::default(); threads.len()];
@@ -102,13 +100,14 @@ pub fn threads(timeline: &Timeline, asked: Asked) -> Result<Listing<ThreadTimes>
     Ok(Listing::new(rows))
 }
 
-fn sampled_threads(timeline: &Timeline, samples: &Samples<'_>, range: TimeRange, asked: &Asked) -> Vec<ThreadTimes> {
+fn sampled_threads(timeline: &Timeline, stacks: &Stacks<'_>, range: TimeRange, asked: &Asked) -> Vec<ThreadTimes> {
     let names: FxHashMap<_, _> = timeline.groups.iter().map(|group| (group.pid, &group.name)).collect();
     let mut threads = FxHashMap::<_, (&str, i64)>::default();
-    let selection = Selection::new(samples, range, Some(Weight::Cpu), None).ok();
-    for (row, _) in selection.iter().flat_map(Selection::rows).filter(|(row, _)| asked.has(row.pid, row.tid)) {
+    let (selection, weight) = (Selection::new(stacks, range), stacks.weight(Some("cpu"), None).ok());
+    for row in weight.into_iter().flat_map(|weight| selection.samples(weight)).filter(|row| asked.has(row.pid, row.tid))
+    {
         let (name, ns) = threads.entry((row.pid, row.tid)).or_default();
-        (*name, *ns) = (row.thread_name, ns.saturating_add(row.dur.unwrap_or(0)));
+        (*name, *ns) = (row.thread, ns.saturating_add(row.dur.unwrap_or(0)));
     }
     let row = |((pid, tid), (name, running_ns)): ((i64, i64), (&str, i64))| {
         let process = names.get(&Some(pid)).map_or(String::new(), |&name| name.clone());
@@ -162,33 +161,17 @@ pub fn slices(timeline: &Timeline, asked: Asked) -> Result<Listing<Total>> {
 }
 
 pub fn flame(timeline: &Timeline, mut asked: Asked) -> Result<FlameTree> {
-    use hiprofiler_heap::Weight::{Allocated, Allocations, Leaked, Peak};
-    let (trace, range) = (&timeline.trace, asked.range(timeline)?);
-    let of_samples = |weight| -> Result<Profile> {
-        let samples =
-            Samples::of(trace).context("the trace has no samples: record some with `hiprofiler record -g`")?;
-        Ok(Selection::new(&samples, range, Some(weight), asked.event.as_deref())?.profile(&Filter::default()))
-    };
-    let of_heap = |weight| Heap::new(trace, range).map(|heap| heap.profile(weight));
-    let (mut profile, is_by_process) = match asked.weight.as_deref().unwrap_or("cpu") {
-        "cpu" => (of_samples(Weight::Cpu)?, false),
-        "off-cpu" => (of_samples(Weight::OffCpu)?, false),
-        "wall" => (of_samples(Weight::Wall)?, false),
-        "allocated" => (of_heap(Allocated)?, true),
-        "allocations" => (of_heap(Allocations)?, true),
-        "leaked" => (of_heap(Leaked)?, true),
-        "peak" => (of_heap(Peak)?, true),
-        other => bail!("there is no weight called {other}"),
-    };
-    if is_by_process && !asked.tids.is_empty() {
+    let (stacks, range) = (Stacks::of(&timeline.trace), asked.range(timeline)?);
+    let weight = stacks.weight(asked.weight.as_deref(), asked.event.as_deref())?;
+    let mut profile = Selection::new(&stacks, range).profile(weight)?;
+    // A heap's sums are of whole processes.
+    if weight.measure().is_none() && timeline.trace.table("allocation").rows() == 0 {
         let chosen = timeline.lanes.iter().filter(|lane| lane.tid.is_some_and(|tid| asked.tids.contains(&tid)));
         let owners: Vec<i64> = chosen.filter_map(|lane| timeline.groups[lane.group].pid).collect();
         asked.pids.extend(owners);
         asked.pids.sort_unstable();
     }
-    let mut samples = std::mem::take(&mut profile.samples);
-    samples.retain(|sample| asked.has(profile.thread_of(sample.thread).pid, profile.thread_of(sample.thread).tid));
-    profile.samples = samples;
+    profile.retain(|thread| asked.has(thread.pid, thread.tid));
     Ok(FlameTree::new(&profile))
 }
 

@@ -2,7 +2,7 @@
 
 use hiprofiler_model::{TimeRange, Trace};
 
-use super::{FTRACE, HIPERF};
+use super::FTRACE;
 
 /// A stretch whose data was lost.
 pub struct Gap {
@@ -19,7 +19,7 @@ pub struct Gap {
 pub fn gaps(trace: &Trace) -> Vec<Gap> {
     let mut gaps = Vec::new();
     for (name, own_plugin, unit) in
-        [("cpu_gap", FTRACE, "events"), ("perf_gap", HIPERF, "samples"), ("record_gap", "", "records")]
+        [("cpu_gap", FTRACE, "events"), ("perf_gap", "", "samples"), ("record_gap", "", "records")]
     {
         let (table, [ts, dur]) = (trace.table(name), trace.columns(name, ["ts", "dur"]));
         let [plugin, cause, cpu, count] = ["plugin", "cause", "cpu", unit].map(|name| table.column(name));

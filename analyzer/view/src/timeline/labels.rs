@@ -53,7 +53,7 @@ impl<'a> Labels<'a> {
             Kind::Slices | Kind::Async => Some(("callstack", "plain_name")),
             Kind::Irq => Some(("irq", "name")),
             Kind::PluginSlices => Some(("track_slice", "name")),
-            Kind::Samples => Some(("perf_sample", "callchain_id")),
+            Kind::Samples => Some(("stack_sample", "stack_id")),
             Kind::Log | Kind::Frames | Kind::Loss | Kind::Heap | Kind::Counter => None,
         };
         Self { timeline, kind, column: place.map(|(table, name)| timeline.trace.columns(table, [name])[0]) }
@@ -70,9 +70,12 @@ impl<'a> Labels<'a> {
         let text = match self.kind {
             Kind::Log => self.timeline.trace.columns("log", ["context"])[0].text(row),
             Kind::Samples => {
-                let [chain, function] = self.timeline.trace.columns("perf_callchain", ["callchain_id", "function"]);
-                let id = self.key(row as u32);
-                chain.rows_within(id..=id).next_back().and_then(|innermost| function.text(innermost))
+                let [stack, frame] = self.timeline.trace.columns("stack_link", ["stack_id", "frame_id"]);
+                let ([function], id) = (self.timeline.trace.columns("stack_frame", ["function"]), self.key(row as u32));
+                stack
+                    .rows_within(id..=id)
+                    .next_back()
+                    .and_then(|innermost| function.text(frame.word(innermost) as usize))
             }
             _ => self.column.and_then(|column| column.text(row)),
         };

@@ -1,15 +1,15 @@
 //! Deals a trace's rows out into lanes.
 
+use hiprofiler_analysis::{Meaning, Measure, heap};
 use hiprofiler_model::{Thread, Trace};
 use hiprofiler_reports::frames::Listed;
-use hiprofiler_samples::Samples;
 use rustc_hash::FxHashMap;
 
 use super::arrange::{Owner, arrange};
 use super::curve::{Curve, Point};
 use super::deal::{deal, stack_up};
 use super::gaps::Gap;
-use super::{FTRACE, Group, HIPERF, Kind, Lane};
+use super::{FTRACE, Group, Kind, Lane};
 
 const IDLE: usize = 0;
 const COUNTER_TABLES: [&str; 4] = ["measure", "process_measure", "sys_mem_measure", "track_measure"];
@@ -105,27 +105,30 @@ impl<'a> Layout<'a> {
 
     /// Samples know their thread only by its numbers, and it need not be in the table `thread`.
     fn samples(&mut self) {
-        let Some(samples) = Samples::of(self.trace) else { return };
-        let [ts, pid, tid, name, event] =
-            self.trace.columns("perf_sample", ["ts", "process_id", "thread_id", "thread_name", "event_type_id"]);
+        let measures = Measure::all(self.trace);
+        let [ts, pid, tid, name, measure] =
+            self.trace.columns("stack_sample", ["ts", "pid", "tid", "thread", "measure_id"]);
         let [birth] = self.trace.columns("thread", ["start_ts"]);
         let mut by_tid = FxHashMap::<i64, Vec<usize>>::default();
         self.threads.iter().enumerate().for_each(|(itid, thread)| by_tid.entry(thread.tid).or_default().push(itid));
         let place = |row| {
             let is_born = |itid: &&usize| birth.int(**itid).is_none_or(|birth| birth <= ts.word(row));
             let itid = by_tid.get(&tid.word(row)).and_then(|all| all.iter().rfind(is_born).or(all.first()));
-            let key = (itid.copied(), pid.word(row), tid.word(row));
-            (!samples.events[event.word(row) as usize].is_off_cpu).then_some((key, 0))
+            let Measure { name, meaning, plugin, perf_event, .. } = measures[measure.word(row) as usize];
+            // The kernel's events share a thread's lane, and any other measure has its own.
+            let key = (itid.copied(), pid.word(row), tid.word(row), plugin, perf_event.is_none().then_some(name));
+            (meaning != Meaning::Leaving).then_some((key, 0))
         };
         let ipids = self.ipids();
-        for ((itid, pid, tid), rows) in deal(self.rows("perf_sample"), place) {
-            if let Some(itid) = itid {
-                self.add_to_thread(itid, Kind::Samples, HIPERF, rows);
-                continue;
-            }
-            let name = rows[0].last().and_then(|&row| name.text(row as usize)).unwrap_or_default();
-            let owner = ipids.get(&pid).map_or(Owner::Sampled(pid), |&ipid| Owner::Process(ipid));
-            self.lanes.push((owner, Lane { tid: Some(tid), ..Lane::new(Kind::Samples, name, HIPERF, rows) }));
+        for ((itid, pid, tid, plugin, measure), rows) in deal(self.rows("stack_sample"), place) {
+            let sampled = rows[0].last().and_then(|&row| name.text(row as usize)).unwrap_or_default();
+            let (owner, name) = match itid.map(|itid| self.threads[itid]) {
+                _ if measure.is_some() && pid == 0 => (Owner::Plugin(plugin), sampled),
+                Some(thread) => (Owner::Process(thread.ipid), thread.name),
+                None => (ipids.get(&pid).map_or(Owner::Sampled(pid), |&ipid| Owner::Process(ipid)), sampled),
+            };
+            let name = measure.map_or(name.into(), |measure| format!("{name} {measure}").trim_start().to_owned());
+            self.lanes.push((owner, Lane { tid: Some(tid), itid, ..Lane::new(Kind::Samples, name, plugin, rows) }));
         }
     }
 
@@ -159,7 +162,7 @@ impl<'a> Layout<'a> {
 
     fn heaps(&mut self) {
         let (mut curves, start) = (FxHashMap::<_, Vec<Point>>::default(), self.trace.span().from);
-        hiprofiler_heap::for_each_growth(self.trace, |growth| {
+        heap::for_each_growth(self.trace, |growth| {
             let points = curves.entry((growth.ipid, growth.is_mapping)).or_default();
             let point = Point {
                 time: growth.ts.saturating_sub(start),
@@ -169,9 +172,10 @@ impl<'a> Layout<'a> {
             points.pop_if(|last| last.time == point.time);
             points.push(point);
         });
+        let plugin = heap::recorders(self.trace).first().copied().unwrap_or_default();
         for ((ipid, is_mapping), points) in curves {
             let curve = Curve::new(points.into_iter().map(|point| Point { value: point.value.round(), ..point }));
-            let lane = Lane::new(Kind::Heap, if is_mapping { "Mapped" } else { "Heap" }, "nativehook", Vec::new());
+            let lane = Lane::new(Kind::Heap, if is_mapping { "Mapped" } else { "Heap" }, plugin, Vec::new());
             self.lanes.push((Owner::Process(ipid), Lane { unit: "bytes".into(), curve: curve.into(), ..lane }));
         }
     }

@@ -29,7 +29,6 @@ use self::level::Span;
 pub use self::summed::Grid;
 
 const FTRACE: &str = "ftrace-plugin";
-const HIPERF: &str = "hiperf-plugin";
 
 /// A larger lane is made ready when the trace is opened, so that no request waits for it.
 const LARGEST_LAZY_LANE: usize = 10_000;

@@ -68,7 +68,7 @@ impl Timeline {
                 })
             }
             Kind::Samples => {
-                let [ts] = self.trace.columns("perf_sample", ["ts"]);
+                let [ts] = self.trace.columns("stack_sample", ["ts"]);
                 Box::new(move |row| (ts.word(row), Some(0), Rank::Plain))
             }
             Kind::Log => {

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use hiprofiler_profile::diff::{Diff, Scale};
-use hiprofiler_profile::{Key, Profile};
+use hiprofiler_analysis::Stacks;
+use hiprofiler_analysis::profile::Key;
+use hiprofiler_analysis::profile::diff::{Diff, Scale};
 use hiprofiler_text::for_terminal;
 
 use crate::{analysis, profiles};
@@ -20,9 +21,13 @@ pub struct Options {
     /// What a row is, among comm, pid, tid, dso, symbol and line
     #[arg(long, value_name = "KEYS", value_delimiter = ',', default_value = "symbol")]
     sort: Vec<Key>,
-    /// Compare the weights themselves, and not their shares of each trace. Heaps always are
+    /// Compare the weights as they are. The default does so for heaps and for launched commands, and otherwise first
+    /// scales the second trace to the same amount of work
     #[arg(long)]
     absolute: bool,
+    /// Compare each function's share of its own trace. When one function grows, every other's share falls
+    #[arg(long, conflicts_with = "absolute")]
+    shares: bool,
     /// How many changes are shown
     #[arg(long, value_name = "N", default_value = "30", value_parser = clap::value_parser!(u32).range(1..))]
     top: u32,
@@ -32,25 +37,37 @@ pub struct Options {
     #[command(flatten)]
     range: analysis::Range,
     #[command(flatten)]
-    stacks: profiles::Stacks,
+    stacks: profiles::Choice,
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {
-    let read = |file: &PathBuf| -> Result<(Profile, bool)> {
-        let trace = options.stacks.open(file)?;
-        analysis::warn_of_losses(&trace);
-        let profile = options.range.of(&trace).and_then(|range| options.stacks.profile(&trace, range));
-        let is_heap = options.stacks.heap_weight(&trace).is_some();
-        profile.map(|profile| (profile, is_heap)).with_context(|| format!("cannot compare {}", file.display()))
-    };
-    let ((before, is_heap), (after, _)) = (read(&options.before)?, read(&options.after)?);
+    let (choice, files) = (&options.stacks, [&options.before, &options.after]);
+    let traces = [choice.open(files[0])?, choice.open(files[1])?];
+    traces.iter().for_each(analysis::warn_of_losses);
+    let stacks = traces.each_ref().map(Stacks::of);
+    let [before, after] = [0, 1].map(|side| {
+        let read = || -> Result<_> {
+            let (weight, range) = (choice.weight(&stacks[side])?, options.range.of(&traces[side])?);
+            let selection = choice.select(&stacks[side], range, &stacks.each_ref())?;
+            let is_whole =
+                weight.measure().is_none() || (stacks[side].is_of_whole_run() && range == traces[side].span());
+            Ok((selection.profile(weight)?, is_whole, selection.check_matched()))
+        };
+        read().with_context(|| format!("cannot compare {}", files[side].display()))
+    });
+    let ((before, is_whole, matched), (after, is_whole_too, matched_too)) = (before?, after?);
+    matched.or(matched_too)?;
     ensure!(
         before.measure == after.measure,
         "one trace measures {} and the other {}: choose with --event or --weight",
-        for_terminal(&before.measure),
-        for_terminal(&after.measure)
+        for_terminal(before.measure),
+        for_terminal(after.measure)
     );
-    let scale = if options.absolute || is_heap { Scale::Absolute } else { Scale::Normalised };
+    let scale = match options.absolute || (is_whole && is_whole_too) {
+        _ if options.shares => Scale::Normalised,
+        true => Scale::Absolute,
+        false => Scale::Matched,
+    };
     let diff = Diff::new([&before, &after], &options.sort, scale, options.top as usize);
     let out = &mut BufWriter::new(io::stdout().lock());
     if options.json {

@@ -8,10 +8,9 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
-use hiprofiler_exports::{perfetto, sqlite, systrace};
+use hiprofiler_analysis::Stacks;
+use hiprofiler_exports::{Recording, flamegraph, folded, linux_perf, perfetto, pprof, script, sqlite, systrace};
 use hiprofiler_model::{TimeRange, Trace};
-use hiprofiler_profile::export::{Recording, flamegraph, folded, pprof};
-use hiprofiler_samples::{linux_perf, script};
 
 use crate::{analysis, messages, output, profiles};
 
@@ -31,7 +30,7 @@ pub struct Options {
     #[arg(long)]
     by_command: bool,
     #[command(flatten)]
-    stacks: profiles::Stacks,
+    stacks: profiles::Choice,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -109,19 +108,37 @@ struct Export<'a> {
 impl Export<'_> {
     fn stream(&self, to: impl Write) -> Result<()> {
         let out = &mut BufWriter::new(to);
-        let Options { stacks, by_command, .. } = self.options;
-        let (profile, samples) = (|| stacks.profile(self.trace, self.range), || profiles::samples_of(self.trace));
         match self.format {
             Format::Sqlite => bail!("a SQLite database needs an ordinary file"),
             Format::Perfetto => perfetto::export(self.trace, self.range, out)?,
             Format::Systrace => systrace::export(self.trace, self.range, out)?,
-            Format::Perf => linux_perf(&stacks.select(&samples()?, self.range)?, &stacks.filter(), out)?,
-            Format::Script => script(&stacks.select(&samples()?, self.range)?, &stacks.filter(), out)?,
-            Format::Pprof => pprof(&profile()?, &self.recording(), out)?,
-            Format::Folded => folded(&profile()?, *by_command, out)?,
-            Format::Flamegraph => flamegraph(&profile()?, *by_command, out)?,
+            _ => self.write_stacks(out)?,
         }
         Ok(out.flush()?)
+    }
+
+    fn write_stacks(&self, out: &mut dyn Write) -> Result<()> {
+        let (Options { stacks: choice, by_command, .. }, stacks) = (self.options, Stacks::of(self.trace));
+        let (weight, selection) = (choice.weight(&stacks)?, choice.select(&stacks, self.range, &[&stacks])?);
+        if matches!(self.format, Format::Perf | Format::Script) {
+            ensure!(
+                weight.measure().is_some(),
+                "that format is of samples, and the weight is of allocations: use folded, flamegraph or pprof"
+            );
+            selection.samples(weight).next();
+            selection.check_matched()?;
+            return match self.format {
+                Format::Perf => linux_perf(&selection, weight, out),
+                _ => Ok(script(&selection, weight, out)?),
+            };
+        }
+        let profile = selection.profile(weight)?;
+        selection.check_matched()?;
+        Ok(match self.format {
+            Format::Pprof => pprof(&profile, &self.recording(), out),
+            Format::Folded => folded(&profile, *by_command, out),
+            _ => flamegraph(&profile, *by_command, out),
+        }?)
     }
 
     fn recording(&self) -> Recording {

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use hiprofiler_heap::Heap;
-use hiprofiler_model::{Trace, parse_duration};
+use hiprofiler_analysis::heap::{self, Heap};
+use hiprofiler_analysis::summary::Summary;
+use hiprofiler_analysis::{Measure, Stacks, Weight, profile};
+use hiprofiler_model::{TimeRange, Trace, parse_duration};
 use hiprofiler_reports::{frames, overview, sched};
-use hiprofiler_samples::Samples;
-use hiprofiler_samples::summary::Summary;
 use hiprofiler_text::for_terminal;
 
 use crate::{analysis, html_report, messages, profiles};
@@ -49,7 +49,7 @@ pub struct Options {
     #[command(flatten)]
     table: profiles::Table,
     #[command(flatten)]
-    stacks: profiles::Stacks,
+    stacks: profiles::Choice,
     #[command(flatten)]
     page: html_report::Options,
 }
@@ -66,14 +66,10 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         return html_report::write(to, &subject, &options.page).map(|()| ExitCode::SUCCESS);
     }
     let wants_frames = options.frames || options.frame_slice.is_some() || options.budget.is_some();
-    let wants_stacks = options.table != profiles::Table::default() || options.stacks.is_narrowed();
-    let is_default = !wants_frames && !options.sched && !wants_stacks && !options.heap;
-    let weighs_heap = wants_stacks && options.stacks.heap_weight(&trace).is_some();
-    let wants_stacks = wants_stacks && !weighs_heap;
-    let wants_heap = options.heap || (is_default && Heap::is_in(&trace));
-    let samples =
-        if wants_stacks { Some(profiles::samples_of(&trace)?) } else { Samples::of(&trace).filter(|_| is_default) };
-    let wants_overview = is_default && ((samples.is_none() && !wants_heap) || trace.table("source_table").rows() > 0);
+    let has_section = wants_frames || options.sched || options.heap;
+    let is_default = !has_section && options.table == profiles::Table::default() && !options.stacks.is_narrowed();
+    let has_stacks = Heap::is_in(&trace) || !Measure::all(&trace).is_empty();
+    let wants_overview = is_default && (!has_stacks || trace.table("source_table").rows() > 0);
     let top = options.top.unwrap_or(if wants_overview { 10 } else { 20 }) as usize;
     let budget_ns = options.budget.unwrap_or(frames::DEFAULT_BUDGET_NS);
     let frame_options = frames::Options { slice: options.frame_slice.as_deref(), budget_ns, top };
@@ -81,14 +77,8 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let overview = wants_overview.then(|| overview::Report::new(&trace, range, top));
     let sched = options.sched.then(|| sched::Report::new(&trace, range, top)).transpose()?;
     let frames = wants_frames.then(|| frames::Report::new(&trace, range, frame_options)).transpose()?;
-    let profiles = samples.as_ref().map(|samples| options.stacks.profiles(samples, range)).transpose()?;
-    let table = options.table.options(options.top.unwrap_or(100) as usize);
-    let stacks =
-        samples.as_ref().zip(profiles.as_ref()).map(|(samples, profiles)| Summary::new(samples, profiles, &table));
-    let heap = wants_heap.then(|| options.stacks.heap(&trace, range)).transpose()?;
-    let heap = heap.map(|heap| hiprofiler_heap::Report::new(&heap, options.top.unwrap_or(10) as usize));
-    let heap_profile = weighs_heap.then(|| options.stacks.profile(&trace, range)).transpose()?;
-    let heap_stacks = heap_profile.as_ref().map(|profile| hiprofiler_profile::report::Report::new(profile, &table));
+    let all = Stacks::of(&trace);
+    let StackReports { stacks, heap, heap_stacks } = StackReports::new(&all, range, options, has_section, is_default)?;
 
     let out = &mut BufWriter::new(io::stdout().lock());
     if options.json {
@@ -118,8 +108,51 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+#[derive(Default)]
+struct StackReports<'a> {
+    stacks: Option<Summary<'a>>,
+    heap: Option<heap::Report>,
+    heap_stacks: Option<profile::report::Report<'a>>,
+}
+
+impl<'a> StackReports<'a> {
+    fn new(
+        all: &'a Stacks<'a>,
+        range: TimeRange,
+        options: &Options,
+        has_section: bool,
+        is_default: bool,
+    ) -> Result<Self> {
+        let choice = &options.stacks;
+        let wants_heap = options.heap || (is_default && Heap::is_in(all.trace));
+        let wants_table = !has_section || options.table != profiles::Table::default() || choice.names_weight();
+        let weights = match wants_table {
+            false => Vec::new(),
+            true if options.heap && !choice.names_weight() => vec![Weight::Leaked],
+            true if choice.names_weight() || (!is_default && all.measures.is_empty()) => vec![choice.weight(all)?],
+            true => (0..all.measures.len()).map(Weight::Of).collect(),
+        };
+        if weights.is_empty() && !wants_heap {
+            return Ok(Self::default());
+        }
+        let selection = choice.select(all, range, &[all])?;
+        let heap = wants_heap.then(|| Heap::new(&selection)).transpose()?;
+        let heap = heap.map(|heap| heap::Report::new(&heap, options.top.unwrap_or(10) as usize));
+        let (profiles, table) =
+            (selection.profiles(&weights)?, options.table.options(options.top.unwrap_or(100) as usize));
+        selection.check_matched()?;
+        let (stacks, heap_stacks) = match profiles.first() {
+            Some(of_heap) if of_heap.event.is_none() => (None, Some(profile::report::Report::new(of_heap, &table))),
+            first => (first.map(|_| Summary::new(all, &profiles, &table)), None),
+        };
+        Ok(Self { stacks, heap, heap_stacks })
+    }
+}
+
 fn gather(trace: &Trace, symfs: &[PathBuf], folder: &Path) -> Result<()> {
-    let gathered = hiprofiler_samples::gather(&profiles::samples_of(trace)?, symfs, folder)?;
+    let stacks = Stacks::of(trace);
+    stacks.weight(None, None)?;
+    let gathered = hiprofiler_analysis::gather(&stacks, symfs, folder)?;
     for path in gathered.missing {
         messages::warning(&format!("{} was not gathered: no file here has its build id", for_terminal(path)));
     }

@@ -9,11 +9,11 @@ use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
-use hiprofiler_heap::Heap;
+use hiprofiler_analysis::heap::{self, Heap};
+use hiprofiler_analysis::profile::{Profile, report};
+use hiprofiler_analysis::{Selection, Stacks};
 use hiprofiler_model::{Options, Trace};
-use hiprofiler_profile::{Filter, Profile, export, report};
 use hiprofiler_reports::{frames, overview, sched};
-use hiprofiler_samples::{Samples, Selection};
 
 use crate::{assert_safe_to_print, memory_file};
 
@@ -44,14 +44,15 @@ fn check_import(path: &Path) {
     if let Ok(report) = frames::Report::new(&trace, span, options) {
         report.write(TOP, text).unwrap();
     }
-    if let Ok(heap) = Heap::new(&trace, span) {
-        hiprofiler_heap::Report::new(&heap, TOP).write(text).unwrap();
-        write_profile(&heap.profile(hiprofiler_heap::Weight::Allocated), text);
+    let stacks = Stacks::of(&trace);
+    let selection = Selection::new(&stacks, span);
+    if let Ok(heap) = Heap::new(&selection) {
+        heap::Report::new(&heap, TOP).write(text).unwrap();
     }
-    for selection in Samples::of(&trace).iter().flat_map(|samples| Selection::of_each_event(samples, span)) {
-        write_profile(&selection.profile(&Filter::default()), text);
-        hiprofiler_samples::script(&selection, &Filter::default(), binary).unwrap();
-        _ = hiprofiler_samples::linux_perf(&selection, &Filter::default(), binary);
+    for weight in stacks.weights() {
+        write_profile(&selection.profile(weight).unwrap(), text);
+        hiprofiler_exports::script(&selection, weight, binary).unwrap();
+        _ = hiprofiler_exports::linux_perf(&selection, weight, binary);
     }
     assert_safe_to_print(str::from_utf8(text).unwrap());
     hiprofiler_exports::perfetto::export(&trace, span, binary).unwrap();
@@ -76,6 +77,6 @@ fn check_tables(trace: &Trace) {
 fn write_profile(profile: &Profile, text: &mut Vec<u8>) {
     let options = report::Options { tree: Some(report::Direction::Caller), top: TOP, ..Default::default() };
     report::Report::new(profile, &options).write(text).unwrap();
-    export::folded(profile, true, text).unwrap();
-    export::flamegraph(profile, true, &mut std::io::sink()).unwrap();
+    hiprofiler_exports::folded(profile, true, text).unwrap();
+    hiprofiler_exports::flamegraph(profile, true, &mut std::io::sink()).unwrap();
 }

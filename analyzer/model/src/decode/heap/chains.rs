@@ -1,16 +1,17 @@
-//! The call chains of nativehook's events.
+//! The call chains of nativehook's events, which become stacks at the end: their definitions may follow their use.
 
 use std::collections::BTreeMap;
 
-use hiprofiler_columns::{Layout, NULL, Word, Writer};
+use hiprofiler_columns::{NULL, Word, Writer};
+use hiprofiler_stack_format::FrameKind;
 use hiprofiler_stacks::demangle;
-use rustc_hash::FxHashMap;
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::later;
 use super::sources::Sources;
+use crate::decode::stacks::StackTables;
 use crate::decode::wire::{Wire, each_field, first_fields};
-
-/// The libraries that allocate for others, by how their names begin.
-const RUNTIME: [&str; 7] = ["libc.", "libc-", "libc++", "libstdc++", "libgcc", "ld-", "libjemalloc"];
 
 /// Our own field of `FilePathMap`.
 const BUILD_ID: u32 = 1000;
@@ -28,7 +29,7 @@ struct Frame {
     file: (Word, u64),
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Link {
     Frame(Frame),
     FrameId(u64),
@@ -45,10 +46,12 @@ struct Symbols {
 
 #[derive(Default)]
 pub struct Chains {
-    /// Each one's process and its links, innermost first.
-    chains: Vec<(u64, Vec<Link>)>,
+    /// Each with its process.
+    links: IndexSet<(u64, Link), FxBuildHasher>,
+    /// Each one's links, innermost first.
+    chains: Vec<Box<[u32]>>,
     by_id: FxHashMap<Id, usize>,
-    by_frames: FxHashMap<(u64, Vec<Frame>), usize>,
+    by_links: FxHashMap<Box<[u32]>, usize>,
     frames: FxHashMap<Id, Frame>,
     files: FxHashMap<Id, Word>,
     /// By a file's id, and for frames that have no such id, by process and path.
@@ -70,29 +73,29 @@ fn frame(bytes: &[u8], writer: &Writer) -> Option<Frame> {
 
 impl Chains {
     pub fn by_id(&mut self, scope: u64, id: u64) -> Word {
-        if id == 0 {
-            return NULL;
-        }
-        *self.by_id.entry((scope, id)).or_insert_with(|| {
-            self.chains.push((scope, Vec::new()));
+        if id == 0 { NULL } else { later(self.number_of((scope, id))) }
+    }
+
+    fn number_of(&mut self, id: Id) -> usize {
+        *self.by_id.entry(id).or_insert_with(|| {
+            self.chains.push(Box::default());
             self.chains.len() - 1
-        }) as Word
+        })
     }
 
     /// The chain of an event that has its frames in the field `number`.
     pub fn inline(&mut self, scope: u64, event: &[u8], number: u32, writer: &Writer) -> Option<Word> {
-        let mut frames = Vec::new();
+        let mut links = Vec::new();
         each_field(event, |field, value| {
             if field == number {
-                frames.push(frame(value.bytes(), writer)?);
+                links.push(self.links.insert_full((scope, Link::Frame(frame(value.bytes(), writer)?))).0 as u32);
             }
             Some(())
         })?;
-        let chain = self.by_frames.entry((scope, frames)).or_insert_with_key(|(_, frames)| {
-            self.chains.push((scope, frames.iter().copied().map(Link::Frame).collect()));
+        Some(later(*self.by_links.entry(links.into()).or_insert_with_key(|links| {
+            self.chains.push(links.clone());
             self.chains.len() - 1
-        });
-        Some(*chain as Word)
+        })))
     }
 
     /// Takes a map event, which is the field `number` of `NativeHookData`.
@@ -129,10 +132,9 @@ impl Chains {
                     Ok(frame) => Link::Frame(frame),
                     Err(_) => Link::Address(ip),
                 };
-                let links = ids.into_iter().map(Link::FrameId).chain(addresses.into_iter().map(link)).collect();
-                if let Ok(chain) = usize::try_from(self.by_id(scope, id.1)) {
-                    self.chains[chain].1 = links;
-                }
+                let links: Vec<_> = ids.into_iter().map(Link::FrameId).chain(addresses.into_iter().map(link)).collect();
+                let chain = self.number_of(id);
+                self.chains[chain] = links.into_iter().map(|it| self.links.insert_full((scope, it)).0 as u32).collect();
             }
         }
         Some(())
@@ -158,39 +160,46 @@ impl Chains {
         found.ok_or_else(|| named(&format!("{}+{offset:#x}", path()), frame))
     }
 
-    /// Writes the frames, and returns the file and the function that are responsible for each chain.
-    pub fn finish(self, writer: &Writer, mut sources: Sources) -> Vec<[Word; 2]> {
-        let columns = "callchain_id depth ip symbol_id file_id offset symbol_offset";
-        let layout = Layout::new("native_hook_frame").row_number("id").ints(columns).texts("vaddr");
-        let mut table = writer.table(layout.ints("place_id"));
-        let write = |(chain, (scope, links)): (usize, &(u64, Vec<Link>))| {
-            let frames = links.iter().rev().filter_map(|&link| match link {
-                Link::Frame(frame) => Some(frame),
-                Link::FrameId(id) => self.frames.get(&(*scope, id)).copied(),
-                Link::Address(ip) => Some(self.look_up(*scope, ip, writer).unwrap_or_else(|frame| frame)),
-            });
-            let name = |names: &FxHashMap<Id, Word>, (text, id)| {
-                names.get(&(*scope, id)).copied().filter(|_| text == 0).unwrap_or(text)
+    /// The stack of each chain.
+    pub fn finish(self, writer: &Writer, mut sources: Sources, tables: &mut StackTables) -> Vec<Word> {
+        let mut number = |&(scope, link): &(u64, Link)| {
+            let frame = match link {
+                Link::Frame(frame) => frame,
+                Link::FrameId(id) => *self.frames.get(&(scope, id))?,
+                Link::Address(ip) => self.look_up(scope, ip, writer).unwrap_or_else(|frame| frame),
             };
-            let mut responsible = [NULL; 2];
-            for (depth, frame) in frames.enumerate() {
-                let (symbol, file) = (name(&self.symbols, frame.symbol), name(&self.files, frame.file));
-                let file_id = self.file_ids.get(&(*scope, file)).filter(|_| frame.file.1 == 0).unwrap_or(&frame.file.1);
-                let build_id = self.build_ids.get(&(*scope, *file_id)).map_or(&[][..], Vec::as_slice);
-                let (symbol, source) = sources.describe(file, build_id, frame.offset, symbol);
-                let [ip, offset, symbol_offset] = [frame.ip, frame.offset, frame.symbol_offset].map(u64::cast_signed);
-                let address = writer.text(format!("{offset:#x}"));
-                table.push(&[chain as Word, depth as Word, ip, symbol, file, offset, symbol_offset, address, source]);
-                let path = writer.text_of(file);
-                if depth == 0
-                    || !RUNTIME.iter().any(|name| path.rsplit('/').next().unwrap_or_default().starts_with(name))
-                {
-                    responsible = [file, symbol];
-                }
-            }
-            responsible
+            let name = |names: &FxHashMap<Id, Word>, (text, id)| {
+                names.get(&(scope, id)).copied().filter(|_| text == 0).unwrap_or(text)
+            };
+            let (symbol, file) = (name(&self.symbols, frame.symbol), name(&self.files, frame.file));
+            let file_id = self.file_ids.get(&(scope, file)).filter(|_| frame.file.1 == 0).unwrap_or(&frame.file.1);
+            let build_id = self.build_ids.get(&(scope, *file_id)).map_or(&[][..], Vec::as_slice);
+            let (path, function) = (writer.text_of(file), writer.text_of(symbol));
+            // Upstream has the address after each call, and makes up a name where it knows none.
+            let is_made_up =
+                function.strip_suffix(&format!("+{:#x}", frame.offset)).is_some_and(|it| path.ends_with(it));
+            let [process_address, address, function_offset] =
+                [frame.ip, frame.offset, frame.symbol_offset].map(|after| after.wrapping_sub(1));
+            let recorded = hiprofiler_stack_format::Frame {
+                kind: FrameKind::Native.into(),
+                binary: tables.binary(&path, build_id),
+                offset: address,
+                address,
+                process_address,
+                is_call: true,
+                function: if is_made_up { String::new() } else { function.to_string() },
+                function_offset,
+                ..Default::default()
+            };
+            Some(tables.frame(sources.complete(recorded, &path, build_id)))
         };
-        self.chains.iter().enumerate().map(write).collect()
+        let frames: Vec<Option<u32>> = self.links.iter().map(&mut number).collect();
+        let stack = |links: Box<[u32]>| {
+            let stack = tables.stack(&Vec::from_iter(links.iter().filter_map(|&link| frames[link as usize])), "");
+            tables.note_allocating(stack);
+            Word::from(stack)
+        };
+        self.chains.into_iter().map(stack).collect()
     }
 }
 

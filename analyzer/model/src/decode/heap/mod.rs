@@ -3,6 +3,7 @@
 mod chains;
 mod sources;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use hiprofiler_columns::{NULL, Word};
@@ -16,10 +17,8 @@ use crate::queue::Item;
 use chains::Chains;
 use sources::Sources;
 
-pub const RECORD: &str = "nativehook";
-pub const CONFIG_RECORD: &str = "nativehook_config";
-pub const TABLES: [&str; 5] =
-    ["native_hook", "native_hook_exit", "native_hook_frame", "native_hook_line", "native_hook_statistic"];
+pub const MESSAGE: &str = "BatchNativeHookData";
+pub const CONFIG_MESSAGE: &str = "NativeHookConfig";
 const REAL_CLOCK: u32 = 0;
 const EXITS_FIELD: u32 = 1000;
 const ESTIMATES_FIELD: u32 = 1000;
@@ -29,31 +28,47 @@ const LONGEST_UPTIME_NS: u64 = 1_000_000_000_000_000_000;
 
 /// The first word of an [`Item::Heap`].
 pub mod kind {
-    /// These go on with the pid, tid, thread name, call chain, address, size and sub type.
+    /// These go on with the pid, tid, thread name, stack, address, size and sub type.
     pub const ALLOCATE: i64 = 0;
     pub const RELEASE: i64 = 1;
     pub const MAP: i64 = 2;
     pub const UNMAP: i64 = 3;
-    /// This goes on with the pid, call chain, type, the four sums, and their four estimates.
+    /// This goes on with the pid, stack, type, the four sums, and their four estimates.
     pub const SUMS: i64 = 4;
     /// This goes on with the pid.
     pub const EXIT: i64 = 5;
 }
 
-/// What the numbers in the items stand for. Definitions may come after their first use.
+/// What an item's stack and thread name are, where it has them as [`later`] gives them.
 #[derive(Debug, Default)]
 pub struct HeapFacts {
-    /// For each call chain, the file and the function that are responsible for it.
-    pub responsible: Vec<[Word; 2]>,
+    pub stacks: Vec<Word>,
     pub thread_names: Vec<Word>,
+    /// Those that recorded allocations.
+    pub plugins: BTreeSet<String>,
 }
 
-#[derive(Default)]
-pub struct Heap {
+/// Stands for an entry of a list in [`HeapFacts`], since upstream's definitions may come after their first use.
+fn later(index: usize) -> Word {
+    !(index as Word)
+}
+
+/// What a plugin's config says of its records.
+#[derive(Clone, Copy, Default)]
+struct Settings {
+    /// Keeps two plugins' ids apart.
+    number: u64,
     /// Whether each process has ids of its own.
     has_many_processes: bool,
     /// Linux's number for the config's clock.
     clock_id: u32,
+}
+
+#[derive(Default)]
+pub struct Heap {
+    by_plugin: FxHashMap<String, Settings>,
+    /// Those of the record that is being read.
+    settings: Settings,
     symfs: Vec<PathBuf>,
     chains: Chains,
     thread_numbers: FxHashMap<(u64, u64), usize>,
@@ -65,12 +80,12 @@ impl Heap {
         Self { symfs: symfs.to_vec(), ..Self::default() }
     }
 
-    pub fn config(&mut self, data: &[u8]) {
-        let mut present = 0u64;
+    pub fn config(&mut self, plugin: &str, data: &[u8]) {
+        let (mut present, mut clock_id) = (0u64, REAL_CLOCK);
         let _ = each_field(data, |number, value| {
             present |= 1 << number.min(63);
             if number == CLOCK_FIELD {
-                self.clock_id = match value.bytes() {
+                clock_id = match value.bytes() {
                     b"mono" | b"mono_coarse" => 1,
                     b"mono_raw" => 4,
                     b"boot" | b"boot_alarm" => 7,
@@ -80,14 +95,19 @@ impl Heap {
             Some(())
         });
         let [pid, process_name, expand_pids] = [1, 7, 26].map(|number| present >> number & 1 == 1);
-        self.has_many_processes = expand_pids || (pid && process_name);
+        let number = self.by_plugin.get(plugin).map_or(self.by_plugin.len() as u64, |known| known.number);
+        let has_many_processes = expand_pids || (pid && process_name);
+        self.by_plugin.insert(plugin.into(), Settings { number, has_many_processes, clock_id });
     }
 
     fn scope(&self, pid: Wire) -> u64 {
-        if self.has_many_processes { pid.number() } else { 0 }
+        self.settings.number << 32 | if self.settings.has_many_processes { u64::from(pid.number() as u32) } else { 0 }
     }
 
-    pub(super) fn record(&mut self, data: &[u8], out: &mut Output) -> Option<()> {
+    pub(super) fn record(&mut self, name: &str, data: &[u8], out: &mut Output) -> Option<()> {
+        let plugin = name.split('.').next()?;
+        self.settings = self.by_plugin.get(plugin).copied().unwrap_or_default();
+        out.facts.heap.plugins.insert(plugin.into());
         each_field(data, |number, event| {
             if number == EXITS_FIELD {
                 let [pid, time_ns] = first_fields(event.bytes())?;
@@ -104,16 +124,16 @@ impl Heap {
                 }
                 Some(())
             })?;
-            self.body(body.0, body.1, self.time_of(time_ns, out), out)
+            self.body(name, body.0, body.1, self.time_of(time_ns, out), out)
         })
     }
 
     fn time_of(&self, time_ns: u64, out: &mut Output) -> i64 {
-        let clock_id = if time_ns < LONGEST_UPTIME_NS { self.clock_id } else { REAL_CLOCK };
+        let clock_id = if time_ns < LONGEST_UPTIME_NS { self.settings.clock_id } else { REAL_CLOCK };
         out.time_of(Stamp { clock_id, time_ns })
     }
 
-    fn body(&mut self, number: u32, body: &[u8], ts: i64, out: &mut Output) -> Option<()> {
+    fn body(&mut self, name: &str, number: u32, body: &[u8], ts: i64, out: &mut Output) -> Option<()> {
         let fields: [Wire; 8] = first_fields(body)?;
         let field = |number: usize| number.checked_sub(1).map_or(Wire::Number(0), |index| fields[index]);
         // The numbers of its size, frames, thread name, stack and sub type.
@@ -148,7 +168,7 @@ impl Heap {
             }
             0 | 7 => return Some(()),
             _ => {
-                out.skip(RECORD, Skip::Unsupported, "events", "they are of resources other than memory");
+                out.skip(name, Skip::Unsupported, "events", "they are of resources other than memory");
                 return Some(());
             }
         };
@@ -157,7 +177,7 @@ impl Heap {
             Wire::Bytes(_) => self.chains.inline(scope, body, frames as u32, &out.writer)?,
             Wire::Number(_) => self.chains.by_id(scope, field(stack).number()),
         };
-        let thread = self.thread_number(scope, field(thread_name).number()) as Word;
+        let thread = later(self.thread_number(scope, field(thread_name).number()));
         let sub_type =
             Some(field(sub_type).bytes()).filter(|text| !text.is_empty()).map_or(NULL, |text| out.writer.text(text));
         let (pid, tid, address) = (field(1).int32(), field(2).int32(), field(3).number().cast_signed());
@@ -173,10 +193,9 @@ impl Heap {
         })
     }
 
-    /// Writes the tables `native_hook_frame` and `native_hook_line`.
     pub(super) fn finish(self, out: &mut Output) {
-        let responsible = self.chains.finish(&out.writer, Sources::new(&out.writer, &self.symfs));
-        out.facts.heap = HeapFacts { responsible, thread_names: self.thread_names };
+        out.facts.heap.stacks = self.chains.finish(&out.writer, Sources::new(&self.symfs), &mut out.stacks);
+        out.facts.heap.thread_names = self.thread_names;
     }
 }
 

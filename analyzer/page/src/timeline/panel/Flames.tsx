@@ -14,8 +14,9 @@ export interface Weight {
   event?: string;
 }
 
-export function cpuWeights({ events, has_off_cpu }: Outline): Weight[] {
-  const onCpu = events.map((event) => ({ label: events.length > 1 ? event : "On the CPU", weight: "cpu", event }));
+export function cpuWeights({ events, has_on_cpu, has_off_cpu }: Outline): Weight[] {
+  const isPlain = events.length === 1 && has_on_cpu;
+  const onCpu = events.map((event) => ({ label: isPlain ? "On the CPU" : event, weight: "cpu", event }));
   const offCpu = [
     { label: "On and off the CPU", weight: "wall" },
     { label: "Off the CPU", weight: "off-cpu" },

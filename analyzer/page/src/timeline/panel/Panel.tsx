@@ -25,7 +25,7 @@ export function Panel({ store }: { store: Store }) {
     ["details", "Details", item],
     ["threads", "CPU by thread", range],
     ["slices", "Slices", range],
-    ["flame", "CPU flame graph", range && cpuWeights(outline).length > 0],
+    ["flame", outline.has_on_cpu ? "CPU flame graph" : "Flame graph", range && cpuWeights(outline).length > 0],
     ["heap", "Heap flame graph", range && outline.has_heap],
     ["frames", `Late frames (${formatCount(outline.late_frames)})`, outline.late_frames > 0],
     ["log", "Log", hasLog],

@@ -1,0 +1,36 @@
+//! What a reader must know before believing a heap's numbers.
+
+use hiprofiler_model::{Loss, Trace};
+
+use super::Heap;
+use super::changes::{recorders, setting};
+
+/// The units of the losses that can hide a release.
+const RELEASE_UNITS: [&str; 4] = ["events", "releases", "recordings", "allocators"];
+
+/// The losses after which a block that was released would still count as held.
+pub fn leak_doubts(heap: &Heap) -> Vec<String> {
+    let (trace, recorders) = (heap.trace(), recorders(heap.trace()));
+    let [ts, records, plugin, cause] = trace.columns("record_gap", ["ts", "records", "plugin", "cause"]);
+    // Sums make up for a gap, and one before the first allocation hides no release of what is here.
+    let gaps = (0..trace.table("record_gap").rows()).filter(|&row| {
+        heap.has_events && plugin.text(row).is_some_and(|it| recorders.contains(&it)) && ts.word(row) > heap.span.from
+    });
+    let gaps = gaps.map(|row| {
+        let cause = cause.text(row).unwrap_or_default();
+        Loss { source: plugin.text(row).unwrap_or_default(), count: records.int(row), unit: "records", cause }
+    });
+    let hides_releases = |loss: &Loss| loss.count.is_none() || RELEASE_UNITS.contains(&loss.unit);
+    let losses = trace.losses().into_iter().filter(|loss| recorders.contains(&loss.source) && hides_releases(loss));
+    losses.chain(gaps.take(1)).map(|loss| loss.to_string()).collect()
+}
+
+/// A sentence for each field of the config that makes the sums smaller than the program's.
+pub fn left_out(trace: &Trace) -> Vec<String> {
+    let small =
+        setting(trace, "filter_size").map(|size| format!("Blocks under {} bytes are left out.", size.min(65535)));
+    let brief = setting(trace, "malloc_free_matching_interval").map(|seconds| {
+        format!("Blocks that were released within their window of {seconds} s are left out: only leaks are whole.")
+    });
+    small.into_iter().chain(brief).collect()
+}

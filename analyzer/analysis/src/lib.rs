@@ -1,0 +1,16 @@
+//! What a trace says: its call stacks under any weight, and its heap.
+
+pub mod blame;
+mod gather;
+pub mod heap;
+pub mod profile;
+mod selection;
+mod stacks;
+pub mod summary;
+mod weight;
+
+pub use gather::{Gathered, gather};
+pub use hiprofiler_stack_format::Meaning;
+pub use selection::{Filter, Selection};
+pub use stacks::{Binary, Frame, Measure, Sample, Stacks};
+pub use weight::Weight;

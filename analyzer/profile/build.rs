@@ -1,6 +1,0 @@
-//! Compiles pprof's schema without protoc.
-
-fn main() -> Result<(), Box<dyn std::error::Error>> {
-    println!("cargo::rerun-if-changed=proto");
-    Ok(prost_build::compile_fds(protox::compile(["pprof.proto"], ["proto"])?)?)
-}
