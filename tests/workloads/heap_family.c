@@ -1,12 +1,16 @@
-/* Makes a child in each way, and each leaks a size of its own from leak_in_child. Usage: heap_family [crowd].
- * `crowd` makes 300 children that live at once.
+/* Makes a child in each way, and each leaks a size of its own from leak_in_child. Usage: heap_family [MODE].
+ * `crowd` makes 300 children that live at once. `rights` prints its effective user and capabilities. `each PROGRAM...`
+ * runs a program in each way, the last time in its own place. `misses` fails an exec, and then must not stay traced.
  * It runs itself as `heap_family SIZE...`, which leaks the sum of its arguments. */
 #define _GNU_SOURCE
+#include <fcntl.h>
 #include <pthread.h>
+#include <sched.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -28,14 +32,42 @@ KEEP void *fork_from_thread(void *unused) {
     return reap(child), unused;
 }
 
-static void *exec_from_thread(void *unused) { return execl(self, self, "0", NULL), unused; }
+static void *exec_from_thread(void *unused) { return execl(self, self, "1010", NULL), unused; }
+KEEP static int in_clone(void *size) { return leak_in_child((long)size), 0; }
+
+static long status_of(const char *key) {
+    char text[8192] = "";
+    int file = open("/proc/self/status", O_RDONLY);
+    if (read(file, text, sizeof text - 1) < 0 || close(file)) abort();
+    return strtol(strstr(text, key) + strlen(key), NULL, 16);
+}
+
+static int each(char **words) {
+    pid_t child;
+    if (!(child = fork())) execvp(words[0], words), _exit(1);
+    reap(child);
+    if (!(child = vfork())) execv(words[0], words), _exit(1);
+    reap(child);
+    if (!(child = fork())) fexecve(open(words[0], O_PATH), words, environ), _exit(1);
+    reap(child);
+    if (posix_spawn(&child, words[0], NULL, NULL, words, environ)) abort();
+    reap(child);
+    return execv(words[0], words);
+}
+
+/* Less than the three seconds after which a tracer gives up anyway. */
+static int misses(char **words) {
+    execvp("no-such-program", words);
+    for (int tries = 0; tries < 200 && status_of("TracerPid:"); tries++) usleep(10000);
+    return puts(status_of("TracerPid:") ? "traced" : "done"), 0;
+}
 
 static int crowd(void) {
     int ends[2];
     char nothing;
     if (pipe(ends)) abort();
     for (int child = 0; child < 300; child++)
-        if (!fork()) leak_in_child(1010), close(ends[1]), _exit(read(ends[0], &nothing, 1));
+        if (!fork()) leak_in_child(999), close(ends[1]), _exit(read(ends[0], &nothing, 1));
     close(ends[1]);
     for (int status; wait(&status) > 0;)
         if (status) abort();
@@ -44,6 +76,9 @@ static int crowd(void) {
 
 int main(int argc, char **argv) {
     if (argc > 1 && !strcmp(argv[1], "crowd")) return crowd();
+    if (argc > 1 && !strcmp(argv[1], "rights")) return printf("%d %lx\n", geteuid(), status_of("CapEff:")), 0;
+    if (argc > 1 && !strcmp(argv[1], "each")) return each(argv + 2);
+    if (argc > 1 && !strcmp(argv[1], "misses")) return misses(argv);
     long sum = 0;
     for (int at = 1; at < argc; at++) sum += atol(argv[at]);
     if (argc > 1) return sum ? leak_in_child(sum), 0 : 0;
@@ -68,6 +103,14 @@ int main(int argc, char **argv) {
     snprintf(command, sizeof command, "%s 1007 | %s 1008", self, self);
     if (pclose(popen(command, "r"))) abort();
     if (!(child = fork())) pthread_create(&thread, NULL, exec_from_thread, NULL), pthread_join(thread, NULL), _exit(1);
+    reap(child);
+    static char stack[1 << 16] __attribute__((aligned(16)));
+    reap(clone(in_clone, stack + sizeof stack, SIGCHLD, (void *)1011));
+    if (!(child = syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0))) leak_in_child(1012), _exit(0);
+    reap(child);
+    /* No hook sees this one until its exec. */
+    if (!(child = syscall(SYS_clone, SIGCHLD | CLONE_FILES, 0, 0, 0, 0)))
+        syscall(SYS_execve, self, (char *[]){self, "1013", NULL}, environ), _exit(1);
     reap(child);
 
     /* A grandchild whose parent ends at once. The pipe closes when both have. */

@@ -28,6 +28,7 @@ static void *volatile sink;
 static const char *stop_file, *library;
 static pthread_key_t key;
 static int poller;
+static __thread volatile char selector;
 
 KEEP void last_leak(void) { sink = malloc(4242); }
 KEEP __attribute__((constructor)) void in_constructor(void) { sink = malloc(1111); }
@@ -130,27 +131,65 @@ static void locks(void) {
     setbuf(stderr, NULL), malloc_stats(), stderr = real;
 }
 
+/* No signal stops a thread that waits for a child of vfork. */
 static void lingers(void) {
     pid_t child = vfork();
     if (!child) prctl(PR_SET_PDEATHSIG, SIGKILL), wait_for_the_end(), _exit(0);
     reap(child);
 }
 
+/* Stands in for syscall user dispatch's emulator. The program makes no call while they are blocked, so none may come. */
+static void in_emulator(int signal) { (void)signal, selector = 0, abort(); }
+
+static void dispatches(void) {
+    static __thread int is_on;
+    if (!is_on++) signal(SIGSYS, in_emulator), CHECK(!prctl(PR_SET_SYSCALL_USER_DISPATCH, PR_SYS_DISPATCH_ON, 0, 0, &selector));
+    void *volatile first = malloc(64);
+    free(first), close(open("locked", O_CREAT | O_WRONLY, 0644));
+    selector = 1;
+    for (int round = 0; round < 10000; round++) {
+        void *volatile block = malloc(64);
+        free(block);
+    }
+    selector = 0;
+}
+
+/* As the runtimes that make their own system calls do, which no hook sees. */
+static long seccomp_unseen(void *program) {
+#if defined(__x86_64__)
+    long result = SYS_seccomp;
+    __asm__ volatile("syscall" : "+a"(result) : "D"(1), "S"(1), "d"(program) : "rcx", "r11", "memory");
+#else
+    register long result __asm__("x0") = 1, x1 __asm__("x1") = 1, x2 __asm__("x2") = (long)program, x8 __asm__("x8") = SYS_seccomp;
+    __asm__ volatile("svc 0" : "+r"(result) : "r"(x1), "r"(x2), "r"(x8) : "memory");
+#endif
+    return result;
+}
+
 /* A filter that has this action for one call. */
-static void confine(uint32_t call, uint32_t action, int is_for_all_threads) {
+enum way { THIS_THREAD, ALL_THREADS, UNSEEN };
+static void confine(uint32_t call, uint32_t action, enum way way) {
     struct { uint16_t code; uint8_t yes, no; uint32_t constant; } code[] = {
         {0x20, 0, 0, 0}, {0x15, 0, 1, call}, {0x06, 0, 0, action}, {0x06, 0, 0, 0x7fff0000}};
     struct { uint16_t length; void *code; } program = {4, code};
     CHECK(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-    CHECK(is_for_all_threads ? !syscall(SYS_seccomp, 1, 1, &program) : !prctl(PR_SET_SECCOMP, 2, &program, 0, 0));
+    CHECK(way == UNSEEN ? !seccomp_unseen(&program) : way == ALL_THREADS ? !syscall(SYS_seccomp, 1, 1, &program) : !prctl(PR_SET_SECCOMP, 2, &program, 0, 0));
 }
 
 /* Forbids the whole process what only the hook does, while the other threads are in the hook or on their way there. */
 static void confines_all(void) {
     static int rounds;
     busy();
-    if (__atomic_add_fetch(&rounds, 1, __ATOMIC_RELAXED) == 30) confine(SYS_process_vm_readv, 0x80000000, 1), confine(SYS_gettid, 0x80000000, 1);
+    if (__atomic_add_fetch(&rounds, 1, __ATOMIC_RELAXED) == 30) confine(SYS_process_vm_readv, 0x80000000, ALL_THREADS), confine(SYS_gettid, 0x80000000, ALL_THREADS);
     threads();
+}
+
+/* Allocates only once the hook has had time to leave, which it has when the file "left" exists. */
+static void confines_unseen(void) {
+    if (access("confine", F_OK)) return;
+    static int threads;
+    if (!__sync_fetch_and_add(&threads, 1)) confine(SYS_process_vm_readv, 0x80000000, UNSEEN);
+    if (!access("left", F_OK)) busy();
 }
 
 static void *repeat(void *hazard) {
@@ -161,22 +200,31 @@ static void *repeat(void *hazard) {
     return NULL;
 }
 
+static pthread_t ids[4];
+
+static void *finish(void *is_for_main) {
+    for (int thread = 0; thread < 4; thread++) pthread_join(ids[thread], NULL);
+    if (is_for_main) last_leak(), puts("done"), exit(0);
+    return NULL;
+}
+
 int main(int argc, char **argv) {
     static const struct { const char *name; void (*run)(void); } hazards[] = {
         {"busy", busy}, {"forks", forks}, {"loads", loads}, {"closes", closes}, {"signals", signals}, {"threads", threads},
         {"sleeps", sleeps}, {"forms", forms}, {"scribbles", scribbles}, {"locks", locks}, {"lingers", lingers},
-        {"strict-filter", busy}, {"mild-filter", busy}, {"restart-filter", sleeps}, {"confines-all", confines_all}};
+        {"strict-filter", busy}, {"mild-filter", busy}, {"restart-filter", sleeps}, {"confines-all", confines_all},
+        {"denied-restart-filter", sleeps}, {"dispatches", dispatches}, {"leaderless", busy}, {"confines-unseen", confines_unseen}};
     stop_file = argc > 2 ? argv[2] : "", library = argc > 3 ? argv[3] : NULL;
     signal(SIGUSR1, in_handler), pthread_key_create(&key, in_destructor);
-    if (strstr(argv[1], "-filter")) confine(argv[1][0] == 'r' ? SYS_restart_syscall : SYS_process_vm_readv, argv[1][0] == 'm' ? 0x7fff0000 : 0x80000000, 0);
+    uint32_t action = argv[1][0] == 'm' ? 0x7fff0000 : argv[1][0] == 'd' ? 0x50000 | EPERM : 0x80000000;
+    if (strstr(argv[1], "-filter")) confine(strstr(argv[1], "restart") ? SYS_restart_syscall : SYS_process_vm_readv, action, THIS_THREAD);
     poller = epoll_create1(EPOLL_CLOEXEC);
     puts("ready"), fflush(stdout);
-    pthread_t ids[4];
     for (size_t at = 0; at < sizeof hazards / sizeof *hazards; at++) {
         if (strcmp(argv[1], hazards[at].name)) continue;
         for (int thread = 0; thread < 4; thread++) CHECK(!pthread_create(&ids[thread], NULL, repeat, hazards[at].run));
-        for (int thread = 0; thread < 4; thread++) pthread_join(ids[thread], NULL);
-        last_leak(), puts("done");
+        if (!strcmp(argv[1], "leaderless")) pthread_create(&(pthread_t){0}, NULL, finish, ids), pthread_exit(NULL);
+        finish(NULL), last_leak(), puts("done");
         return 0;
     }
     return 2;

@@ -46,8 +46,8 @@ enum kind {
 /* Why a stack lacks its outer frames. */
 enum cut { WHOLE, TOO_DEEP, UNREADABLE };
 enum option {
-    BLOCKED = 1, FRAME_POINTERS = 2, HEAP = 4, MAPPINGS = 8, RELEASE_STACKS = 16, UNMAP_STACKS = 32, EXECS = 64,
-    CHILDREN = 128, COUNTER = 256
+    BLOCKED = 1, FRAME_POINTERS = 2, HEAP = 4, MAPPINGS = 8, RELEASE_STACKS = 16, UNMAP_STACKS = 32, CHILDREN = 64,
+    COUNTER = 128
 };
 
 /* `tag` is written last: kind (4 bits), lap (12), stack id (24), thread id (24), from the lowest bit. */
@@ -56,7 +56,7 @@ struct module { uint64_t start, end, eh_frame_header; };
 /* The hook raises `asked`, and the reader copies it to `answered` when it is done. */
 struct request { uint64_t asked, answered; };
 /* An announcement has a process or thread id, and one of these in its high half. The reader sets TAKEN, then clears it. */
-enum news { FORKED = 1, CHILD_EXECS, SPAWNS };
+enum news { FORKED = 1, EXECUTES, SPAWNS };
 enum { ANNOUNCEMENTS = 64 };
 #define TAKEN (1ull << 63)
 
@@ -69,7 +69,6 @@ struct ring {
     LINE uint64_t lost_to_full_ring;
     uint64_t lost_in_hook, bell, left_for_seccomp;
     LINE struct request modules_request;
-    struct request exec_request;
     uint64_t module_count, statistics_state, statistics_size, forks_under_way;
     LINE uint64_t announcements[ANNOUNCEMENTS];
     __attribute__((aligned(4096))) struct module modules[MAX_MODULES];
@@ -197,6 +196,9 @@ RARE void watch_loader(uint64_t pc);
 bool select_block(struct thread *thread, uint64_t size);
 void remember_block(uint64_t address);
 bool forget_block(uint64_t address);
+
+/* processes.c: what `syscall` does for a call that is not about memory. */
+word process_call_by_number(ARGUMENTS, word g);
 
 /* statistics.c */
 enum { STATISTICS_WANTED = 1, STATISTICS_BUSY, STATISTICS_TEXT, STATISTICS_MALLINFO, STATISTICS_NONE };

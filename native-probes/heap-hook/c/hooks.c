@@ -1,8 +1,6 @@
 /* The functions that stand in for the program's. Each `hook_NAME` calls `real_NAME`, whatever else happens. */
 #include "hook.h"
 
-enum { PR_SET_SECCOMP = 22 };
-
 static void note_block(struct thread *thread, word address, word size, const struct caller *caller) {
     if (!address || !select_block(thread, size)) return;
     if (is_selective()) remember_block(address);
@@ -134,19 +132,6 @@ SLOW word unload(function *real, word handle) {
 
 HOOK(dlclose) { return unload(real_dlclose, a); }
 
-/* A new filter might kill the program for one of the hook's system calls, so the hook leaves first. The filter
- * may be for all threads. */
-SLOW void leave_for_seccomp(void) {
-    struct thread *thread = enter();
-    if (thread) STORE(thread->ring->left_for_seccomp, 1), leave(thread);
-    if (__atomic_exchange_n(&state.settings.ring, 0, __ATOMIC_SEQ_CST)) wait_for_other_threads();
-}
-
-HOOK(prctl) {
-    if ((int)a == PR_SET_SECCOMP && (b == 1 || c)) leave_for_seccomp();
-    return REAL(prctl);
-}
-
 word (*real_syscall)(ARGUMENTS, word);
 #define BY_NUMBER(name) static word name##_by_number(ARGUMENTS) { return real_syscall(SYS_##name, a, b, c, d, e, f); }
 BY_NUMBER(mmap) BY_NUMBER(munmap) BY_NUMBER(mremap) BY_NUMBER(mprotect)
@@ -156,6 +141,5 @@ word hook_syscall(ARGUMENTS, word g) {
     if (a == SYS_munmap) return unmap(munmap_by_number, b, c, d, e, f, g, CALLER);
     if (a == SYS_mremap) return remap(mremap_by_number, b, c, d, e, f, g, CALLER);
     if (a == SYS_mprotect) return protect(mprotect_by_number, b, c, d, e, f, g, CALLER);
-    if ((a == SYS_seccomp && (!(int)b || ((int)b == 1 && d))) || (a == SYS_prctl && (int)b == PR_SET_SECCOMP)) leave_for_seccomp();
-    return real_syscall(a, b, c, d, e, f, g);
+    return process_call_by_number(a, b, c, d, e, f, g);
 }

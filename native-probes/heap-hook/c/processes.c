@@ -2,11 +2,19 @@
  * for the moment that this takes, so it must be told beforehand. */
 #include "hook.h"
 
+extern int (*real_pthread_getcpuclockid)(uint64_t, int *);
+extern word (*real_syscall)(ARGUMENTS, word);
+
 /* The ring's address, when children are followed. It is outside `state`, so a child of fork still finds it. */
 struct ring *family_ring;
 
+/* The daemon's pid, if Yama keeps it from tracing a child that has not named it. */
+uint64_t tracer_to_name;
+
 /* Returns when the reader is ready for what comes next, or is gone. */
-static void announce(struct ring *ring, enum news news, uint64_t id) {
+static void announce(struct ring *ring, enum news news, uint64_t id, bool is_child) {
+    enum { PR_SET_PTRACER = 0x59616d61 };
+    if (is_child && tracer_to_name) system_call(SYS_prctl, PR_SET_PTRACER, tracer_to_name, 0, 0, 0);
     uint64_t message = id | (uint64_t)news << 32, *place = NULL;
     struct wait wait = {0, 0, 0};
     do
@@ -20,14 +28,29 @@ static void announce(struct ring *ring, enum news news, uint64_t id) {
         if (now(MONOTONIC_CLOCK) - began > 5ull * PATIENCE_NS) return;
 }
 
-/* A child of vfork shares this memory, and so takes itself for the thread that made it. */
-SLOW void announce_exec(void) {
-    struct thread *thread = has(EXECS) ? enter() : NULL;
+/* For a child that has no ring of its own. While a slot is claimed, no daemon unmaps an old ring. */
+SLOW void announce_to_parents_ring(enum news news) {
+    uint64_t pid = ask_tid();
+    struct thread *thread = claim(thread_pointer(), pid);
     if (!thread) return;
-    uint64_t pid = system_call(SYS_getpid, 0, 0, 0, 0, 0);
-    if (thread->tid == pid) ask_reader(thread->ring, &thread->ring->exec_request);
-    else if (has(CHILDREN) && ask_tid() == pid) announce(thread->ring, CHILD_EXECS, pid);
+    struct ring *ring = LOAD(family_ring);
+    if (ring) announce(ring, news, pid, true);
+    /* One that was given no ring has been counted as lost. */
+    if (news == FORKED && !LOAD(state.settings.ring)) family_ring = NULL;
     leave(thread);
+}
+
+/* A child of vfork shares this memory, and so takes itself for the thread that made it. One that was made by a system
+ * call of the program's own has passed no hook before. */
+SLOW void announce_exec(void) {
+    struct thread *thread = enter();
+    if (thread) {
+        uint64_t tid = ask_tid();
+        if (tid == thread->tid || has(CHILDREN)) announce(thread->ring, EXECUTES, tid, tid != thread->tid);
+        leave(thread);
+    } else if (!LOAD(state.settings.session) && LOAD(family_ring)) {
+        announce_to_parents_ring(EXECUTES);
+    }
 }
 
 #define EXEC(name) HOOK(name) { return announce_exec(), REAL(name); }
@@ -41,8 +64,8 @@ EXEC_LIST(execl) EXEC_LIST(execle) EXEC_LIST(execlp)
 
 /* libc makes these children by itself, and they pass no hook before their exec. */
 SLOW void announce_spawn(void) {
-    struct thread *thread = has(EXECS) && has(CHILDREN) ? enter() : NULL;
-    if (thread) announce(thread->ring, SPAWNS, thread->tid), leave(thread);
+    struct thread *thread = has(CHILDREN) ? enter() : NULL;
+    if (thread) announce(thread->ring, SPAWNS, thread->tid, false), leave(thread);
 }
 
 #define SPAWN(name) HOOK(name) { return announce_spawn(), REAL(name); }
@@ -55,23 +78,71 @@ SLOW bool count_fork(int change) {
     return thread;
 }
 
-/* While a slot is claimed, no daemon unmaps an old ring. */
-SLOW void announce_birth(void) {
-    uint64_t pid = ask_tid();
-    struct thread *thread = claim(thread_pointer(), pid);
-    if (!thread) return;
-    struct ring *ring = LOAD(family_ring);
-    if (ring) announce(ring, FORKED, pid);
-    leave(thread);
-}
-
 /* Each returns zero in the child, and only there. */
 #define FORK(name) \
     HOOK(name) { \
         if (!count_fork(1)) return REAL(name); \
         word result = REAL(name); \
-        if ((int)result == 0) announce_birth(); \
+        if ((int)result == 0) announce_to_parents_ring(FORKED); \
         if ((int)result < 0) count_fork(-1); \
         return result; \
     }
 FORK(fork) FORK(_Fork) FORK(forkpty) FORK(daemon)
+
+/* Whether a child of clone has memory, descriptors and thread-local storage as one of fork does. */
+static bool is_like_fork(word flags) {
+    enum { CLONE_VM = 0x100, CLONE_FILES = 0x400, CLONE_SETTLS = 0x80000 };
+    return !(flags & (CLONE_VM | CLONE_FILES | CLONE_SETTLS));
+}
+
+/* libc does not know of such a child, and would give its parent's id for it. */
+static void announce_clone(void) { real_pthread_getcpuclockid = NULL, announce_to_parents_ring(FORKED); }
+
+static word start_clone(word *start) { return announce_clone(), ((word (*)(word))start[0])(start[1]); }
+
+word (*real_clone)(ARGUMENTS, word);
+SLOW word clone_with_announcement(ARGUMENTS, word g) {
+    word start[2] = {a, d}, result = real_clone((word)start_clone, b, c, (word)start, e, f, g);
+    if ((int)result < 0) count_fork(-1);
+    return result;
+}
+
+word hook_clone(ARGUMENTS, word g) {
+    return (a && is_like_fork(c) && count_fork(1) ? clone_with_announcement : real_clone)(a, b, c, d, e, f, g);
+}
+
+SLOW word fork_by_number(ARGUMENTS, word g) {
+    word result = real_syscall(a, b, c, d, e, f, g);
+    if (result == 0) announce_clone();
+    if ((int)result < 0) count_fork(-1);
+    return result;
+}
+
+/* A new filter might kill the program for one of the hook's system calls, and syscall user dispatch would take them for
+ * the program's. So the hook leaves first. A filter may be for all threads. */
+SLOW void leave_before_confinement(void) {
+    struct thread *thread = enter();
+    if (thread) STORE(thread->ring->left_for_seccomp, 1), ring_bell(thread->ring), leave(thread);
+    STORE(family_ring, NULL);
+    if (__atomic_exchange_n(&state.settings.ring, 0, __ATOMIC_SEQ_CST)) wait_for_other_threads();
+}
+
+static bool is_confining(word option, word mode, word filter) {
+    enum { PR_SET_SECCOMP = 22, PR_SET_SYSCALL_USER_DISPATCH = 59 };
+    return (int)option == PR_SET_SECCOMP ? mode == 1 || filter : (int)option == PR_SET_SYSCALL_USER_DISPATCH && mode;
+}
+
+HOOK(prctl) {
+    if (is_confining(a, b, c)) leave_before_confinement();
+    return REAL(prctl);
+}
+
+word process_call_by_number(ARGUMENTS, word g) {
+    if (a == SYS_prctl ? is_confining(b, c, d) : a == SYS_seccomp && (!(int)b || ((int)b == 1 && d))) leave_before_confinement();
+    if (a == SYS_execve || a == SYS_execveat) announce_exec();
+    bool forks = a == SYS_clone && is_like_fork(b) && !c;
+#ifdef SYS_fork
+    forks |= a == SYS_fork;
+#endif
+    return (forks && count_fork(1) ? fork_by_number : real_syscall)(a, b, c, d, e, f, g);
+}

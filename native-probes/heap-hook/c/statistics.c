@@ -33,12 +33,13 @@ __attribute__((used)) void write_statistics_now(void) {
 /* For a program that is asleep. The daemon makes a thread that is in one of libc's sleeping calls come here, with the
  * address to go on at pushed below any red zone. It needs no more help, so the daemon may die meanwhile. */
 #if defined(__x86_64__)
+/* A shadow stack forbids a return that no call led to, so this ends in a jump. Every system call gives up rcx. */
 __asm__(".text\n.globl statistics_detour\n.hidden statistics_detour\nstatistics_detour:\n"
         "pushfq\n.irp r,rax,rcx,rdx,rsi,rdi,r8,r9,r10,r11,rbp\npush %\\r\n.endr\n"
         "mov %rsp,%rbp\nsub $512,%rsp\nand $-64,%rsp\nfxsave64 (%rsp)\n"
         "call write_statistics_now\n"
         "fxrstor64 (%rsp)\nmov %rbp,%rsp\n"
-        ".irp r,rbp,r11,r10,r9,r8,rdi,rsi,rdx,rcx,rax\npop %\\r\n.endr\npopfq\nret $128\n");
+        ".irp r,rbp,r11,r10,r9,r8,rdi,rsi,rdx,rcx,rax\npop %\\r\n.endr\npopfq\npop %rcx\nlea 128(%rsp),%rsp\nnotrack jmp *%rcx\n");
 #else
 #define VECTORS "0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31"
 /* No jump is without a register. The one that is given up is x17, which libc's wrappers of these calls do not use. */

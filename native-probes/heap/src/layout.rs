@@ -13,12 +13,10 @@ pub enum Field {
     LeftForSeccomp = 216,
     ModulesAsked = 256,
     ModulesAnswered = 264,
-    ExecAsked = 272,
-    ExecAnswered = 280,
-    ModuleCount = 288,
-    StatisticsState = 296,
-    StatisticsSize = 304,
-    ForksUnderWay = 312,
+    ModuleCount = 272,
+    StatisticsState = 280,
+    StatisticsSize = 288,
+    ForksUnderWay = 296,
 }
 
 pub const ANNOUNCEMENTS: usize = 320;
@@ -58,6 +56,7 @@ pub mod cut {
 /// `enum news`.
 pub mod news {
     pub const FORKED: u64 = 1;
+    pub const EXECUTES: u64 = 2;
     pub const SPAWNS: u64 = 3;
     pub const TAKEN: u64 = 1 << 63;
 }
@@ -95,10 +94,8 @@ pub struct Settings {
 
 /// `enum option`.
 pub fn option_bits(options: &crate::Options) -> u64 {
-    // A program that an ordinary user traces does not get its set-user-id rights.
-    let follows_execs = rustix::process::geteuid().is_root();
     let crate::Options { blocked, frame_pointers, blocks, mappings, release_stacks, unmap_stacks, .. } = *options;
     let asked = [blocked, frame_pointers, blocks, mappings, release_stacks, unmap_stacks];
-    let flags = asked.into_iter().chain([follows_execs, options.children, crate::clock::is_counter_used()]);
+    let flags = asked.into_iter().chain([options.children, crate::clock::is_counter_used()]);
     flags.enumerate().map(|(bit, is_set)| u64::from(is_set) << bit).sum()
 }

@@ -24,10 +24,11 @@ use std::time::{Duration, Instant};
 
 use hiprofiler_access::{Access, ErrorKind, ProbeError};
 use hiprofiler_stacks::Stacks;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::event::{EventfdFlags, eventfd};
 
 pub use batch::{Batch, Event, Frame, Kind};
+pub use hook::would_lose_rights;
 use keeper::Family;
 use read::{Feed, Names, Reader};
 use target::Target;
@@ -83,8 +84,8 @@ struct News {
     warnings: Vec<String>,
     statistics: Vec<(u32, String)>,
     ended: Vec<u32>,
-    missed_children: u64,
-    untraced_children: u64,
+    /// How many processes were not recorded, or not wholly, for each cause.
+    missed: FxHashMap<&'static str, u64>,
 }
 
 impl Shared {
@@ -96,8 +97,8 @@ impl Shared {
         let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
     }
 
-    fn miss_child(&self) {
-        lock(&self.news).missed_children += 1;
+    fn miss(&self, cause: &'static str) {
+        *lock(&self.news).missed.entry(cause).or_default() += 1;
     }
 
     fn warn(&self, warning: String) {
@@ -175,17 +176,13 @@ impl HeapProbe {
         if let Some(refusal) = refusals.first().filter(|_| refusals.len() == count && pids.is_empty()) {
             return Err(refusal.clone());
         }
-        refusals.into_iter().for_each(|refusal| shared.warn(refusal.message));
+        refusals.into_iter().for_each(|refusal| shared.refuse(refusal));
         if waits {
             shared.warn(format!("waiting for a process named {name:?} to start"));
-            let launches = finder::Launches::watch();
-            probe.spawn(move |family| {
-                let found = finder::next_launch(&family.shared.options.name, &known, launches.as_ref(), &family.shared);
-                drop(launches);
-                if let Some((target, haste)) = found {
-                    keeper::keep_found(target, family, haste);
-                }
-            })?;
+        }
+        if !name.is_empty() {
+            let finder = finder::Finder::new(known);
+            probe.spawn(move |family| keeper::keep_found(finder, family))?;
         }
         Ok(probe)
     }
@@ -212,12 +209,10 @@ impl HeapProbe {
     pub fn read(&mut self) -> Batch {
         let _ = rustix::io::read(&self.shared.bell, &mut [0; 8]);
         let is_working = self.keepers.iter().any(|keeper| keeper.working.try_recv() == Err(mpsc::TryRecvError::Empty));
-        let News { feeds, warnings, statistics, ended, missed_children, untraced_children } =
-            std::mem::take(&mut *lock(&self.shared.news));
+        let News { feeds, warnings, statistics, ended, missed } = std::mem::take(&mut *lock(&self.shared.news));
         self.readers.extend(feeds.into_iter().map(Reader::new));
         let mut batch = Batch { warnings, statistics, ..Batch::default() };
-        batch.lose("there were too many children at once", "processes", missed_children);
-        batch.lose("their parent could not be traced as it spawned them", "processes", untraced_children);
+        missed.into_iter().for_each(|(cause, count)| batch.lose(cause, "processes", count));
         self.ended.extend(ended);
         let (mut has_more, mut busy, mut served) = (false, Vec::new(), Vec::new());
         for reader in &mut self.readers {

@@ -68,7 +68,7 @@ impl Target {
 
     /// Whether its comm or its argv[0], with or without the folder, is `name`.
     pub fn is_named(&self, name: &str) -> bool {
-        let arguments = self.text("cmdline");
+        let arguments = self.text(&self.of_program("cmdline"));
         task::is_named(name, &self.name(), arguments.split('\0').next().unwrap_or_default())
     }
 
@@ -76,14 +76,24 @@ impl Target {
         self.read("cmdline").is_ok_and(|line| line.split(|&byte| byte == 0).nth(1) == Some(LAUNCHER_FLAG))
     }
 
-    /// False once its main thread has let go of its memory.
+    /// A thread that still has the process's memory. The first may have exited, or be about to be replaced by an `exec`.
+    pub fn live_thread(&self) -> Option<u32> {
+        let is_live = |tid: &u32| self.status(&format!("task/{tid}/status"), "VmSize").is_some();
+        Some(self.pid).filter(is_live).or_else(|| self.threads().into_iter().chain([self.pid]).find(is_live))
+    }
+
+    /// The name of a file that describes what all its threads share.
+    pub fn of_program(&self, name: &str) -> String {
+        format!("task/{}/{name}", self.live_thread().unwrap_or(self.pid))
+    }
+
     pub fn is_alive(&self) -> bool {
-        self.status("status", "VmSize").is_some()
+        self.live_thread().is_some()
     }
 
     /// Its anonymous memory alone.
     pub fn resident_bytes(&self) -> Option<u64> {
-        Some(self.status("status", "RssAnon")?.strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
+        Some(self.status(&self.of_program("status"), "RssAnon")?.strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
     }
 
     pub fn threads(&self) -> Vec<u32> {
@@ -98,7 +108,7 @@ impl Target {
 
     /// An entry of the auxiliary vector of a 64-bit process. Zero if there is none.
     pub fn auxiliary(&self, key: u64) -> u64 {
-        let words = to_words(&self.read("auxv").unwrap_or_default());
+        let words = to_words(&self.read(&self.of_program("auxv")).unwrap_or_default());
         words.chunks_exact(2).find(|entry| entry[0] == key).map_or(0, |entry| entry[1])
     }
 
@@ -119,12 +129,12 @@ impl Target {
                 path: path.first().map_or("", |path| path.trim_start()).to_owned(),
             })
         };
-        self.text("maps").lines().filter_map(parse).collect()
+        self.text(&self.of_program("maps")).lines().filter_map(parse).collect()
     }
 
     /// The memory of the program that it runs now. After an `exec`, nothing can be read or written through it.
     pub fn memory(&self) -> io::Result<Memory> {
-        self.file("mem", OFlags::RDWR).map(Memory)
+        self.file(&self.of_program("mem"), OFlags::RDWR).map(Memory)
     }
 
     /// `why` follows "cannot hook process 1 (name):".
@@ -159,6 +169,13 @@ impl Memory {
         let mut value = T::zeroed();
         self.0.read_exact_at(bytemuck::bytes_of_mut(&mut value), address)?;
         Ok(value)
+    }
+
+    /// Up to its NUL, or as far as it can be read.
+    pub fn string(&self, address: u64, at_most: usize) -> Vec<u8> {
+        let mut bytes = vec![0; at_most];
+        let _ = self.0.read_at(&mut bytes, address);
+        bytes.into_iter().take_while(|&byte| byte != 0).collect()
     }
 
     pub fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {

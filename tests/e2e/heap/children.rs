@@ -1,6 +1,7 @@
 //! Children, and programs that start later.
 
 use std::collections::HashSet;
+use std::os::unix::fs::PermissionsExt;
 
 use super::*;
 
@@ -17,11 +18,94 @@ fn each_way_to_make_a_child_is_followed_also_into_a_pid_namespace() {
     let (site, family) = (Site::new(), workload("heap_family"));
     for wrapper in [&[][..], &["unshare", "--pid", "--fork"]] {
         let trace = launch(&site, &["--heap"], &[wrapper, &[text(&family)]].concat());
-        assert_eq!((&*trace.stdout, child_leaks(&trace)), ("done\n", Vec::from_iter(1001..=1009)), "{}", trace.stderr);
+        assert_eq!((&*trace.stdout, child_leaks(&trace)), ("done\n", Vec::from_iter(1001..=1013)), "{}", trace.stderr);
         let blocks = Blocks::of(&trace);
-        assert_eq!(HashSet::<u64>::from_iter(blocks.from("leak_in_child").map(|block| block.pid)).len(), 9);
+        assert_eq!(HashSet::<u64>::from_iter(blocks.from("leak_in_child").map(|block| block.pid)).len(), 13);
         assert!(blocks.from("leak_in_child").any(|block| block.functions[1] == "fork_from_thread"));
         assert_eq!(trace.plugin(PLUGIN).losses, []);
+    }
+}
+
+#[test]
+fn an_ordinary_user_records_children_and_what_wrappers_run() {
+    require_root!();
+    let site = Site::of_user(4244);
+    let family = site.share(&workload("heap_family"));
+    let (family, script) = (text(&family), format!("{} 77; true", text(&family)));
+    let commands: [(&[&str], _); 3] = [
+        (&[family], Vec::from_iter(1001..=1013)),
+        (&["sh", "-c", &script], vec![77]),
+        (&["env", "X=1", "nice", family, "each", family, "77"], vec![77; 5]),
+    ];
+    for (command, leaks) in commands {
+        let trace = launch(&site, &["--heap"], command);
+        assert_eq!((child_leaks(&trace), trace.plugin(PLUGIN).losses), (leaks, vec![]), "{}", trace.stderr);
+    }
+}
+
+#[test]
+fn an_ordinary_users_children_keep_the_rights_of_their_files_and_are_counted_as_lost() {
+    require_root!();
+    let site = Site::of_user(4245);
+    let family = site.share(&workload("heap_family"));
+    let [set_user, capable, script] = ["set-user", "capable", "script"].map(|name| site.path(name));
+    for (copy, mode) in [(&set_user, 0o4755), (&capable, 0o755)] {
+        std::fs::copy(&family, copy).unwrap();
+        std::fs::set_permissions(copy, PermissionsExt::from_mode(mode)).unwrap();
+    }
+    // The second version of the format, with CAP_NET_RAW permitted and effective.
+    let capabilities = [0x0200_0001u32, 1 << 13, 0, 0, 0].map(u32::to_le_bytes).concat();
+    rustix::fs::setxattr(&capable, "security.capability", &capabilities, rustix::fs::XattrFlags::empty()).unwrap();
+    std::fs::write(&script, format!("#!{} rights\n", text(&capable))).unwrap();
+    std::fs::set_permissions(&script, PermissionsExt::from_mode(0o755)).unwrap();
+    for program in [&set_user, &capable, &script] {
+        let rights = site.command(program).arg("rights").run().ok().stdout;
+        require!(rights != "4245 0\n", "the temporary folder is mounted nosuid");
+        site.hiprofiler(&["record", "--heap", "--", text(program)]).run().fails_with("would lose those rights");
+        let trace = launch(&site, &["--heap"], &[text(&family), "each", text(program), "rights"]);
+        assert_eq!(trace.stdout, rights.repeat(5), "{}", trace.stderr);
+        let losses = trace.plugin(PLUGIN).losses;
+        let lost = Vec::from_iter(losses.iter().map(|loss| (loss.cause.contains("set-user-id"), loss.count)));
+        assert_eq!(lost, [(true, 5)], "{losses:?}");
+    }
+}
+
+#[test]
+fn a_static_wrapper_is_seen_through_and_a_static_child_is_counted_as_lost() {
+    require_root!();
+    let site = Site::new();
+    let wrapper = site.path("wrapper");
+    std::fs::write(site.path("wrapper.c"), "#include <unistd.h>\nint main(int, char **v) { execv(v[1], v + 1); }")
+        .unwrap();
+    site.command("cc").args(["-static", "-o", "wrapper", "wrapper.c"]).run().ok();
+    let trace = launch(&site, &["--heap"], &[text(&wrapper), text(&workload("heap_family")), "77"]);
+    assert_eq!((child_leaks(&trace), trace.plugin(PLUGIN).losses), (vec![77], vec![]), "{}", trace.stderr);
+    let trace = launch(&site, &["--heap"], &[text(&workload("heap_family")), "each", text(&wrapper), "/no/such/file"]);
+    let losses = trace.plugin(PLUGIN).losses;
+    assert_eq!(Vec::from_iter(losses.iter().map(|loss| (loss.cause.contains("static"), loss.count))), [(true, 5)]);
+}
+
+#[test]
+fn a_thread_whose_exec_has_failed_is_let_go() {
+    let trace = launch(&Site::new(), &["--heap"], &[text(&workload("heap_family")), "misses"]);
+    assert_eq!((&*trace.stdout, trace.plugin(PLUGIN).losses), ("done\n", vec![]));
+}
+
+#[test]
+fn a_service_is_followed_by_its_name_through_restarts() {
+    require_root!();
+    for site in [Site::new(), Site::of_user(4246)] {
+        let (program, name) = renamed(&site, &workload("heap_hazards"));
+        let mut instance = Hazard::start(&site, &mut site.command(&program), "sleeps", "");
+        let capture = site.record(&["--heap", "--app", &name]);
+        for _ in 0..2 {
+            instance.ends_well();
+            instance = Hazard::start(&site, &mut site.command(&program), "sleeps", "");
+            let is_free = || proc_status(instance.process.pid(), "TracerPid").unwrap() == "0";
+            wait_until("the new instance to be hooked", || instance.maps().contains("heap-ring") && is_free());
+        }
+        instance.ends_well();
+        assert_eq!(Blocks::of(&capture.stop()).leaked_by("last_leak"), 3 * 4242);
     }
 }
 

@@ -70,18 +70,78 @@ fn a_thread_holds_the_allocators_lock_while_we_attach_and_detach() {
     assert_eq!(Blocks::of(&capture.finish()).leaked_by("last_leak"), 4242);
 }
 
+/// Attaches and detaches twice, and then records the end.
+fn assert_recorded_unharmed(site: &Site, hazard: Hazard) {
+    for _ in 0..2 {
+        let trace = site.record(&["--heap-sample", "1000000", "-p", &hazard.process.pid().to_string()]).stop();
+        assert!(!trace.stderr.contains("warning"), "{}", trace.stderr);
+    }
+    let filter = "nativehook:filter_size: 2000";
+    let capture = site.record(&["--heap", "--plugin", filter, "-p", &hazard.process.pid().to_string()]);
+    hazard.ends_well();
+    assert_eq!(Blocks::of(&capture.finish()).leaked_by("last_leak"), 4242);
+}
+
+#[test]
+fn threads_that_cannot_be_stopped_are_not_waited_for() {
+    require_root!();
+    let site = Site::new();
+    // They stay so until the program is told to end, which is after the attach.
+    let hazard = Hazard::plain(&site, "lingers");
+    wait_until("the children", || hazard.process.children().len() == 4);
+    assert_recorded_unharmed(&site, hazard);
+}
+
+#[test]
+fn blocked_transfers_are_not_cut_short_and_a_timeout_does_not_begin_again() {
+    require_root!();
+    let site = Site::new();
+    assert_recorded_unharmed(&site, Hazard::start(&site, &mut site.command(workload("heap_waits")), "all", ""));
+}
+
+#[test]
+fn a_process_whose_first_thread_has_exited_is_recorded() {
+    require_root!();
+    let site = Site::new();
+    let hazard = Hazard::plain(&site, "leaderless");
+    wait_until("the first thread to exit", || proc_status(hazard.process.pid(), "State").unwrap().starts_with('Z'));
+    assert_recorded_unharmed(&site, hazard);
+    let trace = launch(&site, &["--heap"], &[text(&workload("heap_hazards")), "leaderless"]);
+    assert_eq!(Blocks::of(&trace).leaked_by("last_leak"), 4242);
+}
+
+#[test]
+fn a_suspended_process_stays_so() {
+    require_root!();
+    let site = Site::new();
+    let hazard = Hazard::plain(&site, "busy");
+    let is_suspended = || proc_status(hazard.process.pid(), "State").unwrap().starts_with('T');
+    hazard.process.signal(Signal::STOP);
+    wait_until("it to stop", is_suspended);
+    attach(&site, hazard.process.pid()).stop();
+    wait_until("it to be stopped still", is_suspended);
+    hazard.process.signal(Signal::CONT);
+    hazard.ends_well();
+}
+
 #[test]
 fn a_daemon_that_is_stopped_in_the_middle_of_an_attach_does_not_hold_the_target() {
     require_root!();
     let site = Site::new();
-    // One of its threads waits for a child of vfork, and so cannot stop until the child ends. The attach waits for that.
-    let (daemon, hazard) = (site.daemon(&[]), Hazard::plain(&site, "lingers"));
-    let pid = hazard.process.pid();
-    wait_until("the child", || site.path("locked").exists());
-    let _record = site.hiprofiler(&["record", "--heap", "-p", &pid.to_string()]).start();
-    wait_until("the target to be held", || proc_status(pid, "State").unwrap().starts_with('t'));
+    // The loader, which the daemon steps through, waits for a writer to this file.
+    let (daemon, fifo) = (site.daemon(&[]), site.path("fifo"));
+    site.command("mkfifo").arg(&fifo).run().ok();
+    let (preload, churn) = (format!("LD_PRELOAD={}", text(&fifo)), workload("churn"));
+    let mut record = site.hiprofiler(&["record", "--heap", "--", "env", &preload, text(&churn), "5"]).start();
+    wait_until("the loader to wait", || {
+        let read = |pid, file| std::fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
+        let is_opening = |pid| read(pid, "syscall").starts_with(&format!("{} ", libc::SYS_openat));
+        let is_held = |pid| read(pid, "comm") == "churn\n" && proc_status(pid, "TracerPid").unwrap() != "0";
+        record.children().into_iter().any(|pid| is_held(pid) && is_opening(pid) && read(pid, "stat").contains(") S"))
+    });
     daemon.process.signal(Signal::STOP);
-    hazard.ends_well();
+    std::fs::write(fifo, "").unwrap();
+    record.wait_for_text("done\n");
 }
 
 #[test]

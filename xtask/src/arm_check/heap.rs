@@ -18,6 +18,7 @@ pub const CHECKS: &[Check] = &[
     ("heap-musl", |rig| churn(rig, "musl", "record musl --heap -- churn_musl 300", 300)),
     ("heap-exceptions", exceptions),
     ("heap-statistics", statistics),
+    ("heap-children", children),
     ("hazard-forks", |rig| hazard(rig, "forks", "last_leak", 4242)),
     ("hazard-loads", |rig| hazard(rig, "loads", "library_work", 80 * 777)),
     ("hazard-closes", |rig| hazard(rig, "closes", "last_leak", 4242)),
@@ -25,6 +26,12 @@ pub const CHECKS: &[Check] = &[
     ("hazard-threads", |rig| hazard(rig, "threads", "in_destructor", 80 * 3333)),
     ("hazard-sleeps", |rig| hazard(rig, "sleeps", "last_leak", 4242)),
     ("hazard-filters", filters),
+    ("hazard-restart", restart),
+    ("hazard-transfers", transfers),
+    ("hazard-stuck", |rig| attached(rig, "heap_hazards lingers", "await $target test -e locked")),
+    ("hazard-leaderless", |rig| {
+        attached(rig, "heap_hazards leaderless", "until grep -q zombie /proc/$target/status; do sleep 0.1; done")
+    }),
     ("hazard-scribbles", scribbles),
     ("hazard-registers", |rig| rounds(rig, "arm_hazards registers")),
     ("hazard-waits", waits),
@@ -69,7 +76,6 @@ fn last_leak(leaked: &Stacks) -> u64 {
 
 fn exceptions(rig: &mut Rig) -> Result<String> {
     for preloaded in ["", JEMALLOC] {
-        // A launch through BusyBox, which is static, would be refused.
         let output = rig.guest.run(&format!("export LD_PRELOAD={preloaded}; record throws --heap -- heap_throws"))?;
         ensure!(output.contains("caught 200\n"), output);
         expect("leak_new", rig.stacks("throws", "leaked")?.weight(|stack| stack.contains(";main;leak_new")), 4000)?;
@@ -98,6 +104,48 @@ fn filters(rig: &mut Rig) -> Result<String> {
     ensure!(output.contains("could kill it for calling process_vm_readv"), output);
     expect("last_leak", last_leak(&rig.stacks("mild", "leaked")?), 4242)?;
     Ok("a seccomp filter that could kill is refused, and a mild one is hooked".into())
+}
+
+fn restart(rig: &mut Rig) -> Result<String> {
+    for filter in ["restart-filter", "denied-restart-filter"] {
+        attached(rig, &format!("heap_hazards {filter}"), "true")?;
+    }
+    Ok("sleepers whose seccomp filter forbids restart_syscall are unharmed".into())
+}
+
+fn transfers(rig: &mut Rig) -> Result<String> {
+    attached(rig, "heap_waits all", "true")?;
+    let output =
+        rig.guest.run("hazard heap_waits alone; record alone --heap --duration 1 -p $target || true; ends_well")?;
+    ensure!(output.contains("a stop could cut short"), output);
+    Ok("no blocked call is cut short, and a process that has no other thread is refused".into())
+}
+
+/// Attaches three times, once the command `prepare` has ended, and records the workload's end.
+fn attached(rig: &mut Rig, workload: &str, prepare: &str) -> Result<String> {
+    rig.guest.run(&format!(
+        "rm -f locked; hazard {workload}; {prepare}
+        for round in 1 2; do begin attached {LARGE_BLOCKS} -p $target; stop; done
+        begin attached {LARGE_BLOCKS} -p $target; ends_well; finish"
+    ))?;
+    expect("last_leak", rig.stacks("attached", "leaked")?.ending_in("last_leak"), 4242)?;
+    Ok(format!("`{workload}` is unharmed by three attaches"))
+}
+
+/// As root, and as a user whom Yama lets trace only descendants. BusyBox's `env` is static.
+fn children(rig: &mut Rig) -> Result<String> {
+    let command = "--heap -- /bin/env X=1 /bin/heap_family each /bin/heap_family 77";
+    rig.guest.run(&format!(
+        "record family {command}
+        echo user:x:4242:4242::/tmp:/bin/sh >/etc/passwd; echo 1 >/proc/sys/kernel/yama/ptrace_scope
+        mkdir -m 700 home; cp -a /var/lib/hiprofiler/cache /var/lib/hiprofiler/settings.toml home; chown -R 4242:4242 home
+        su user -c 'HIPROFILER_HOME=/tmp/home hiprofiler record -o users.htrace {command}'
+        cp users.htrace /share; rm -r home users.htrace; echo 0 >/proc/sys/kernel/yama/ptrace_scope"
+    ))?;
+    for trace in ["family", "users"] {
+        expect(trace, rig.stacks(trace, "leaked")?.ending_in("leak_in_child"), 5 * 77)?;
+    }
+    Ok("each child is recorded, for root and for an ordinary user under Yama".into())
 }
 
 fn scribbles(rig: &mut Rig) -> Result<String> {

@@ -12,7 +12,7 @@ use crate::device_build::PROGRAMS;
 use crate::repository;
 
 /// Each program's name, its source in tests/workloads, and its own flags.
-const WORKLOADS: [(&str, &str, &str); 11] = [
+const WORKLOADS: [(&str, &str, &str); 13] = [
     ("pingpong", "pingpong.c", ""),
     ("marking", "marking.c", "-I../../native-probes/meter/c"),
     ("mappings", "mappings.c", ""),
@@ -21,6 +21,8 @@ const WORKLOADS: [(&str, &str, &str); 11] = [
     ("churn", "churn.c", "-fomit-frame-pointer"),
     ("churn_fp", "churn.c", "-fno-omit-frame-pointer -fno-asynchronous-unwind-tables -fno-unwind-tables -no-pie"),
     ("heap_hazards", "heap_hazards.c", ""),
+    ("heap_family", "heap_family.c", ""),
+    ("heap_waits", "heap_waits.c", ""),
     ("heap_library", "heap_library.c", "-shared -fPIC"),
     ("heap_throws", "heap_throws.cpp", ""),
     ("arm_hazards", "arm_hazards.c", "-Wl,-z,now"),

@@ -8,8 +8,10 @@ use rustix::time::ClockId;
 
 use super::image::HOOK;
 use super::remote::Remote;
-use super::tracee::{Stopped, on_tracer_thread};
-use super::{Hook, Module, check, check_untraced, explain, load, seccomp};
+use super::stopped::Stopped;
+use super::threads::Purpose;
+use super::tracee::on_tracer_thread;
+use super::{Hook, Module, check, check_access, confinement, explain, load};
 use crate::layout::Settings;
 use crate::target::Target;
 use crate::{Options, clock_ns};
@@ -23,14 +25,14 @@ pub struct Heritage {
 
 impl Heritage {
     pub fn hook(self, child: &Target, access: &Access, options: &Options) -> Result<Hook, ProbeError> {
-        access.check_process(&child.process).and_then(|()| check_untraced(child))?;
+        check_access(child, access)?;
         on_tracer_thread(|| {
-            let stopped = Stopped::all(child).map_err(|error| explain(child, error))?;
+            let stopped = Stopped::all(child, Purpose::HookAtOnce).map_err(|error| explain(child, error))?;
             check(child, access)?;
-            seccomp::check(child, &stopped.0).map_err(|why| child.refusal(ErrorKind::Unsupported, why))?;
+            confinement::check(child, &stopped.threads).map_err(|why| child.refusal(ErrorKind::Unsupported, why))?;
             match self.give_ring(child, &stopped, options).map_err(|error| explain(child, error))? {
                 Some(hook) => Ok(hook),
-                None => Hook::install(child, access, options, &stopped),
+                None => Hook::install(child, access, options, &stopped, false),
             }
         })
     }
@@ -39,13 +41,14 @@ impl Heritage {
     fn give_ring(self, child: &Target, stopped: &Stopped, options: &Options) -> io::Result<Option<Hook>> {
         let (memory, areas, state) = (child.memory()?, child.areas(), self.base + HOOK.offset("state"));
         let has_image = areas.iter().any(|area| area.start == self.base && load::is_memfd(area, &HOOK.name));
-        let (true, &[thread]) = (has_image && memory.value::<Settings>(state)?.session == 0, &stopped.0[..]) else {
+        let (true, &[thread]) = (has_image && memory.value::<Settings>(state)?.session == 0, &stopped.threads[..])
+        else {
             return Ok(None);
         };
         // Its one thread is on the stack of the thread that made it.
         let sp = thread.stack_pointer()?;
         let main_stack = areas.iter().find(|area| area.path == "[stack]" && (area.start..area.end).contains(&sp));
-        let mut remote = Remote::new(thread, &memory, &Module::all(&memory, &areas))?;
+        let mut remote = Remote::new(stopped, &memory, &Module::all(&memory, &areas))?;
         load::remove_rings(&mut remote, areas.iter().filter(|area| area.start != self.settings.ring & !4095))?;
         let (ring, address) = load::ring(child, &mut remote, options.ring_bytes())?;
         let settings = Settings {
@@ -54,7 +57,7 @@ impl Heritage {
             main_stack_top: main_stack.map_or(0, |area| area.end),
             ..self.settings
         };
-        load::switch_on(&memory, self.base, &settings)?;
+        load::switch_on(&memory, self.base, &settings, options.children)?;
         drop(remote);
         Ok(Some(Hook { ring: Arc::new(ring), memory, base: self.base, settings, is_from_start: true }))
     }

@@ -1,34 +1,63 @@
 //! Hooks a program before any of its code has run, with nothing added to its environment.
 
 use std::io;
+use std::time::{Duration, Instant};
 
-use hiprofiler_access::{Access, ProbeError};
+use hiprofiler_access::{Access, ErrorKind, ProbeError};
 
-use super::tracee::{Stop, Stopped, Tracee, has_ended, on_tracer_thread};
-use super::{Hook, Module, arch, check, check_untraced, explain};
+use super::calls::Effect;
+use super::stopped::Stopped;
+use super::threads::Sight;
+use super::tracee::{PATIENCE, Stop, Tracee, on_tracer_thread};
+use super::{Hook, Module, arch, check, check_access, explain, is_32_bit, rights};
 use crate::Options;
 use crate::target::Target;
 
 /// For a loader that protects nothing, and that is also the program's libc.
 const MAX_LOADER_CALLS: usize = 20_000;
+/// How long a thread that has announced an `exec` or a child gets to make the system call.
+const CALL_PATIENCE: Duration = Duration::from_secs(3);
+/// A program that cannot be hooked may be only a wrapper. It is watched for this long, and for this many calls.
+const WRAPPER_PATIENCE: Duration = Duration::from_secs(1);
+const MAX_WRAPPER_CALLS: usize = 500;
 
-/// Watches a process that is about to `exec`. `is_patient` is first called once the process is watched, and then
-/// about every millisecond. When it says no, the process is let go, and the result is `None`.
+/// Why a thread is expected to `exec`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Prospect {
+    /// It is there for nothing else.
+    Certain,
+    Announced,
+    Wrapper,
+}
+
+enum Outcome {
+    /// The process's one thread has stopped at the start of the new program.
+    Began(Tracee),
+    /// It was let go just before.
+    WouldLoseRights,
+    Nothing,
+}
+
+/// Watches a thread that is about to `exec`. `is_patient` is first called once it is watched, and then about every
+/// millisecond. When it says no, or the `exec` fails, the thread is let go, and the result is `None`.
 pub fn at_next_exec(
     target: &Target,
+    tid: u32,
     access: &Access,
     options: &Options,
     mut is_patient: impl FnMut() -> bool + Send,
 ) -> Result<Option<Hook>, ProbeError> {
-    access.check_process(&target.process).and_then(|()| check_untraced(target))?;
+    check_access(target, access)?;
+    let prospect = if target.is_held_launcher() { Prospect::Certain } else { Prospect::Announced };
     on_tracer_thread(move || {
-        let thread = Tracee::seize(target.pid).map_err(|error| explain(target, error))?;
+        let thread = Stopped::one(target, tid).and_then(Stopped::into_first).map_err(|error| explain(target, error))?;
         is_patient();
-        hook_at_exec(target, access, options, thread, is_patient)
+        hook_at_exec(target, access, options, thread, prospect, is_patient)
     })
 }
 
-/// The same for the child that a thread is about to make by vfork, if `admit` takes its pid.
+/// The same for the child that a thread is about to make by vfork, if `admit` takes its pid. An error if the thread
+/// cannot be watched.
 pub fn at_next_spawn(
     parent: &Target,
     tid: u32,
@@ -36,39 +65,116 @@ pub fn at_next_spawn(
     options: &Options,
     mut is_patient: impl FnMut() -> bool + Send,
     admit: impl FnOnce(u32) -> bool + Send,
-) -> Option<(Target, Result<Option<Hook>, ProbeError>)> {
-    access.check_process(&parent.process).ok()?;
+) -> Result<Option<Spawned>, ProbeError> {
+    access.check_process(&parent.process)?;
     on_tracer_thread(move || {
-        let thread = Tracee::seize_with(tid, libc::PTRACE_O_TRACEVFORK).ok().filter(|_| !has_ended(parent, tid))?;
+        let seized = Tracee::seize(parent, tid, libc::PTRACE_O_TRACEVFORK, Instant::now() + PATIENCE);
+        let (thread, began) = (seized.map_err(|error| explain(parent, error))?, Instant::now());
         is_patient();
-        run_until(parent, thread, libc::PTRACE_CONT.into(), Stop::Spawned, &mut is_patient).ok()?;
-        let child = thread.child().ok()?;
-        drop(Stopped(vec![thread]));
-        let target = Target::open(child.0).ok().filter(|target| admit(target.pid))?;
-        let hook = hook_at_exec(&target, access, options, child, is_patient);
-        Some((target, hook))
+        let is_early = || is_patient() && began.elapsed() < CALL_PATIENCE;
+        let spawned = run_until(parent, thread, libc::PTRACE_CONT.into(), &[Stop::Spawned], is_early);
+        let child = spawned.and_then(|_| thread.child()).map_err(|error| explain(parent, error))?;
+        thread.detach();
+        let Some(target) = Target::open(child.0).ok().filter(|target| admit(target.pid)) else { return Ok(None) };
+        let born = child.wait(&mut is_patient).map_err(|error| explain(&target, error));
+        let hook = born.and_then(|_| hook_at_exec(&target, access, options, child, Prospect::Certain, is_patient));
+        Ok(Some((target, hook)))
     })
 }
+
+type Spawned = (Target, Result<Option<Hook>, ProbeError>);
 
 fn hook_at_exec(
     target: &Target,
     access: &Access,
     options: &Options,
-    thread: Tracee,
-    is_patient: impl FnMut() -> bool,
+    mut thread: Tracee,
+    mut prospect: Prospect,
+    mut is_patient: impl FnMut() -> bool,
 ) -> Result<Option<Hook>, ProbeError> {
-    match run_until(target, thread, libc::PTRACE_CONT.into(), Stop::Exec, is_patient) {
-        Ok(()) => hook(target, access, options, Stopped(vec![thread])).map(Some),
-        Err(error) if error.kind() == io::ErrorKind::TimedOut => Ok(None),
-        Err(error) => Err(explain(target, error)),
+    let mut refusal = None;
+    loop {
+        thread = match run_to_exec(target, thread, prospect, &mut is_patient) {
+            Ok(Outcome::Began(thread)) => thread,
+            Ok(Outcome::WouldLoseRights) => {
+                let why = "its next program is set-user-id, set-group-id or has capabilities: record as root";
+                return Err(target.refusal(ErrorKind::Denied, why));
+            }
+            Ok(Outcome::Nothing) => return refusal.map_or(Ok(None), Err),
+            Err(error) => return Err(refusal.unwrap_or_else(|| explain(target, error))),
+        };
+        match check(target, access) {
+            Err(error) if error.kind == ErrorKind::Unsupported && !is_32_bit(target) => {
+                (refusal, prospect) = (Some(error), Prospect::Wrapper);
+            }
+            _ => return hook(target, access, options, Stopped::new(target, vec![thread])).map(Some),
+        }
+    }
+}
+
+/// Steps a stopped thread from call to call. The kernel withholds a program's set-user-id rights if an ordinary user
+/// traces its `exec`, so the file has to be seen at the last moment.
+fn run_to_exec(
+    target: &Target,
+    mut thread: Tracee,
+    prospect: Prospect,
+    mut is_patient: impl FnMut() -> bool,
+) -> io::Result<Outcome> {
+    let steps = prospect != Prospect::Certain || rights::is_tracer_ordinary();
+    let resume = i64::from(if steps { libc::PTRACE_SYSCALL } else { libc::PTRACE_CONT });
+    let (began, tid, mut calls) = (Instant::now(), thread.0, 0);
+    let (mut is_in_call, mut is_in_exec, mut has_failed) = (false, false, false);
+    let is_over = |calls: usize| match prospect {
+        Prospect::Certain => false,
+        Prospect::Announced => began.elapsed() > CALL_PATIENCE,
+        Prospect::Wrapper => began.elapsed() > WRAPPER_PATIENCE || calls > MAX_WRAPPER_CALLS,
+    };
+    // While a thread is traced, even a signal that it ignores would cut such a call short.
+    let is_at_risk =
+        || prospect == Prospect::Wrapper && Sight::of(target, tid).is_some_and(|it| it.effect == Some(Effect::Unknown));
+    thread.command(resume, 0)?;
+    loop {
+        // Our end would interrupt a call at whose entry the thread has stopped, so that must not be about to happen.
+        let resumed_at = Instant::now();
+        let may_leave = || !is_in_exec && (is_in_call || resumed_at.elapsed() > WRAPPER_PATIENCE / 4);
+        let waits = || is_patient() && !(may_leave() && (is_over(calls) || is_at_risk()));
+        match run_until(target, thread, resume, &[Stop::Exec, Stop::SystemCall], waits) {
+            Ok(Stop::Exec) => return Ok(Outcome::Began(thread)),
+            Ok(_) => {}
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => return Ok(Outcome::Nothing),
+            // An `exec` gives its thread the id of the first.
+            Err(error) if error.raw_os_error() == Some(libc::ECHILD) && thread.0 != target.pid => {
+                thread = Tracee(target.pid);
+                continue;
+            }
+            Err(error) => return Err(error),
+        }
+        let call = thread.system_call()?.1;
+        is_in_call = call.is_some();
+        match call {
+            Some(call) if [libc::SYS_execve, libc::SYS_execveat].contains(&(call[0] as i64)) => {
+                if rights::exec_would_lose_rights(target, tid, call) {
+                    thread.detach();
+                    return Ok(Outcome::WouldLoseRights);
+                }
+                is_in_exec = true;
+            }
+            // A search of the PATH makes no other call. Once it runs, our end does not interrupt this one.
+            Some(_) if is_over(calls) || (has_failed && prospect == Prospect::Announced) => {
+                return thread.command(libc::PTRACE_CONT, 0).map(|()| Outcome::Nothing);
+            }
+            Some(_) => calls += 1,
+            None => has_failed |= std::mem::take(&mut is_in_exec),
+        }
+        thread.command(resume, 0)?;
     }
 }
 
 /// Hooks a program whose one thread has stopped in the loader.
 pub(super) fn hook(target: &Target, access: &Access, options: &Options, stopped: Stopped) -> Result<Hook, ProbeError> {
     check(target, access)?;
-    run_loader(target, stopped.0[0]).map_err(|error| explain(target, error))?;
-    Hook::install(target, access, options, &stopped).map(|hook| Hook { is_from_start: true, ..hook })
+    stopped.first().and_then(|thread| run_loader(target, thread)).map_err(|error| explain(target, error))?;
+    Hook::install(target, access, options, &stopped, true)
 }
 
 /// Whether the loader has yet to protect the program's own references, and so has run none of its code.
@@ -95,12 +201,12 @@ fn run_until(
     target: &Target,
     thread: Tracee,
     resume: i64,
-    wanted: Stop,
+    wanted: &[Stop],
     mut is_patient: impl FnMut() -> bool,
-) -> io::Result<()> {
+) -> io::Result<Stop> {
     loop {
         match thread.wait(&mut is_patient)? {
-            stop if stop == wanted => return Ok(()),
+            stop if wanted.contains(&stop) => return Ok(stop),
             Stop::Signal(signal) => arch::hide_signal(target, thread).and_then(|()| thread.command(resume, signal))?,
             Stop::Suspended => thread.command(libc::PTRACE_LISTEN, 0)?,
             _ => thread.command(resume, 0)?,
@@ -117,8 +223,8 @@ fn run_loader(target: &Target, thread: Tracee) -> io::Result<()> {
     let (mut calls, mut is_last) = (0, false);
     loop {
         thread.command(libc::PTRACE_SYSCALL, 0)?;
-        let began = std::time::Instant::now();
-        run_until(target, thread, libc::PTRACE_SYSCALL.into(), Stop::SystemCall, || began.elapsed().as_secs() < 30)?;
+        let began = Instant::now();
+        run_until(target, thread, libc::PTRACE_SYSCALL.into(), &[Stop::SystemCall], || began.elapsed().as_secs() < 30)?;
         match thread.system_call()? {
             (pc, Some([number, _, _, rights, ..])) => {
                 calls += 1;

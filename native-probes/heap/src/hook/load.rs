@@ -42,7 +42,7 @@ fn open_memfd(target: &Target, number: u64) -> io::Result<File> {
     use std::os::fd::AsRawFd;
     use std::os::unix::fs::MetadataExt;
 
-    let pinned = target.file(&format!("fd/{number}"), OFlags::PATH)?;
+    let pinned = target.file(&target.of_program(&format!("fd/{number}")), OFlags::PATH)?;
     let found = pinned.metadata()?;
     let memfds = File::from(rustix::fs::memfd_create("sample", rustix::fs::MemfdFlags::CLOEXEC)?).metadata()?.dev();
     if found.dev() != memfds || found.len() != 0 {
@@ -74,8 +74,8 @@ pub fn ring(target: &Target, remote: &mut Remote, bytes: u64) -> io::Result<(Rin
     })
 }
 
-pub fn switch_on(memory: &Memory, base: u64, settings: &Settings) -> io::Result<()> {
-    memory.set(base + HOOK.offset("family_ring"), settings.ring & !4095)?;
+pub fn switch_on(memory: &Memory, base: u64, settings: &Settings, follows_children: bool) -> io::Result<()> {
+    memory.set(base + HOOK.offset("family_ring"), if follows_children { settings.ring & !4095 } else { 0 })?;
     memory.set(base + HOOK.offset("state") + state::LAST_STACK_ID, 0)?;
     memory.write(base + HOOK.offset("state"), bytemuck::bytes_of(settings))
 }

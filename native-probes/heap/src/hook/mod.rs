@@ -5,6 +5,7 @@ mod alarm;
 #[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
 mod arch;
 mod calls;
+mod confinement;
 mod fork;
 mod image;
 pub mod launch;
@@ -13,12 +14,14 @@ mod modules;
 mod other_allocators;
 mod patch;
 mod remote;
-mod seccomp;
+mod rights;
+mod stopped;
+mod threads;
 mod tracee;
 
 use std::io::{self, Read};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hiprofiler_access::{Access, ErrorKind, ProbeError};
 use rustix::fs::OFlags;
@@ -33,10 +36,15 @@ use image::HOOK;
 use modules::Module;
 pub use other_allocators::BlindSpots;
 use other_allocators::Others;
-use tracee::{Stopped, on_tracer_thread};
+pub use rights::would_lose_rights;
+use stopped::Stopped;
+use threads::Purpose;
+use tracee::on_tracer_thread;
 
 /// A heartbeat that is older belongs to a daemon that is gone, whose hook may be taken over.
 const ABANDONED_AFTER: Duration = Duration::from_secs(3);
+/// How long to go on trying with a process that is busy.
+const TRIES_PATIENCE: Duration = Duration::from_secs(3);
 
 /// The hook in one program. An `exec` ends it.
 pub struct Hook {
@@ -55,11 +63,10 @@ fn check(target: &Target, access: &Access) -> Result<(), ProbeError> {
     if target.pid == std::process::id() {
         return refuse("it is the profiler's own daemon");
     } else if !target.is_alive() {
-        return Err(target.refusal(ErrorKind::NotFound, "it is a kernel thread, or its main thread has exited"));
+        return Err(target.refusal(ErrorKind::NotFound, "it is a kernel thread, or has exited"));
     }
     target.memory().map_err(|error| explain(target, error))?;
-    let mut header = [0; 5];
-    if target.file("exe", OFlags::RDONLY).and_then(|mut file| file.read_exact(&mut header)).is_ok() && header[4] == 1 {
+    if is_32_bit(target) {
         return refuse("it is a 32-bit program");
     } else if target.auxiliary(libc::AT_BASE) == 0 {
         return refuse("it is statically linked, so its calls to malloc cannot be redirected: link it dynamically");
@@ -67,15 +74,29 @@ fn check(target: &Target, access: &Access) -> Result<(), ProbeError> {
     Ok(())
 }
 
-fn check_untraced(target: &Target) -> Result<(), ProbeError> {
-    // A tracer thread of ours may be just ending.
-    let is_ours = |tid: &String| std::path::Path::new("/proc/self/task").join(tid).exists();
-    match target.status("status", "TracerPid").filter(|tracer| tracer != "0" && !is_ours(tracer)) {
-        Some(tracer) => {
-            Err(target
-                .refusal(ErrorKind::Denied, format!("it is already traced by process {tracer}: detach that first")))
+fn is_32_bit(target: &Target) -> bool {
+    let (program, mut header) = (target.file(&target.of_program("exe"), OFlags::RDONLY), [0; 5]);
+    program.and_then(|mut file| file.read_exact(&mut header)).is_ok() && header[4] == 1
+}
+
+fn check_access(target: &Target, access: &Access) -> Result<(), ProbeError> {
+    access.check_process(&target.process)?;
+    tracee::check_untraced(target).map_err(|error| explain(target, error))
+}
+
+/// Works on a tracer thread, and again after an error of the kind `NotFound`. In between, the process runs for longer
+/// than it can have stood still.
+fn patiently<T: Send>(target: &Target, work: impl Fn() -> Result<T, ProbeError> + Sync) -> Result<T, ProbeError> {
+    let began = Instant::now();
+    loop {
+        match on_tracer_thread(&work) {
+            Err(error)
+                if error.kind == ErrorKind::NotFound && target.is_alive() && began.elapsed() < TRIES_PATIENCE =>
+            {
+                std::thread::sleep(began.elapsed().min(TRIES_PATIENCE / 6));
+            }
+            outcome => return outcome,
         }
-        None => Ok(()),
     }
 }
 
@@ -86,8 +107,10 @@ fn explain(target: &Target, error: io::Error) -> ProbeError {
             ErrorKind::Denied,
             format!("{error}: this needs the right to ptrace it, which root has, and its owner if kernel.yama.ptrace_scope is 0"),
         ),
-        // `attach` tries again after this kind.
+        io::ErrorKind::AlreadyExists => target.refusal(ErrorKind::Denied, error),
+        // `patiently` tries again after this kind.
         io::ErrorKind::ResourceBusy => target.refusal(ErrorKind::NotFound, error),
+        _ if error.raw_os_error() == Some(libc::ESRCH) => target.refusal(ErrorKind::NotFound, "it has exited"),
         _ => target.refusal(ErrorKind::Failed, error),
     }
 }
@@ -99,38 +122,37 @@ fn allocator<'a>(memory: &Memory, modules: &'a [Module]) -> Option<&'a Module> {
 impl Hook {
     /// Hooks a running process.
     pub fn attach(target: &Target, access: &Access, options: &Options) -> Result<Self, ProbeError> {
-        check(target, access).and_then(|()| Self::catch(target, access, options))
+        check(target, access).and_then(|()| Self::stop_and_hook(target, access, options, Purpose::Hook))
     }
 
     /// The same for one that may be in the middle of its `exec`, of which nothing can be told until it has stopped.
     pub fn catch(target: &Target, access: &Access, options: &Options) -> Result<Self, ProbeError> {
-        let mut tries = 0..50;
-        loop {
-            access.check_process(&target.process).and_then(|()| check_untraced(target))?;
-            let outcome = on_tracer_thread(|| {
-                let stopped = Stopped::all(target).map_err(|error| explain(target, error))?;
-                match stopped.0[..] {
-                    [thread] if launch::is_being_loaded(target, thread) => {
-                        launch::hook(target, access, options, stopped)
-                    }
-                    _ => Self::install(target, access, options, &stopped),
-                }
-            });
-            match outcome {
-                Err(error) if error.kind == ErrorKind::NotFound && target.is_alive() && tries.next().is_some() => {
-                    std::thread::sleep(Duration::from_millis(10));
-                }
-                outcome => return outcome,
-            }
-        }
+        Self::stop_and_hook(target, access, options, Purpose::HookAtOnce)
     }
 
-    fn install(target: &Target, access: &Access, options: &Options, stopped: &Stopped) -> Result<Self, ProbeError> {
+    fn stop_and_hook(target: &Target, access: &Access, options: &Options, why: Purpose) -> Result<Self, ProbeError> {
+        patiently(target, || {
+            check_access(target, access)?;
+            let stopped = Stopped::all(target, why).map_err(|error| explain(target, error))?;
+            match stopped.threads[..] {
+                [thread] if launch::is_being_loaded(target, thread) => launch::hook(target, access, options, stopped),
+                _ => Self::install(target, access, options, &stopped, false),
+            }
+        })
+    }
+
+    fn install(
+        target: &Target,
+        access: &Access,
+        options: &Options,
+        stopped: &Stopped,
+        is_from_start: bool,
+    ) -> Result<Self, ProbeError> {
         // Again, now that it cannot become another program or another user.
         check(target, access)?;
         let refuse = |why: &str| target.refusal(ErrorKind::Unsupported, why);
         let failed = |error| explain(target, error);
-        seccomp::check(target, &stopped.0).map_err(|why| refuse(&why))?;
+        confinement::check(target, &stopped.threads).map_err(|why| refuse(&why))?;
         let (memory, areas) = (target.memory().map_err(failed)?, target.areas());
         let (vdso, loader) = (target.auxiliary(libc::AT_SYSINFO_EHDR), target.auxiliary(libc::AT_BASE));
         let (vdso, files): (Vec<_>, _) = Module::all(&memory, &areas).into_iter().partition(|it| it.span.start == vdso);
@@ -151,8 +173,7 @@ impl Hook {
         let functions = patch::resolve(&memory, &modules, allocator, earlier);
 
         let load = || {
-            let thread = *stopped.0.first().ok_or(io::ErrorKind::NotFound)?;
-            let mut remote = remote::Remote::new(thread, &memory, &modules)?;
+            let mut remote = remote::Remote::new(stopped, &memory, &modules)?;
             let base = earlier.map_or_else(|| load::image(target, &mut remote), Ok)?;
             let state = base + HOOK.offset("state");
             if earlier.is_some() {
@@ -160,6 +181,11 @@ impl Hook {
                 load::remove_old_rings(&mut remote, &memory, &areas, state)?;
             }
             let (ring, address) = load::ring(target, &mut remote, options.ring_bytes())?;
+            let tracer = rights::tracer_to_name(target);
+            memory.set(base + HOOK.offset("tracer_to_name"), tracer)?;
+            if is_from_start && tracer != 0 {
+                let _ = remote.call(libc::SYS_prctl, [libc::PR_SET_PTRACER as u64, tracer, 0, 0, 0, 0]);
+            }
             let clock = vdso.iter().flat_map(|vdso| vdso.definitions(&memory, arch::VDSO_CLOCK)).next();
             memory.set(base + HOOK.offset("vdso_clock_gettime"), clock.map_or(0, |clock| clock.address))?;
             let is_libc = !allocator.definitions(&memory, "fopen").is_empty();
@@ -174,13 +200,14 @@ impl Hook {
                 allocator_start: if is_libc { 0 } else { allocator.span.start },
                 allocator_end: if is_libc { 0 } else { allocator.span.end },
             };
+            stopped.check_still_stopped()?;
             patch::apply(&memory, &modules, &functions, base, loader)?;
             Others { memory: &memory, modules: &Module::all(&memory, &areas), base, loader }.apply()?;
-            load::switch_on(&memory, base, &settings)?;
+            load::switch_on(&memory, base, &settings, options.children)?;
             Ok((ring, base, settings))
         };
         let (ring, base, settings) = load().map_err(failed)?;
-        Ok(Self { ring: Arc::new(ring), memory, base, settings, is_from_start: false })
+        Ok(Self { ring: Arc::new(ring), memory, base, settings, is_from_start })
     }
 
     pub fn heritage(&self) -> Heritage {
@@ -209,14 +236,13 @@ impl Hook {
 
     /// Has a sleeping thread ask the allocator for its statistics, if there is one for which that is safe.
     pub fn wake_for_statistics(&self, target: &Target) -> io::Result<bool> {
-        let is_idle = |&tid: &u32| tracee::sleeping_call(target, tid).is_some_and(|call| calls::is_idle(call.0));
+        let is_idle = |&tid: &u32| threads::sleeping_call(target, tid).is_some_and(|call| calls::is_idle(call.0));
         let Some(tid) = target.threads().into_iter().find(is_idle) else { return Ok(false) };
         on_tracer_thread(|| {
-            let mut stopped = Stopped(Vec::new());
-            stopped.add(target, &[tid])?;
+            let stopped = Stopped::one(target, tid)?;
             let modules = Module::all(&self.memory, &target.areas());
             let libc = modules.iter().find(|module| !module.definitions(&self.memory, "__errno_location").is_empty());
-            match (stopped.0.first(), libc) {
+            match (stopped.threads.first(), libc) {
                 (Some(&thread), Some(libc)) if self.is_present() => {
                     arch::detour(thread, &self.memory, libc, self.base + HOOK.offset("statistics_detour"))
                 }
@@ -226,13 +252,14 @@ impl Hook {
     }
 
     /// Gives the program its own functions back. If that fails, the hook stays, and only passes calls on.
-    pub fn remove(&self, target: &Target) -> io::Result<()> {
+    pub fn remove(&self, target: &Target) -> Result<(), ProbeError> {
         self.ring.set(Field::Closed, 1);
         if !self.is_present() {
             return Ok(());
         }
-        on_tracer_thread(|| {
-            let _stopped = Stopped::all(target)?;
+        let revert = || {
+            tracee::check_untraced(target)?;
+            let _stopped = Stopped::all(target, Purpose::Unhook)?;
             if !self.is_present() {
                 return Ok(());
             }
@@ -244,7 +271,8 @@ impl Hook {
             let allocator = allocator(memory, &modules).ok_or(io::ErrorKind::NotFound)?;
             let functions = patch::resolve(memory, &modules, allocator, Some(self.base));
             patch::revert(memory, &modules, &functions, self.base, loader)
-        })
+        };
+        patiently(target, || revert().map_err(|error| explain(target, error)))
     }
 }
 

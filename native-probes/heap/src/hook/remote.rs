@@ -7,7 +7,9 @@
 use std::io;
 
 use super::arch::Context;
+use super::confinement::USES_DISPATCH;
 use super::modules::Module;
+use super::stopped::Stopped;
 use super::tracee::{Stop, Tracee};
 use crate::target::Memory;
 
@@ -25,6 +27,7 @@ fn exchange_mask(thread: Tracee, request: u32, mut mask: u64) -> io::Result<u64>
 }
 
 pub struct Remote<'a> {
+    stopped: &'a Stopped<'a>,
     thread: Tracee,
     memory: &'a Memory,
     context: Context,
@@ -38,7 +41,8 @@ pub struct Remote<'a> {
 }
 
 impl<'a> Remote<'a> {
-    pub fn new(thread: Tracee, memory: &'a Memory, modules: &[Module]) -> io::Result<Self> {
+    pub fn new(stopped: &'a Stopped<'a>, memory: &'a Memory, modules: &[Module]) -> io::Result<Self> {
+        let thread = stopped.first()?;
         let (context, mask) = (Context::save(thread, memory)?, exchange_mask(thread, GET_SIGNAL_MASK, 0)?);
         // Larger pages are made of whole ones of this size.
         let ends = modules.iter().flat_map(|module| &module.code_ends);
@@ -55,7 +59,7 @@ impl<'a> Remote<'a> {
         // The kernel makes the instruction cache see what is written this way.
         memory.write(scratch, &context.recovery_code(scratch))?;
         memory.set(scratch + MASK, mask)?;
-        Ok(Self { thread, memory, context, mask, scratch, displaced, sequence, was_told_to_stop: false })
+        Ok(Self { stopped, thread, memory, context, mask, scratch, displaced, sequence, was_told_to_stop: false })
     }
 
     /// Puts a short string in the target, in place of the last.
@@ -74,8 +78,8 @@ impl<'a> Remote<'a> {
 
     fn make_call(&mut self, number: i64, arguments: [u64; 6]) -> io::Result<()> {
         self.context.aim(self.thread, self.scratch, number, arguments)?;
-        // Signals wait until the thread is itself again.
-        exchange_mask(self.thread, SET_SIGNAL_MASK, u64::MAX)?;
+        // Signals wait until the thread is itself again. Raising a SIGSYS that is blocked would remove its handler.
+        exchange_mask(self.thread, SET_SIGNAL_MASK, self.mask | !(1 << (libc::SIGSYS - 1)))?;
         // Into the call, and out of it.
         self.run_to_system_call().and_then(|()| self.run_to_system_call())
     }
@@ -83,9 +87,10 @@ impl<'a> Remote<'a> {
     fn run_to_system_call(&mut self) -> io::Result<()> {
         loop {
             self.thread.command(libc::PTRACE_SYSCALL, 0)?;
-            match self.thread.wait_briefly()? {
+            match self.stopped.wait_for_first()? {
                 Stop::SystemCall => return Ok(()),
                 Stop::Signal(libc::SIGSTOP) => self.was_told_to_stop = true,
+                Stop::Signal(libc::SIGSYS) => return Err(io::Error::other(USES_DISPATCH)),
                 Stop::Signal(signal) => {
                     return Err(io::Error::other(format!("a call made for us raised signal {signal}")));
                 }
@@ -123,7 +128,8 @@ fn a_thread_that_is_abandoned_in_the_middle_of_our_calls_goes_on_where_it_was() 
     use std::io::{Read, Write};
     use std::process::{Command, Stdio};
 
-    use super::tracee::{Stopped, on_tracer_thread, sleeping_call};
+    use super::threads::{Purpose, sleeping_call};
+    use super::tracee::on_tracer_thread;
     use crate::target::Target;
 
     let mut cat = Command::new("cat").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
@@ -134,12 +140,13 @@ fn a_thread_that_is_abandoned_in_the_middle_of_our_calls_goes_on_where_it_was() 
     let mask = || target.status("status", "SigBlk");
     let (memory, original_mask) = (target.memory().unwrap(), mask());
     on_tracer_thread(|| {
-        let stopped = Stopped::all(&target).unwrap();
-        let mut remote = Remote::new(stopped.0[0], &memory, &Module::all(&memory, &target.areas())).unwrap();
+        let stopped = Stopped::all(&target, Purpose::Hook).unwrap();
+        let mut remote = Remote::new(&stopped, &memory, &Module::all(&memory, &target.areas())).unwrap();
         assert_eq!(remote.call(libc::SYS_getpid, [1, 2, 3, 4, 5, 6]).unwrap(), u64::from(cat.id()));
         assert_ne!(mask(), original_mask);
         // To the kernel, the end of this thread is the same as the daemon's death.
-        std::mem::forget((remote, stopped));
+        std::mem::forget(remote);
+        std::mem::forget(stopped);
     });
     let mut echo = [0; 5];
     cat.stdin.as_ref().unwrap().write_all(b"alive").unwrap();

@@ -2,19 +2,27 @@
 //! or stopped. So each piece of work gets a thread of its own, and no failure can leave a target stopped.
 
 use std::io;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
-use super::arch::Interruption;
 use crate::target::Target;
 
-/// How long a thread gets to stop. Meanwhile the others of its process stand still.
-pub const STOP_PATIENCE: Duration = Duration::from_secs(5);
-const WRITE_PATIENCE: Duration = Duration::from_secs(2);
+/// How long a thread gets to stop, while no other waits for it.
+pub const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Each call sleeps longer than the last, up to a millisecond.
+pub fn pauses() -> impl FnMut() {
+    let mut pause = Duration::from_micros(10);
+    move || {
+        std::thread::sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(1));
+    }
+}
 
 pub fn on_tracer_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     let work = || {
         let _alarm = super::alarm::Alarm::set();
-        // The pauses of `wait` are shorter than the usual slack.
+        // The first `pauses` are shorter than the usual slack.
         let _ = rustix::thread::set_current_timer_slack(std::num::NonZeroU64::new(1000));
         work()
     };
@@ -38,14 +46,27 @@ pub enum Stop {
 pub struct Tracee(pub u32);
 
 impl Tracee {
-    /// The thread does not notice this.
-    pub fn seize(tid: u32) -> io::Result<Self> {
-        Self::seize_with(tid, 0)
+    /// The thread does not notice this. Another tracer thread of ours gets until `until` to end.
+    pub fn seize(target: &Target, tid: u32, options: i32, until: Instant) -> io::Result<Self> {
+        let options = options | libc::PTRACE_O_TRACESYSGOOD | libc::PTRACE_O_TRACEEXEC;
+        let seize = || Self(tid).command(libc::PTRACE_SEIZE, options).map(|()| Self(tid));
+        let mut pauses = pauses();
+        loop {
+            if let Ok(thread) = seize() {
+                return Ok(thread);
+            }
+            match tracer_of(target, tid) {
+                None => return seize(),
+                Some(tracer) if !is_ours(&tracer) => return Err(already_traced(&tracer)),
+                Some(_) if Instant::now() > until => return Err(io::ErrorKind::ResourceBusy.into()),
+                Some(_) => pauses(),
+            }
+        }
     }
 
-    pub fn seize_with(tid: u32, options: i32) -> io::Result<Self> {
-        let options = options | libc::PTRACE_O_TRACESYSGOOD | libc::PTRACE_O_TRACEEXEC;
-        Self(tid).command(libc::PTRACE_SEIZE, options).map(|()| Self(tid))
+    /// From a stop. The next call that the thread makes may then be interrupted, unless it is on its way out of one.
+    pub fn detach(self) {
+        let _ = self.command(libc::PTRACE_DETACH, 0);
     }
 
     /// A request whose data is a number.
@@ -71,16 +92,29 @@ impl Tracee {
 
     /// Waits for the next stop, for as long as `is_patient` says.
     pub fn wait(self, mut is_patient: impl FnMut() -> bool) -> io::Result<Stop> {
-        let (mut status, mut pause) = (0, Duration::from_micros(10));
-        // SAFETY: the pointer is to a live local.
-        while check(unsafe { libc::waitpid(self.0 as i32, &mut status, libc::__WALL | libc::WNOHANG) }.into())? == 0 {
-            if !is_patient() {
-                return Err(io::Error::new(io::ErrorKind::TimedOut, format!("its thread {} does not stop", self.0)));
+        let mut pauses = pauses();
+        loop {
+            match self.poll()? {
+                Some(stop) => return Ok(stop),
+                None if is_patient() => pauses(),
+                None => {
+                    return Err(io::Error::new(
+                        io::ErrorKind::TimedOut,
+                        format!("its thread {} does not stop", self.0),
+                    ));
+                }
             }
-            std::thread::sleep(pause);
-            pause = (pause * 2).min(Duration::from_millis(1));
         }
-        Ok(match (libc::WSTOPSIG(status), status >> 16) {
+    }
+
+    /// Its next stop, if it has come to one.
+    pub fn poll(self) -> io::Result<Option<Stop>> {
+        let mut status = 0;
+        // SAFETY: the pointer is to a live local.
+        if check(unsafe { libc::waitpid(self.0 as i32, &mut status, libc::__WALL | libc::WNOHANG) }.into())? == 0 {
+            return Ok(None);
+        }
+        Ok(Some(match (libc::WSTOPSIG(status), status >> 16) {
             _ if !libc::WIFSTOPPED(status) => return Err(io::Error::from_raw_os_error(libc::ESRCH)),
             (_, libc::PTRACE_EVENT_EXEC) => Stop::Exec,
             (_, libc::PTRACE_EVENT_VFORK) => Stop::Spawned,
@@ -88,21 +122,7 @@ impl Tracee {
             (_, libc::PTRACE_EVENT_STOP) => Stop::Suspended,
             (signal, _) if signal == libc::SIGTRAP | 0x80 => Stop::SystemCall,
             (signal, _) => Stop::Signal(signal),
-        })
-    }
-
-    pub fn wait_briefly(self) -> io::Result<Stop> {
-        let began = Instant::now();
-        self.wait(|| began.elapsed() < STOP_PATIENCE)
-    }
-
-    /// Waits for the stop that an interrupt asks for. Signals that come first are delivered.
-    pub fn wait_for_interrupt(self) -> io::Result<()> {
-        while let Stop::Signal(signal) = self.wait_briefly()? {
-            self.command(libc::PTRACE_INTERRUPT, 0)?;
-            self.command(libc::PTRACE_CONT, signal)?;
-        }
-        Ok(())
+        }))
     }
 
     /// At `Stop::Spawned`.
@@ -134,79 +154,21 @@ fn check(result: i64) -> io::Result<usize> {
     usize::try_from(result).map_err(|_| io::Error::last_os_error())
 }
 
-/// Threads that stand still until this is dropped.
-pub struct Stopped(pub Vec<Tracee>);
-
-impl Stopped {
-    pub fn all(target: &Target) -> io::Result<Self> {
-        let began = Instant::now();
-        while let Some(tid) = target.threads().into_iter().find(|&tid| is_in_partial_transfer(target, tid)) {
-            if began.elapsed() > WRITE_PATIENCE {
-                return Err(io::Error::other(format!(
-                    "its thread {tid} is blocked in a transfer that stopping it would cut short: try again later"
-                )));
-            }
-            std::thread::sleep(Duration::from_millis(1));
-        }
-        let mut stopped = Self(Vec::new());
-        // A thread that was running may have started another.
-        loop {
-            let mut fresh = target.threads();
-            fresh.retain(|&tid| !stopped.0.iter().any(|known| known.0 == tid) && !has_ended(target, tid));
-            if fresh.is_empty() {
-                return Ok(stopped);
-            }
-            stopped.add(target, &fresh)?;
-        }
-    }
-
-    /// Stops these threads too, except those that end first.
-    pub fn add(&mut self, target: &Target, tids: &[u32]) -> io::Result<()> {
-        let (mut interrupted, mut outcome) = (Vec::new(), Ok(()));
-        let unless_ended = |tid, error| if has_ended(target, tid) { Ok(()) } else { Err(error) };
-        for &tid in tids {
-            let seized = Tracee::seize(tid).map(|thread| (thread, Interruption::prepare(target, tid)));
-            match seized.and_then(|seized| seized.0.command(libc::PTRACE_INTERRUPT, 0).map(|()| seized)) {
-                Ok(seized) => interrupted.push(seized),
-                Err(error) => outcome = outcome.and(unless_ended(tid, error)),
-            }
-        }
-        // Even after a failure, so that each interruption is hidden.
-        for (thread, interruption) in interrupted {
-            match thread.wait_for_interrupt().and_then(|()| interruption.hide(thread)) {
-                Ok(()) => self.0.push(thread),
-                Err(error) => outcome = outcome.and(unless_ended(thread.0, error)),
-            }
-        }
-        outcome
-    }
+fn tracer_of(target: &Target, tid: u32) -> Option<String> {
+    target.status(&format!("task/{tid}/status"), "TracerPid").filter(|tracer| tracer != "0")
 }
 
-impl Drop for Stopped {
-    fn drop(&mut self) {
-        self.0.iter().for_each(|thread| drop(thread.command(libc::PTRACE_DETACH, 0)));
-    }
+/// One that has just gone is taken to have been.
+fn is_ours(tracer: &str) -> bool {
+    Path::new("/proc/self/task").join(tracer).exists() || !Path::new("/proc").join(tracer).exists()
 }
 
-pub fn has_ended(target: &Target, tid: u32) -> bool {
-    target.status(&format!("task/{tid}/status"), "State").is_none_or(|state| state.starts_with(['Z', 'X']))
+fn already_traced(tracer: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::AlreadyExists, format!("it is already traced by process {tracer}: detach that first"))
 }
 
-/// The number and arguments of the system call that a thread sleeps in.
-pub fn sleeping_call(target: &Target, tid: u32) -> Option<(i64, Vec<u64>)> {
-    let text = target.text(&format!("task/{tid}/syscall"));
-    let mut fields = text.split_whitespace();
-    let number = fields.next()?.parse().ok()?;
-    Some((number, fields.filter_map(|field| u64::from_str_radix(field.strip_prefix("0x")?, 16).ok()).collect()))
-}
-
-/// Such a call returns what it has done so far when it is interrupted, and not every program asks for the rest.
-fn is_in_partial_transfer(target: &Target, tid: u32) -> bool {
-    let waits_for_all = |flags: Option<&u64>| flags.is_some_and(|flags| flags & libc::MSG_WAITALL as u64 != 0);
-    match sleeping_call(target, tid) {
-        Some((libc::SYS_write | libc::SYS_writev | libc::SYS_sendto | libc::SYS_sendmsg, _)) => true,
-        Some((libc::SYS_recvfrom, arguments)) => waits_for_all(arguments.get(3)),
-        Some((libc::SYS_recvmsg, arguments)) => waits_for_all(arguments.get(2)),
-        _ => false,
-    }
+/// A debugger expects the process's code and references to stay as they are.
+pub fn check_untraced(target: &Target) -> io::Result<()> {
+    let tracer = target.live_thread().and_then(|tid| tracer_of(target, tid)).filter(|tracer| !is_ours(tracer));
+    tracer.map_or(Ok(()), |tracer| Err(already_traced(&tracer)))
 }

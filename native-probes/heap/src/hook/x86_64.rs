@@ -13,7 +13,9 @@ use crate::target::{Memory, Target};
 pub const AUDIT_ARCH: u32 = 0xc000_003e;
 pub const VDSO_CLOCK: &str = "__vdso_clock_gettime";
 /// Calls of each kind in `calls.rs` that only older architectures have.
-pub const OLD_REPEATABLE: [i64; 1] = [libc::SYS_epoll_wait];
+pub const OLD_UNNOTICED: [i64; 5] =
+    [libc::SYS_pause, libc::SYS_poll, libc::SYS_select, libc::SYS_fork, libc::SYS_vfork];
+pub const OLD_REPEATABLE: [i64; 2] = [libc::SYS_epoll_wait, libc::SYS_open];
 pub const OLD_IDLE: [i64; 4] = [libc::SYS_pause, libc::SYS_poll, libc::SYS_select, libc::SYS_epoll_wait];
 const RED_ZONE: u64 = 128;
 
@@ -44,7 +46,7 @@ impl<'a> Interruption<'a> {
         let is_repeated = match found.rax as i64 {
             _ if (found.orig_rax as i64) < 0 => false,
             // A sleep begins again in full, which is better than the death of the process.
-            RESTART_BLOCK => super::seccomp::forbids_restart(self.0, thread),
+            RESTART_BLOCK => super::confinement::forbids_restart(self.0, thread),
             code => code == -i64::from(libc::EINTR) && is_repeatable(found.orig_rax as i64),
         };
         if is_repeated {

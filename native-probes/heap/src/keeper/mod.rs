@@ -13,12 +13,13 @@ use std::time::{Duration, Instant};
 use hiprofiler_access::{ErrorKind, ProbeError};
 use rustix::time::ClockId;
 
+use crate::finder::Finder;
 use crate::hook::{Hook, launch};
 use crate::layout::Field;
 use crate::read::Feed;
 use crate::target::Target;
 use crate::{Shared, clock_ns, lock, statistics};
-use children::Children;
+use children::{Answer, Children};
 pub use family::Family;
 use family::Place;
 
@@ -26,8 +27,6 @@ use family::Place;
 const TICK: Duration = Duration::from_millis(100);
 /// How long a child that is on its way is waited for, once its parent's program has ended.
 const CHILD_PATIENCE: Duration = Duration::from_secs(3);
-/// After this long, an `exec` that the hook announced is taken to have failed.
-const EXEC_PATIENCE: Duration = Duration::from_secs(3);
 const MAX_KEPT_LAYOUTS: usize = 256;
 
 /// `armed` gets an error, or is dropped once the process is hooked or will be at its launch.
@@ -35,42 +34,65 @@ pub fn keep(target: Target, family: &Family, armed: Sender<ProbeError>) {
     let (shared, mut armed) = (&family.shared, Some(armed));
     let Some(_place) = Place::new(shared, target.pid) else { return };
     let first = if target.is_held_launcher() {
-        launch::at_next_exec(&target, &shared.access, &shared.options, || {
+        launch::at_next_exec(&target, target.pid, &shared.access, &shared.options, || {
             armed = None;
             !shared.is_stopping()
         })
     } else {
         Hook::attach(&target, &shared.access, &shared.options).map(Some)
     };
-    // The symbol helper ends with the thread that starts it, which must not be a child's.
-    let when_hooked = |keeper: &Keeper| {
-        keeper.list_code(0);
-        armed = None;
-    };
-    if let Err(error) = keep_programs(target, first, family, when_hooked) {
-        armed.map_or_else(|| shared.warn(error.message.clone()), |armed| drop(armed.send(error.clone())));
+    match (first, armed) {
+        (Err(error), Some(armed)) => drop(armed.send(error)),
+        // The symbol helper ends with the thread that starts it, which must not be a child's.
+        (first, armed) => keep_programs(target, first, family, |keeper| {
+            keeper.list_code(0);
+            drop(armed);
+        }),
     }
 }
 
-/// For a process that has just started. `haste` is dropped once it is hooked.
-pub fn keep_found(target: Target, family: &Family, haste: impl Sized) {
+/// Keeps the next process that gets the name, and leaves the search for those after it to a new thread.
+pub fn keep_found(mut finder: Finder, family: &Family) {
     let shared = &family.shared;
-    let Some(_place) = Place::new(shared, target.pid) else { return };
-    let first = catch(&target, shared, "was found just after its start");
-    drop(haste);
-    if let Err(error) = keep_programs(target, first, family, |keeper| keeper.list_code(0)) {
-        shared.warn(error.message);
+    while let Some((target, haste)) = finder.next(shared) {
+        let Some(_place) = Place::for_child(shared, target.pid) else { continue };
+        let first = catch(&target, shared, "was found just after its start");
+        drop(haste);
+        match first {
+            Err(error) if !shared.options.next_launch => shared.refuse(error),
+            first => {
+                let (finder, successor) = ((!shared.options.next_launch).then_some(finder), family.clone());
+                return keep_programs(target, first, family, |keeper| {
+                    keeper.list_code(0);
+                    if let Some(finder) = finder {
+                        family.spawn(move || keep_found(finder, &successor));
+                    }
+                });
+            }
+        }
     }
 }
 
-fn keep_child(target: Target, first: Next, family: &Family, _place: Place, when_hooked: impl FnOnce()) {
-    if matches!(&first, Ok(Some(hook)) if !hook.is_from_start) {
-        family.shared.warn(format!("process {} was hooked late, and its first allocations may be missing", target.pid));
+/// The child waits for `answer`, if it has not had it. `copied` is of the program that `fork` copied it from.
+fn keep_child(
+    target: Target,
+    first: Next,
+    family: &Family,
+    _place: Place,
+    copied: Option<Arc<Feed>>,
+    answer: Option<Answer>,
+) {
+    if let Ok(Some(hook)) = &first {
+        note_if_late(hook, &target, &family.shared, "was hooked late");
     }
-    match keep_programs(target, first, family, |_| when_hooked()) {
-        Err(error) if error.kind != ErrorKind::NotFound => family.shared.warn(error.message),
-        _ => {}
-    }
+    let answer = answer.filter(|_| first.is_ok());
+    let copied = copied.filter(|_| matches!(&first, Ok(Some(hook)) if hook.is_from_start));
+    let layout = copied.and_then(|feed| lock(&feed.layouts).back().map(|(_, layout)| (0, layout.clone())));
+    keep_programs(target, first, family, |keeper| {
+        // It may end before its own files can be opened.
+        lock(&keeper.feed.layouts).extend(layout);
+        drop(answer);
+    });
 }
 
 /// Keeps every heartbeat, until the probe is gone. A keeper could not: it may be opening a large program's files.
@@ -85,39 +107,70 @@ pub fn beat(shared: &Weak<Shared>) {
 /// The hook of a process's next program, if it has one.
 type Next = Result<Option<Hook>, ProbeError>;
 
+/// For a program that has begun with nobody watching. It is missed even if it ends before it is hooked.
 fn catch(target: &Target, shared: &Shared, how: &str) -> Next {
-    let hook = Hook::catch(target, &shared.access, &shared.options)?;
-    if !hook.is_from_start {
-        shared.warn(format!("process {} {how}, and its first allocations may be missing", target.pid));
-    }
+    let hook = Hook::catch(target, &shared.access, &shared.options).map_err(|error| match error.kind {
+        ErrorKind::NotFound => ProbeError::new(ErrorKind::Failed, error.message),
+        _ => error,
+    })?;
+    note_if_late(&hook, target, shared, how);
     Ok(Some(hook))
 }
 
-fn keep_programs(
-    target: Target,
-    mut next: Next,
-    family: &Family,
-    when_hooked: impl FnOnce(&Keeper),
-) -> Result<(), ProbeError> {
+fn note_if_late(hook: &Hook, target: &Target, shared: &Shared, how: &str) {
+    if !hook.is_from_start {
+        shared.miss("they were hooked after their start, so their first allocations may be missing");
+        shared.warn(format!("process {} {how}, and its first allocations may be missing", target.pid));
+    }
+}
+
+/// A process that is not recorded may yet begin a program that can be.
+fn catch_next_program(target: &Target, shared: &Shared, is_same_program: impl Fn() -> bool) -> Next {
+    let began = Instant::now();
+    while !shared.is_stopping() {
+        if !is_same_program() {
+            return if target.is_alive() { catch(target, shared, "began another program") } else { Ok(None) };
+        }
+        std::thread::sleep(tick(began));
+    }
+    Ok(None)
+}
+
+fn tick(since: Instant) -> Duration {
+    (since.elapsed() / 8).clamp(TICK / 50, TICK)
+}
+
+fn keep_programs(target: Target, mut next: Next, family: &Family, when_hooked: impl FnOnce(&Keeper)) {
     let (target, shared, mut when_hooked) = (Arc::new(target), &*family.shared, Some(when_hooked));
-    while let Some(hook) = next? {
-        let (feed, children) = (Feed::new(target.clone(), hook.ring.clone()), Children::new(family, &target, &hook));
-        let keeper = Keeper {
-            target: &target,
-            shared,
-            hook,
-            feed: Arc::new(feed),
-            children,
-            seen_ns: clock_ns(ClockId::Realtime).into(),
+    let (pid, mut is_refused) = (target.pid, false);
+    loop {
+        let hook = match next {
+            Ok(Some(hook)) => hook,
+            Err(error) if error.kind != ErrorKind::NotFound || target.is_alive() => {
+                // The kernel gives each program a new one.
+                let auxiliary = || target.read(&target.of_program("auxv")).ok().filter(|bytes| !bytes.is_empty());
+                let refused = auxiliary();
+                if !std::mem::replace(&mut is_refused, true) {
+                    shared.refuse(error);
+                }
+                next = catch_next_program(&target, shared, || auxiliary() == refused && target.is_alive());
+                continue;
+            }
+            _ => break,
         };
+        let feed = Arc::new(Feed::new(target.clone(), hook.ring.clone()));
+        let children = Children::new(family, &target, &hook, &feed);
+        let keeper =
+            Keeper { target: &target, shared, hook, feed, children, seen_ns: clock_ns(ClockId::Realtime).into() };
         lock(&shared.news).feeds.push(keeper.feed.clone());
         lock(&shared.beating).push(Arc::downgrade(&keeper.feed));
         when_hooked.take().into_iter().for_each(|when_hooked| when_hooked(&keeper));
         next = keeper.run();
         keeper.wait_for_children();
-        if keeper.hook.ring.get(Field::LeftForSeccomp) != 0 {
-            let pid = target.pid;
-            shared.warn(format!("process {pid} set a seccomp filter, so its heap is recorded only up to then"));
+        is_refused = keeper.hook.ring.get(Field::LeftForSeccomp) != 0;
+        if is_refused {
+            let what = "set a seccomp filter or syscall user dispatch";
+            shared.warn(format!("process {pid} {what}, so its heap is recorded only up to then"));
         }
         if !target.is_alive() {
             keeper.feed.exited_after_ns.store(keeper.seen_ns.load(Ordering::Relaxed), Ordering::Release);
@@ -125,9 +178,11 @@ fn keep_programs(
         keeper.feed.is_last.store(!matches!(next, Ok(Some(_))), Ordering::Release);
         keeper.feed.has_ended.store(true, Ordering::Release);
         shared.wake();
+        if is_refused && matches!(next, Ok(None)) {
+            next = catch_next_program(&target, shared, || keeper.hook.is_present());
+        }
     }
-    lock(&shared.news).ended.push(target.pid);
-    Ok(())
+    lock(&shared.news).ended.push(pid);
 }
 
 struct Keeper<'a> {
@@ -144,65 +199,70 @@ impl Keeper<'_> {
     fn run(&self) -> Next {
         let hooked_at = Instant::now();
         let (ring, Shared { access, options, .. }, pid) = (&self.hook.ring, self.shared, self.target.pid);
+        // Why an `exec` that was announced could not be watched.
+        let mut unwatched = None;
+        let filters = || self.target.status(&self.target.of_program("status"), "Seccomp_filters");
+        let first_filters = filters();
         while !self.shared.is_stopping() {
             let bell = ring.get(Field::Bell);
-            self.serve();
-            if ring.get(Field::ExecAsked) != ring.get(Field::ExecAnswered) {
-                let began = Instant::now();
-                let next = launch::at_next_exec(self.target, access, options, || {
-                    // A search of the PATH makes several.
-                    ring.set(Field::ExecAnswered, ring.get(Field::ExecAsked));
+            if let Some((tid, answer)) = self.children.take_announcements(true) {
+                let mut answer = Some(answer);
+                let next = launch::at_next_exec(self.target, tid, access, options, || {
+                    answer = None;
                     self.serve();
-                    began.elapsed() < EXEC_PATIENCE
+                    !self.shared.is_stopping()
                 });
-                ring.set(Field::ExecAnswered, ring.get(Field::ExecAsked));
                 match next {
-                    Ok(None) => {}
-                    Err(_) if self.hook.is_present() || !self.target.is_alive() => {}
+                    Ok(None) => unwatched = None,
+                    Err(error) if self.hook.is_present() => unwatched = Some(error),
                     next => return next,
                 }
+                continue;
             }
+            self.serve();
+            // The hook sees only the filters that are set through libc.
+            let has_new_filter = filters().is_some_and(|count| Some(count) != first_filters);
             if !self.hook.is_present() {
-                return self.after_the_program();
-            } else if ring.get(Field::LeftForSeccomp) != 0 {
+                return self.after_the_program(unwatched);
+            } else if has_new_filter || ring.get(Field::LeftForSeccomp) != 0 {
+                ring.set(Field::Closed, 1);
+                ring.set(Field::LeftForSeccomp, 1);
                 break;
             }
             self.seen_ns.store(clock_ns(ClockId::Realtime), Ordering::Relaxed);
-            ring.wait(bell, (hooked_at.elapsed() / 8).clamp(TICK / 50, TICK));
+            ring.wait(bell, tick(hooked_at));
             if ring.get(Field::Bell) != bell {
                 self.shared.wake();
                 // A target that rings without end must not take a whole CPU.
                 std::thread::sleep(Duration::from_micros(100));
             }
         }
-        if options.allocator_statistics {
+        if let Some(error) = unwatched.filter(|_| !self.hook.is_present()) {
+            return Err(error);
+        } else if options.allocator_statistics && ring.get(Field::Closed) == 0 {
             match statistics::collect(&self.hook, self.target, || self.serve()) {
                 Ok(text) => lock(&self.shared.news).statistics.push((pid, text)),
                 Err(why) => self.shared.warn(format!("process {pid} gave no allocator statistics: {why}")),
             }
         }
-        // A thread that is about to spawn a child is traced by that child's keeper, for a moment more.
-        let retry = |_| {
-            std::thread::sleep(TICK);
-            self.hook.remove(self.target)
-        };
-        if let Err(error) = self.hook.remove(self.target).or_else(retry)
+        if let Err(error) = self.hook.remove(self.target)
             && self.target.is_alive()
         {
-            self.shared.warn(format!("the hook in process {pid} is off, but calls still pass through it: {error}"));
+            let why = error.message.split_once("): ").map_or(&*error.message, |(_, why)| why);
+            self.shared.warn(format!("the hook in process {pid} is off, but calls still pass through it: {why}"));
         }
         Ok(None)
     }
 
-    fn after_the_program(&self) -> Next {
+    fn after_the_program(&self, unwatched: Option<ProbeError>) -> Next {
         let pid = self.target.pid;
         if !self.target.is_alive() {
             if self.shared.options.allocator_statistics {
                 self.shared.warn(format!("process {pid} gave no allocator statistics: it ended before the capture"));
             }
-            return Ok(None);
+            return unwatched.map_or(Ok(None), Err);
         }
-        catch(self.target, self.shared, "began another program")
+        catch(self.target, self.shared, "began another program").map_err(|error| unwatched.unwrap_or(error))
     }
 
     /// They announce themselves in this ring, even when its program has ended. One that was killed never does, so the
@@ -222,7 +282,7 @@ impl Keeper<'_> {
     }
 
     fn serve(&self) {
-        self.children.take_announcements();
+        self.children.take_announcements(false);
         let asked = self.hook.ring.get(Field::ModulesAsked);
         if asked != self.hook.ring.get(Field::ModulesAnswered) {
             self.list_code(asked);
@@ -231,15 +291,15 @@ impl Keeper<'_> {
 
     /// Opens the program's files while the hook waits, so that even a short-lived library gets its names.
     fn list_code(&self, request: u64) {
-        let mut patience = 0..1000;
+        let (began, mut has_listed) = (Instant::now(), false);
         let layout = loop {
             match self.shared.stacks.try_lock() {
                 Ok(mut stacks) => break stacks.seed(self.target.pid).ok(),
                 Err(TryLockError::Poisoned(_)) => break None,
-                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(1)),
+                Err(TryLockError::WouldBlock) => std::thread::sleep(tick(began)),
             }
             // Naming a large file holds the lock for long. The hook can unwind meanwhile.
-            if patience.next() == Some(999) {
+            if began.elapsed() > 10 * TICK && !std::mem::replace(&mut has_listed, true) {
                 self.hook.list_code(self.target, &mut lock(&self.feed.blind_spots));
             }
         };
@@ -251,6 +311,8 @@ impl Keeper<'_> {
             }
             layouts
                 .push_back((request, layout.into_iter().map(|(code, start)| (code.start..code.end, start)).collect()));
+        } else if request > 0 && lock(&self.feed.layouts).is_empty() {
+            self.shared.miss("they ended before their files could be opened, so their frames have no names");
         }
         // Only now, since a hook that finds its code in the list does not wait.
         self.hook.list_code(self.target, &mut lock(&self.feed.blind_spots));

@@ -184,7 +184,7 @@ impl Reader {
         if self.end == Some(self.position) {
             self.is_finished = true;
             names.give_back_room(self.stacks.len());
-            let left = "the hook left when the process set a seccomp filter, so its later calls are missing";
+            let left = "the hook left when the process confined its system calls, so its later calls are missing";
             batch.lose(left, "recordings", feed.ring.get(Field::LeftForSeccomp).min(1));
             let end = self.notice(Kind::End, feed.is_last.load(Ordering::Acquire).into());
             batch.events.push(Event { address: feed.exited_after_ns.load(Ordering::Acquire), ..end });

@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::fmt::Write;
-use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Result, ensure};
 
@@ -33,10 +32,10 @@ impl Heap {
     /// The hook goes in by ptrace, under which only root's programs get the rights that their files give them.
     pub fn check_command(&self, command: &[OsString]) -> Result<()> {
         let program = command.first().and_then(|program| crate::launch::find_program(program.as_ref()).ok());
-        let mode = program.and_then(|program| program.metadata().ok()).map_or(0, |metadata| metadata.mode());
         ensure!(
-            !self.is_wanted() || mode & (libc::S_ISUID | libc::S_ISGID) == 0 || rustix::process::geteuid().is_root(),
-            "the command is set-user-id or set-group-id, and would lose those rights under --heap: record as root"
+            !self.is_wanted() || !program.is_some_and(|program| hiprofiler_heap_probe::would_lose_rights(&program)),
+            "the command is set-user-id, set-group-id or has capabilities, and would lose those rights under --heap: \
+             record as root"
         );
         Ok(())
     }

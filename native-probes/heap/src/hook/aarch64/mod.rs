@@ -16,6 +16,7 @@ use crate::target::Memory;
 
 pub const AUDIT_ARCH: u32 = 0xc000_00b7;
 pub const VDSO_CLOCK: &str = "__kernel_clock_gettime";
+pub const OLD_UNNOTICED: [i64; 0] = [];
 pub const OLD_REPEATABLE: [i64; 0] = [];
 pub const OLD_IDLE: [i64; 0] = [];
 

@@ -1,4 +1,4 @@
-//! Decides whether a target's seccomp filters let it survive our system calls.
+//! Decides whether a target survives our system calls, under seccomp and under syscall user dispatch.
 
 use std::collections::HashSet;
 
@@ -23,15 +23,31 @@ const CALLS: [(&str, i64); 13] = [
     ("clock_nanosleep", libc::SYS_clock_nanosleep),
 ];
 const GET_FILTER: u32 = 0x420c;
+const GET_DISPATCH: u32 = 0x4211;
 const MAX_INSTRUCTIONS: usize = 4096;
+
+pub const USES_DISPATCH: &str = "it uses syscall user dispatch, which would take the hook's system calls for its own";
+
+/// Whether `check` could find anything in this thread. A program that dispatches its own calls must catch SIGSYS.
+pub fn is_possible(target: &Target, tid: u32) -> bool {
+    let value = |key| target.status(&format!("task/{tid}/status"), key);
+    let caught = value("SigCgt").and_then(|mask| u64::from_str_radix(&mask, 16).ok()).unwrap_or(0);
+    let has_filter = value("Seccomp").is_some_and(|mode| mode != "0");
+    caught >> (libc::SIGSYS - 1) & 1 == 1 || (has_filter && !shares_our_filters(target, Tracee(tid)))
+}
 
 /// The error completes "cannot hook the process: ...".
 pub fn check(target: &Target, threads: &[Tracee]) -> Result<(), String> {
     let mut passed = HashSet::new();
     for &thread in threads {
+        let mut dispatch = [0u64; 4];
+        // SAFETY: the kernel writes as many bytes as `address` says. Before Linux 6.4 it fails.
+        if unsafe { thread.exchange(GET_DISPATCH, size_of_val(&dispatch), &mut dispatch) }.is_ok() && dispatch[0] != 0 {
+            return Err(USES_DISPATCH.into());
+        }
         for program in filters(target, thread)? {
             if passed.insert(program.clone())
-                && let Some((name, _)) = CALLS.iter().find(|&&(_, number)| may_be_fatal(&program, number as u32))
+                && let Some((name, _)) = CALLS.iter().find(|&&(_, number)| may_be_fatal(&program, number))
             {
                 return Err(format!("its seccomp filter could kill it for calling {name}"));
             }
@@ -40,11 +56,22 @@ pub fn check(target: &Target, threads: &[Tracee]) -> Result<(), String> {
     Ok(())
 }
 
-/// Whether a stopped thread could die of the call with which the kernel resumes a sleep.
-#[cfg(target_arch = "x86_64")]
+/// Whether a stopped thread may be denied the call with which the kernel resumes a sleep.
 pub fn forbids_restart(target: &Target, thread: Tracee) -> bool {
-    let is_fatal = |program: &Vec<u64>| may_be_fatal(program, libc::SYS_restart_syscall as u32);
-    filters(target, thread).map_or(true, |programs| programs.iter().any(is_fatal))
+    let forbids = |program: &Vec<u64>| may_end_in(program, libc::SYS_restart_syscall as u32, is_denial);
+    filters(target, thread).map_or(true, |programs| programs.iter().any(forbids))
+}
+
+fn is_denial(outcome: u32) -> bool {
+    ![libc::SECCOMP_RET_ALLOW, libc::SECCOMP_RET_LOG].contains(&(outcome & libc::SECCOMP_RET_ACTION_FULL))
+}
+
+/// An error does no harm, unless its number is zero and we would take that for a descriptor or an address.
+fn may_be_fatal(program: &[u64], call: i64) -> bool {
+    let is_fatal = |outcome| is_denial(outcome) && outcome & libc::SECCOMP_RET_ACTION_FULL != libc::SECCOMP_RET_ERRNO;
+    let is_skip = |outcome| outcome == libc::SECCOMP_RET_ERRNO;
+    let needs_result = [libc::SYS_memfd_create, libc::SYS_mmap].contains(&call);
+    may_end_in(program, call as u32, is_fatal) || (needs_result && may_end_in(program, call as u32, is_skip))
 }
 
 /// A stopped thread's filters, less those that we run under ourselves and cannot read.
@@ -85,7 +112,7 @@ fn shares_our_filters(target: &Target, thread: Tracee) -> bool {
 }
 
 /// Follows every path that the call could take through a classic BPF program, whatever its arguments.
-fn may_be_fatal(program: &[u64], number: u32) -> bool {
+fn may_end_in(program: &[u64], number: u32, is_feared: fn(u32) -> bool) -> bool {
     let (mut paths, mut seen) = (vec![(0usize, None::<u32>)], HashSet::new());
     while let Some((at, value)) = paths.pop() {
         if !seen.insert((at, value)) {
@@ -101,12 +128,7 @@ fn may_be_fatal(program: &[u64], number: u32) -> bool {
             }
             0x54 => paths.push((at + 1, value.map(|value| value & constant))),
             0x05 => paths.push((at + 1 + constant as usize, value)),
-            0x06 => {
-                let harmless = [libc::SECCOMP_RET_ALLOW, libc::SECCOMP_RET_LOG, libc::SECCOMP_RET_ERRNO];
-                if !harmless.contains(&(constant & libc::SECCOMP_RET_ACTION_FULL)) {
-                    return true;
-                }
-            }
+            0x06 if !is_feared(constant) => {}
             _ if code & 7 == 6 => return true,
             _ if code & 7 == 5 => {
                 let outcome = value.and_then(|value| match code {
