@@ -34,7 +34,7 @@ fn main() -> Result<()> {
         count("SELECT sum(dur) FROM running WHERE ts > (SELECT end_ts - 1e7 FROM trace_range)")
     })?;
     let trace = open()?;
-    timed("report --sched", || sched::Report::new(&trace, trace.span(), 20))?;
+    timed("report --sched", || sched::Report::new(&trace, trace.span(), &Default::default(), 20))?;
 
     ensure!(trace.table("kernel_event").rows() as u64 == written.events, "the import lost events");
     ensure!(ended + count("SELECT count(DISTINCT cpu) FROM sched_slice")? == written.switches, "slices are broken");

@@ -5,6 +5,7 @@
 
 mod block;
 mod layout;
+mod room;
 mod search;
 mod sink;
 mod sorter;
@@ -15,6 +16,7 @@ mod word;
 mod writer;
 
 pub use layout::Layout;
+pub use room::{check_room, free_bytes};
 pub use sorter::Sorter;
 pub use store::{Column, Store, Table};
 pub use table_writer::TableWriter;

@@ -5,6 +5,8 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
+use crate::room::check_room;
+
 const BUFFER_SIZE: usize = 256 << 10;
 
 /// Appends through a buffer. The first failure is kept for [`Sink::check`], so that pushing a row needs no `Result`.
@@ -20,8 +22,10 @@ struct State {
 }
 
 impl Sink {
+    /// Goes on after what the file holds.
     pub fn new(file: File) -> Self {
-        Self(RefCell::new(State { file, flushed: 0, buffer: Vec::new(), failure: None }))
+        let flushed = file.metadata().map_or(0, |metadata| metadata.len());
+        Self(RefCell::new(State { file, flushed, buffer: Vec::new(), failure: None }))
     }
 
     /// Appends `size` bytes that `fill` writes, and returns where they are.
@@ -46,6 +50,7 @@ impl Sink {
         let state = &mut *self.0.borrow_mut();
         match offset.checked_sub(state.flushed) {
             Some(at) => state.buffer[at as usize..][..bytes.len()].copy_from_slice(bytes),
+            None if state.failure.is_some() => {}
             None => state.note(state.file.write_all_at(bytes, offset)),
         }
     }
@@ -83,7 +88,11 @@ impl State {
     }
 
     fn flush(&mut self) {
-        self.note(self.file.write_all_at(&self.buffer, self.flushed));
+        if self.failure.is_none() {
+            let more = self.buffer.len() as u64;
+            let room = check_room(&self.file, more, self.flushed + more);
+            self.note(room.and_then(|()| self.file.write_all_at(&self.buffer, self.flushed)));
+        }
         self.flushed += self.buffer.len() as u64;
         self.buffer.clear();
     }

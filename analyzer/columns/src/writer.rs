@@ -29,7 +29,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// Begins in an empty file. The table `dictionary` will list each text as `data`, with its word as `id`.
+    /// Begins after what the file holds. The table `dictionary` will list each text as `data`, with its word as `id`.
     pub fn new(file: File, dictionary: &str) -> Self {
         let output = Rc::new(Output { sink: Sink::new(file), tables: RefCell::default() });
         let writer = Self { output, strings: Rc::default() };

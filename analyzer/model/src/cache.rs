@@ -1,106 +1,136 @@
 //! Keeps imported traces, so that a second command starts at once.
 //!
-//! An entry is one file, which is renamed into place when it is whole and never changed afterwards. So commands need no
-//! lock: two that import the same trace write the same tables, and one that is reading survives the entry's removal.
+//! An entry is one file, which gets its name when it is whole and never changes afterwards. So an import that is killed
+//! leaves nothing, and commands need no lock: two that import the same trace write the same tables, and one that is
+//! reading survives the entry's removal. It begins with the path of its trace and a stamp of that trace's files.
 
-use std::fs::{self, DirBuilder, File, Metadata};
-use std::io::{self, Read};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::cmp::Reverse;
+use std::ffi::OsStr;
+use std::fs::{self, DirBuilder, File, Metadata, Permissions};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use hiprofiler_columns::Store;
+use hiprofiler_columns::{Store, free_bytes};
+use rustix::fs::{AtFlags, CWD, linkat};
 use sha2::{Digest, Sha256};
-use tempfile::NamedTempFile;
 
 const ENTRY_EXTENSION: &str = "tables";
+/// Release 0.1 leaves such a file when it is killed.
 const DRAFT_EXTENSION: &str = "draft";
-/// A draft is locked just after it is made, so a young one may be unlocked and still in use.
-const DRAFT_GRACE: Duration = Duration::from_secs(60);
 /// Every entry counts as at least this much, which bounds their number too.
 const LEAST_ENTRY_SIZE: u64 = 16 << 20;
+const LONGEST_UNUSED: Duration = Duration::from_secs(7 * 24 * 3600);
 /// The start of a file goes into its key, since two writes within one tick of the clock have the same times.
 const KEYED_BYTES: u64 = 64 << 10;
+const LONGEST_PATH: u64 = 4096;
+
+type Stamp = [u8; 32];
 
 /// The place of one trace in the cache.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Entry(PathBuf);
+pub struct Entry {
+    path: PathBuf,
+    trace: PathBuf,
+    stamp: Stamp,
+}
 
 impl Entry {
     /// `None` for what cannot be recognised again, such as a pipe.
-    pub fn of(trace: &Path, folder: &Path) -> Option<Self> {
-        let mut key = Sha256::new_with_prefix(env!("CARGO_PKG_VERSION"));
-        // Inode numbers hold for one boot. So do entries, which spares the wait for the disk when one is written.
-        key.update(fs::read("/proc/sys/kernel/random/boot_id").ok()?);
+    pub fn of(given: &Path, folder: &Path) -> Option<Self> {
+        let trace = given.canonicalize().ok()?;
+        let stamp = stamp_of(&trace)?;
+        let mut key = Sha256::new_with_prefix(stamp);
         key.update(identity(&fs::metadata("/proc/self/exe").ok()?));
-        for file in hiprofiler_records::files_of(trace).ok()? {
-            key.update(identity(&file.metadata().ok().filter(Metadata::is_file)?));
+        for file in hiprofiler_records::files_of(given).ok()? {
             // Warnings name the file as it was given.
-            key.update(file.as_os_str().as_encoded_bytes());
+            key.update(file.as_os_str().as_bytes());
             let mut start = Vec::new();
             File::open(file).ok()?.take(KEYED_BYTES).read_to_end(&mut start).ok()?;
             key.update(start);
         }
-        Some(Self(folder.join(hex::encode(&key.finalize()[..16])).with_extension(ENTRY_EXTENSION)))
+        let path = folder.join(hex::encode(&key.finalize()[..16])).with_extension(ENTRY_EXTENSION);
+        Some(Self { path, trace, stamp })
     }
 
     pub fn load(&self) -> Option<Store> {
-        let file = File::open(&self.0).ok()?;
+        let file = File::open(&self.path).ok()?;
         // Only the order of eviction depends on this.
         _ = file.set_modified(SystemTime::now());
         Store::open(&file).ok()
     }
 
     pub fn remove(&self) {
-        _ = fs::remove_file(&self.0);
+        _ = fs::remove_file(&self.path);
+    }
+
+    /// A new, private file with no name, for the tables to be appended to.
+    pub fn draft(&self, folder: &Path) -> io::Result<File> {
+        if let Some(parent) = folder.parent() {
+            fs::create_dir_all(parent)?;
+        }
+        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        let mut draft = tempfile::tempfile_in(folder)?;
+        draft.set_permissions(Permissions::from_mode(0o600))?;
+        draft.write_all(&[self.trace.as_os_str().as_bytes(), b"\0", &self.stamp].concat())?;
+        Ok(draft)
     }
 
     /// Makes a draft the entry. A failure costs only the next command's time.
-    pub fn keep(&self, draft: NamedTempFile, folder: &Path, limit: u64) {
-        if draft.persist(&self.0).is_ok() {
-            _ = self.evict_others(folder, limit);
-        }
-    }
-
-    /// Removes the least recently used entries, and the drafts of commands that were killed.
-    fn evict_others(&self, folder: &Path, limit: u64) -> io::Result<()> {
-        let mut entries = Vec::new();
-        for path in fs::read_dir(folder)?.flatten().map(|entry| entry.path()) {
-            let Ok((size, used)) = path.metadata().and_then(|file| Ok((file.len(), file.modified()?))) else {
-                continue;
-            };
-            match path.extension().and_then(|extension| extension.to_str()) {
-                Some(ENTRY_EXTENSION) => entries.push((path == self.0, used, size.max(LEAST_ENTRY_SIZE), path)),
-                Some(DRAFT_EXTENSION) if is_abandoned(&path, used) => _ = fs::remove_file(path),
-                _ => {}
-            }
-        }
-        entries.sort();
-        let mut total = 0;
-        for (is_newest, _, size, path) in entries.into_iter().rev() {
-            total += size;
-            if total > limit && !is_newest {
-                _ = fs::remove_file(path);
-            }
-        }
-        Ok(())
+    pub fn keep(&self, draft: &File) {
+        self.remove();
+        _ = linkat(CWD, format!("/proc/self/fd/{}", draft.as_raw_fd()), CWD, &self.path, AtFlags::SYMLINK_FOLLOW);
     }
 }
 
-/// A new, private file in the cache, which is removed unless it is kept.
-pub fn draft(folder: &Path) -> io::Result<NamedTempFile> {
-    if let Some(parent) = folder.parent() {
-        fs::create_dir_all(parent)?;
+/// Removes all but the entries of traces that are still there and unchanged. Then the least recently used of those go,
+/// until the cache is within `limit` and smaller than the room that is left on its disk.
+pub fn tidy(folder: &Path, limit: u64) -> io::Result<()> {
+    let mut entries = Vec::new();
+    let is_ours = |path: &PathBuf| path.extension().is_some_and(|it| it == ENTRY_EXTENSION || it == DRAFT_EXTENSION);
+    for path in fs::read_dir(folder)?.flatten().map(|entry| entry.path()).filter(is_ours) {
+        match path.metadata().and_then(|file| Ok((file.modified()?, file.len()))) {
+            Ok((used, size)) if used.elapsed().unwrap_or_default() < LONGEST_UNUSED && is_current(&path) => {
+                entries.push((Reverse(used), size, path));
+            }
+            _ => _ = fs::remove_file(path),
+        }
     }
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let draft = tempfile::Builder::new().suffix(&format!(".{DRAFT_EXTENSION}")).tempfile_in(folder)?;
-    // Where files cannot be locked, no draft is ever taken for abandoned.
-    _ = draft.as_file().try_lock();
-    Ok(draft)
+    entries.sort();
+    let free = free_bytes(File::open(folder)?).unwrap_or(u64::MAX);
+    let room = free.saturating_add(entries.iter().map(|entry| entry.1).sum()) / 2;
+    let (mut counted, mut total) = (0, 0);
+    for (_, size, path) in entries {
+        let is_newest = counted == 0;
+        (counted, total) = (counted + size.max(LEAST_ENTRY_SIZE), total + size);
+        if (counted > limit && !is_newest) || total > room {
+            total -= size;
+            _ = fs::remove_file(path);
+        }
+    }
+    Ok(())
 }
 
-fn is_abandoned(draft: &Path, written: SystemTime) -> bool {
-    written.elapsed().is_ok_and(|age| age > DRAFT_GRACE) && File::open(draft).is_ok_and(|file| file.try_lock().is_ok())
+fn is_current(entry: &Path) -> bool {
+    let compare = || {
+        let (mut file, mut trace, mut stamp) = (BufReader::new(File::open(entry).ok()?), Vec::new(), Stamp::default());
+        (&mut file).take(LONGEST_PATH).read_until(0, &mut trace).ok()?;
+        file.read_exact(&mut stamp).ok()?;
+        Some(stamp_of(OsStr::from_bytes(trace.strip_suffix(b"\0")?).as_ref())? == stamp)
+    };
+    compare().unwrap_or(false)
+}
+
+fn stamp_of(trace: &Path) -> Option<Stamp> {
+    // Inode numbers hold for one boot. So do entries, which spares the wait for the disk when one is written.
+    let mut stamp = Sha256::new_with_prefix(fs::read("/proc/sys/kernel/random/boot_id").ok()?);
+    for file in hiprofiler_records::files_of(trace).ok()? {
+        stamp.update(identity(&file.metadata().ok().filter(Metadata::is_file)?));
+    }
+    Some(stamp.finalize().into())
 }
 
 fn identity(file: &Metadata) -> String {

@@ -17,6 +17,7 @@ pub struct KernelEvents<'a> {
     kinds: Vec<Kind<'a>>,
     /// `ts`, `cpu`, `itid` and `flags` of `kernel_event`.
     common: [Column<'a>; 4],
+    trace: &'a Trace,
 }
 
 #[derive(Debug)]
@@ -76,13 +77,14 @@ impl Trace {
             let fields = table.columns().skip(COMMON_COLUMNS.len()).collect();
             Some(Kind { name: source.text(row)?, ids: table.columns().next()?, fields })
         });
-        KernelEvents { kinds: kinds.collect(), common: self.columns("kernel_event", ["ts", "cpu", "itid", "flags"]) }
+        let common = self.columns("kernel_event", ["ts", "cpu", "itid", "flags"]);
+        KernelEvents { kinds: kinds.collect(), common, trace: self }
     }
 }
 
 impl KernelEvents<'_> {
     /// The events in a range. Before them comes each CPU's last earlier switch, moved to the start of the range, so that
-    /// a reader knows what was running.
+    /// a reader knows what was running, if that is known.
     pub fn within(&self, range: TimeRange) -> impl Iterator<Item = KernelEvent<'_>> {
         let ids = self.common[0].rows_within(range.from..=range.to);
         let mut rows: Vec<Range<usize>> =
@@ -92,7 +94,10 @@ impl KernelEvents<'_> {
         for (number, _) in self.kinds.iter().enumerate().filter(|(_, kind)| kind.name == "sched_switch") {
             carried.extend((0..rows[number].start).map(|row| self.event(number, row)).map(|event| (event.cpu, event)));
         }
-        let mut carried: Vec<_> = carried.into_values().collect();
+        let start = self.trace.traced_part(TimeRange { from: range.from, to: range.from });
+        let turns = start.into_iter().flat_map(|start| self.trace.rows_in("sched_slice", start));
+        let turns = turns.map(self.trace.sched_slice());
+        let mut carried: Vec<_> = turns.filter_map(|turn| carried.remove(&turn.cpu)).collect();
         carried.sort_by_key(|event| event.row);
 
         let mut next_of =

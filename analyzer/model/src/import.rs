@@ -29,7 +29,7 @@ impl fmt::Display for StorageError {
 
 impl std::error::Error for StorageError {}
 
-/// Imports the trace at `path` into the empty file `to`, with scratch space in `folder`.
+/// Imports the trace at `path` to the end of the file `to`, with scratch space in `folder`.
 pub fn import(path: &Path, to: &File, folder: &Path, Options { progress, symfs, .. }: Options<'_>) -> Result<()> {
     let writer = Writer::new(to.try_clone().map_err(StorageError)?, "data_dict");
     let sorter = tempfile::tempfile_in(folder).and_then(|file| Sorter::new(file, RUN_SIZE)).map_err(StorageError)?;

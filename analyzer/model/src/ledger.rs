@@ -1,10 +1,13 @@
 //! Counts what was lost while recording and what was skipped while importing.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use hiprofiler_columns::{Layout, NULL, Type, Word, Writer};
 use hiprofiler_records::limits::DAMAGE_REPORTS;
 use hiprofiler_text::for_terminal;
+
+use crate::time::TimeRange;
 
 /// Beyond this many different names, skipped things are counted together.
 const MOST_SOURCES: usize = 1000;
@@ -18,10 +21,23 @@ pub enum Skip {
     Unmatched,
 }
 
+/// How the time of a loss is known. The later is the more exact.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Dating {
+    /// Its count grew between two receipts.
+    Receipts,
+    /// Its records were dropped, and a gap says when they were written.
+    Records,
+    /// From what came before it to what came after.
+    Neighbours,
+}
+
 #[derive(Debug, Default)]
 pub struct Ledger {
     /// By source, unit and cause.
     lost: BTreeMap<(String, String, String), Option<u64>>,
+    /// By source and cause.
+    times: BTreeMap<(String, String), (Dating, TimeRange)>,
     skipped: BTreeMap<(String, Skip, &'static str, &'static str), u64>,
     received: Vec<(String, u64)>,
     warnings: Vec<String>,
@@ -35,6 +51,16 @@ impl Ledger {
             let total = self.lost.entry((source.into(), unit.into(), cause.into())).or_insert(Some(0));
             *total = total.zip(count).map(|(total, count)| total.saturating_add(count));
         }
+    }
+
+    /// Notes a time in which a source lost something for a cause.
+    pub fn date(&mut self, source: &str, cause: &str, dating: Dating, time: TimeRange) {
+        let known = self.times.entry((source.into(), cause.into())).or_insert((dating, time));
+        *known = match dating.cmp(&known.0) {
+            Ordering::Less => *known,
+            Ordering::Equal => (dating, known.1.joined(time)),
+            Ordering::Greater => (dating, time),
+        };
     }
 
     /// Notes something that is in the trace, and will not be in the tables.
@@ -62,7 +88,7 @@ impl Ledger {
     }
 
     /// Writes the tables `stat`, `loss` and `import_warning`.
-    pub fn write(mut self, writer: &Writer) {
+    pub fn write(mut self, writer: &Writer, span: TimeRange) {
         let word = |count: u64| Word::try_from(count).unwrap_or(Word::MAX);
         let layout = Layout::new("stat").texts("event_name stat_type").ints("count").texts("serverity");
         let mut stat = writer.table(layout.constant("source", Type::Text, writer.text("trace")));
@@ -84,9 +110,15 @@ impl Ledger {
             }
         }
 
-        let mut loss = writer.table(Layout::new("loss").texts("source").ints("count").texts("unit cause"));
+        let layout = Layout::new("loss").texts("source").ints("count").texts("unit cause").ints("from_ts to_ts");
+        let mut loss = writer.table(layout);
         for ((source, unit, cause), count) in self.lost {
-            loss.push(&[writer.text(source), count.map_or(NULL, word), writer.text(unit), writer.text(cause)]);
+            let [source_word, unit, cause_word] = [&source, &unit, &cause].map(|text| writer.text(text));
+            let time = self.times.get(&(source, cause)).and_then(|&(dating, time)| {
+                time.shared(span).filter(|&time| dating != Dating::Receipts || time != span)
+            });
+            let [from, to] = time.map_or([NULL; 2], |time| [time.from, time.to]);
+            loss.push(&[source_word, count.map_or(NULL, word), unit, cause_word, from, to]);
         }
         let mut table = writer.table(Layout::new("import_warning").texts("text"));
         self.warnings.iter().for_each(|warning| _ = table.push(&[writer.text(warning)]));

@@ -6,6 +6,7 @@
 
 mod build;
 mod cache;
+mod coverage;
 mod decode;
 mod events;
 mod import;

@@ -3,9 +3,11 @@
 #![expect(missing_docs, reason = "fields are the columns of the same names")]
 
 use std::fmt;
+use std::rc::Rc;
 
 use hiprofiler_columns::{Column, Value};
 use hiprofiler_text::for_terminal;
+use rustc_hash::FxHashMap;
 
 use crate::series::Home;
 use crate::state::State;
@@ -105,12 +107,16 @@ pub struct TrackSlice<'a> {
 }
 
 /// A row of `loss`. It is shown as a sentence.
-#[derive(Debug, Clone, Copy, serde::Serialize)]
+#[derive(Debug, Clone, Copy, Default, serde::Serialize)]
 pub struct Loss<'a> {
     pub source: &'a str,
     pub count: Option<i64>,
     pub unit: &'a str,
     pub cause: &'a str,
+    pub from_ts: Option<i64>,
+    pub to_ts: Option<i64>,
+    #[serde(skip)]
+    pub trace_start_ts: i64,
 }
 
 fn id(column: Column<'_>, row: usize) -> Option<usize> {
@@ -160,12 +166,16 @@ impl Trace {
 
     /// All that is known to be missing from the tables.
     pub fn losses(&self) -> Vec<Loss<'_>> {
-        let [source, count, unit, cause] = self.columns("loss", ["source", "count", "unit", "cause"]);
+        let [source, count, unit, cause, from, to] =
+            self.columns("loss", ["source", "count", "unit", "cause", "from_ts", "to_ts"]);
         self.collect("loss", |row| Loss {
             source: text(source, row),
             count: count.int(row),
             unit: text(unit, row),
             cause: text(cause, row),
+            from_ts: from.int(row),
+            to_ts: to.int(row),
+            trace_start_ts: self.span().from,
         })
     }
 
@@ -182,7 +192,11 @@ impl Trace {
 
     /// Reads `sched_slice` by row number.
     pub fn sched_slice(&self) -> impl Fn(usize) -> SchedSlice + Copy {
-        let [ts, dur, cpu, itid] = self.columns("sched_slice", ["ts", "dur", "cpu", "itid"]);
+        self.turns_of("sched_slice")
+    }
+
+    pub(crate) fn turns_of<'a>(&'a self, table: &str) -> impl Fn(usize) -> SchedSlice + Copy + use<'a> {
+        let [ts, dur, cpu, itid] = self.columns(table, ["ts", "dur", "cpu", "itid"]);
         move |row| SchedSlice { ts: ts.word(row), dur: dur.int(row), cpu: cpu.word(row), itid: itid.word(row) as usize }
     }
 
@@ -235,15 +249,23 @@ impl Trace {
         })
     }
 
-    /// For each table of counters, the values that hold during a range, in time order.
+    /// For each table of counters, the values that hold during a range, in time order. A track's last value holds for as
+    /// long as its source went on.
     pub fn samples(&self, range: TimeRange) -> [impl Iterator<Item = Sample<'_>>; 4] {
+        let mut ends = FxHashMap::default();
+        let end_of = |source| self.span_of(source).map(|span| span.to).filter(|&end| end < self.span().to);
+        let ends: Rc<[_]> = self
+            .tracks()
+            .iter()
+            .map(|track| *ends.entry(track.source).or_insert_with(|| end_of(track.source)))
+            .collect();
         Home::COUNTERS.map(|home| {
             let [ts, dur, track, value] = self.columns(home.table(), ["ts", "dur", "filter_id", "value"]);
-            self.rows_in(home.table(), range).map(move |row| Sample {
-                ts: ts.word(row),
-                dur: dur.int(row),
-                track_id: track.word(row) as usize,
-                value: value.value(row),
+            let ends = ends.clone();
+            self.rows_in(home.table(), range).filter_map(move |row| {
+                let (ts, track_id) = (ts.word(row), track.word(row) as usize);
+                let dur = dur.int(row).or_else(|| Some(ends[track_id]? - ts));
+                range.clip(ts, dur).map(|_| Sample { ts, dur, track_id, value: value.value(row) })
             })
         })
     }
@@ -272,6 +294,8 @@ impl fmt::Display for Loss<'_> {
             Some(1) => write!(f, "{source}: 1 {}: {cause}", unit.strip_suffix('s').unwrap_or(&unit)),
             Some(count) => write!(f, "{source}: {count} {unit}: {cause}"),
             None => write!(f, "{source}: an unknown number of {unit}: {cause}"),
-        }
+        }?;
+        let [from, to] = [self.from_ts, self.to_ts].map(|ts| Some((ts? - self.trace_start_ts) as f64 / 1e9));
+        from.zip(to).map_or(Ok(()), |(from, to)| write!(f, " (between {from:.6} s and {to:.6} s)"))
     }
 }

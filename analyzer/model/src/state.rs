@@ -87,8 +87,10 @@ impl State {
     /// The state that the kernel prints as `letters`, such as `R+` or `D|K`.
     pub fn of_letters(letters: &str) -> Option<Self> {
         match letters {
-            "D|K" => Some(Self::Killable),
-            "D|N" => Some(Self::Idle),
+            "D|K" | "D|W" => Some(Self::Killable),
+            // trace-cmd has the letters of kernels before 4.14, in which that bit was another.
+            "D|N" | "W" => Some(Self::Idle),
+            "K" | "N" | "n" => Some(Self::Sleeping),
             "x" => Some(Self::Dead),
             _ if letters.ends_with('+') => Some(Self::Preempted),
             _ => Self::named(letters).or_else(|| Self::named(letters.split('|').next()?)),

@@ -23,6 +23,17 @@ impl TimeRange {
         (self.from..=self.to).contains(&ts)
     }
 
+    /// What it has in common with another.
+    pub fn shared(self, other: Self) -> Option<Self> {
+        Some(Self { from: self.from.max(other.from), to: self.to.min(other.to) }).filter(|it| it.from <= it.to)
+    }
+
+    /// The shortest that holds both it and another.
+    #[must_use]
+    pub fn joined(self, other: Self) -> Self {
+        Self { from: self.from.min(other.from), to: self.to.max(other.to) }
+    }
+
     /// The part of a slice that lies in it. A slice with no `dur` never ended.
     pub fn clip(self, ts: i64, dur: Option<i64>) -> Option<Self> {
         let end = dur.map_or(i64::MAX, |dur| ts.saturating_add(dur));

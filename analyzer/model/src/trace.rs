@@ -42,8 +42,16 @@ impl Trace {
         Entry::of(path, cache).inspect(Entry::remove);
     }
 
+    /// Removes from the cache what was imported from traces that have since been deleted or changed.
+    pub fn tidy(cache: &Path) {
+        _ = cache::tidy(cache, Options::default().cache_limit);
+    }
+
     /// Imports the trace at `path`, unless the cache has it.
     pub fn open(path: &Path, options: Options<'_>) -> Result<Self> {
+        if let Some(folder) = options.cache {
+            _ = cache::tidy(folder, options.cache_limit);
+        }
         let cached = options
             .cache
             .filter(|_| options.symfs.is_empty())
@@ -106,15 +114,16 @@ fn through_cache(path: &Path, folder: &Path, options: Options<'_>) -> Result<Opt
     if let Some(store) = entry.load() {
         return Ok(Some(store));
     }
-    let Ok(draft) = cache::draft(folder) else { return Ok(None) };
-    match import(path, draft.as_file(), folder, options) {
+    let Ok(draft) = entry.draft(folder) else { return Ok(None) };
+    match import(path, &draft, folder, options) {
         Err(error) if error.is::<StorageError>() => return Ok(None),
         outcome => outcome?,
     }
-    let store = Store::open(draft.as_file())?;
+    let store = Store::open(&draft)?;
     // A capture that is still running has changed meanwhile.
     if Entry::of(path, folder).as_ref() == Some(&entry) {
-        entry.keep(draft, folder, options.cache_limit);
+        entry.keep(&draft);
+        _ = cache::tidy(folder, options.cache_limit);
     }
     Ok(Some(store))
 }

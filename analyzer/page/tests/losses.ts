@@ -16,7 +16,7 @@ const script: Script = async ({ page, screenshot }) => {
   await inPanel(page, "it failed");
   await screenshot("log");
   await page.getByRole("button", { name: "Some data was lost" }).click();
-  await inPanel(page, "hilog-plugin lost 3 records: the buffer was full");
+  await inPanel(page, "hilog-plugin: 3 records: the buffer was full (between 0.020000 s and 0.050000 s)");
   await screenshot("losses");
 };
 

@@ -2,6 +2,7 @@
 
 use std::io::BufRead;
 
+use hiprofiler_encoding::decode_text;
 use hiprofiler_htrace::MAGIC;
 
 use crate::window::Window;
@@ -20,6 +21,8 @@ pub enum Content {
     Gzip,
     Zlib,
     Zip,
+    /// trace-cmd's binary file.
+    TraceDat,
     Unknown,
 }
 
@@ -29,6 +32,7 @@ impl Content {
         match window.peek(MAGIC.len()) {
             start if start == MAGIC => Self::Htrace,
             b"PERFILE2" => Self::PerfData,
+            b"\x17\x08Dtraci" => Self::TraceDat,
             [0x1f, 0x8b, ..] => Self::Gzip,
             [b'P', b'K', 3, 4, ..] => Self::Zip,
             start if is_zlib(start) => Self::Zlib,
@@ -43,16 +47,11 @@ impl Content {
     }
 
     fn of_text(window: &mut Window<'_>) -> Self {
-        // Without its zero bytes, UTF-16 and UTF-32 text is as good as ASCII here.
-        let mut start = |size| {
-            let bytes: Vec<u8> = window.peek(size).iter().copied().filter(|&byte| byte != 0).collect();
-            String::from_utf8_lossy(&bytes).into_owned()
-        };
-        let mut text = start(SNIFF_SIZE);
+        let mut text = decode_text(window.peek(SNIFF_SIZE));
         if ["<html", "<HTML"].iter().any(|tag| text.contains(tag)) {
-            text = start(PAGE_SNIFF_SIZE);
+            text = decode_text(window.peek(PAGE_SNIFF_SIZE));
         }
-        let is_trace = text.lines().any(|line| line.contains("# tracer:") || has_cpu_and_time(line));
+        let is_trace = text.lines().any(|line| line.trim_start().starts_with("# tracer:") || looks_like_event(line));
         if is_trace { Self::Text } else { Self::Unknown }
     }
 }
@@ -61,13 +60,23 @@ fn is_zlib(start: &[u8]) -> bool {
     matches!(start, [0x78, 0x01 | 0x5e | 0x9c | 0xda, ..])
 }
 
-/// Whether a line has `[003]` and then `12.345678:`, as each event of a text trace does.
-fn has_cpu_and_time(line: &str) -> bool {
-    let is_number = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
-    let is_cpu = |word: &str| word.strip_prefix('[').and_then(|word| word.strip_suffix(']')).is_some_and(is_number);
-    let is_time = |word: &str| {
-        let parts = word.strip_suffix(':').and_then(|word| word.split_once('.'));
-        parts.is_some_and(|(seconds, fraction)| is_number(seconds) && is_number(fraction))
+/// Whether a line has a CPU and then a time, as each event of a text trace does: `[003]` or `3d..2`, and `12.345678:`
+/// or `12345678us`.
+pub fn looks_like_event(line: &str) -> bool {
+    fn after_digits(word: &str) -> Option<&str> {
+        Some(word.trim_start_matches(|letter: char| letter.is_ascii_digit())).filter(|rest| rest.len() < word.len())
+    }
+    let is_flags = |flags: &str| {
+        (4..=6).contains(&flags.len()) && flags.bytes().all(|it| b".dDbnNlLphHsZz123456789".contains(&it))
     };
-    line.split_whitespace().skip_while(|word| !is_cpu(word)).take(3).any(is_time)
+    let is_cpu = |word: &str| match word.strip_prefix('[') {
+        Some(rest) => after_digits(rest) == Some("]"),
+        None => after_digits(word).is_some_and(|flags| is_flags(flags) || flags.starts_with("-0x")),
+    };
+    let is_time = |word: &str| {
+        let unit = after_digits(word).map(|rest| rest.strip_prefix('.').and_then(after_digits).unwrap_or(rest));
+        unit.is_some_and(|unit| unit == ":" || unit.starts_with("us"))
+    };
+    let is_verbose = line.contains("ms (+") && line.contains("ms): ");
+    is_verbose || line.split_whitespace().skip_while(|word| !is_cpu(word)).take(3).any(is_time)
 }

@@ -18,6 +18,7 @@ mod weight;
 mod window;
 
 pub use clocks::boot_time;
+pub use content::looks_like_event;
 pub use dump::dump;
 pub use info::info;
 pub use receipt::write_receipt_summary;

@@ -2,10 +2,11 @@
 
 use std::cell::Cell;
 use std::fs::{self, File};
-use std::io::{self, Read, Seek};
+use std::io::{self, BufReader, Read, Seek};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use encoding_rs_io::DecodeReaderBytes;
 use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
 use hiprofiler_htrace::{HEADER_SIZE, Header};
 use hiprofiler_text::{for_terminal, size};
@@ -16,8 +17,8 @@ use crate::visitor::{Damage, Position, Visitor};
 use crate::window::Window;
 use crate::{container, limits};
 
-const NO_TRACE: &str = "is not a trace: expected an .htrace file, perf.data, or bytrace, systrace or ftrace text, \
-                        which may be wrapped in zlib, gzip or zip";
+const NO_TRACE: &str = "is not a trace: expected an .htrace file, perf.data, or bytrace, systrace or ftrace text \
+                        in UTF-8, or in UTF-16 with a byte order mark, which may be wrapped in zlib, gzip or zip";
 
 /// Gives `visitor` the trace at `path`: a file, a pipe, or a folder with the parts of a split capture.
 /// `progress` is told the number of bytes each time that some are read from the disk.
@@ -102,10 +103,16 @@ impl<'a> Opener<'a> {
             Content::Zip => {
                 Outcome::Unreadable("is a zip file inside another wrapping: unpack the outer one first".into())
             }
+            Content::TraceDat => {
+                Outcome::Unreadable("is trace-cmd's own file: give the text of `trace-cmd report -t` for it".into())
+            }
             Content::Unknown => Outcome::NoTrace,
             _ if !self.parts.admit(part, self.visitor)? => return Ok(Outcome::Read),
             Content::Htrace => container::read(part.shown, &mut window, self.visitor).map(|()| Outcome::Read)?,
-            Content::Text => self.visitor.text(part.shown, &mut window).map(|()| Outcome::Read)?,
+            Content::Text => {
+                self.visitor.text(part.shown, &mut BufReader::new(DecodeReaderBytes::new(&mut window)))?;
+                Outcome::Read
+            }
             Content::PerfData => self.visitor.perf_data(part.shown, &mut window).map(|()| Outcome::Read)?,
         };
         Ok(match (window.failure.take(), outcome) {

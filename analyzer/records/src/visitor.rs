@@ -69,7 +69,7 @@ pub trait Visitor {
         Ok(())
     }
 
-    /// A bytrace, systrace or ftrace text trace, in whatever encoding it was saved.
+    /// A bytrace, systrace or ftrace text trace, as UTF-8.
     fn text(&mut self, part: &str, _text: &mut dyn BufRead) -> Result<()> {
         bail!(
             "{} is a text trace, which has no records: read it with `hiprofiler report` or `query`",

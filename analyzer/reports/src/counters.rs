@@ -6,8 +6,7 @@ use hiprofiler_columns::Value;
 use hiprofiler_model::{TimeRange, Trace};
 use serde::Serialize;
 
-use crate::Task;
-use crate::layout;
+use crate::{Chosen, Task, layout};
 
 /// The values of one track.
 #[derive(Debug, Clone, Serialize)]
@@ -27,11 +26,14 @@ pub struct Counter {
     pub max: f64,
 }
 
-pub fn summarise(trace: &Trace, range: TimeRange) -> Vec<Counter> {
+pub fn summarise(trace: &Trace, range: TimeRange, chosen: &Chosen) -> Vec<Counter> {
     let (tracks, processes) = (trace.tracks(), trace.processes());
     // With the time that its mean covers.
     let mut counters: Vec<Option<(Counter, f64)>> = vec![None; tracks.len()];
     for sample in trace.samples(range).into_iter().flatten() {
+        if !chosen.owns(tracks[sample.track_id].itid, tracks[sample.track_id].ipid) {
+            continue;
+        }
         let value = match sample.value {
             Value::Int(number) => number as f64,
             Value::Real(number) => number,

@@ -22,7 +22,7 @@ pub fn moment(ts: i64, trace_start: i64) -> String {
 }
 
 pub fn percent(part: i64, whole: i64) -> String {
-    format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
+    if whole > 0 { format!("{:.1}%", 100.0 * part as f64 / whole as f64) } else { "?".into() }
 }
 
 pub fn name(text: &str) -> String {

@@ -1,5 +1,6 @@
 //! Says what matters in a trace. Each report is a value that can be serialized, and that writes itself as text.
 
+mod chosen;
 mod counters;
 pub mod frames;
 mod gaps;
@@ -13,6 +14,8 @@ use std::fmt;
 
 use hiprofiler_model::{Process, Thread};
 use serde::Serialize;
+
+pub use crate::chosen::Chosen;
 
 /// A thread or a process in a report.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]

@@ -6,12 +6,13 @@ use std::io::{self, Write};
 
 use hiprofiler_model::{TimeRange, Trace};
 use hiprofiler_text::for_terminal;
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 pub use crate::counters::Counter;
 use crate::layout::{self, duration, moment};
 use crate::slices::{self, Total};
-use crate::{counters, frames, sched};
+use crate::{Chosen, counters, frames, sched};
 
 /// Writes what every report begins with: the losses, which may make any figure wrong, and then the time that it covers.
 pub fn write_heading(trace: &Trace, range: TimeRange, out: &mut dyn Write) -> io::Result<()> {
@@ -65,13 +66,13 @@ pub struct Report {
     pub log_levels: BTreeMap<String, u64>,
     /// The log's last errors.
     pub log_errors: Vec<String>,
-    /// With the most rows first.
-    pub sources: Vec<Source>,
+    /// With the most rows first. `None` when threads were chosen, since not every table has them.
+    pub sources: Option<Vec<Source>>,
 }
 
 impl Report {
     /// Keeps the `top` worst of each list that has no other bound.
-    pub fn new(trace: &Trace, range: TimeRange, top: usize) -> Self {
+    pub fn new(trace: &Trace, range: TimeRange, chosen: &Chosen, top: usize) -> Self {
         let rows_of = |table: &str| trace.columns(table, ["ts"])[0].rows_within(range.from..=range.to);
         let [names] = trace.columns("source_table", ["name"]);
         let names = (0..trace.table("source_table").rows()).filter_map(|row| names.text(row));
@@ -79,7 +80,8 @@ impl Report {
         sources.sort_by_key(|source| Reverse(source.rows));
 
         let (tracks, mut slice_tracks) = (trace.tracks(), BTreeMap::<String, SliceTrack>::new());
-        for slice in trace.track_slices(range) {
+        let is_chosen = |id: usize| chosen.owns(tracks[id].itid, tracks[id].ipid);
+        for slice in trace.track_slices(range).filter(|slice| is_chosen(slice.track_id)) {
             let total = slice_tracks.entry(tracks[slice.track_id].name.into()).or_default();
             let ns = range.clip(slice.ts, Some(slice.dur)).map_or(0, TimeRange::duration);
             *total = SliceTrack {
@@ -89,25 +91,32 @@ impl Report {
             };
         }
 
-        let [level, text] = trace.columns("log", ["level", "context"]);
+        let [level, text, pid, tid] = trace.columns("log", ["level", "context", "pid", "tid"]);
+        let (mut itids, mut ipids) = (FxHashMap::default(), FxHashMap::default());
+        for (itid, thread) in trace.threads().iter().enumerate() {
+            itids.insert((thread.pid, thread.tid), itid);
+            ipids.insert(thread.pid, thread.ipid);
+        }
+        let lines = || {
+            rows_of("log").filter(|&row| {
+                chosen.owns(itids.get(&(pid.word(row), tid.word(row))).copied(), ipids.get(&pid.word(row)).copied())
+            })
+        };
         let mut log_levels = BTreeMap::new();
-        rows_of("log")
-            .filter_map(|row| level.text(row))
-            .for_each(|level| *log_levels.entry(level.into()).or_default() += 1);
-        let errors = rows_of("log").rev().filter(|&row| matches!(level.text(row), Some("E" | "F")));
+        lines().filter_map(|row| level.text(row)).for_each(|level| *log_levels.entry(level.into()).or_default() += 1);
+        let errors = lines().rev().filter(|&row| matches!(level.text(row), Some("E" | "F")));
         let mut log_errors: Vec<String> = errors.filter_map(|row| text.text(row)).take(top).map(String::from).collect();
         log_errors.reverse();
 
-        let frames = frames::Options { slice: None, budget_ns: frames::DEFAULT_BUDGET_NS, top };
         Self {
-            sched: sched::Report::new(trace, range, top).ok(),
-            frames: frames::Report::new(trace, range, frames).ok(),
-            slices: slices::totals(trace, range),
+            sched: sched::Report::new(trace, range, chosen, top).ok(),
+            frames: frames::Report::new(trace, range, chosen, &frames::Rule::default(), top).ok(),
+            slices: slices::totals(trace, range, chosen),
             slice_tracks,
-            counters: counters::summarise(trace, range),
+            counters: counters::summarise(trace, range, chosen),
             log_levels,
             log_errors,
-            sources,
+            sources: chosen.is_all().then_some(sources),
         }
     }
 
@@ -143,15 +152,11 @@ impl Report {
             writeln!(out, "\nLog lines by level: {}", levels.join(", "))?;
             self.log_errors.iter().try_for_each(|error| writeln!(out, "  {}", for_terminal(error)))?;
         }
-        if self.sources.is_empty() {
+        let Some(sources) = &self.sources else { return Ok(()) };
+        if sources.is_empty() {
             return writeln!(out, "\nThe trace holds no events or results.");
         }
-        let rows = self.sources.iter().take(top).map(|source| vec![source.rows.to_string(), source.table.clone()]);
-        layout::table(
-            &layout::titled("Tables for `hiprofiler query`", top, self.sources.len()),
-            ">Rows|Table",
-            rows,
-            out,
-        )
+        let rows = sources.iter().take(top).map(|source| vec![source.rows.to_string(), source.table.clone()]);
+        layout::table(&layout::titled("Tables for `hiprofiler query`", top, sources.len()), ">Rows|Table", rows, out)
     }
 }

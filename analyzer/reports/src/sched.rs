@@ -4,14 +4,14 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::io::{self, Write};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use hiprofiler_model::state::State;
-use hiprofiler_model::{TimeRange, Trace};
+use hiprofiler_model::{ThreadState, TimeRange, Trace};
 use serde::Serialize;
 
-use crate::Task;
 use crate::gaps::Gaps;
 use crate::layout::{self, duration, moment, percent};
+use crate::{Chosen, Task};
 
 /// Where a thread's time went.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
@@ -53,6 +53,28 @@ pub struct Usage {
     pub times: Times,
     /// How often it was put on a CPU.
     pub switches: u64,
+    /// The part of its running time in which no CPU's events were lost. Its share of a CPU is this, of `watched_ns`.
+    pub watched_running_ns: i64,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+struct Tally {
+    times: Times,
+    switches: u64,
+    watched_running_ns: i64,
+}
+
+/// Each state that is known in a range, with its part of the range. A row of `thread_state` comes with its number.
+pub fn states_in(trace: &Trace, range: TimeRange) -> impl Iterator<Item = (Option<usize>, ThreadState, TimeRange)> {
+    trace.traced_part(range).into_iter().flat_map(move |range| {
+        let leads = trace.leads(range).filter(|lead| lead.itid != 0).map(|lead| {
+            let (ts, dur, itid, cpu) = (lead.ts, lead.dur, lead.itid, Some(lead.cpu));
+            (None, ThreadState { ts, dur, state: State::Running, itid, cpu, waker_itid: None, woken_by_irq: None })
+        });
+        let read = trace.thread_state();
+        let states = leads.chain(trace.rows_in("thread_state", range).map(move |row| (Some(row), read(row))));
+        states.filter_map(move |(row, state)| Some((row, state, range.clip(state.ts, state.dur)?)))
+    })
 }
 
 /// The wait between a wake-up and running.
@@ -73,10 +95,20 @@ pub struct Delay {
 pub struct Report {
     /// The trace's first `ts`.
     pub trace_start_ts: i64,
-    /// The length of the range.
+    /// Where the part of the range begins for which scheduling was recorded.
+    pub from_ts: i64,
+    /// The length of that part.
     pub duration_ns: i64,
-    /// The time that each CPU ran something.
+    /// The same, less the time in which any CPU's events were lost.
+    pub watched_ns: i64,
+    /// The time that each CPU ran one of the threads.
     pub busy_ns: BTreeMap<i64, i64>,
+    /// The time for which it is known what each CPU did.
+    pub known_ns: BTreeMap<i64, i64>,
+    #[serde(skip)]
+    asked_ns: i64,
+    #[serde(skip)]
+    is_of_all_threads: bool,
     /// How many switches in the whole trace do not follow from the one before on their CPU. The time between is not counted.
     pub broken_switches: i64,
     /// With the most CPU time first.
@@ -91,20 +123,29 @@ pub struct Report {
 
 impl Report {
     /// Keeps the `top` worst delays.
-    pub fn new(trace: &Trace, range: TimeRange, top: usize) -> Result<Self> {
-        ensure!(trace.table("sched_slice").rows() > 0, "the trace has no scheduling: record it with `--sched`");
+    pub fn new(trace: &Trace, asked: TimeRange, chosen: &Chosen, top: usize) -> Result<Self> {
+        let (start, turn) = (trace.span().from, trace.sched_slice());
+        let recorded = trace.traced_part(trace.span()).filter(|_| trace.table("sched_slice").rows() > 0);
+        let mut recorded = recorded.context("the trace has no scheduling: record it with `--sched`")?;
+        recorded.from = trace.leads(recorded).map(|lead| lead.ts).fold(turn(0).ts, i64::min);
+        let range = recorded.shared(asked).with_context(|| {
+            let [from, to] = [recorded.from, recorded.to].map(|ts| moment(ts, start));
+            format!("that range has no scheduling, which was recorded from {from} s to {to} s")
+        })?;
         let (threads, processes, read) = (trace.threads(), trace.processes(), trace.thread_state());
-        let mut by_thread = vec![(Times::default(), 0); threads.len()];
-        let mut by_process = vec![(Times::default(), 0); processes.len()];
+        let mut by_thread = vec![Tally::default(); threads.len()];
+        let mut by_process = vec![Tally::default(); processes.len()];
         let mut delays = BinaryHeap::new();
         let (gaps, mut delays_in_gaps) = (Gaps::of(trace), 0);
-        for (row, state) in trace.rows_in("thread_state", range).map(|row| (row, read(row))) {
-            let ns = range.clip(state.ts, state.dur).map_or(0, TimeRange::duration);
-            for (times, switches) in [&mut by_thread[state.itid], &mut by_process[threads[state.itid].ipid]] {
-                times.add(state.state, ns);
-                *switches += u64::from(state.state == State::Running);
+        for (row, state, part) in states_in(trace, range).filter(|(_, state, _)| chosen.has(state.itid)) {
+            for tally in [&mut by_thread[state.itid], &mut by_process[threads[state.itid].ipid]] {
+                tally.times.add(state.state, part.duration());
+                if state.state == State::Running {
+                    tally.switches += u64::from(row.is_some());
+                    tally.watched_running_ns = tally.watched_running_ns.saturating_add(gaps.outside(part));
+                }
             }
-            if let (Some(delay), Some(_)) = (state.dur, state.woken_by_irq) {
+            if let (Some(row), Some(delay), Some(_)) = (row, state.dur, state.woken_by_irq) {
                 // The import ends a wait where a gap begins, so one that only touches a gap counts too.
                 if gaps.overlap(state.ts, state.ts.saturating_add(delay).saturating_add(1)) {
                     delays_in_gaps += 1;
@@ -116,10 +157,13 @@ impl Report {
                 }
             }
         }
-        let mut busy_ns = BTreeMap::new();
-        for slice in trace.rows_in("sched_slice", range).map(trace.sched_slice()) {
-            let busy = range.clip(slice.ts, slice.dur).filter(|_| slice.itid != 0);
-            *busy_ns.entry(slice.cpu).or_default() += busy.map_or(0, TimeRange::duration);
+        let is_empty = by_thread.iter().all(|tally| *tally == Tally::default());
+        ensure!(chosen.is_all() || !is_empty, "the scheduling in that time shows none of those threads");
+        let (mut busy_ns, mut known_ns) = (BTreeMap::new(), BTreeMap::new());
+        for turn in trace.leads(range).chain(trace.rows_in("sched_slice", range).map(turn)) {
+            let ns = range.clip(turn.ts, turn.dur).map_or(0, TimeRange::duration);
+            *known_ns.entry(turn.cpu).or_default() += ns;
+            *busy_ns.entry(turn.cpu).or_default() += if turn.itid != 0 && chosen.has(turn.itid) { ns } else { 0 };
         }
 
         let of_thread = |itid: usize| (Some(threads[itid].into()), processes[threads[itid].ipid].into());
@@ -129,9 +173,14 @@ impl Report {
             Delay { ts: state.ts, delay_ns, thread: threads[state.itid].into(), waker }
         });
         Ok(Self {
-            trace_start_ts: trace.span().from,
+            trace_start_ts: start,
+            from_ts: range.from,
             duration_ns: range.duration(),
+            watched_ns: gaps.outside(range),
             busy_ns,
+            known_ns,
+            asked_ns: asked.duration(),
+            is_of_all_threads: chosen.is_all(),
             broken_switches: broken_switches(trace),
             processes: ranked(by_process, |ipid| (None, processes[ipid].into())),
             threads: ranked(by_thread, of_thread),
@@ -154,11 +203,18 @@ impl Report {
     }
 
     pub(crate) fn write_processes(&self, top: usize, out: &mut dyn Write) -> io::Result<()> {
-        let busy: Vec<_> =
-            self.busy_ns.iter().map(|(cpu, ns)| format!("cpu{cpu} {}", percent(*ns, self.duration_ns))).collect();
-        for (line, cpus) in busy.chunks(8).enumerate() {
-            writeln!(out, "{}{}", if line == 0 { "\nBusy: " } else { "      " }, cpus.join(", "))?;
+        writeln!(out)?;
+        if self.duration_ns < self.asked_ns {
+            let [from, to] = [self.from_ts, self.from_ts + self.duration_ns].map(|ts| moment(ts, self.trace_start_ts));
+            writeln!(out, "Scheduling was recorded from {from} s to {to} s.")?;
         }
+        let busy = self.busy_ns.iter().zip(self.known_ns.values());
+        let busy: Vec<_> = busy.map(|((cpu, &ns), &known_ns)| format!("cpu{cpu} {}", percent(ns, known_ns))).collect();
+        write_list(if self.is_of_all_threads { "Busy:" } else { "Busy with these threads:" }, &busy, out)?;
+        let unknown = self.known_ns.iter().map(|(cpu, known_ns)| (cpu, self.duration_ns - known_ns));
+        let unknown = unknown.filter(|(_, ns)| *ns > self.duration_ns / 1000);
+        let unknown: Vec<_> = unknown.map(|(cpu, ns)| format!("cpu{cpu} {}", duration(ns))).collect();
+        write_list("Unknown, and in no share:", &unknown, out)?;
         if self.broken_switches > 0 {
             writeln!(out, "Missing switches: at least {}. The time around them is not counted.", self.broken_switches)?;
         }
@@ -166,8 +222,8 @@ impl Report {
     }
 
     fn write_usage(&self, title: &str, usages: Vec<&Usage>, top: usize, out: &mut dyn Write) -> io::Result<()> {
-        let rows = usages.iter().take(top).map(|Usage { thread, process, times, switches }| {
-            let mut row = vec![duration(times.running_ns), percent(times.running_ns, self.duration_ns)];
+        let rows = usages.iter().take(top).map(|Usage { thread, process, times, switches, watched_running_ns }| {
+            let mut row = vec![duration(times.running_ns), percent(*watched_running_ns, self.watched_ns)];
             row.extend([times.runnable_ns, times.blocked_ns].map(duration));
             row.extend(thread.iter().map(|_| duration(times.sleeping_ns)));
             row.push(switches.to_string());
@@ -194,17 +250,24 @@ impl Report {
     }
 }
 
+fn write_list(title: &str, cpus: &[String], out: &mut dyn Write) -> io::Result<()> {
+    for (line, cpus) in cpus.chunks(8).enumerate() {
+        writeln!(out, "{:width$} {}", if line == 0 { title } else { "" }, cpus.join(", "), width = title.len())?;
+    }
+    Ok(())
+}
+
 fn broken_switches(trace: &Trace) -> i64 {
     let [name, kind, count] = trace.columns("stat", ["event_name", "stat_type", "count"]);
     let is_it = |&row: &usize| (name.text(row), kind.text(row)) == (Some("sched_switch"), Some("not_match"));
     (0..trace.table("stat").rows()).filter(is_it).filter_map(|row| count.int(row)).sum()
 }
 
-fn ranked(all: Vec<(Times, u64)>, name: impl Fn(usize) -> (Option<Task>, Task)) -> Vec<Usage> {
-    let active = all.into_iter().enumerate().filter(|(_, usage)| *usage != (Times::default(), 0));
-    let usages = active.map(|(id, (times, switches))| {
+fn ranked(all: Vec<Tally>, name: impl Fn(usize) -> (Option<Task>, Task)) -> Vec<Usage> {
+    let active = all.into_iter().enumerate().filter(|(_, tally)| *tally != Tally::default());
+    let usages = active.map(|(id, Tally { times, switches, watched_running_ns })| {
         let (thread, process) = name(id);
-        Usage { thread, process, times, switches }
+        Usage { thread, process, times, switches, watched_running_ns }
     });
     let mut usages: Vec<Usage> = usages.collect();
     usages.sort_by_key(|usage| Reverse(usage.times.running_ns));

@@ -8,6 +8,8 @@ use hiprofiler_model::{Slice, TimeRange, Trace};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
+use crate::Chosen;
+use crate::gaps::Gaps;
 use crate::layout::{self, duration};
 use crate::slice_names::{group, meaning};
 
@@ -26,24 +28,30 @@ pub struct Total {
     pub self_ns: i64,
     /// The longest.
     pub max_ns: i64,
+    /// How many more are in none of these figures, since events were lost during them and their ends may be others'.
+    pub in_gaps: u64,
 }
 
 /// The totals of the threads' finished slices in a range, with the most self time first. Async slices are not a thread's
 /// work, and are left out.
-pub fn totals(trace: &Trace, range: TimeRange) -> Vec<Total> {
+pub fn totals(trace: &Trace, range: TimeRange, chosen: &Chosen) -> Vec<Total> {
     let slices = trace.rows_in("callstack", range).map(trace.slice());
-    totals_of(trace, slices.filter(|slice| slice.dur.is_some()), range)
+    totals_of(trace, slices.filter(|slice| slice.dur.is_some() && chosen.has(slice.itid)), range)
 }
 
 /// The totals of those parts of some slices that lie in a range.
 pub fn totals_of<'a>(trace: &'a Trace, slices: impl Iterator<Item = Slice<'a>>, range: TimeRange) -> Vec<Total> {
-    let read = trace.slice();
+    let (read, gaps) = (trace.slice(), Gaps::of(trace));
     let mut totals = FxHashMap::<Cow<'_, str>, Total>::default();
     // By thread: the ids of the counted slices that may enclose the next one.
     let mut stacks = FxHashMap::<usize, Vec<usize>>::default();
     for slice in slices.filter(|slice| slice.cookie.is_none()) {
         let Some(ns) = range.clip(slice.ts, slice.dur).map(TimeRange::duration) else { continue };
         let total = totals.entry(group(slice.name)).or_default();
+        if gaps.overlap(slice.ts, slice.dur.map_or(range.to, |dur| slice.ts + dur)) {
+            total.in_gaps += 1;
+            continue;
+        }
         total.count += 1;
         total.total_ns = total.total_ns.saturating_add(ns);
         total.self_ns = total.self_ns.saturating_add(ns);
@@ -67,5 +75,9 @@ pub(crate) fn write(totals: &[Total], top: usize, out: &mut dyn Write) -> io::Re
         vec![own, all, total.count.to_string(), longest, layout::name(&total.name), total.meaning.unwrap_or("").into()]
     });
     let title = layout::titled("Slices by name", top, totals.len());
-    layout::table(&title, ">Self|>Total|>Count|>Longest|Name|", rows, out)
+    layout::table(&title, ">Self|>Total|>Count|>Longest|Name|", rows, out)?;
+    match totals.iter().map(|total| total.in_gaps).sum::<u64>() {
+        0 => Ok(()),
+        count => writeln!(out, "\nSlices left out, since events were lost during them: {count}"),
+    }
 }

@@ -10,7 +10,7 @@ use rusqlite::fallible_iterator::FallibleIterator;
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 use rusqlite::limits::Limit;
 use rusqlite::vtab::read_only_module;
-use rusqlite::{Batch, Connection, Error, Statement};
+use rusqlite::{Batch, Connection, Error, ErrorCode, Statement};
 
 use crate::output::{self, Format};
 use crate::virtual_table::VirtualTable;
@@ -29,6 +29,7 @@ pub struct Database {
 impl Database {
     /// Connects to the tables of a trace.
     pub fn new(trace: &Trace) -> Result<Self> {
+        crate::keep_a_reserve();
         let connection = Connection::open_in_memory()?;
         connection.create_module("trace", read_only_module::<VirtualTable>(), Some(trace.store().clone()))?;
         for table in trace.store().tables() {
@@ -69,6 +70,12 @@ impl Database {
     }
 
     fn explain(&self, error: Error) -> anyhow::Error {
+        if error.sqlite_error_code() == Some(ErrorCode::DiskFull) {
+            return anyhow!(
+                "the query was stopped before its temporary files filled the disk: narrow what it sorts or groups, \
+                 check that each join has a condition, or set TMPDIR to a larger disk"
+            );
+        }
         let message = match error {
             Error::SqlInputError { msg, .. } | Error::SqliteFailure(_, Some(msg)) => msg,
             other => other.to_string(),

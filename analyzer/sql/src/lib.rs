@@ -4,8 +4,10 @@ mod database;
 pub mod grid;
 mod output;
 mod plan;
+mod room;
 mod virtual_table;
 
 pub use database::{Database, VIEWS, declaration, quoted};
 pub use output::Format;
+pub use room::keep_a_reserve;
 pub use virtual_table::sql_value;

@@ -11,5 +11,4 @@ mod traces;
 
 pub use error::ApiError;
 pub use server::Server;
-pub use timeline::FrameRule;
 pub use traces::{TraceId, Traces};

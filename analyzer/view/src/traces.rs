@@ -6,8 +6,9 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use hiprofiler_model::Trace;
+use hiprofiler_reports::frames::Rule;
 
-use crate::timeline::{FrameRule, Timeline};
+use crate::timeline::Timeline;
 
 /// The `ID` of `#/trace/ID`. The first is 1, and none is used again.
 pub type TraceId = u32;
@@ -21,7 +22,7 @@ type Importer = dyn Fn(&Path) -> Result<Trace> + Send + Sync;
 #[derive(Clone)]
 pub struct Traces {
     import: Arc<Importer>,
-    frames: FrameRule,
+    frames: Rule,
     open: Arc<Mutex<Open>>,
 }
 
@@ -46,12 +47,12 @@ type Version = Vec<(PathBuf, u64, SystemTime)>;
 impl Traces {
     /// `import` gives the tables of a file.
     pub fn new(import: impl Fn(&Path) -> Result<Trace> + Send + Sync + 'static) -> Self {
-        Self { import: Arc::new(import), frames: FrameRule::default(), open: Arc::default() }
+        Self { import: Arc::new(import), frames: Rule::default(), open: Arc::default() }
     }
 
     /// Changes what counts as a frame, and as late.
     #[must_use]
-    pub fn with_frames(self, frames: FrameRule) -> Self {
+    pub fn with_frames(self, frames: Rule) -> Self {
         Self { frames, ..self }
     }
 
@@ -64,7 +65,7 @@ impl Traces {
         }
         drop(open);
         let name = path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned();
-        let timeline = Arc::new(Timeline::new(name, (self.import)(path)?, &self.frames));
+        let timeline = Arc::new(Timeline::new(name, (self.import)(path)?, &self.frames)?);
         let mut open = self.lock();
         open.last_id += 1;
         let id = open.last_id;

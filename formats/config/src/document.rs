@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use hiprofiler_encoding::{decode_text, decodes_exactly};
+use hiprofiler_encoding::decode_text;
 use hiprofiler_protos::SERVICE_DESCRIPTORS;
 use hiprofiler_protos::upstream::CreateSessionRequest;
 use prost::Message;
@@ -28,7 +28,8 @@ impl Document {
     /// Decodes the file's bytes, and checks their syntax.
     pub fn parse(bytes: &[u8]) -> Result<Self, Diagnostic> {
         let text = decode_text(bytes);
-        let (fields, warnings) = syntax::parse(&text, decodes_exactly(bytes)).map_err(|fault| fault.locate(&text))?;
+        let (fields, warnings) =
+            syntax::parse(&text, str::from_utf8(bytes).is_ok()).map_err(|fault| fault.locate(&text))?;
         Ok(Self { text, fields, warnings })
     }
 

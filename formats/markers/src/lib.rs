@@ -13,7 +13,9 @@ mod marker;
 mod name;
 mod safe;
 pub mod tags;
+mod vsync;
 
 pub use marker::{Kind, Label, Marker};
 pub use name::{Chain, plain_name};
 pub use safe::make_safe;
+pub use vsync::{Vsync, number_after};

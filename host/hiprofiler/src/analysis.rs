@@ -9,6 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::messages;
 
+const CACHE: &str = "cache/analyzer";
 const STEPS: u64 = 1000;
 
 /// A part of a trace.
@@ -51,9 +52,16 @@ pub fn forget(file: &Path) {
     cache_folder().inspect(|cache| Trace::forget(file, cache));
 }
 
+/// Every command calls this, so that the tables of a deleted trace do not wait for the next import.
+pub fn tidy_cache() {
+    if Home::from_environment().path().join(CACHE).exists() {
+        cache_folder().inspect(|cache| Trace::tidy(cache));
+    }
+}
+
 fn cache_folder() -> Option<PathBuf> {
     let home = Home::from_environment();
-    home.prepare().ok().map(|()| home.path().join("cache/analyzer"))
+    home.prepare().ok().map(|()| home.path().join(CACHE))
 }
 
 /// For output that does not itself begin with the losses.

@@ -60,6 +60,12 @@ impl Choice {
         *self != Self { symfs: self.symfs.clone(), ..Self::default() }
     }
 
+    /// The same, besides those that choose threads.
+    pub fn goes_beyond_threads(&self) -> bool {
+        let (symfs, comms, pids, tids) = (self.symfs.clone(), self.comms.clone(), self.pids.clone(), self.tids.clone());
+        *self != Self { symfs, comms, pids, tids, ..Self::default() }
+    }
+
     pub fn filter(&self) -> Filter {
         Filter {
             commands: self.comms.clone(),

@@ -10,7 +10,7 @@ use crate::support::{CommandExt, assert_contains};
 
 const STATES: &str = "SELECT ts, dur, state, thread FROM states UNION ALL SELECT ts, dur, name, thread FROM slices";
 
-fn cached(input: &Input) -> Vec<std::path::PathBuf> {
+pub fn cached(input: &Input) -> Vec<std::path::PathBuf> {
     fs::read_dir(input.0.home().join("cache/analyzer")).unwrap().map(|entry| entry.unwrap().path()).collect()
 }
 
@@ -156,7 +156,7 @@ fn no_changed_byte_makes_an_import_or_a_reader_panic() {
             fs::write(input.0.path("trace"), changed).unwrap();
             let trace = Trace::open(&input.0.path("trace"), Options::default()).unwrap();
             let (span, out) = (trace.span(), &mut Vec::new());
-            hiprofiler_reports::overview::Report::new(&trace, span, 5).write(5, out).unwrap();
+            hiprofiler_reports::overview::Report::new(&trace, span, &Default::default(), 5).write(5, out).unwrap();
             hiprofiler_exports::perfetto::export(&trace, span, out).unwrap();
             hiprofiler_exports::systrace::export(&trace, span, out).unwrap();
         }

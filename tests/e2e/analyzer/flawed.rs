@@ -18,6 +18,7 @@ fn a_frame_across_a_gap_is_counted_and_not_late() {
     let report = &input.report(&["--frames"])["frames"];
     let series = &report["series"][0];
     assert_eq!([&series["frames"], &series["max_ns"], &report["frames_in_gaps"]], [2, 20 * MS, 1]);
+    assert_eq!([&report["slices"][0]["max_ns"], &report["slices"][0]["in_gaps"]], [20 * MS, 1]);
     let only = with_gap("0 0 a-1 B|1|OnVsyncEvent", "2000 0 a-1 E|1");
     assert_contains(&only.run("report", &["--frames"]).ok().stdout, "events were lost during them: 1");
 }
@@ -29,6 +30,7 @@ fn a_wake_up_before_a_gap_is_counted_and_not_the_worst_delay() {
         "2000 0 a-1 wakeup c-3\n 2003 0 a-1 switch S c-3\n 2004 0 c-3 switch S b-2",
     );
     input.expect("SELECT ms(dur) FROM states WHERE tid = 2 AND state = 'R'", &["1"]);
+    input.expect("SELECT thread, delay / 1000000 FROM wakeups", &["b|null", "c|3"]);
     let report = &input.report(&["--sched"])["sched"];
     assert_eq!([&report["worst_delays"][0]["delay_ns"], &report["delays_in_gaps"]], [3 * MS, 1]);
     assert_eq!(report["worst_delays"][1], json!(null));

@@ -1,9 +1,14 @@
 //! The analyzer, tested as input, query and expected output. Times in these traces are in whole milliseconds.
 
+mod coverage;
+mod disks;
 mod exports;
 mod files;
+mod filters;
 mod flawed;
+mod frames;
 mod kernel;
+mod layouts;
 mod plugins;
 mod query;
 mod recorded;

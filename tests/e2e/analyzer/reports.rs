@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{FRAMES, Input, MS, plugin_with_tracks, text_trace};
 use crate::support::assert_contains;
 
-fn each(list: &Value, pointer: &str) -> Value {
+pub fn each(list: &Value, pointer: &str) -> Value {
     list.as_array().unwrap().iter().map(|item| item.pointer(pointer).cloned().unwrap_or_default()).collect()
 }
 

@@ -18,7 +18,13 @@ pub fn leak_doubts(heap: &Heap) -> Vec<String> {
     });
     let gaps = gaps.map(|row| {
         let cause = cause.text(row).unwrap_or_default();
-        Loss { source: plugin.text(row).unwrap_or_default(), count: records.int(row), unit: "records", cause }
+        Loss {
+            source: plugin.text(row).unwrap_or_default(),
+            count: records.int(row),
+            unit: "records",
+            cause,
+            ..Loss::default()
+        }
     });
     let hides_releases = |loss: &Loss| loss.count.is_none() || RELEASE_UNITS.contains(&loss.unit);
     let losses = trace.losses().into_iter().filter(|loss| recorders.contains(&loss.source) && hides_releases(loss));

@@ -4,6 +4,7 @@ use hiprofiler_columns::{NULL, Word};
 use hiprofiler_marker_format::{Kind, Marker, plain_name};
 
 use super::Builder;
+use super::frames::{Begun, QUEUED};
 use super::slices::{self, Title};
 use super::tracks::Owner;
 use crate::ledger::Skip;
@@ -31,16 +32,21 @@ impl Builder {
             if !self.slices.end(ts, itid, NULL) {
                 self.ledger.unmatched("tracing_mark_write");
             }
-            return;
+            return self.frames.end(ts, itid, self.slices.depth(itid));
         }
         // The kernel's word on the thread's process comes first: in a container, an app knows itself by another pid.
         let pid = marker.pid.unwrap_or(0);
         let ipid = self.threads.join(itid, pid.into());
-        let owner = slices::Owner { main_thread: self.threads.processes[ipid].main_thread, itid };
+        let main_thread = self.threads.processes[ipid].main_thread;
+        let owner = slices::Owner { main_thread, itid };
         let title = |name, shown, category| Title::of_marker(&marker, name, shown, category, &self.writer);
         let is_matched = match marker.kind {
             Kind::Begin { name, whole } => {
+                let (id, depth, tid) = (self.slices.count(), self.slices.depth(itid), self.threads.threads[itid].tid);
                 self.begin_slice(ts, itid, title(name, whole, ""));
+                if self.slices.count() > id {
+                    self.frames.begin(Begun { ts, id, depth, itid, tid, ipid, main_thread }, plain_name(name));
+                }
                 true
             }
             Kind::Instant { name, track } => {
@@ -53,9 +59,17 @@ impl Builder {
                 let is_new =
                     self.slices.begin_async(ts, (pid, key.into(), id), owner, title(name, name, category), track);
                 self.threads.threads[itid].slice_count += i64::from(is_new);
+                if is_new && plain_name(name) == QUEUED {
+                    self.frames.queue(ts, main_thread, id);
+                }
                 is_new
             }
-            Kind::AsyncEnd { name, id } => self.slices.end_async(ts, &(pid, plain_name(name).into(), id)),
+            Kind::AsyncEnd { name, id } => {
+                if plain_name(name) == QUEUED {
+                    self.frames.dequeue(ts, main_thread, id);
+                }
+                self.slices.end_async(ts, &(pid, plain_name(name).into(), id))
+            }
             Kind::TrackEnd { track, id, .. } => self.slices.end_async(ts, &(pid, track.into(), id)),
             Kind::Counter { name, value } => {
                 self.sample(ts, Series::new(Home::ProcessMeasure, SOURCE, name, ""), Owner::Process(ipid), value);

@@ -1,6 +1,7 @@
 //! The second pass: from items in time order to rows.
 
 mod by_number;
+mod frames;
 mod heap;
 mod irq;
 mod kernel;
@@ -10,6 +11,7 @@ mod meaning;
 mod raw;
 mod sched;
 mod slices;
+mod spans;
 mod threads;
 mod tracks;
 
@@ -17,10 +19,11 @@ use hiprofiler_columns::{Layout, TableWriter, Word, Writer};
 use rustc_hash::FxHashMap;
 
 pub use self::irq::SOFTIRQS;
+use self::meaning::Meaning;
 pub use self::raw::COMMON_COLUMNS;
 use self::tracks::Owner;
-use crate::decode::Facts;
-use crate::ledger::{Ledger, Skip};
+use crate::decode::{Facts, KERNEL_EVENT_SOURCES};
+use crate::ledger::{Dating, Ledger, Skip};
 use crate::queue::Item;
 use crate::series::Series;
 use crate::time::TimeRange;
@@ -34,6 +37,8 @@ pub struct Builder {
     threads: threads::Threads,
     sched: sched::Sched,
     slices: slices::Slices,
+    frames: frames::Frames,
+    spans: spans::Spans,
     heap: heap::Heap,
     irqs: irq::Irqs,
     tracks: tracks::Tracks,
@@ -51,7 +56,8 @@ pub struct Builder {
 
 impl Builder {
     pub fn new(writer: &Writer, facts: Facts) -> Self {
-        let Facts { kinds, series, tables, plugin_tables, mut symbols, comms, heap, waits_end_ts, ledger } = facts;
+        let frames = frames::Frames::new(facts.monotonic_offset_ns);
+        let Facts { kinds, series, tables, plugin_tables, mut symbols, comms, heap, waits_end_ts, ledger, .. } = facts;
         symbols.sort_by_key(|symbol| symbol.0);
         symbols.dedup_by_key(|symbol| symbol.0);
         let sees_births = ["task_newtask", "sched_process_fork", "sched_wakeup_new"].iter().any(|name| kinds.has(name));
@@ -63,6 +69,8 @@ impl Builder {
             threads: threads::Threads::new(writer, sees_births),
             sched: sched::Sched::new(writer),
             slices: slices::Slices::new(writer),
+            frames,
+            spans: spans::Spans::default(),
             heap: heap::Heap::new(writer, heap),
             irqs: irq::Irqs::new(writer),
             tracks: tracks::Tracks::new(writer, series),
@@ -85,15 +93,20 @@ impl Builder {
             Item::Event { kind, context, fields } => {
                 let itid = self.threads.of_event(&context, ts);
                 self.raw.push(ts, kind, &context, itid, fields);
+                self.spans.kernel_event(ts);
+                if self.raw.kinds[kind].picker.as_ref().is_none_or(|picker| picker.meaning != Meaning::Marker) {
+                    self.sched.witness(context.cpu, ts, itid);
+                }
                 if let raw::RawKind { name, picker: Some(ref picker), .. } = self.raw.kinds[kind] {
                     self.handle(picker.meaning, kernel::Event { ts, name, context, itid }, picker.pick(fields));
                 }
                 self.sched.saw(context.cpu, ts);
             }
-            Item::Lost { cpu } => self.sched.gap(cpu, ts, span.from),
+            Item::Lost { cpu, cause } => self.sched.gap(cpu, ts, cause),
             Item::Row { table, words } => _ = self.tables[table].push_parts(&[ts], words),
             Item::Sample { series, pid, tid, value } => {
                 let owner = self.owner(pid, tid);
+                self.spans.series(series, ts, ts);
                 self.tracks.sample(ts, series, owner, value);
                 if let (Owner::Process(ipid), "memory-plugin") = (owner, &*self.tracks.series.all[series].source) {
                     self.threads.processes[ipid].mem_count += 1;
@@ -101,6 +114,7 @@ impl Builder {
             }
             Item::Slice { series, pid, tid, dur, name } => {
                 let owner = self.owner(pid, tid);
+                self.spans.series(series, ts, ts + dur);
                 self.tracks.slice(ts, dur, series, owner, name);
             }
             Item::Heap { words } => self.heap.take(ts, words, &mut self.threads),
@@ -157,10 +171,17 @@ impl Builder {
 
         self.ledger.skip("marker", Skip::Unsupported, self.slices.refused, "slices", "too many were open at once");
         self.ledger.skip("track", Skip::Unsupported, self.tracks.series.refused, "values", "there are too many tracks");
-        self.ledger.write(writer);
+        for (cause, gap) in self.sched.gaps() {
+            for source in KERNEL_EVENT_SOURCES {
+                self.ledger.date(source, &writer.text_of(cause), Dating::Neighbours, gap);
+            }
+        }
+        self.ledger.write(writer, TimeRange { from, to: end_ts });
         self.threads.settle(&self.comms);
         self.threads.write(writer);
+        self.spans.write(writer, &self.tracks.series);
+        self.frames.write(writer);
         self.tracks.finish(writer, &self.threads);
-        self.sched.finish();
+        self.sched.finish(writer);
     }
 }

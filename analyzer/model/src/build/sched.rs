@@ -5,6 +5,7 @@ use hiprofiler_columns::{Layout, NULL, PENDING, TableWriter, Type, Word, Writer}
 use super::by_number::ByNumber;
 use super::threads::IDLE;
 use crate::state::{STATES, State};
+use crate::time::TimeRange;
 
 // Among the stored columns of both `sched_slice` and `thread_state`.
 const DUR: usize = 1;
@@ -17,7 +18,11 @@ pub struct Sched {
     slices: TableWriter,
     states: TableWriter,
     instants: TableWriter,
-    gaps: TableWriter,
+    /// The rows of `cpu_gap` and `sched_lead`, in the order of their ends.
+    gaps: Vec<[Word; 4]>,
+    leads: Vec<[Word; 4]>,
+    /// The time of the first event that is no marker. Markers also come by a way of their own, which may open earlier.
+    watched_ts: Option<i64>,
     state_names: [Word; STATES.len()],
     cpus: ByNumber<Cpu, 8192>,
     /// By itid.
@@ -29,6 +34,12 @@ struct Cpu {
     running: Option<Running>,
     /// The time of its latest event.
     seen_ts: Option<i64>,
+    /// Until a switch is seen: the thread that its events happen on, and since when they have.
+    lead: Option<(usize, i64)>,
+    /// When its latest gap ended.
+    resumed_ts: Option<i64>,
+    /// Some of its switches were not recorded, so a time without any says nothing.
+    lacks_switches: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -81,7 +92,9 @@ impl Sched {
             slices: writer.table(slices.null("arg_setid")),
             states: writer.table(states.ints("waker_itid woken_by_irq")),
             instants: writer.table(instants),
-            gaps: writer.table(Layout::new("cpu_gap").ints("ts dur cpu")),
+            gaps: Vec::new(),
+            leads: Vec::new(),
+            watched_ts: None,
             state_names: STATES.map(|(_, name, _)| writer.text(name)),
             cpus: ByNumber::default(),
             threads: Vec::new(),
@@ -94,6 +107,25 @@ impl Sched {
         self.cpus.at(cpu).seen_ts = Some(ts);
     }
 
+    /// An event that is no marker has happened on a thread. Call this before handling it.
+    #[inline]
+    pub fn witness(&mut self, cpu: Word, ts: i64, itid: usize) {
+        let (watched_ts, cpu) = (*self.watched_ts.get_or_insert(ts), self.cpus.at(cpu));
+        if cpu.running.is_none() && cpu.lead.is_none_or(|(known, _)| known != itid) {
+            cpu.lead = Some((itid, if cpu.lead.is_some() { ts } else { cpu.resumed_ts.unwrap_or(watched_ts) }));
+        }
+    }
+
+    /// A CPU has run one thread from when it was first watched until now, unless that thread was seen elsewhere.
+    fn end_lead(&mut self, cpu: Word, ts: i64) {
+        if let Some((itid, since)) = self.cpus.at(cpu).lead.take()
+            && since < ts
+            && self.life(itid).open.is_none()
+        {
+            self.leads.push([since, ts - since, cpu, itid as Word]);
+        }
+    }
+
     /// Returns false when the thread that leaves is not the one that came, so that events must be missing.
     pub fn switch(
         &mut self,
@@ -104,7 +136,9 @@ impl Sched {
     ) -> bool {
         let running = self.cpus.at(cpu).running;
         let is_continuous = running.is_none_or(|running| running.itid == prev);
+        self.end_lead(cpu, ts);
         if !is_continuous {
+            self.cpus.at(cpu).lacks_switches = true;
             self.lose_sight(cpu);
         } else if let Some(running) = running {
             self.slices.set(running.row, DUR, ts - running.since);
@@ -150,21 +184,29 @@ impl Sched {
     }
 
     /// The events of a CPU are missing up to `ts`.
-    pub fn gap(&mut self, cpu: Word, ts: i64, trace_start: i64) {
-        let since = self.cpus.at(cpu).seen_ts.unwrap_or(trace_start);
-        self.gaps.push(&[since, ts - since, cpu]);
+    pub fn gap(&mut self, cpu: Word, ts: i64, cause: Word) {
+        self.cpus.at(cpu).resumed_ts = Some(ts);
+        let Some(since) = self.cpus.at(cpu).seen_ts.or(self.watched_ts) else { return };
+        self.gaps.push([since, ts - since, cpu, cause]);
+        self.end_lead(cpu, since);
         self.lose_sight(cpu);
-        // Any thread that was waiting for a CPU may have got this one.
+        // Any thread that was waiting may have been woken on this CPU, or have got it.
+        let is_waiting = |open: &mut Open| open.state != State::Running && !open.state.is_gone();
         for itid in 0..self.threads.len() {
-            if let Some(open) = self.threads[itid].open.take_if(|open| open.state.is_runnable()) {
+            if let Some(open) = self.threads[itid].open.take_if(is_waiting) {
                 self.close(open, (since - open.since).max(0));
             }
         }
     }
 
+    /// Each gap's cause and time.
+    pub fn gaps(&self) -> impl Iterator<Item = (Word, TimeRange)> {
+        self.gaps.iter().map(|&[ts, dur, _, cause]| (cause, TimeRange { from: ts, to: ts + dur }))
+    }
+
     /// Ends what a CPU was running at its last event, so that no thread is charged for time that nobody saw.
     fn lose_sight(&mut self, cpu: Word) {
-        let Cpu { running, seen_ts } = self.cpus.at(cpu);
+        let Cpu { running, seen_ts, .. } = self.cpus.at(cpu);
         let (Some(running), Some(ts)) = (running.take(), *seen_ts) else { return };
         self.slices.set(running.row, DUR, ts - running.since);
         self.slices.set(running.row, STATE, NULL);
@@ -208,7 +250,15 @@ impl Sched {
         &mut self.threads[itid]
     }
 
-    pub fn finish(mut self) {
+    pub fn finish(mut self, writer: &Writer) {
+        self.leads.retain(|&[_, _, cpu, _]| !self.cpus.at(cpu).lacks_switches);
+        let timed = |name| Layout::new(name).ints("ts dur cpu");
+        let tables = [timed("cpu_gap").texts("cause"), timed("sched_lead").ints("itid")];
+        for (layout, rows) in tables.into_iter().zip([&mut self.gaps, &mut self.leads]) {
+            let mut table = writer.table(layout);
+            rows.sort_unstable();
+            rows.iter().for_each(|row| _ = table.push(row));
+        }
         std::mem::take(&mut self.threads).iter().filter_map(|life| life.open).for_each(|open| self.close(open, NULL));
     }
 }

@@ -88,6 +88,16 @@ impl Slices {
         Self { table: writer.table(layout.texts("plain_name")), stacks, open_async, lanes, refused: 0 }
     }
 
+    /// How many there are, which is the id of the next one.
+    pub fn count(&self) -> usize {
+        self.table.rows()
+    }
+
+    /// How many are open on a thread.
+    pub fn depth(&self, itid: usize) -> usize {
+        self.stacks.get(&itid).map_or(0, |stack| stack.open.len())
+    }
+
     pub fn begin(&mut self, ts: i64, itid: usize, title: Title) {
         let stack = self.stacks.entry(itid).or_default();
         if stack.open.len() == MOST_DEPTH {

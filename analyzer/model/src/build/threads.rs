@@ -19,7 +19,7 @@ const LAST_WORDS_NS: i64 = 1_000_000_000;
 
 #[derive(Debug, Default)]
 pub struct Thread {
-    tid: Word,
+    pub tid: Word,
     pub name: Word,
     process: Option<usize>,
     /// A thread of the same process, for when that is not known yet.

@@ -9,10 +9,11 @@ use prost_reflect::{FieldDescriptor, Kind};
 use rustc_hash::FxHashMap;
 
 use super::Output;
+use super::breaks::OVERFLOW;
 use super::wire::Wire::{Bytes, Number};
 use super::wire::{each_field, first_fields};
 use crate::ledger::{Ledger, Skip};
-use crate::queue::{Context, Item};
+use crate::queue::Context;
 
 pub const RECORD: &str = "ftrace-plugin";
 pub const NAMES_RECORD: &str = "ftrace-plugin.names";
@@ -94,7 +95,7 @@ impl Ftrace {
     pub fn report_losses(&self, ledger: &mut Ledger) {
         let lost = self.lost.values().fold(0u64, |sum, [start, end]| sum.saturating_add(end.saturating_sub(*start)));
         let count = (lost > 0 || !self.has_lost_pages).then_some(lost);
-        ledger.lose(RECORD, count, "events", "the kernel's buffer overflowed");
+        ledger.lose(RECORD, count, "events", OVERFLOW);
     }
 
     fn batch(&mut self, bytes: &[u8], schemas: &Schemas, out: &mut Output) -> Option<()> {
@@ -108,23 +109,19 @@ impl Ftrace {
             }
             Some(())
         });
-        self.has_lost_pages |= follows_loss;
+        if follows_loss {
+            self.has_lost_pages = true;
+            out.breaks.on_cpu(cpu, out.writer.text(OVERFLOW));
+        }
         each_field(bytes, |number, value| {
-            if number == 2 && self.event(value.bytes(), cpu, &mut follows_loss, schemas, out).is_none() {
+            if number == 2 && self.event(value.bytes(), cpu, schemas, out).is_none() {
                 out.skip(RECORD, Skip::Invalid, "events", "they do not fit their schema");
             }
             Some(())
         })
     }
 
-    fn event(
-        &mut self,
-        bytes: &[u8],
-        cpu: Word,
-        follows_loss: &mut bool,
-        schemas: &Schemas,
-        out: &mut Output,
-    ) -> Option<()> {
+    fn event(&mut self, bytes: &[u8], cpu: Word, schemas: &Schemas, out: &mut Output) -> Option<()> {
         let (mut time_ns, mut context, mut body) = (0, Context { cpu, ..Context::default() }, None);
         each_field(
             bytes,
@@ -142,16 +139,13 @@ impl Ftrace {
             },
         )?;
         let ts = event_time(time_ns, self.is_monotonic, out);
-        if std::mem::take(follows_loss) {
-            out.queue.push(ts, Item::Lost { cpu });
-        }
         let (number, fields) = body?;
         let Some(plan) = self.plans.entry(number).or_insert_with(|| Plan::new(number, schemas, out)) else {
             out.skip(RECORD, Skip::Unsupported, "events", "the schema lacks their kind");
             return Some(());
         };
         plan.decode(fields, &mut self.words, out)?;
-        out.queue.push(ts, Item::Event { kind: plan.kind, context, fields: &self.words });
+        out.event(ts, plan.kind, context, &self.words);
         Some(())
     }
 }

@@ -6,7 +6,7 @@ use super::Output;
 use super::ftrace::{event_time, list_text};
 use super::wire::{each_field, first_fields};
 use crate::ledger::Skip;
-use crate::queue::{Context, Item};
+use crate::queue::Context;
 
 pub const RECORD: &str = "ftrace-plugin.generic";
 
@@ -37,7 +37,7 @@ fn event(bytes: &[u8], is_monotonic: bool, words: &mut Vec<Word>, out: &mut Outp
     })?;
     let comm = out.writer.text(comm.bytes());
     let context = Context { cpu: cpu.int32(), tid: tid.int32(), tgid: tgid.int32(), comm, flags: flags.int32() };
-    out.queue.push(event_time(time.number(), is_monotonic, out), Item::Event { kind, context, fields: words });
+    out.event(event_time(time.number(), is_monotonic, out), kind, context, words);
     Some(())
 }
 

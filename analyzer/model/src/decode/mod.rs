@@ -1,5 +1,6 @@
 //! The first pass: from records and lines to items on the queue.
 
+mod breaks;
 mod digests;
 mod ftrace;
 mod generic;
@@ -31,11 +32,13 @@ use crate::import::StorageError;
 use crate::kinds::Kinds;
 use crate::ledger::{Ledger, Skip};
 use crate::names::Names;
-use crate::queue::{Item, Queue};
+use crate::queue::{Context, Item, Queue};
 use crate::series::{Home, Series, SeriesList};
 
 /// These fill the stack model's tables, and get none of their own.
 const OF_STACKS: [&str; 3] = [STACKS_MESSAGE, PIECE_MESSAGE, heap::MESSAGE];
+/// Those whose losses can leave a gap in the kernel's events.
+pub const KERNEL_EVENT_SOURCES: [&str; 3] = [ftrace::RECORD, text::SOURCE, "file"];
 
 /// What the first pass learned, besides the items.
 #[derive(Debug, Default)]
@@ -53,6 +56,8 @@ pub struct Facts {
     pub heap: heap::HeapFacts,
     /// When the last wait that outlasted its capture was cut off. The trace lasts at least until then.
     pub waits_end_ts: Option<i64>,
+    /// What turns a time of the monotonic clock in a marker into one of the tables.
+    pub monotonic_offset_ns: i64,
     pub ledger: Ledger,
 }
 
@@ -67,9 +72,21 @@ struct Output {
     scratch_folder: PathBuf,
     table_names: Names,
     clocks: Clocks,
+    breaks: breaks::Breaks,
 }
 
 impl Output {
+    #[inline]
+    fn event(&mut self, ts: i64, kind: usize, context: Context, fields: &[Word]) {
+        self.breaks.before_event(context.cpu, ts, &mut self.queue);
+        self.queue.push(ts, Item::Event { kind, context, fields });
+    }
+
+    /// Any CPU's events may be missing at this place in the file.
+    fn interrupt(&mut self, cause: &str) {
+        self.breaks.on_all_cpus(self.writer.text(cause));
+    }
+
     /// Begins a table whose first stored column is `ts`, and returns its number for [`Item::Row`].
     fn add_table(&mut self, layout: Layout) -> usize {
         self.facts.tables.push(self.writer.table(layout));
@@ -130,6 +147,7 @@ impl Decoder {
             scratch_folder: scratch_folder.into(),
             table_names: Names::default(),
             clocks: Clocks::default(),
+            breaks: breaks::Breaks::default(),
         };
         out.samples_table = out.add_table(stacks::Sample::layout());
         let (system, receipts) = (system::System::new(&mut out), receipts::Receipts::default());
@@ -155,6 +173,8 @@ impl Decoder {
         self.stacks.finish(&mut self.out);
         self.heap.finish(&mut self.out);
         self.receipts.finish(&mut self.out);
+        self.out.breaks.finish(&mut self.out.queue);
+        self.out.facts.monotonic_offset_ns = self.out.time_of(Stamp { clock_id: 1, time_ns: 0 });
         self.out.stacks.finish(&self.out.writer);
         Ok((self.out.queue, self.out.facts))
     }
@@ -180,8 +200,14 @@ impl Decoder {
                 }
                 Ok(())
             }
-            record_name::RECEIPT => self.receipts.receipt(envelope.data).ok_or_else(malformed),
-            record_name::GAP => self.receipts.gap(envelope.data).ok_or_else(malformed),
+            record_name::RECEIPT => {
+                self.receipts.receipt(envelope.data, &mut out.facts.ledger).ok_or_else(malformed)?;
+                if self.receipts.is_final() {
+                    out.interrupt("one capture had ended, and the next had not begun");
+                }
+                Ok(())
+            }
+            record_name::GAP => self.receipts.gap(envelope.data, out).ok_or_else(malformed),
             name if name.ends_with(record_name::CONFIG_SUFFIX) && envelope.stamp.is_none() => {
                 if let (Some(plugin), Some(heap::CONFIG_MESSAGE)) =
                     (name.strip_suffix(record_name::CONFIG_SUFFIX), kind)
@@ -257,6 +283,7 @@ impl Visitor for Decoder {
 
     fn damage(&mut self, damage: Damage<'_>) {
         self.digests.is_damaged = true;
+        self.out.interrupt("the file is damaged or cut short");
         let ledger = &mut self.out.facts.ledger;
         ledger.warn(damage.to_string());
         ledger.lose("file", Some(1), "places", "the file is damaged or cut short");

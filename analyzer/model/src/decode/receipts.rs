@@ -11,6 +11,8 @@ use prost::Message;
 use prost_reflect::DynamicMessage;
 
 use super::Output;
+use crate::ledger::{Dating, Ledger};
+use crate::time::TimeRange;
 
 #[derive(Debug, Default)]
 pub struct Receipts {
@@ -35,15 +37,20 @@ impl Receipts {
         self.kept.last().is_some_and(|receipt| receipt.is_final)
     }
 
-    pub fn receipt(&mut self, data: &[u8]) -> Option<()> {
+    pub fn receipt(&mut self, data: &[u8], ledger: &mut Ledger) -> Option<()> {
         let receipt = Receipt::decode(data).ok()?;
+        date_losses(self.kept.last(), &receipt, ledger);
         self.kept.pop_if(|last| !last.is_final);
         self.kept.push(receipt);
         Some(())
     }
 
-    pub fn gap(&mut self, data: &[u8]) -> Option<()> {
-        self.gaps.push(Gap::decode(data).ok()?);
+    pub fn gap(&mut self, data: &[u8], out: &mut Output) -> Option<()> {
+        let gap = Gap::decode(data).ok()?;
+        if gap.plugin == super::ftrace::RECORD {
+            out.interrupt(&gap.cause);
+        }
+        self.gaps.push(gap);
         Some(())
     }
 
@@ -69,7 +76,7 @@ impl Receipts {
                 .iter()
                 .for_each(|loss| ledger.lose(&plugin.plugin, Some(loss.count), &loss.unit, &loss.cause));
             if plugin.state() == State::Failed {
-                ledger.lose(&plugin.plugin, None, "records", &format!("it failed: {}", plugin.failure));
+                ledger.lose(&plugin.plugin, None, "records", &failure_of(plugin));
             }
         }
         if self.kept.last().map_or(self.is_expected, |last| !last.is_final) {
@@ -96,11 +103,33 @@ impl Receipts {
             let [ts, dur, records, bytes] =
                 [gap.from_ns, gap.to_ns.saturating_sub(gap.from_ns), gap.records, gap.bytes].map(u64::cast_signed);
             table.push(&[ts, dur, writer.text(&gap.plugin), writer.text(&gap.cause), records, bytes]);
+            ledger.date(&gap.plugin, &gap.cause, Dating::Records, TimeRange { from: ts, to: ts.saturating_add(dur) });
             if self.kept.is_empty() {
                 ledger.lose(&gap.plugin, Some(gap.records), "records", &gap.cause);
             }
         }
     }
+}
+
+/// What a receipt has more of than the one before it was lost between the two.
+fn date_losses(earlier: Option<&Receipt>, receipt: &Receipt, ledger: &mut Ledger) {
+    let [from, to] = [earlier.map_or(0, |earlier| earlier.time_ns), receipt.time_ns].map(u64::cast_signed);
+    let before: BTreeMap<_, _> = earlier.iter().flat_map(|it| &it.plugins).flat_map(losses_of).collect();
+    for (key, count) in receipt.plugins.iter().flat_map(losses_of) {
+        if before.get(&key) != Some(&count) {
+            ledger.date(key.0, &key.2, Dating::Receipts, TimeRange { from, to });
+        }
+    }
+}
+
+/// Each count, by plugin, unit and cause.
+fn losses_of(plugin: &PluginReceipt) -> impl Iterator<Item = ((&str, &str, String), u64)> {
+    let counted = plugin.losses.iter().map(|loss| ((&*plugin.plugin, &*loss.unit, loss.cause.clone()), loss.count));
+    counted.chain((plugin.state() == State::Failed).then(|| ((&*plugin.plugin, "", failure_of(plugin)), 0)))
+}
+
+fn failure_of(plugin: &PluginReceipt) -> String {
+    format!("it failed: {}", plugin.failure)
 }
 
 fn texts_of(plugin: &PluginReceipt) -> [String; 7] {

@@ -25,6 +25,8 @@ export interface Lane {
   cpu?: number;
   tid?: number;
   itid?: number;
+  /** When its source began and ceased to watch. */
+  known?: [from: number, to: number];
 }
 
 export interface Group {
@@ -39,7 +41,6 @@ export interface Outline {
   /** As text, since it may not fit a number. */
   start_ts: string;
   duration: number;
-  budget: number;
   groups: Group[];
   lanes: Lane[];
   events: string[];
@@ -112,6 +113,7 @@ export interface Task {
 
 export interface Verdict extends Times {
   is_late: boolean;
+  budget_ns: number;
   in_words: string;
   slices: SliceTotal[];
   waits: { waker: Task | null; waker_slice: string | null; ns: number }[];

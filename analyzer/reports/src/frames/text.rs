@@ -27,11 +27,13 @@ impl Report {
             row.extend([layout::name(&series.name), series.thread.to_string()]);
             row
         });
-        let title = layout::titled(
-            &format!("Frames, against a budget of {}", duration(self.budget_ns)),
-            top,
-            self.series.len(),
-        );
+        let budgets = match (self.frames_by_budget_ns.first_key_value(), self.frames_by_budget_ns.last_key_value()) {
+            (Some((least, _)), Some((most, _))) if least < most => {
+                format!("budgets from {} to {}", duration(*least), duration(*most))
+            }
+            _ => format!("a budget of {}", duration(self.budget_ns)),
+        };
+        let title = layout::titled(&format!("Frames, against {budgets}"), top, self.series.len());
         layout::table(&title, ">Frames|>Late|>p50|>p90|>p99|>Longest|Slice|Thread", rows, out)?;
         if self.frames_in_gaps > 0 {
             writeln!(out, "\nFrames left out, since events were lost during them: {}", self.frames_in_gaps)?;
@@ -44,6 +46,9 @@ impl Report {
         let (name, at) = (layout::name(&frame.name), moment(frame.ts, self.trace_start_ts));
         let took = format!("{}{}", duration(frame.dur_ns), if frame.is_finished { "" } else { " and never ended" });
         writeln!(out, "\nFrame {} of {name} on {}, at {at} s, took {took}", frame.number, frame.thread)?;
+        if self.frames_by_budget_ns.len() > 1 {
+            writeln!(out, "  budget   {}", duration(frame.budget_ns))?;
+        }
         writeln!(out, "  cause    {}", frame.explanation.in_words())?;
         if *cause != Cause::Unknown {
             let parts = [

@@ -12,7 +12,7 @@ pub fn capture(timeline: &Timeline, _: Nothing) -> Result<serde_json::Value> {
     Ok(json!({
         "receipts": rows("receipt"),
         "configs": rows("config"),
-        "losses": rows("loss"),
+        "losses": timeline.trace.losses().iter().map(ToString::to_string).collect::<Vec<_>>(),
         "meta": rows("meta"),
         "warnings": timeline.trace.warnings().collect::<Vec<_>>(),
     }))

@@ -39,6 +39,7 @@ struct LateFrame {
 #[derive(Serialize)]
 pub struct Verdict {
     is_late: bool,
+    budget_ns: i64,
     in_words: String,
     #[serde(flatten)]
     explanation: Explanation,
@@ -58,7 +59,7 @@ pub fn late_frames(timeline: &Timeline, asked: Asked) -> Result<LateFrames> {
     let threads = timeline.trace.threads();
     let describe = |&item: &Item| {
         let frame = &timeline.frames[item.row as usize];
-        let explanation = explain(&timeline.trace, &threads, frame.itid, frame.span, timeline.budget_ns);
+        let explanation = explain(&timeline.trace, &threads, frame.itid, frame.span, frame.budget_ns);
         let (thread, cause) = (threads[frame.itid].to_string(), explanation.in_words());
         let slice = explanation.slices.into_iter().next().map(|slice| slice.name);
         LateFrame { item, number: frame.number, thread, cause, slice }
@@ -68,10 +69,16 @@ pub fn late_frames(timeline: &Timeline, asked: Asked) -> Result<LateFrames> {
 
 pub fn verdict(timeline: &Timeline, frame: &Listed) -> Verdict {
     let threads = timeline.trace.threads();
-    let explanation = explain(&timeline.trace, &threads, frame.itid, frame.span, timeline.budget_ns);
+    let explanation = explain(&timeline.trace, &threads, frame.itid, frame.span, frame.budget_ns);
     let stacks = frame.is_late.then(|| Stacks::of(&timeline.trace)).map_or(Vec::new(), |samples| {
         let usual = timeline.frames.iter().filter(|it| it.series == frame.series && !it.is_late && !it.is_in_gap);
         Baseline::new(&samples, threads[frame.itid].tid, usual.map(|it| it.span).collect()).culprits(frame.span)
     });
-    Verdict { is_late: frame.is_late, in_words: explanation.in_words(), explanation, stacks }
+    Verdict {
+        is_late: frame.is_late,
+        budget_ns: frame.budget_ns,
+        in_words: explanation.in_words(),
+        explanation,
+        stacks,
+    }
 }

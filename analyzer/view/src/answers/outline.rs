@@ -15,7 +15,6 @@ pub fn outline(timeline: &Timeline, _: Nothing) -> Result<Value> {
         "name": timeline.name,
         "start_ts": timeline.span.from.to_string(),
         "duration": timeline.time_of(timeline.span.to),
-        "budget": timeline.budget_ns,
         "groups": timeline.groups,
         "lanes": timeline.lanes,
         "events": events.iter().filter(|event| !event.is_off_cpu()).map(|event| event.name).collect::<Vec<_>>(),

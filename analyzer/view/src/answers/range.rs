@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 use anyhow::{Result, ensure};
 use hiprofiler_analysis::profile::flame::FlameTree;
 use hiprofiler_analysis::{Selection, Stacks};
-use hiprofiler_model::TimeRange;
-use hiprofiler_reports::sched::Times;
+use hiprofiler_model::{Slice, TimeRange};
+use hiprofiler_reports::sched::{Times, states_in};
 use hiprofiler_reports::slices::{Total, totals_of};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -83,10 +83,8 @@ pub fn threads(timeline: &Timeline, asked: Asked) -> Result<Listing<ThreadTimes>
         None => {
             let (threads, processes, is_chosen) = (trace.threads(), trace.processes(), asked.chosen_threads(timeline));
             let mut times = vec![Times::default(); threads.len()];
-            for state in trace.rows_in("thread_state", range).map(trace.thread_state()) {
-                if let Some(part) = range.clip(state.ts, state.dur).filter(|_| is_chosen[state.itid]) {
-                    times[state.itid].add(state.state, part.duration());
-                }
+            for (_, state, part) in states_in(trace, range).filter(|(_, state, _)| is_chosen[state.itid]) {
+                times[state.itid].add(state.state, part.duration());
             }
             let row = |(thread, times): (hiprofiler_model::Thread<'_>, Times)| {
                 let process = processes[thread.ipid].name.into();
@@ -121,12 +119,14 @@ fn sampled_threads(timeline: &Timeline, stacks: &Stacks<'_>, range: TimeRange, a
 pub fn slices(timeline: &Timeline, asked: Asked) -> Result<Listing<Total>> {
     let (trace, range, is_chosen) = (&timeline.trace, asked.range(timeline)?, asked.chosen_threads(timeline));
     let [exit] = trace.columns("thread", ["end_ts"]);
-    let all = || trace.rows_in("callstack", range).map(trace.slice());
-    let ended = all().filter(|slice| is_chosen[slice.itid]).map(|mut slice| {
-        slice.dur = slice.dur.or_else(|| Some(exit.int(slice.itid)?.saturating_sub(slice.ts).max(0)));
-        slice
-    });
-    let mut totals = totals_of(trace, ended, range);
+    let traced_end = trace.traced_part(trace.span()).map_or(0, |traced| traced.to);
+    let all = || {
+        trace.rows_in("callstack", range).map(trace.slice()).map(|slice| {
+            let end = || exit.int(slice.itid).filter(|_| slice.cookie.is_none()).unwrap_or(traced_end);
+            Slice { dur: slice.dur.or_else(|| Some((end() - slice.ts).max(0))), ..slice }
+        })
+    };
+    let mut totals = totals_of(trace, all().filter(|slice| is_chosen[slice.itid]), range);
 
     // These do not nest, so all their time is their own.
     let mut flat = FxHashMap::<(&str, &str), Total>::default();

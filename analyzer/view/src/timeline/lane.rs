@@ -46,6 +46,9 @@ pub struct Lane {
     pub tid: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub itid: Option<usize>,
+    /// When its source began and ceased to watch, if that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub known: Option<[i64; 2]>,
     /// A counter's table.
     #[serde(skip)]
     pub table: &'static str,

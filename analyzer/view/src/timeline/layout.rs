@@ -24,6 +24,7 @@ pub fn lay_out(trace: &Trace, frames: &[Listed], gaps: &[Gap]) -> (Vec<Group>, V
     layout.tracks();
     layout.heaps();
     layout.logs();
+    layout.spans();
     arrange(trace, frames, layout.lanes)
 }
 
@@ -42,6 +43,25 @@ impl<'a> Layout<'a> {
         let Thread { tid, name, ipid, .. } = self.threads[itid];
         let lane = Lane { tid: Some(tid), itid: Some(itid), ..Lane::new(kind, name, source, rows) };
         self.lanes.push((Owner::Process(ipid), lane));
+    }
+
+    /// Tells each lane when its source was watching. The lane of a CPU begins with its first switch, unless it was idle.
+    fn spans(&mut self) {
+        let (trace, mut spans) = (self.trace, FxHashMap::default());
+        let (turn, leads) = (trace.sched_slice(), Vec::from_iter(trace.leads(trace.span())));
+        for (_, lane) in self.lanes.iter_mut().filter(|(_, lane)| lane.kind != Kind::Loss) {
+            let source = if lane.source == FTRACE { "ftrace" } else { &lane.source };
+            let Some(mut span) = *spans.entry(source.to_owned()).or_insert_with(|| trace.span_of(source)) else {
+                continue;
+            };
+            if lane.kind == Kind::Cpu {
+                let mut turns = (0..trace.table("sched_slice").rows()).map(turn);
+                let first_ts = turns.find(|turn| Some(turn.cpu) == lane.cpu).map_or(span.from, |turn| turn.ts);
+                let idled = leads.iter().find(|lead| Some(lead.cpu) == lane.cpu && lead.itid == IDLE);
+                span.from = idled.map_or(first_ts, |lead| lead.ts.min(first_ts));
+            }
+            lane.known = Some([span.from, span.to].map(|ts| ts - trace.span().from));
+        }
     }
 
     fn losses(&mut self, gaps: &[Gap]) {

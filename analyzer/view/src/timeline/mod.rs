@@ -15,8 +15,9 @@ mod summed;
 
 use std::sync::{Arc, Mutex, PoisonError};
 
+use anyhow::Result;
 use hiprofiler_model::{TimeRange, Trace};
-use hiprofiler_reports::frames::{self, Listed};
+use hiprofiler_reports::frames::{self, Listed, Rule};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
@@ -32,21 +33,6 @@ const FTRACE: &str = "ftrace-plugin";
 
 /// A larger lane is made ready when the trace is opened, so that no request waits for it.
 const LARGEST_LAZY_LANE: usize = 10_000;
-
-/// What counts as a frame, and as late.
-#[derive(Debug, Clone)]
-pub struct FrameRule {
-    /// The start of the name of the slice that is a frame. Without it, the vsync and composition slices are.
-    pub slice: Option<String>,
-    /// A longer frame is late.
-    pub budget_ns: i64,
-}
-
-impl Default for FrameRule {
-    fn default() -> Self {
-        Self { slice: None, budget_ns: frames::DEFAULT_BUDGET_NS }
-    }
-}
 
 /// One thing on the timeline, as the page refers to it.
 #[derive(Debug, Clone, Copy, Serialize)]
@@ -71,7 +57,6 @@ pub struct Timeline {
     pub name: String,
     pub trace: Trace,
     pub span: TimeRange,
-    pub budget_ns: i64,
     /// In the order of the page. A lane's id is its position.
     pub groups: Vec<Group>,
     pub lanes: Vec<Lane>,
@@ -85,8 +70,8 @@ pub struct Timeline {
 }
 
 impl Timeline {
-    pub fn new(name: String, trace: Trace, rule: &FrameRule) -> Self {
-        let frames = frames::list(&trace, rule.slice.as_deref(), rule.budget_ns);
+    pub fn new(name: String, trace: Trace, rule: &Rule) -> Result<Self> {
+        let frames = frames::list(&trace, rule)?;
         let gaps = gaps::gaps(&trace);
         let (groups, lanes) = layout::lay_out(&trace, &frames, &gaps);
         let of_threads = lanes.iter().enumerate().filter_map(|(id, lane)| Some(((lane.kind, lane.itid?), id)));
@@ -94,7 +79,6 @@ impl Timeline {
             name,
             span: trace.span(),
             trace,
-            budget_ns: rule.budget_ns,
             thread_lanes: of_threads.collect(),
             groups,
             lanes,
@@ -105,7 +89,7 @@ impl Timeline {
         for lane in timeline.lanes.iter().filter(|lane| lane.size() > LARGEST_LAZY_LANE) {
             if lane.is_counter() { _ = timeline.curve(lane) } else { _ = timeline.levels(lane) }
         }
-        timeline
+        Ok(timeline)
     }
 
     /// A `ts` of the tables as a time of the page.

@@ -20,7 +20,8 @@ impl Timeline {
         lane.levels.get_or_init(|| {
             let Some(read) = self.reader(lane.kind) else { return Vec::new() };
             let [exit] = self.trace.columns("thread", ["end_ts"]);
-            let last_ts = lane.itid.and_then(|itid| exit.int(itid)).unwrap_or(self.span.to);
+            let watched_ts = lane.known.map_or(self.span.to, |[_, to]| self.span.from + to);
+            let last_ts = lane.itid.and_then(|itid| exit.int(itid)).unwrap_or(watched_ts);
             let span = |&row: &u32| {
                 let (ts, dur, rank) = read(row as usize);
                 let end = dur.map_or(last_ts, |dur| ts.saturating_add(dur)).max(ts);

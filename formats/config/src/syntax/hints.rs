@@ -74,7 +74,7 @@ pub(super) fn foreign_text(text: &str, fault: Fault) -> Fault {
     let words = line.trim();
 
     let message = if text.contains('\0') {
-        "this is a binary file; a config is text, such as `plugin_configs { plugin_name: \"cpu-plugin\" }`"
+        "this is a binary file, or text in an unknown encoding; a config is UTF-8 text, such as `plugin_configs { plugin_name: \"cpu-plugin\" }`"
     } else if words.contains("hiprofiler_cmd") || words.contains("<<") || words.starts_with("hdc ") {
         "this is part of a shell command; keep only the lines between `<<CONFIG` and `CONFIG`"
     } else if is_last && is_here_document_end(words) {

@@ -12,14 +12,15 @@ fn assert_same(saved: impl AsRef<[u8]>) {
 }
 
 #[test]
-fn every_unicode_encoding_with_and_without_its_mark() {
-    for text in [CLEAN.to_owned(), format!("\u{feff}{CLEAN}")] {
-        assert_same(&text);
-        assert_same(text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
-        assert_same(text.encode_utf16().flat_map(u16::to_le_bytes).chain(*b"\n").collect::<Vec<_>>());
-        assert_same(text.encode_utf16().flat_map(u16::to_be_bytes).collect::<Vec<_>>());
-        assert_same(text.chars().map(u32::from).flat_map(u32::to_le_bytes).collect::<Vec<_>>());
-        assert_same(text.chars().map(u32::from).flat_map(u32::to_be_bytes).collect::<Vec<_>>());
+fn a_byte_order_mark_names_the_encoding_and_others_are_refused_with_the_remedy() {
+    let marked = format!("\u{feff}{CLEAN}");
+    assert_same(&marked);
+    assert_same(marked.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    assert_same(marked.encode_utf16().flat_map(u16::to_be_bytes).collect::<Vec<_>>());
+    let unmarked: Vec<_> = CLEAN.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [unmarked, marked.chars().map(u32::from).flat_map(u32::to_le_bytes).collect()] {
+        let error = request(bytes).unwrap_err();
+        assert!(error.message.contains("a config is UTF-8 text"), "{error}");
     }
 }
 
@@ -34,7 +35,7 @@ fn every_line_end_counts_as_one_line() {
 #[test]
 fn comments_may_be_in_any_encoding_but_strings_may_not() {
     let gbk: &[u8] = b"\xbb\xe1\xbb\xb0\xc5";
-    assert_same([b"# ", gbk, b"\n\xa0\xa0", CLEAN.as_bytes()].concat());
+    assert_same([b"# ", gbk, b"\n", CLEAN.as_bytes()].concat());
     let error = request([b"session_config { result_file: '", gbk, b"' }"].concat()).unwrap_err();
     assert!(error.message.contains("save the file as UTF-8"), "{error}");
 }

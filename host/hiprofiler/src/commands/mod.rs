@@ -60,7 +60,9 @@ enum Command {
 
 /// The entry of `hiprofiler`.
 pub fn main() -> Result<ExitCode> {
-    match Command::parse() {
+    let command = Command::parse();
+    crate::analysis::tidy_cache();
+    match command {
         Command::Record(options) => record::run(*options),
         Command::Stat(options) => stat::run(options),
         Command::List(options) => list::run(&options),

@@ -4,12 +4,12 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use hiprofiler_analysis::heap::{self, Heap};
 use hiprofiler_analysis::summary::Summary;
 use hiprofiler_analysis::{Measure, Stacks, Weight, profile};
 use hiprofiler_model::{TimeRange, Trace, parse_duration};
-use hiprofiler_reports::{frames, overview, sched};
+use hiprofiler_reports::{Chosen, frames, overview, sched};
 use hiprofiler_text::for_terminal;
 
 use crate::{analysis, html_report, messages, profiles};
@@ -31,7 +31,7 @@ pub struct Options {
     /// A frame is a slice whose name begins with this [default: the vsync and composition slices]. Implies --frames
     #[arg(long, value_name = "NAME")]
     frame_slice: Option<String>,
-    /// A longer frame is late [default: 16.6]. Implies --frames
+    /// A longer frame is late [default: the display's period, from the frames' cadence]. Implies --frames
     #[arg(long, value_name = "MS", value_parser = |text: &str| parse_duration(text, "ms"))]
     budget: Option<i64>,
     /// How many rows each table has, and how many late frames are explained [default: 20, 10 in the overview,
@@ -66,17 +66,26 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         return html_report::write(to, &subject, &options.page).map(|()| ExitCode::SUCCESS);
     }
     let wants_frames = options.frames || options.frame_slice.is_some() || options.budget.is_some();
+    let (filter, is_by_thread) = (options.stacks.filter(), wants_frames || options.sched);
+    ensure!(
+        !is_by_thread || [&filter.libraries, &filter.symbols, &filter.under].iter().all(|list| list.is_empty()),
+        "--dsos, --symbols and --under choose call stacks, and --sched and --frames have none: run them apart"
+    );
     let has_section = wants_frames || options.sched || options.heap;
-    let is_default = !has_section && options.table == profiles::Table::default() && !options.stacks.is_narrowed();
     let has_stacks = Heap::is_in(&trace) || !Measure::all(&trace).is_empty();
+    // A choice of threads asks for their call stacks alone, unless there are none.
+    let is_narrowed = if has_stacks { options.stacks.is_narrowed() } else { options.stacks.goes_beyond_threads() };
+    let is_default = !has_section && options.table == profiles::Table::default() && !is_narrowed;
     let wants_overview = is_default && (!has_stacks || trace.table("source_table").rows() > 0);
     let top = options.top.unwrap_or(if wants_overview { 10 } else { 20 }) as usize;
-    let budget_ns = options.budget.unwrap_or(frames::DEFAULT_BUDGET_NS);
-    let frame_options = frames::Options { slice: options.frame_slice.as_deref(), budget_ns, top };
+    let rule = frames::Rule { slice: options.frame_slice.clone(), budget_ns: options.budget };
+    let chosen =
+        (is_by_thread || wants_overview).then(|| Chosen::new(&trace, &filter.pids, &filter.tids, &filter.commands));
+    let chosen = chosen.transpose()?.unwrap_or_default();
 
-    let overview = wants_overview.then(|| overview::Report::new(&trace, range, top));
-    let sched = options.sched.then(|| sched::Report::new(&trace, range, top)).transpose()?;
-    let frames = wants_frames.then(|| frames::Report::new(&trace, range, frame_options)).transpose()?;
+    let overview = wants_overview.then(|| overview::Report::new(&trace, range, &chosen, top));
+    let sched = options.sched.then(|| sched::Report::new(&trace, range, &chosen, top)).transpose()?;
+    let frames = wants_frames.then(|| frames::Report::new(&trace, range, &chosen, &rule, top)).transpose()?;
     let all = Stacks::of(&trace);
     let StackReports { stacks, heap, heap_stacks } = StackReports::new(&all, range, options, has_section, is_default)?;
 

@@ -6,7 +6,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use hiprofiler_model::parse_duration;
-use hiprofiler_view::{FrameRule, Server, Traces};
+use hiprofiler_reports::frames::Rule;
+use hiprofiler_view::{Server, Traces};
 
 use crate::capture::REPEATED_SIGNAL;
 use crate::control::Control;
@@ -26,7 +27,7 @@ pub struct Options {
     /// A frame is a slice whose name begins with this [default: the vsync and composition slices]
     #[arg(long, value_name = "NAME")]
     frame_slice: Option<String>,
-    /// A longer frame is late [default: 16.6]
+    /// A longer frame is late [default: the display's period, from the frames' cadence]
     #[arg(long, value_name = "MS", value_parser = |text: &str| parse_duration(text, "ms"))]
     budget: Option<i64>,
 }
@@ -35,9 +36,8 @@ pub fn run(options: Options) -> Result<ExitCode> {
     for folder in &options.symfs {
         anyhow::ensure!(folder.is_dir(), "--symfs {} is not a folder", folder.display());
     }
-    let budget_ns = options.budget.unwrap_or(FrameRule::default().budget_ns);
     let traces = Traces::new(move |file| analysis::open_with_symfs(file, &options.symfs))
-        .with_frames(FrameRule { slice: options.frame_slice, budget_ns });
+        .with_frames(Rule { slice: options.frame_slice, budget_ns: options.budget });
     let server = Server::bind(options.port.unwrap_or(0), traces.clone())?;
     let trace = options.file.map(|file| traces.open(&file)).transpose()?;
     let control = Control::new(traces);

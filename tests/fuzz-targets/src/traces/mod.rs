@@ -36,12 +36,12 @@ fn check_import(path: &Path) {
 
     let (span, text, binary) = (trace.span(), &mut Vec::new(), &mut std::io::sink());
     overview::write_heading(&trace, span, text).unwrap();
-    overview::Report::new(&trace, span, TOP).write(TOP, text).unwrap();
-    if let Ok(report) = sched::Report::new(&trace, span, TOP) {
+    let all = hiprofiler_reports::Chosen::default();
+    overview::Report::new(&trace, span, &all, TOP).write(TOP, text).unwrap();
+    if let Ok(report) = sched::Report::new(&trace, span, &all, TOP) {
         report.write(TOP, text).unwrap();
     }
-    let options = frames::Options { slice: None, budget_ns: frames::DEFAULT_BUDGET_NS, top: TOP };
-    if let Ok(report) = frames::Report::new(&trace, span, options) {
+    if let Ok(report) = frames::Report::new(&trace, span, &all, &frames::Rule::default(), TOP) {
         report.write(TOP, text).unwrap();
     }
     let stacks = Stacks::of(&trace);

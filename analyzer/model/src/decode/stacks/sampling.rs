@@ -5,7 +5,10 @@ use hiprofiler_stack_format::{Meaning, Unit};
 use rustc_hash::FxHashMap;
 
 use crate::decode::Output;
+use crate::decode::breaks::OVERFLOW;
+use crate::ledger::Dating;
 use crate::queue::Item;
+use crate::time::TimeRange;
 
 /// A thread is still sampled for a moment after its exit is reported.
 const LINGER_NS: i64 = 1_000_000_000;
@@ -97,6 +100,7 @@ impl Sampling {
         let from = self.sampled_ts.get(&cpu).or(self.sampled_ts.get(&None)).map_or(ts, |&from| from.clamp(0, ts));
         let (cpu, samples) = (cpu.map_or(NULL, Word::from), samples.min(MOST).cast_signed());
         out.stacks.gaps.push([from, ts - from, cpu, samples, out.writer.text(plugin)]);
+        out.facts.ledger.date(plugin, OVERFLOW, Dating::Neighbours, TimeRange { from, to: ts });
     }
 
     /// A sleeping thread makes no records, so its wait goes on until the sampling ended.

@@ -34,12 +34,13 @@ pub fn are_whole(event: &str) -> bool {
 
 /// `None` when an event that the tables depend on is not as the kernel prints it.
 pub fn parse<'a>(event: &str, text: &'a str) -> Option<Fields<'a>> {
+    let text = text.trim_start_matches("[FAILED TO PARSE] ");
     let mut fields = match event {
         "sched_switch" => return switch(text),
         "sched_wakeup" | "sched_waking" | "sched_wakeup_new" => return wakeup(text),
         "task_rename" => return rename(text),
-        "print" => return Some(vec![("buf", Text(text))]),
-        "ipi_entry" | "ipi_exit" => vec![("reason", Text(text.trim_start_matches('(').trim_end_matches(')')))],
+        "print" => return Some(vec![("buf", Text(marker(text)))]),
+        "ipi_entry" | "ipi_exit" if text.starts_with('(') => vec![("reason", Text(text[1..].trim_end_matches(')')))],
         "workqueue_execute_start" | "workqueue_execute_end" => {
             Vec::from_iter(text.split_once("function ").map(|(_, function)| ("function", Text(function))))
         }
@@ -57,7 +58,7 @@ pub fn parse<'a>(event: &str, text: &'a str) -> Option<Fields<'a>> {
     for (name, value) in pairs(text) {
         let name = RENAMED.iter().find(|rule| (rule.0, rule.1) == (event, name)).map_or(name, |rule| rule.2);
         fields.push(match name {
-            "clone_flags" => (name, Int(hexadecimal(value.trim_start_matches("0x"))?)),
+            "clone_flags" => (name, Int(hexadecimal(value.split(' ').next()?.trim_start_matches("0x"))?)),
             _ if name.ends_with("comm") || name.ends_with("name") => (name, Text(value)),
             _ => (name, Either(value)),
         });
@@ -65,8 +66,20 @@ pub fn parse<'a>(event: &str, text: &'a str) -> Option<Fields<'a>> {
     Some(fields)
 }
 
+/// What was written to `trace_marker`. trace-cmd and perf put the writer's address before it, by name if they can.
+fn marker(text: &str) -> &str {
+    let is_writer = |writer: &str| writer.starts_with("tracing_mark_write") || writer.starts_with("0x");
+    let raw = text.strip_prefix("ip=").and_then(|text| text.split_once(" buf="));
+    raw.or_else(|| text.split_once(':').filter(|(writer, _)| is_writer(writer)))
+        .map_or(text, |(_, buf)| buf.trim_start())
+}
+
 /// A decimal number, or a hexadecimal one after `0x`. Unsigned numbers keep their bits.
 pub fn number(text: &str) -> Option<i64> {
+    // The kernel's option `fields` prints `0x78 (120)`, and a truth value as `(1)`.
+    let in_brackets = text.strip_suffix(')').and_then(|text| text.split_once('('));
+    let is_repeated = |(before, _): &(&str, &str)| before.is_empty() || before.starts_with("0x");
+    let text = in_brackets.filter(is_repeated).map_or(text, |(_, inside)| inside);
     match text.strip_prefix("0x") {
         Some(digits) => hexadecimal(digits),
         None => text.parse().ok().or_else(|| text.parse().ok().map(u64::cast_signed)),
@@ -99,11 +112,13 @@ fn pairs(text: &str) -> Vec<(&str, &str)> {
     pairs.collect()
 }
 
-/// The first word after the last ` name=`, and what comes before that. Reading from the right is safe from a thread's
+/// The value after the last ` name=`, and what comes before that. Reading from the right is safe from a thread's
 /// name that looks like a field.
 fn take_last<'a>(text: &'a str, name: &str) -> Option<(&'a str, &'a str)> {
     let (before, after) = text.rsplit_once(name)?;
-    Some((before.trim_end(), after.split_whitespace().next()?))
+    let mut words = after.split_whitespace();
+    let (first, in_brackets) = (words.next()?, words.next().filter(|word| word.starts_with('(')));
+    Some((before.trim_end(), in_brackets.unwrap_or(first)))
 }
 
 /// trace-cmd's `comm:pid [prio] rest`.
@@ -131,7 +146,7 @@ fn switch(text: &str) -> Option<Fields<'_>> {
         ("prev_comm", Text(prev_comm)),
         ("prev_pid", Int(number(prev_pid)?)),
         ("prev_prio", Int(number(prev_prio)?)),
-        ("prev_state", Int(State::of_letters(state).unwrap_or(State::Sleeping).bits())),
+        ("prev_state", Int(number(state).or_else(|| Some(State::of_letters(state)?.bits()))?)),
         ("next_comm", Text(next_comm)),
         ("next_pid", Int(number(next_pid)?)),
         ("next_prio", Int(number(next_prio)?)),

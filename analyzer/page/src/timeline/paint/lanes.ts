@@ -117,11 +117,24 @@ export function paintCounter(surface: Surface, strip: Strip, held: Held, top: nu
 
 /** Hatches a stretch whose data was lost. */
 export function paintLoss(surface: Surface, [start, dur]: Mark, top: number, height: number): void {
-  const { context, palette } = surface;
   const left = surface.x(start);
   const width = Math.max(surface.x(start + dur) - left, 1);
-  surface.box(palette.danger, left, top, width, height, width < LEAST_ROUNDED_WIDTH ? 0.3 : 0.07);
+  surface.box(surface.palette.danger, left, top, width, height, width < LEAST_ROUNDED_WIDTH ? 0.3 : 0.07);
+  hatch(surface, surface.palette.danger, left, top, width, height);
+}
+
+/** Hatches the time before a lane's source began to watch, and after it had ceased. */
+export function paintUnwatched(surface: Surface, known: [number, number], end: number, top: number, height: number) {
+  const onScreen = (time: number) => Math.min(Math.max(surface.x(time), 0), surface.width);
+  const between = (from: number, to: number) =>
+    hatch(surface, surface.palette.muted, onScreen(from), top, onScreen(to) - onScreen(from), height);
+  between(0, known[0]);
+  between(known[1], end);
+}
+
+function hatch(surface: Surface, colour: string, left: number, top: number, width: number, height: number): void {
   if (width < LEAST_ROUNDED_WIDTH) return;
+  const { context } = surface;
   context.save();
   context.beginPath();
   context.rect(left, top, width, height);
@@ -132,7 +145,7 @@ export function paintLoss(surface: Surface, [start, dur]: Mark, top: number, hei
     context.moveTo(sum - upper, upper);
     context.lineTo(sum - lower, lower);
   }
-  Object.assign(context, { strokeStyle: palette.danger, lineWidth: 1, globalAlpha: 0.3 });
+  Object.assign(context, { strokeStyle: colour, lineWidth: 1, globalAlpha: 0.3 });
   context.stroke();
   context.restore();
 }

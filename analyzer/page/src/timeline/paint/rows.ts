@@ -3,7 +3,7 @@ import type { Loader, Wanted } from "../loader";
 import { countWhile, depthsBetween, isCounter, type PlacedRow, rowsBetween } from "../rows";
 import type { Store } from "../store";
 import type { Item, Lane } from "../types";
-import { marksAt, marksBetween, paintCounter, paintLine, paintLoss, scaleOf } from "./lanes";
+import { marksAt, marksBetween, paintCounter, paintLine, paintLoss, paintUnwatched, scaleOf } from "./lanes";
 import type { Surface } from "./surface";
 
 /** Rows this near the screen are fetched too, so that scrolling finds them ready. */
@@ -34,6 +34,9 @@ export function paintRows(surface: Surface, scene: Scene): Wanted {
       surface.box(palette.accent, left, top, Math.round(surface.x(range.to)) - left, row.height, 0.13);
     }
     paintStrips(surface, scene, row);
+    for (const { lane, top: y, lines, lineHeight } of row.isHeading ? [] : row.strips) {
+      if (lane.known) paintUnwatched(surface, lane.known, store.outline.duration, top + y, lines * lineHeight);
+    }
     for (const id of row.isHeading ? [] : lossLanes) {
       const hit = row.strips.filter(({ lane }) => isHitBy(lane, store.outline.lanes[id]));
       const bands = hit.map((strip) => [top + strip.top, strip.lines * strip.lineHeight] as const);

@@ -30,7 +30,7 @@ export function DetailsTab({ store }: { store: Store }) {
           {item.dur > 0 && (
             <Fact name="Duration">
               {formatDuration(item.dur)}
-              {frame && <span class="muted"> of a budget of {formatDuration(store.outline.budget)}</span>}
+              {frame && <span class="muted"> of a budget of {formatDuration(frame.budget_ns)}</span>}
             </Fact>
           )}
           {frame && <Reasons frame={frame} />}

@@ -22,7 +22,7 @@ interface Receipt {
 interface Capture {
   receipts: Receipt[];
   configs: { plugin: string; json: string | null }[];
-  losses: { source: string; count: number | null; unit: string; cause: string }[];
+  losses: string[];
   meta: { name: string; value: string }[];
   warnings: string[];
 }
@@ -33,13 +33,9 @@ export function Receipts({ store }: { store: Store }) {
   );
 }
 
-function Summary({ capture: { receipts, configs, losses, meta, warnings } }: { capture: Capture }) {
+function Summary({ capture: { receipts, configs, losses: lost, meta, warnings } }: { capture: Capture }) {
   const machine = meta.filter(({ name }) => name !== "warning").map(({ name, value }) => `${name} ${value}`);
   const cautions = [...meta.filter(({ name }) => name === "warning").map(({ value }) => value), ...warnings];
-  const lost = losses.map(
-    ({ source, count, unit, cause }) =>
-      `${source} lost ${count === null ? "an unknown number of" : formatCount(count)} ${unit}: ${cause}`,
-  );
   return (
     <div class="receipts">
       {lost.length > 0 && <Notice kind="error">{lost.join("\n")}</Notice>}
