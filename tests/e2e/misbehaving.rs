@@ -208,11 +208,9 @@ fn a_worker_has_no_privileges_and_can_open_no_file_or_socket() {
     let mut worker = stage.site.hiprofiler(&[hiprofiler_sandbox::WORKER_FLAG, "268435456"]);
     let mut running = worker.stdin(std::os::fd::OwnedFd::from(theirs)).start();
     drop(worker);
-    use hiprofiler_seam::{Call, Done, FromWorker, ToWorker, call, from_worker, to_worker};
-    let check = Call { call: Some(call::Call::CheckConfinement(call::CheckConfinement {})) };
-    channel.send(&ToWorker { message: Some(to_worker::Message::Call(check)) }, &[]).unwrap();
-    let (answer, _) = channel.receive::<FromWorker>(4096).unwrap();
-    assert_eq!(answer.message, Some(from_worker::Message::Done(Done::default())));
+    use hiprofiler_seam::{Call, Done, FromWorker};
+    channel.send(&Call::CheckConfinement, &[]).unwrap();
+    assert_eq!(channel.receive::<FromWorker>(4096).unwrap().0, FromWorker::Done(Done::default()));
     drop(channel);
     running.wait().ok();
 }

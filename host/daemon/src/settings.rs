@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use hiprofiler_encoding::{NO_BREAK_SPACE, decode_text};
 use hiprofiler_manifest::Capabilities;
 use hiprofiler_sandbox::{Failure, Worker};
-use hiprofiler_seam::call::Load;
+use hiprofiler_seam::Load;
 use serde::Deserialize;
 
 use crate::Home;

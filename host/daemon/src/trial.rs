@@ -26,7 +26,7 @@ pub struct Trial {
     /// How long it runs.
     pub duration: Duration,
     /// Sees all that the plugin is told and all that it writes.
-    pub tap: Box<dyn Tap>,
+    pub tap: Option<Tap>,
 }
 
 impl Trial {
@@ -40,7 +40,7 @@ impl Trial {
         let caller = Caller::Administrator { uid: rustix::process::geteuid().as_raw() };
         let plan = Plan { seats: vec![seat], duration: Some(self.duration), ..Plan::empty(caller, limits) };
         let capture = Capture::new(plan).map_err(plain)?;
-        if capture.start(&Arc::new(catalog), Some(self.tap)).await.is_ok() {
+        if capture.start(&Arc::new(catalog), self.tap).await.is_ok() {
             let mut feed = Feed::new(capture.clone());
             let drain = async { while feed.next().await.is_some() {} };
             let steer = async {

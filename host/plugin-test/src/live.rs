@@ -10,12 +10,11 @@ use bytes::Bytes;
 use hiprofiler_daemon::Home;
 use hiprofiler_daemon::trial::Trial;
 use hiprofiler_manifest::Package;
-use hiprofiler_sandbox::Tap;
-use hiprofiler_seam::{FromWorker, ToWorker, from_worker};
+use hiprofiler_seam::{Frame, FromWorker, Tap};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 
-use crate::cassette::{Frame, Header, Writer};
+use crate::cassette::{Header, Writer};
 use crate::transcript::{Record, Scribe, Transcript};
 
 /// How to run a plugin for real. It is granted all that its manifest asks for.
@@ -29,28 +28,6 @@ pub struct Live {
     pub duration: Duration,
 }
 
-/// Hands the frames to another thread, so that the time to print them is not counted as the plugin's.
-struct Forward(mpsc::Sender<(Frame, Bytes)>);
-
-impl Forward {
-    fn forward(&self, frame: Option<Frame>, bulk: &[u8]) {
-        if let Some(frame) = frame {
-            // The receiver has gone only when the run is being stopped.
-            let _ = self.0.send((frame, Bytes::copy_from_slice(bulk)));
-        }
-    }
-}
-
-impl Tap for Forward {
-    fn sent(&mut self, message: &ToWorker, bulk: &[u8]) {
-        self.forward(message.message.clone().map(Frame::ToWorker), bulk);
-    }
-
-    fn received(&mut self, message: &FromWorker, bulk: &[u8]) {
-        self.forward(message.message.clone().map(Frame::FromWorker), bulk);
-    }
-}
-
 impl Live {
     /// Runs the plugin in `file`, and writes a cassette of the run.
     ///
@@ -60,9 +37,11 @@ impl Live {
         let mut scribe = Scribe::new(&package, to)?;
         let mut cassette = Writer::new(cassette, Header { plugin: package.manifest.name, digest: package.digest })?;
 
+        // Another thread takes the frames, so that the time to print them is not counted as the plugin's.
         let (sender, frames) = mpsc::channel();
+        let tap: Tap = Box::new(move |frame, bulk| drop(sender.send((frame, Bytes::copy_from_slice(bulk)))));
         let Self { config, sample_interval_ms, duration } = self;
-        let trial = Trial { file: file.to_vec(), config, sample_interval_ms, duration, tap: Box::new(Forward(sender)) };
+        let trial = Trial { file: file.to_vec(), config, sample_interval_ms, duration, tap: Some(tap) };
         let cannot_write = Notify::new();
         let (written, receipt) = thread::scope(|scope| {
             let running = scope.spawn(|| {
@@ -82,13 +61,13 @@ impl Live {
             });
             let written = frames.into_iter().try_for_each(|(frame, bulk)| {
                 match &frame {
-                    &Frame::FromWorker(from_worker::Message::Write(write)) => {
+                    &Frame::FromWorker(FromWorker::Write(write)) => {
                         scribe.record(&Record { write, data: bulk.clone() })?;
                     }
-                    Frame::FromWorker(from_worker::Message::Log(line)) => scribe.log(line.level, &line.text)?,
+                    Frame::FromWorker(FromWorker::Log(line)) => scribe.log(line.level, &line.text)?,
                     _ => {}
                 }
-                cassette.frame(frame, bulk)
+                cassette.frame(frame, &bulk)
             });
             if written.is_err() {
                 cannot_write.notify_one();

@@ -11,6 +11,7 @@ use hiprofiler_protos::v1::log_line::Level;
 use hiprofiler_protos::v1::{PluginReceipt, Receipt};
 use hiprofiler_records::json::{self, Decoded};
 use hiprofiler_text::{for_terminal, size};
+use prost::Message;
 use prost_reflect::{DynamicMessage, MessageDescriptor, ReflectMessage, Value};
 use serde::Serialize;
 
@@ -79,7 +80,7 @@ impl<'a> Scribe<'a> {
         self.bytes += record.data.len() as u64;
         let name = self.name_of(record).to_owned();
         let envelope = ProfilerPluginData { name: name.clone(), data: record.data.clone(), ..Default::default() };
-        write_sized(&envelope, self.to.raw)?;
+        write_sized(&envelope.encode_to_vec(), self.to.raw)?;
 
         let mut text = Vec::new();
         let fault = self.decode(record).and_then(|data| {

@@ -2,11 +2,21 @@
 
 use hiprofiler_seam::{Done, MAX_TEXT_BYTES};
 use hiprofiler_text::truncated;
-use wasmtime::component::Component;
+use wasmtime::component::{Component, Linker};
 use wasmtime::{Error, FrameInfo, Result, Store, Trap, WasmBacktrace, bail, format_err};
 
 use crate::engine::engine;
-use crate::imports::{self, Plugin, PluginPre, State};
+use crate::imports::{self, State};
+pub use bindings::Plugin;
+use bindings::PluginPre;
+pub use bindings::exports::hiprofiler::plugin::callbacks::Wake;
+
+mod bindings {
+    wasmtime::component::bindgen!({
+        path: "../../wit/plugin",
+        inline: "package hiprofiler:worker; world plugin { export hiprofiler:plugin/callbacks@1.0.0; }",
+    });
+}
 
 const MAX_FRAME_NAME_BYTES: usize = 256;
 
@@ -33,7 +43,9 @@ fn link(component: &Component) -> Result<PluginPre<State>> {
              hiprofiler's interfaces. Build Rust for wasm32-unknown-unknown, and in C leave out stdio"
         );
     }
-    imports::linker()?.instantiate_pre(component).and_then(PluginPre::new).map_err(|error| {
+    let mut linker = Linker::new(engine());
+    imports::link(&mut linker)?;
+    linker.instantiate_pre(component).and_then(PluginPre::new).map_err(|error| {
         format_err!(
             "its interfaces are not those of hiprofiler {}: {error:#}. If it was built for a later release, upgrade \
              hiprofiler",

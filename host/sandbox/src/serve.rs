@@ -5,14 +5,13 @@ use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 
 use hiprofiler_confine::{confine, escapes};
-use hiprofiler_seam::call::Call;
-use hiprofiler_seam::{Channel, ChannelError, Done, MAX_RECORD_BYTES, MAX_TEXT_BYTES, Write, from_worker, to_worker};
+use hiprofiler_seam::{Call, Channel, ChannelError, Done, FromWorker, MAX_RECORD_BYTES, MAX_TEXT_BYTES, Write};
 use hiprofiler_text::truncated;
 use wasmtime::{Result, Store, bail, ensure, format_err};
 
 use crate::engine::{self, EPOCH_TICK_MS};
-use crate::guest;
-use crate::imports::{Plugin, State, Wake};
+use crate::guest::{self, Plugin, Wake};
+use crate::imports::State;
 
 /// The first argument by which any of our programs becomes a worker. It must then call [`worker_main`].
 pub const WORKER_FLAG: &str = "--internal-worker";
@@ -30,7 +29,7 @@ pub fn worker_main() -> ExitCode {
     if let Err(error) = engine::start_epoch_timer().map_err(Into::into).and_then(|()| confine(data_bytes, &[])) {
         // Taken as the answer to the daemon's first call.
         let done = Done { failure: Some(format!("its worker cannot be confined: {error}")), ..Done::default() };
-        let _ = channel.send(&hiprofiler_seam::FromWorker { message: Some(from_worker::Message::Done(done)) }, &[]);
+        let _ = channel.send(&<FromWorker>::Done(done), &[]);
         return ExitCode::FAILURE;
     }
     if matches!(serve(channel), ChannelError::Closed) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
@@ -52,20 +51,16 @@ pub fn serve(channel: Channel) -> ChannelError {
 }
 
 fn serve_one(store: &mut Store<State>, plugin: &mut Option<Plugin>) -> Result<(), ChannelError> {
-    let (message, bulk) = store.data_mut().receive()?;
+    let (call, bulk) = store.data().receive()?;
     store.data_mut().last_error = None;
-    let result = match message {
-        Some(to_worker::Message::Call(hiprofiler_seam::Call { call: Some(call) })) => run(store, plugin, call, &bulk),
-        _ => Err(format_err!("the daemon sent something that is not a call")),
-    };
+    let result = run(store, plugin, call, &bulk);
     let state = store.data_mut();
     let (done, bulk) = match result {
         Ok(bulk) => (Done::default(), bulk),
         Err(error) => (guest::explain(&error, state), Vec::new()),
     };
     let done = Done { peak_memory_bytes: state.limiter.memory_bytes as u64, ..done };
-    state.queue(from_worker::Message::Done(done), &bulk)?;
-    state.channel.lock().flush()
+    state.channel.get_mut().send(&<FromWorker>::Done(done), &bulk)
 }
 
 /// Returns the bulk of the call's `Done`.
@@ -78,8 +73,8 @@ fn run(store: &mut Store<State>, plugin: &mut Option<Plugin>, call: Call, bulk: 
     store.set_epoch_deadline(u64::from(store.data().limits.call_cpu_ms.div_ceil(EPOCH_TICK_MS)) + 1);
 
     let answer = match (call, plugin.as_ref().map(Plugin::hiprofiler_plugin_callbacks)) {
-        (Call::Compile(_), None) => return guest::compile(bulk),
-        (Call::CheckConfinement(_), _) => {
+        (Call::Compile, None) => return guest::compile(bulk),
+        (Call::CheckConfinement, _) => {
             let escapes = escapes();
             ensure!(escapes.is_empty(), "a worker can {}", escapes.join(", "));
             Ok(())
@@ -88,17 +83,17 @@ fn run(store: &mut Store<State>, plugin: &mut Option<Plugin>, call: Call, bulk: 
             *plugin = Some(guest::instantiate(store, bulk)?);
             Ok(())
         }
-        (Call::Start(_), Some(callbacks)) => callbacks.call_start(&mut *store, bulk)?,
-        (Call::Report(report), Some(callbacks)) => {
-            let why = if report.woken_by_probe { Wake::Probe } else { Wake::Interval };
+        (Call::Start, Some(callbacks)) => callbacks.call_start(&mut *store, bulk)?,
+        (Call::Report { woken_by_probe }, Some(callbacks)) => {
+            let why = if woken_by_probe { Wake::Probe } else { Wake::Interval };
             match callbacks.call_report(&mut *store, why)? {
                 Ok(record) if record.is_empty() => Ok(()),
                 Ok(record) => Ok(store.data().write_record(Write::default(), &record)?),
                 Err(message) => Err(message),
             }
         }
-        (Call::Checkpoint(_), Some(callbacks)) => callbacks.call_checkpoint(&mut *store)?,
-        (Call::Stop(_), Some(callbacks)) => callbacks.call_stop(&mut *store)?,
+        (Call::Checkpoint, Some(callbacks)) => callbacks.call_checkpoint(&mut *store)?,
+        (Call::Stop, Some(callbacks)) => callbacks.call_stop(&mut *store)?,
         (call, _) => bail!("the daemon's call {call:?} is out of order"),
     };
     answer.map(|()| Vec::new()).map_err(|message| format_err!("{}", truncated(&message, MAX_TEXT_BYTES)))

@@ -6,8 +6,7 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use hiprofiler_seam::call::{Call, CheckConfinement, Compile};
-use hiprofiler_seam::{Broken, Channel, ChannelError, Conversation, Done, Host, MAX_TEXT_BYTES, Tap, Violation};
+use hiprofiler_seam::{Broken, Call, Channel, ChannelError, Conversation, Done, Host, MAX_TEXT_BYTES, Tap, Violation};
 use hiprofiler_text::truncated;
 
 use crate::WORKER_FLAG;
@@ -72,17 +71,17 @@ impl Worker {
 
     /// Has this worker compile a plugin's file.
     pub fn make_machine_code(&mut self, file: &[u8]) -> Result<Vec<u8>, Failure> {
-        self.exchange(Call::Compile(Compile {}), file, None)
+        self.exchange(Call::Compile, file, None)
     }
 
     /// Has a real worker try to open files and sockets, and fails if it can.
     pub fn check_confinement() -> Result<(), Failure> {
         let mut worker = Self::spawn("check", 256 << 20, Duration::from_secs(30))?;
-        worker.exchange(Call::CheckConfinement(CheckConfinement {}), &[], None).map(drop)
+        worker.exchange(Call::CheckConfinement, &[], None).map(drop)
     }
 
     /// Shows the later frames to `tap`.
-    pub fn set_tap(&mut self, tap: Box<dyn Tap>) {
+    pub fn set_tap(&mut self, tap: Tap) {
         self.conversation.tap = Some(tap);
     }
 

@@ -10,6 +10,7 @@ use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 
 use hiprofiler_access::{Access, ErrorKind, ProbeError};
+pub use hiprofiler_contract::kernel_log::Line;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
@@ -21,25 +22,6 @@ const MAX_RECORD_BYTES: usize = 8192;
 const BATCH_BYTES: usize = 256 << 10;
 /// More than a log of the usual size holds, so that only a flood that outruns the reader gets this far.
 const MAX_BACKLOG_BYTES: usize = 64 << 20;
-
-/// The WIT's `line`.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Line {
-    /// Boot time.
-    pub time_ns: u64,
-    /// syslog's, from 0 (emergency) to 7 (debug).
-    pub level: u8,
-    /// syslog's, and 0 for the kernel's own lines.
-    pub facility: u8,
-    /// The thread that wrote it, where the kernel says.
-    pub thread: Option<u32>,
-    /// The subsystem of the device that it is about, or nothing.
-    pub subsystem: String,
-    /// What it says.
-    pub text: String,
-    /// How many lines just before this one were overwritten before they were read.
-    pub lost_before: u64,
-}
 
 /// A place in the kernel's log. Its descriptor is readable while lines wait.
 #[derive(Debug)]

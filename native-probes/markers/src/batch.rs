@@ -1,23 +1,6 @@
 //! What the probe hands over.
 
-/// One marker.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Marker {
-    /// On the clock that was asked for.
-    pub time_ns: u64,
-    /// The CPU that it was written on.
-    pub cpu: u32,
-    /// The thread that wrote it.
-    pub tid: u32,
-    /// That thread's process. Zero if it is not known.
-    pub tgid: u32,
-    /// That thread's name. Empty if it is not known.
-    pub comm: String,
-    /// The mask of its tags. Zero for a spelling that has none.
-    pub tags: u64,
-    /// Its text, which SmartPerf's reader can take.
-    pub text: String,
-}
+pub use hiprofiler_contract::markers::Marker;
 
 /// Something that will be missing.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -11,7 +11,66 @@ mod bindings {
     });
 }
 
-pub use bindings::hiprofiler::heap::heap::{Batch, Event, EventKind, Frame, Options, Reader, Statistics, Thread};
+use bindings::hiprofiler::heap::heap as probe;
+pub use probe::{Batch, Event, EventKind, Frame, Options, Statistics, Thread};
+
+use crate::{ErrorKind, ProbeError};
+
+const EVENT_BYTES: usize = 40;
+
+/// While a plugin has one open, it gets `report(probe)`. The host counts what is lost, in the plugin's receipt.
+/// A plugin has one at a time, and a process can be hooked for one plugin at a time.
+#[derive(Debug)]
+pub struct Reader(probe::Reader);
+
+impl Reader {
+    /// When this returns, the processes that are running are hooked.
+    pub fn open(options: &Options) -> Result<Self, ProbeError> {
+        probe::Reader::open(options).map(Self)
+    }
+
+    /// Also hooks the children that they make from now on, and those of the children: at most 256 at a time.
+    pub fn open_with_children(options: &Options) -> Result<Self, ProbeError> {
+        probe::Reader::open_with_children(options).map(Self)
+    }
+
+    /// About 256 KiB of events at most, and perhaps none.
+    pub fn read(&self) -> Result<Batch, ProbeError> {
+        let (mut batch, bytes) = self.0.read_packed()?;
+        batch.events.reserve_exact(bytes.len() / EVENT_BYTES);
+        for bytes in bytes.as_chunks().0 {
+            let unknown = || ProbeError { kind: ErrorKind::Failed, message: "a heap event is of no known kind".into() };
+            batch.events.push(unpack(bytes).ok_or_else(unknown)?);
+        }
+        Ok(batch)
+    }
+}
+
+/// The probe's other functions, such as `build_id`.
+impl std::ops::Deref for Reader {
+    type Target = probe::Reader;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+fn unpack(bytes: &[u8; EVENT_BYTES]) -> Option<Event> {
+    use EventKind::*;
+
+    let short = |index: usize| u32::from_le_bytes(bytes.as_chunks().0[index]);
+    let long = |index: usize| u64::from_le_bytes(bytes.as_chunks().0[index]);
+    let kind = *[Allocate, Release, Map, Unmap, Begin, End, Resident].get(short(0) as usize)?;
+    Some(Event {
+        kind,
+        pid: short(1),
+        tid: short(2),
+        stack: short(3),
+        time_ns: long(2),
+        address: long(3),
+        size: long(4),
+    })
+}
 
 /// Every block and mapping with its whole stack, and none lost. It names no process.
 impl Default for Options {

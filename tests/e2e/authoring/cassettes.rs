@@ -50,6 +50,19 @@ fn a_plugin_and_a_cassette_from_the_first_release_still_work() {
     assert_eq!(capture.stop().records("c-sdk")[0]["number"], -5);
 }
 
+/// The plugin writes each answer as text, so equal records show that every field came through.
+#[test]
+fn a_first_release_cassette_of_every_function_replays() {
+    let [plugin, cassette] =
+        ["wasm", "cassette"].map(|kind| repository(&format!("tests/fixtures/cassettes-0.1/every-call.{kind}")));
+    let replayed = plugin_test(&Site::new(), &plugin, &["--replay"]).arg(cassette).run().ok();
+    let answers = ["PageSpan {", "EventKind::Release", "Marker {", "promiscuous", "Happening::Sampled", "Symbol {"];
+    for words in answers.into_iter().chain(["ErrorKind::NotFound", "ErrorKind::Denied", "ErrorKind::Unsupported"]) {
+        assert_contains(&replayed.stdout, words);
+    }
+    assert_contains(&replayed.stderr, "log warning: a warning");
+}
+
 #[test]
 fn every_function_of_every_released_wit_package_is_still_offered() {
     for release in fs::read_dir(repository("tests/fixtures")).unwrap().map(Result::unwrap) {

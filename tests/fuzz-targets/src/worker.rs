@@ -9,11 +9,9 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use hiprofiler_access::Access;
+use hiprofiler_contract::{files, ftrace, heap, markers, perf, recorder};
 use hiprofiler_files::FileProbe;
 use hiprofiler_manifest::Capabilities;
-use hiprofiler_seam::from_worker::Message as Said;
-use hiprofiler_seam::reply::Reply;
-use hiprofiler_seam::request::Request;
 use hiprofiler_seam::*;
 use prost::Message;
 
@@ -79,25 +77,22 @@ impl Daemon {
 }
 
 impl Host for Daemon {
-    fn request(&mut self, request: Request, bulk: &mut Vec<u8>) -> Result<Option<Reply>, Violation> {
-        assert!(!self.has_refused && bulk.is_empty());
+    fn request(&mut self, request: Request) -> Result<Reply, Violation> {
+        assert!(!self.has_refused);
         self.requests += 1;
         match request {
-            Request::Files(FilesRequest { request: Some(files_request::Request::Read(read)) }) => {
-                read.paths.iter().take(4).for_each(|path| self.serve_path(path, false));
+            Request::Files(files::Request::Read { paths }) => {
+                paths.iter().take(4).for_each(|path| self.serve_path(path, false));
             }
-            Request::Files(FilesRequest { request: Some(files_request::Request::ListFolder(path)) }) => {
-                self.serve_path(&path, true);
-            }
-            Request::RequestSnapshot(_) => self.has_refused = true,
+            Request::Files(files::Request::ListFolder { path }) => self.serve_path(&path, true),
+            Request::Recorder(_) => self.has_refused = true,
             _ => {}
         }
         self.has_refused |= self.requests == MOST_REQUESTS;
         if self.has_refused {
             return Err(Violation("refused".into()));
         }
-        bulk.push(1);
-        Ok(Some(Reply::Handle(1)))
+        Ok(Reply::new(&1, vec![1]))
     }
 
     fn begin_record(&mut self, _: Write, size: usize) -> Result<Vec<u8>, Violation> {
@@ -129,7 +124,7 @@ fn check(bytes: &[u8]) {
     worker.write_all(&frames.into_iter().flat_map(on_the_wire).take(MOST_BYTES).collect::<Vec<_>>()).unwrap();
     worker.shutdown(Shutdown::Write).unwrap();
 
-    let (mut daemon, report) = (Daemon::default(), call::Call::Report(call::Report::default()));
+    let (mut daemon, report) = (Daemon::default(), Call::Report { woken_by_probe: false });
     match Conversation::new(channel, Duration::from_secs(600)).call(report, &[], Some(&mut daemon)) {
         Ok((done, bulk)) => assert!(bulk.is_empty() && (!daemon.has_refused || done.failure.unwrap() == "refused")),
         Err(broken) => assert!(!matches!(broken, Broken::Channel(ChannelError::TimedOut | ChannelError::Io(_)))),
@@ -137,32 +132,29 @@ fn check(bytes: &[u8]) {
 }
 
 fn seeds() -> Vec<Vec<u8>> {
-    let frame = |said, bulk: &[u8]| Frame {
-        message: FromWorker { message: Some(said) }.encode_to_vec(),
-        bulk: bulk.into(),
-        lie: 0,
-    };
-    let ask = |request| Said::Request(hiprofiler_seam::Request { request: Some(request) });
-    let files = |request| ask(Request::Files(FilesRequest { request: Some(request) }));
-    let read = |path: &str| files(files_request::Request::Read(files_request::Read { paths: vec![path.into()] }));
+    let frame =
+        |said: FromWorker, bulk: &[u8]| Frame { message: hiprofiler_channel::encode(&said), bulk: bulk.into(), lie: 0 };
+    let ask = FromWorker::Request;
+    let read = |path: &str| ask(Request::Files(files::Request::Read { paths: vec![path.into()] }));
     let openings = [
         read("/proc/$/status"),
         read("/proc/$/task/$/stat"),
         read("/proc/$/environ"),
         read("/proc/$/root/proc/uptime"),
         read("/sys/devices/system/cpu/online"),
-        files(files_request::Request::ListFolder("/proc/$/task".into())),
-        ask(Request::RequestSnapshot("why".into())),
-        ask(Request::Ftrace(FtraceRequest { handle: 1, request: Some(ftrace_request::Request::Enable("a/b".into())) })),
-        ask(Request::Perf(Default::default())),
-        ask(Request::Heap(Default::default())),
-        ask(Request::Markers(Default::default())),
-        Said::Log(Log { level: 2, text: "text".into() }),
-        Said::Loss(Loss { cause: "cause".into(), unit: "events".into(), count: 3 }),
+        ask(Request::Files(files::Request::ListFolder { path: "/proc/$/task".into() })),
+        ask(Request::Recorder(recorder::Request::RequestSnapshot { reason: "why".into() })),
+        ask(Request::Ftrace(ftrace::Request::TracerEnable { handle: 1, event: "a/b".into() })),
+        ask(Request::Perf(perf::Request::SamplerOpen { options: Default::default() })),
+        ask(Request::Heap(heap::Request::ReaderOpen { options: Default::default() })),
+        ask(Request::Markers(markers::Request::ReaderOpen { options: Default::default() })),
+        FromWorker::Log(Log { level: 2, text: "text".into() }),
+        FromWorker::Loss(Loss { cause: "cause".into(), unit: "events".into(), count: 3 }),
     ];
     let seed = |opening| {
-        let write = frame(Said::Write(Write { stream: 1, preamble: true }), b"record");
-        Input { frames: vec![frame(opening, &[]), write, frame(Said::Done(Done::default()), &[])] }.encode_to_vec()
+        let write = frame(FromWorker::Write(Write { stream: 1, preamble: true }), b"record");
+        Input { frames: vec![frame(opening, &[]), write, frame(FromWorker::Done(Done::default()), &[])] }
+            .encode_to_vec()
     };
     openings.map(seed).into()
 }

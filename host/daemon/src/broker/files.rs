@@ -1,57 +1,49 @@
 //! The calls of `hiprofiler:files`.
 
+use hiprofiler_contract::{Answer, ByteBuf, ProbeError, Violation, files};
 use hiprofiler_files::FileProbe;
-use hiprofiler_seam::files_reply::File;
-use hiprofiler_seam::files_request::Request;
-use hiprofiler_seam::reply::Reply;
-use hiprofiler_seam::{BATCH_BYTES, FilesReply, FilesRequest};
+use hiprofiler_seam::BATCH_BYTES;
 
-use super::{Answer, Broker, Refusal, seam_error, undeclared};
+use super::{Broker, undeclared};
 
 const MAX_PATHS: usize = 1024;
 
-impl Broker {
-    pub(super) fn files(&mut self, request: FilesRequest, bulk: &mut Vec<u8>) -> Answer {
-        let reply = match request.request {
-            Some(Request::Read(read)) => FilesReply { files: self.read_files(&read.paths, bulk)?, names: Vec::new() },
-            Some(Request::ListFolder(path)) => {
-                if !self.declared().files.iter().any(|pattern| pattern.leads_through(&path)) {
-                    return Err(undeclared(format_args!("listed {path:?}")));
-                }
-                FilesReply { files: Vec::new(), names: self.file_probe()?.list(&path)? }
-            }
-            None => FilesReply::default(),
-        };
-        Ok(Some(Reply::Files(reply)))
+impl files::Serve for Broker {
+    /// Each path is checked by itself.
+    fn admit(&self) -> Result<(), Violation> {
+        Ok(())
     }
 
-    fn read_files(&mut self, paths: &[String], contents: &mut Vec<u8>) -> Result<Vec<File>, Refusal> {
+    fn read(&mut self, paths: Vec<String>) -> Result<Vec<Result<ByteBuf, ProbeError>>, Violation> {
         if paths.len() > MAX_PATHS {
             let count = paths.len();
-            return Err(Refusal::Violation(format!(
-                "it asked for {count} files at once, over the limit of {MAX_PATHS}"
-            )));
+            return Err(Violation(format!("it asked for {count} files at once, over the limit of {MAX_PATHS}")));
         }
-        let mut files = Vec::new();
+        let (mut files, mut bytes) = (Vec::new(), 0);
         for path in paths {
-            if !self.declared().files.iter().any(|pattern| pattern.matches(path)) {
+            if !self.declared().files.iter().any(|pattern| pattern.matches(&path)) {
                 return Err(undeclared(format_args!("read {path:?}")));
             }
-            files.push(match self.file_probe()?.read(path) {
-                Ok(content) => {
-                    contents.extend_from_slice(&content);
-                    File { size: content.len() as u32, error: None }
-                }
-                Err(error) => File { size: 0, error: Some(seam_error(error)) },
-            });
-            if contents.len() >= BATCH_BYTES {
+            let content = self.file_probe().and_then(|probe| probe.read(&path));
+            bytes += content.as_ref().map_or(0, Vec::len);
+            files.push(content.map(ByteBuf::from));
+            if bytes >= BATCH_BYTES {
                 break;
             }
         }
         Ok(files)
     }
 
-    fn file_probe(&mut self) -> Result<&mut FileProbe, Refusal> {
+    fn list_folder(&mut self, path: String) -> Answer<Vec<String>> {
+        if !self.declared().files.iter().any(|pattern| pattern.leads_through(&path)) {
+            return Err(undeclared(format_args!("listed {path:?}")).into());
+        }
+        Ok(self.file_probe()?.list(&path)?)
+    }
+}
+
+impl Broker {
+    fn file_probe(&mut self) -> Result<&mut FileProbe, ProbeError> {
         let probe = self.files.take().map_or_else(|| FileProbe::new(self.access.clone()), Ok)?;
         Ok(self.files.insert(probe))
     }

@@ -3,74 +3,76 @@
 use std::os::fd::BorrowedFd;
 use std::time::Instant;
 
-use hiprofiler_access::{ErrorKind, ProbeError};
-use hiprofiler_ftrace_probe::{Batch, Clock, CpuStatistics, Options, Thread, Tracer, list_events};
-use hiprofiler_seam::ftrace_reply::{self, Constant, PageSpan};
-use hiprofiler_seam::ftrace_request::{self, Open, Request};
-use hiprofiler_seam::reply::Reply;
-use hiprofiler_seam::{FtraceReply, FtraceRequest};
+use hiprofiler_contract::ftrace::{self, Batch, Constant, CpuStatistics, Layout, Options, PageSpan, Thread};
+use hiprofiler_contract::{Answer, Violation};
+use hiprofiler_ftrace_probe::{self as probe, Tracer, list_events};
 
 use super::sources::Source;
-use super::{Answer, Broker, undeclared};
+use super::{Broker, needs};
 use crate::capture::Ledger;
 
-impl Broker {
-    pub(super) fn ftrace(&mut self, FtraceRequest { handle, request }: FtraceRequest, bulk: &mut Vec<u8>) -> Answer {
-        let declared = &self.declared().tracepoints;
-        let mut reply = FtraceReply::default();
-        match request {
-            _ if declared.is_empty() => return Err(undeclared("used kernel events")),
-            Some(Request::Enable(event)) if !declared.iter().any(|pattern| pattern.matches(&event)) => {
-                return Err(undeclared(format_args!("enabled the kernel event {event:?}")));
-            }
-            Some(Request::ListEvents(_)) => reply.events = list_events(&self.access)?,
-            Some(Request::Open(open)) => return self.open_tracer(open),
-            Some(Request::GetLayout(_)) => {
-                let tracer: &Tracer = self.sources.get(handle)?;
-                (reply.text, reply.buffer_kib) = (tracer.page_header()?, tracer.buffer_kib());
-            }
-            Some(Request::Enable(event)) => reply.text = self.sources.get::<Tracer>(handle)?.enable(&event)?,
-            Some(Request::Start(_)) => self.sources.get::<Tracer>(handle)?.start()?,
-            Some(Request::Read(_)) => {
-                let read = self.sources.get::<Tracer>(handle)?.read(bulk)?;
-                if read.lost_events > 0 {
-                    self.ledger.count_loss("the kernel's buffer overflowed", "events", read.lost_events);
-                }
-                reply.batch = Some(batch(read));
-            }
-            Some(Request::Statistics(_)) => {
-                reply.statistics =
-                    self.sources.get::<Tracer>(handle)?.statistics()?.into_iter().map(statistics).collect();
-            }
-            Some(Request::LivingThreads(_)) => {
-                reply.threads = threads(self.sources.get::<Tracer>(handle)?.living_threads()?);
-            }
-            Some(Request::FindThreads(find)) => {
-                reply.threads = threads(self.sources.get::<Tracer>(handle)?.find_threads(&find.tids)?);
-            }
-            Some(Request::Constants(_)) => {
-                let constants = self.sources.get::<Tracer>(handle)?.constant_strings()?;
-                reply.constants = constants.into_iter().map(|(address, text)| Constant { address, text }).collect();
-            }
-            None => {}
-        }
-        Ok(Some(Reply::Ftrace(reply)))
+impl ftrace::Serve for Broker {
+    fn admit(&self) -> Result<(), Violation> {
+        needs(!self.declared().tracepoints.is_empty(), "used kernel events")
     }
 
-    fn open_tracer(&mut self, open: Open) -> Answer {
-        // Each takes kernel memory, which no limit of the worker covers.
-        if self.sources.has::<Tracer>() {
-            return Err(ProbeError::new(ErrorKind::Invalid, "a plugin may have only one tracer at a time").into());
-        }
-        let clock = match open.clock() {
-            ftrace_request::Clock::Boot => Clock::Boot,
-            ftrace_request::Clock::Monotonic => Clock::Monotonic,
-            ftrace_request::Clock::Global => Clock::Global,
-            ftrace_request::Clock::Local => Clock::Local,
+    fn list_events(&mut self) -> Answer<Vec<String>> {
+        Ok(list_events(&self.access)?)
+    }
+
+    fn tracer_open(&mut self, options: Options) -> Answer<u32> {
+        self.sources.refuse_a_second::<Tracer>("tracer")?;
+        let clock = match options.clock {
+            ftrace::Clock::Boot => probe::Clock::Boot,
+            ftrace::Clock::Monotonic => probe::Clock::Monotonic,
+            ftrace::Clock::Global => probe::Clock::Global,
+            ftrace::Clock::Local => probe::Clock::Local,
         };
-        let tracer =
-            Tracer::open(&self.access, Options { buffer_kib: open.buffer_kib, clock, period_ms: open.period_ms })?;
-        Ok(Some(Reply::Handle(self.sources.insert(tracer)?)))
+        let options = probe::Options { buffer_kib: options.buffer_kib, clock, period_ms: options.period_ms };
+        self.sources.insert(Tracer::open(&self.access, options)?)
+    }
+
+    fn tracer_get_layout(&mut self, handle: u32) -> Answer<Layout> {
+        let tracer = self.sources.get::<Tracer>(handle)?;
+        Ok(Layout { page_header: tracer.page_header()?, buffer_kib: tracer.buffer_kib() })
+    }
+
+    fn tracer_enable(&mut self, handle: u32, event: String) -> Answer<String> {
+        let is_declared = self.declared().tracepoints.iter().any(|pattern| pattern.matches(&event));
+        needs(is_declared, format_args!("enabled the kernel event {event:?}"))?;
+        Ok(self.sources.get::<Tracer>(handle)?.enable(&event)?)
+    }
+
+    fn tracer_start(&mut self, handle: u32) -> Answer<()> {
+        Ok(self.sources.get::<Tracer>(handle)?.start()?)
+    }
+
+    fn tracer_read(&mut self, handle: u32) -> Answer<Batch> {
+        let mut bytes = Vec::with_capacity(1 << 20);
+        let batch = self.sources.get::<Tracer>(handle)?.read(&mut bytes)?;
+        if batch.lost_events > 0 {
+            self.ledger.count_loss("the kernel's buffer overflowed", "events", batch.lost_events);
+        }
+        let probe::Batch { pages, complete_until_ns, lost_events, caught_up, stopped } = batch;
+        let pages = pages.into_iter().map(|page| PageSpan { cpu: page.cpu, length: page.length }).collect();
+        Ok(Batch { bytes, pages, complete_until_ns, lost_events, caught_up, stopped })
+    }
+
+    fn tracer_statistics(&mut self, handle: u32) -> Answer<Vec<CpuStatistics>> {
+        Ok(self.sources.get::<Tracer>(handle)?.statistics()?.into_iter().map(statistics).collect())
+    }
+
+    fn tracer_living_threads(&mut self, handle: u32) -> Answer<Vec<Thread>> {
+        Ok(self.sources.get::<Tracer>(handle)?.living_threads()?.into_iter().map(thread).collect())
+    }
+
+    fn tracer_find_threads(&mut self, handle: u32, tids: Vec<i32>) -> Answer<Vec<Thread>> {
+        Ok(self.sources.get::<Tracer>(handle)?.find_threads(&tids)?.into_iter().map(thread).collect())
+    }
+
+    fn tracer_constants(&mut self, handle: u32) -> Answer<Vec<Constant>> {
+        let constants = self.sources.get::<Tracer>(handle)?.constant_strings()?;
+        Ok(constants.into_iter().map(|(address, text)| Constant { address, text }).collect())
     }
 }
 
@@ -97,13 +99,8 @@ impl Source for Tracer {
     }
 }
 
-fn batch(Batch { pages, complete_until_ns, lost_events, caught_up, stopped }: Batch) -> ftrace_reply::Batch {
-    let pages = pages.into_iter().map(|page| PageSpan { cpu: page.cpu, length: page.length }).collect();
-    ftrace_reply::Batch { pages, complete_until_ns, lost_events, caught_up, stopped }
-}
-
-fn statistics((cpu, of): (u32, CpuStatistics)) -> ftrace_reply::CpuStatistics {
-    ftrace_reply::CpuStatistics {
+fn statistics((cpu, of): (u32, probe::CpuStatistics)) -> CpuStatistics {
+    CpuStatistics {
         cpu,
         entries: of.entries,
         overrun: of.overrun,
@@ -116,6 +113,6 @@ fn statistics((cpu, of): (u32, CpuStatistics)) -> ftrace_reply::CpuStatistics {
     }
 }
 
-fn threads(threads: Vec<Thread>) -> Vec<ftrace_reply::Thread> {
-    threads.into_iter().map(|it| ftrace_reply::Thread { tid: it.tid, tgid: it.tgid, name: it.name.into() }).collect()
+fn thread(probe::Thread { tid, tgid, name }: probe::Thread) -> Thread {
+    Thread { tid, tgid, name }
 }

@@ -3,66 +3,71 @@
 use std::os::fd::BorrowedFd;
 use std::time::Instant;
 
-use hiprofiler_access::{ErrorKind, ProbeError};
-use hiprofiler_heap_probe::{Batch, Frame, HeapProbe, Options};
+use hiprofiler_contract::heap::{self, Batch, Options, Statistics, Thread};
+use hiprofiler_contract::{Answer, ByteBuf, ProbeError, Violation};
+use hiprofiler_heap_probe::HeapProbe;
 use hiprofiler_protos::v1::log_line::Level;
-use hiprofiler_seam::heap_request::{BuildId, Open, Request};
-use hiprofiler_seam::reply::Reply;
-use hiprofiler_seam::{HeapReply, HeapRequest, heap_reply};
 use hiprofiler_stacks::Stacks;
 
 use super::sources::Source;
-use super::{Answer, Broker, undeclared};
+use super::{Broker, needs};
 use crate::caller::Caller;
 use crate::capture::Ledger;
 
-impl Broker {
-    pub(super) fn heap(&mut self, request: HeapRequest, bulk: &mut Vec<u8>) -> Answer {
-        match request.request {
-            _ if !self.declared().heap => Err(undeclared("hooked a heap")),
-            Some(Request::Open(open)) => self.open_heap(open),
-            Some(Request::Read(handle)) => {
-                let batch = self.sources.get::<HeapProbe>(handle)?.read();
-                batch.losses.iter().for_each(|&(cause, unit, count)| self.ledger.count_loss(cause, unit, count));
-                batch.warnings.iter().for_each(|warning| self.ledger.log(Level::Warning, warning));
-                Ok(Some(Reply::Heap(reply(batch, bulk))))
-            }
-            Some(Request::BuildId(BuildId { reader, frame })) => {
-                bulk.extend(self.sources.get::<HeapProbe>(reader)?.build_id(frame));
-                Ok(None)
-            }
-            None => Ok(None),
-        }
+impl heap::Serve for Broker {
+    fn admit(&self) -> Result<(), Violation> {
+        needs(self.declared().heap, "hooked a heap")
     }
 
-    fn open_heap(&mut self, open: Open) -> Answer {
-        if self.capture.caller() == Caller::Anonymous {
-            let message = "a client with no token may not hook a process: use the daemon's socket, or its token";
-            return Err(ProbeError::denied(message).into());
-        } else if self.sources.has::<HeapProbe>() {
-            return Err(ProbeError::new(ErrorKind::Invalid, "a plugin may have only one heap reader at a time").into());
-        }
-        let stacks = Stacks::new(hiprofiler_stacks::Options { guest: self.access.guest, ..Default::default() });
-        let options = hiprofiler_seam::convert_heap_options!(open, open.children => Options);
-        let probe = HeapProbe::open(&self.access, options, stacks)?;
-        Ok(Some(Reply::Handle(self.sources.insert(probe)?)))
+    fn reader_open(&mut self, options: Options) -> Answer<u32> {
+        self.open_heap(options, false)
+    }
+
+    fn reader_open_with_children(&mut self, options: Options) -> Answer<u32> {
+        self.open_heap(options, true)
+    }
+
+    fn reader_read(&mut self, handle: u32) -> Answer<Batch> {
+        let batch = self.sources.get::<HeapProbe>(handle)?.read();
+        batch.losses.iter().for_each(|&(cause, unit, count)| self.ledger.count_loss(cause, unit, count));
+        batch.warnings.iter().for_each(|warning| self.ledger.log(Level::Warning, warning));
+        let threads = batch.threads.into_iter().map(|(pid, tid, name)| Thread { pid, tid, name }).collect();
+        let statistics = batch.statistics.into_iter().map(|(pid, text)| Statistics { pid, text }).collect();
+        Ok(Batch { frames: batch.frames, stacks: batch.stacks, threads, events: batch.events, statistics })
+    }
+
+    fn reader_build_id(&mut self, handle: u32, frame: u32) -> Result<ByteBuf, Violation> {
+        Ok(ByteBuf::from(self.sources.get::<HeapProbe>(handle)?.build_id(frame)))
     }
 }
 
-fn reply(batch: Batch, bulk: &mut Vec<u8>) -> HeapReply {
-    bulk.extend_from_slice(batch.event_bytes());
-    let frame = |Frame { address, file, file_address, function, function_offset }| heap_reply::Frame {
-        address,
-        file,
-        file_address,
-        function,
-        function_offset,
-    };
-    HeapReply {
-        frames: batch.frames.into_iter().map(frame).collect(),
-        stacks: batch.stacks.into_iter().map(|frames| heap_reply::Stack { frames }).collect(),
-        threads: batch.threads.into_iter().map(|(pid, tid, name)| heap_reply::Thread { pid, tid, name }).collect(),
-        statistics: batch.statistics.into_iter().map(|(pid, text)| heap_reply::Statistics { pid, text }).collect(),
+impl Broker {
+    fn open_heap(&mut self, options: Options, children: bool) -> Answer<u32> {
+        if self.capture.caller() == Caller::Anonymous {
+            let message = "a client with no token may not hook a process: use the daemon's socket, or its token";
+            return Err(ProbeError::denied(message).into());
+        }
+        self.sources.refuse_a_second::<HeapProbe>("heap reader")?;
+        let stacks = Stacks::new(hiprofiler_stacks::Options { guest: self.access.guest, ..Default::default() });
+        let options = hiprofiler_heap_probe::Options {
+            pids: options.pids,
+            name: options.name,
+            next_launch: options.next_launch,
+            blocks: options.blocks,
+            mappings: options.mappings,
+            min_size: options.min_size,
+            sample_interval: options.sample_interval,
+            max_frames: options.max_frames,
+            frame_pointers: options.frame_pointers,
+            release_stacks: options.release_stacks,
+            unmap_stacks: options.unmap_stacks,
+            buffer_kib: options.buffer_kib,
+            blocked: options.blocked,
+            allocator_statistics: options.allocator_statistics,
+            children,
+        };
+        let probe = HeapProbe::open(&self.access, options, stacks)?;
+        self.sources.insert(probe)
     }
 }
 

@@ -3,31 +3,26 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Instant;
 
-use hiprofiler_access::ProbeError;
-use hiprofiler_kernel_log::{KernelLog, Line};
-use hiprofiler_seam::kernel_log_request::Request;
-use hiprofiler_seam::reply::Reply;
-use hiprofiler_seam::{KernelLogReply, KernelLogRequest, kernel_log_reply};
+use hiprofiler_contract::kernel_log::{self, Line};
+use hiprofiler_contract::{Answer, ProbeError, Violation};
+use hiprofiler_kernel_log::KernelLog;
 
 use super::sources::Source;
-use super::{Answer, Broker, undeclared};
+use super::{Broker, needs};
 use crate::capture::Ledger;
 use crate::clock;
 
-impl Broker {
-    pub(super) fn kernel_log(&mut self, request: KernelLogRequest) -> Answer {
-        match request.request {
-            _ if !self.declared().kernel_log => Err(undeclared("read the kernel's log")),
-            Some(Request::Open(_)) => {
-                let reader = Reader { log: KernelLog::open(&self.access)?, draining: None, is_stopped: false };
-                Ok(Some(Reply::Handle(self.sources.insert(reader)?)))
-            }
-            Some(Request::Read(handle)) => {
-                let lines = self.sources.get::<Reader>(handle)?.read(&self.ledger)?;
-                Ok(Some(Reply::KernelLog(KernelLogReply { lines: lines.into_iter().map(seam_line).collect() })))
-            }
-            None => Ok(None),
-        }
+impl kernel_log::Serve for Broker {
+    fn admit(&self) -> Result<(), Violation> {
+        needs(self.declared().kernel_log, "read the kernel's log")
+    }
+
+    fn reader_open(&mut self) -> Answer<u32> {
+        self.sources.insert(Reader { log: KernelLog::open(&self.access)?, draining: None, is_stopped: false })
+    }
+
+    fn reader_read(&mut self, handle: u32) -> Answer<Vec<Line>> {
+        Ok(self.sources.get::<Reader>(handle)?.read(&self.ledger)?)
     }
 }
 
@@ -79,9 +74,4 @@ impl Source for Reader {
             ledger.count_loss("the plugin did not read the kernel's log to its end", "lines", unread.len() as u64);
         }
     }
-}
-
-fn seam_line(Line { time_ns, level, facility, thread, subsystem, text, lost_before }: Line) -> kernel_log_reply::Line {
-    let (level, facility) = (level.into(), facility.into());
-    kernel_log_reply::Line { time_ns, level, facility, thread, subsystem, text, lost_before }
 }

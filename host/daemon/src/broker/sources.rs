@@ -5,7 +5,8 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::Refusal;
+use hiprofiler_contract::{Answer, ErrorKind, ProbeError, Violation};
+
 use crate::capture::Ledger;
 
 /// An open streaming probe. Its plugin gets `report(probe)` while a descriptor is readable or the probe is due.
@@ -39,27 +40,31 @@ impl Sources {
     }
 
     /// Returns the probe's handle.
-    pub fn insert(&mut self, source: impl Source) -> Result<u32, Refusal> {
+    pub fn insert(&mut self, source: impl Source) -> Answer<u32> {
         let handle = self.open.iter().position(Option::is_none).unwrap_or(self.open.len());
         if handle >= self.limit {
-            return Err(Refusal::Violation(format!("it opened more than its limit of {} handles", self.limit)));
+            return Err(Violation(format!("it opened more than its limit of {} handles", self.limit)).into());
         }
         self.open.resize_with(self.open.len().max(handle + 1), || None);
         self.open[handle] = Some(Box::new(source));
         Ok(handle as u32)
     }
 
-    pub fn get<S: Source>(&mut self, handle: u32) -> Result<&mut S, Refusal> {
+    pub fn get<S: Source>(&mut self, handle: u32) -> Result<&mut S, Violation> {
         self.used = true;
         let source = self.open.get_mut(handle as usize).and_then(Option::as_deref_mut);
         source.and_then(|source| (source as &mut dyn Any).downcast_mut()).ok_or_else(unknown_handle)
     }
 
-    pub fn has<S: Source>(&self) -> bool {
-        self.open.iter().flatten().any(|source| (&**source as &dyn Any).is::<S>())
+    /// For a probe that takes kernel memory, a thread or a helper, which no limit of the worker covers.
+    pub fn refuse_a_second<S: Source>(&self, name: &str) -> Result<(), ProbeError> {
+        if self.open.iter().flatten().any(|source| (&**source as &dyn Any).is::<S>()) {
+            return Err(ProbeError::new(ErrorKind::Invalid, format!("a plugin may have only one {name} at a time")));
+        }
+        Ok(())
     }
 
-    pub fn close(&mut self, handle: u32) -> Result<(), Refusal> {
+    pub fn close(&mut self, handle: u32) -> Result<(), Violation> {
         self.open.get_mut(handle as usize).and_then(Option::take).ok_or_else(unknown_handle)?.close(&self.ledger);
         Ok(())
     }
@@ -92,6 +97,6 @@ impl Drop for Sources {
     }
 }
 
-fn unknown_handle() -> Refusal {
-    Refusal::Violation("it used a handle that it does not have".into())
+fn unknown_handle() -> Violation {
+    Violation("it used a handle that it does not have".into())
 }

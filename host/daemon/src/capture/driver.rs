@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use hiprofiler_protos::upstream::profiler_plugin_state::Event;
 use hiprofiler_protos::v1::plugin_receipt::State;
 use hiprofiler_sandbox::{Failure, Tap, Worker};
-use hiprofiler_seam::call::{Call, Checkpoint, Report, Start, Stop};
+use hiprofiler_seam::Call;
 use rustix::event::{PollFd, PollFlags, poll};
 use tokio::sync::mpsc;
 
@@ -31,12 +31,12 @@ pub struct Gates {
     pub armed: Option<mpsc::Sender<Infallible>>,
 }
 
-pub fn drive(capture: &Arc<Capture>, lane: usize, catalog: &Catalog, mut gates: Gates, tap: Option<Box<dyn Tap>>) {
+pub fn drive(capture: &Arc<Capture>, lane: usize, catalog: &Catalog, mut gates: Gates, tap: Option<Tap>) {
     let outcome = catch_unwind(AssertUnwindSafe(|| {
         let mut driver = Driver::load(capture, lane, catalog, tap)?;
         gates.loaded = None;
         let _ = gates.released.recv();
-        driver.call(Call::Start(Start {}), &capture.plan.seats[lane].config)?;
+        driver.call(Call::Start, &capture.plan.seats[lane].config)?;
         capture.events.add(&driver.seat.plugin, Event::PluginLoadSucc, "");
         gates.armed = None;
         driver.run()
@@ -83,12 +83,7 @@ struct Driver<'a> {
 }
 
 impl<'a> Driver<'a> {
-    fn load(
-        capture: &'a Arc<Capture>,
-        lane: usize,
-        catalog: &Catalog,
-        tap: Option<Box<dyn Tap>>,
-    ) -> Result<Self, Failure> {
+    fn load(capture: &'a Arc<Capture>, lane: usize, catalog: &Catalog, tap: Option<Tap>) -> Result<Self, Failure> {
         let (seat, limits) = (&capture.plan.seats[lane], capture.limits());
         let machine_code = catalog.machine_code(&seat.plugin)?;
         let load = limits.load(&seat.plugin.granted);
@@ -160,7 +155,7 @@ impl<'a> Driver<'a> {
         if interval.is_some_and(is_worth_it) {
             self.report(false)?;
         }
-        self.call(Call::Stop(Stop {}), &[])?;
+        self.call(Call::Stop, &[])?;
         if let Some(reason) = self.broker.wanted_snapshot.take() {
             self.capture.request_snapshot(self.lane, reason);
         }
@@ -210,7 +205,7 @@ impl<'a> Driver<'a> {
     /// Returns whether the plugin called a streaming probe.
     fn report(&mut self, woken_by_probe: bool) -> Result<bool, Failure> {
         self.broker.sources.take_used();
-        self.call(Call::Report(Report { woken_by_probe }), &[])?;
+        self.call(Call::Report { woken_by_probe }, &[])?;
         let used = self.broker.sources.take_used();
         if lock(&self.capture.buffers).is_segment_due(self.lane, clock::boot_ns()) {
             self.checkpoint()?;
@@ -219,7 +214,7 @@ impl<'a> Driver<'a> {
     }
 
     fn checkpoint(&mut self) -> Result<(), Failure> {
-        self.call(Call::Checkpoint(Checkpoint {}), &[])?;
+        self.call(Call::Checkpoint, &[])?;
         self.capture.change(|buffers| buffers.lanes[self.lane].end_segment());
         Ok(())
     }
@@ -242,7 +237,7 @@ impl<'a> Driver<'a> {
             receipt.peak_memory_bytes = receipt.peak_memory_bytes.max(self.worker.peak_memory_bytes());
             has_data = receipt.records > 0;
         });
-        if has_data && !self.announced_data && matches!(call, Call::Report(_)) {
+        if has_data && !self.announced_data && matches!(call, Call::Report { .. }) {
             self.announced_data = true;
             self.capture.events.add(&self.seat.plugin, Event::DataReady, "");
         }

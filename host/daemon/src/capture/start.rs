@@ -35,7 +35,7 @@ impl Capture {
     }
 
     /// Returns when every plugin is armed or has failed. Fails when none is left. `tap` is for the first plugin.
-    pub async fn start(self: &Arc<Self>, catalog: &Arc<Catalog>, mut tap: Option<Box<dyn Tap>>) -> Result<(), Status> {
+    pub async fn start(self: &Arc<Self>, catalog: &Arc<Catalog>, mut tap: Option<Tap>) -> Result<(), Status> {
         // Nothing is ever sent on these: each opens when the last of its senders is dropped.
         let (loaded, mut all_loaded) = mpsc::channel(1);
         let (armed, mut all_armed) = mpsc::channel(1);

@@ -1,8 +1,7 @@
 //! Puts into words where a replay departs from its cassette.
 
+use hiprofiler_contract::{Request, files, host, outputs};
 use hiprofiler_records::json::Decoded;
-use hiprofiler_seam::request::Request;
-use hiprofiler_seam::{FilesRequest, files_request};
 use hiprofiler_text::truncated;
 use serde_json::Value;
 
@@ -21,7 +20,7 @@ pub fn of_requests(recorded: Option<&Request>, now: Option<&Request>) -> String 
 
 fn paths_read(request: &Request) -> Option<&[String]> {
     match request {
-        Request::Files(FilesRequest { request: Some(files_request::Request::Read(read)) }) => Some(&read.paths),
+        Request::Files(files::Request::Read { paths }) => Some(paths),
         _ => None,
     }
 }
@@ -31,12 +30,10 @@ fn in_words(request: &Request, shared_paths: usize) -> String {
         (_, Some([])) => "read no further file".into(),
         (_, Some([path])) => format!("read {path}"),
         (_, Some([path, more @ ..])) => format!("read {path} and {} more", more.len()),
-        (Request::Files(FilesRequest { request: Some(files_request::Request::ListFolder(path)) }), _) => {
-            format!("listed {path}")
-        }
-        (Request::Now(_), _) => "read the clocks".into(),
-        (Request::GetContext(_), _) => "asked for the context".into(),
-        (Request::OpenOutput(stream), _) => format!("opened the stream {stream:?}"),
+        (Request::Files(files::Request::ListFolder { path }), _) => format!("listed {path}"),
+        (Request::Host(host::Request::Now {}), _) => "read the clocks".into(),
+        (Request::Host(host::Request::GetContext {}), _) => "asked for the context".into(),
+        (Request::Outputs(outputs::Request::OutputNew { name }), _) => format!("opened the stream {name:?}"),
         (Request::Close(_), _) => "closed a probe".into(),
         _ => format!("asked for {}", shortened(&format!("{request:?}"))),
     }

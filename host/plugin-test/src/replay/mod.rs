@@ -15,7 +15,7 @@ use hiprofiler_manifest::Package;
 use hiprofiler_protos::v1::PluginReceipt;
 use hiprofiler_protos::v1::plugin_receipt::State;
 use hiprofiler_sandbox::{Failure, Worker};
-use hiprofiler_seam::call::{Call, Load};
+use hiprofiler_seam::{Call, Load};
 use hiprofiler_text::for_terminal;
 
 use self::player::Player;

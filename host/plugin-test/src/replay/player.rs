@@ -5,10 +5,7 @@ use std::io;
 
 use hiprofiler_protos::v1;
 use hiprofiler_sandbox::{Failure, Host, Violation, Worker};
-use hiprofiler_seam::call::Call;
-use hiprofiler_seam::reply::Reply;
-use hiprofiler_seam::request::Request;
-use hiprofiler_seam::{Log, Loss, Write};
+use hiprofiler_seam::{Call, Log, Loss, Reply, Request, Write};
 
 use super::difference;
 use super::take::{Exchange, Take};
@@ -36,10 +33,10 @@ impl<'a> Player<'a> {
 
     pub fn play(&mut self, worker: &mut Worker, take: Take) -> Result<(), Failure> {
         let callback = match take.call {
-            Call::Start(_) => "start",
-            Call::Report(_) => "report",
-            Call::Checkpoint(_) => "checkpoint",
-            Call::Stop(_) => "stop",
+            Call::Start => "start",
+            Call::Report { .. } => "report",
+            Call::Checkpoint => "checkpoint",
+            Call::Stop => "stop",
             _ => "initialisation",
         };
         self.place = format!("in call {} ({callback})", self.calls);
@@ -80,12 +77,9 @@ impl<'a> Player<'a> {
 }
 
 impl Host for Player<'_> {
-    fn request(&mut self, request: Request, bulk: &mut Vec<u8>) -> Result<Option<Reply>, Violation> {
+    fn request(&mut self, request: Request) -> Result<Reply, Violation> {
         match self.exchanges.pop_front() {
-            Some(recorded) if recorded.request == request => {
-                bulk.extend_from_slice(&recorded.bulk);
-                recorded.answer
-            }
+            Some(recorded) if recorded.request == request => recorded.answer,
             recorded => {
                 let recorded = recorded.map(|exchange| exchange.request);
                 Err(Violation(self.divergence(&difference::of_requests(recorded.as_ref(), Some(&request)))))

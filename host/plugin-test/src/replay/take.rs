@@ -3,15 +3,11 @@
 use std::collections::VecDeque;
 use std::io::Read;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use bytes::Bytes;
-use hiprofiler_sandbox::Violation;
-use hiprofiler_seam::call::Call;
-use hiprofiler_seam::reply::Reply;
-use hiprofiler_seam::request::Request;
-use hiprofiler_seam::{from_worker, to_worker};
+use hiprofiler_seam::{Call, Frame, FromWorker, Reply, Request, Violation};
 
-use crate::cassette::{Frame, Reader};
+use crate::cassette::Reader;
 use crate::transcript::Record;
 
 /// One recorded call, with all that crossed the seam until it returned.
@@ -27,35 +23,34 @@ pub struct Take {
 
 pub struct Exchange {
     pub request: Request,
-    pub answer: Result<Option<Reply>, Violation>,
-    pub bulk: Bytes,
+    pub answer: Result<Reply, Violation>,
 }
 
 impl Take {
     pub fn read(cassette: &mut Reader<impl Read>) -> Result<Option<Self>> {
         let Some((frame, bulk)) = cassette.frame()? else { return Ok(None) };
-        let call = frame.call().context("a call is missing or from a later hiprofiler: record it again")?;
+        let Frame::Call(call) = frame else { bail!("a call is missing: record it again") };
         let (exchanges, records) = Default::default();
         let mut take = Self { call, bulk, exchanges, records, returned: false, failure: None };
         let mut asked = None;
         while let Some((frame, bulk)) = cassette.frame()? {
             match (frame, asked.take()) {
-                (Frame::FromWorker(from_worker::Message::Done(done)), None) => {
+                (Frame::FromWorker(FromWorker::Done(done)), None) => {
                     (take.returned, take.failure) = (true, done.failure);
                     break;
                 }
-                (Frame::FromWorker(from_worker::Message::Request(request)), None) => asked = request.request,
-                (Frame::FromWorker(from_worker::Message::Write(write)), None) => {
+                (Frame::FromWorker(FromWorker::Request(request)), None) => asked = Some(request),
+                (Frame::FromWorker(FromWorker::Write(write)), None) => {
                     take.records.push_back(Record { write, data: bulk });
                 }
                 (Frame::FromWorker(_), None) => {}
-                (Frame::ToWorker(to_worker::Message::Reply(reply)), Some(request)) => {
-                    take.exchanges.push_back(Exchange { request, answer: Ok(reply.reply), bulk });
+                (Frame::Reply(message), Some(request)) => {
+                    take.exchanges.push_back(Exchange { request, answer: Ok(Reply { message, bulk: bulk.into() }) });
                 }
-                (Frame::ToWorker(to_worker::Message::Violation(rule)), Some(request)) => {
-                    take.exchanges.push_back(Exchange { request, answer: Err(Violation(rule)), bulk });
+                (Frame::Violation(rule), Some(request)) => {
+                    take.exchanges.push_back(Exchange { request, answer: Err(rule) });
                 }
-                _ => bail!("a frame is out of place, or for a probe of a later hiprofiler: record it again"),
+                _ => bail!("a frame is out of place: record it again"),
             }
         }
         Ok(Some(take))

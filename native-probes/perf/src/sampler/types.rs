@@ -2,17 +2,10 @@
 
 #![expect(missing_docs, reason = "wit/perf/perf.wit documents each field")]
 
+pub use hiprofiler_contract::perf::{CallGraph, Event};
 use hiprofiler_stacks::Location;
 
 use crate::Target;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
-pub enum CallGraph {
-    #[default]
-    None,
-    FramePointers,
-    Dwarf,
-}
 
 #[derive(Debug, Clone, Default)]
 pub struct Options {
@@ -30,18 +23,6 @@ pub struct Options {
     pub buffer_pages: u32,
     pub exclude_profiler: bool,
     pub symbol_folders: Vec<String>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Event {
-    pub name: String,
-    pub kind: u32,
-    pub config: u64,
-    pub frequency: u32,
-    pub period: u64,
-    pub user: bool,
-    pub kernel: bool,
-    pub raw: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,15 +1,40 @@
 //! The perf probe's answers, as the seam's messages.
 
-use hiprofiler_perf_probe::{Count, Entry, Event, Happening, Machine, Sample};
-use hiprofiler_seam::perf_reply::{self as seam, entry::What, file::Kind};
+use hiprofiler_contract::perf::{self as seam, FileKind as Kind, Happening as What};
+use hiprofiler_perf_probe::{Count, Entry, Frame, Happening, Machine, Options, Sample, Target};
 use hiprofiler_stacks::{FileInfo, FileKind, Line, Name};
+
+pub fn options(open: seam::Options) -> Options {
+    Options {
+        events: open.events,
+        target: target(open.target),
+        frequency: open.frequency,
+        period: open.period,
+        call_graph: open.call_graph,
+        stack_bytes: open.stack_bytes,
+        kernel_frames: open.kernel_frames,
+        off_cpu: open.off_cpu,
+        raw: open.raw,
+        inherit: open.inherit,
+        cpus: open.cpus,
+        buffer_pages: open.buffer_pages,
+        exclude_profiler: open.exclude_profiler,
+        symbol_folders: open.symbol_folders,
+    }
+}
+
+pub fn target(target: seam::Target) -> Target {
+    match target {
+        seam::Target::All => Target::All,
+        seam::Target::Processes(pids) => Target::Processes(pids),
+        seam::Target::Threads(tids) => Target::Threads(tids),
+        seam::Target::Named(name) => Target::Named(name),
+        seam::Target::Launch(pid) => Target::Launch(pid),
+    }
+}
 
 pub fn machine(Machine { hostname, cpu_description, cpus, online_cpus, memory_kib }: Machine) -> seam::Machine {
     seam::Machine { hostname, cpu_description, cpus, online_cpus, memory_kib }
-}
-
-pub fn event(Event { name, kind, config, frequency, period, user, kernel, raw }: Event) -> seam::Event {
-    seam::Event { name, kind, config, frequency, period, user, kernel, raw }
 }
 
 pub fn count(Count { event, value, coverage, fault }: Count) -> seam::Count {
@@ -19,18 +44,21 @@ pub fn count(Count { event, value, coverage, fault }: Count) -> seam::Count {
 pub fn entry(Entry { time_ns, pid, tid, cpu, what }: Entry) -> seam::Entry {
     let what = match what {
         Happening::Sampled(Sample { event, period, in_kernel, frames, truncated, raw }) => {
-            let frames = frames.iter().flat_map(|it| [it.address, it.location.file.0.into(), it.location.offset]);
-            let (frames, raw) = (frames.collect(), raw.into());
-            Some(What::Sampled(seam::Sample { event, period, in_kernel, frames, truncated, raw }))
+            let frame = |Frame { address, location }| seam::Frame {
+                address,
+                location: seam::Location { file: location.file.0, offset: location.offset },
+            };
+            let frames = frames.into_iter().map(frame).collect();
+            What::Sampled(seam::Sample { event, period, in_kernel, frames, truncated, raw })
         }
-        Happening::Mapped { start, end } => Some(What::Mapped(seam::Mapping { start, end })),
-        Happening::Named(name) => Some(What::Named(name)),
-        Happening::Executed(name) => Some(What::Executed(name)),
-        Happening::Forked { pid, tid } => Some(What::Forked(seam::Task { pid, tid })),
-        Happening::Exited { pid, tid } => Some(What::Exited(seam::Task { pid, tid })),
-        Happening::SwitchedIn => None,
-        Happening::SwitchedOut { preempted } => Some(What::SwitchedOut(preempted)),
-        Happening::Lost(samples) => Some(What::Lost(samples)),
+        Happening::Mapped { start, end } => What::Mapped(seam::Mapping { start, end }),
+        Happening::Named(name) => What::Named(name),
+        Happening::Executed(name) => What::Executed(name),
+        Happening::Forked { pid, tid } => What::Forked(seam::Task { pid, tid }),
+        Happening::Exited { pid, tid } => What::Exited(seam::Task { pid, tid }),
+        Happening::SwitchedIn => What::SwitchedIn,
+        Happening::SwitchedOut { preempted } => What::SwitchedOut(preempted),
+        Happening::Lost(samples) => What::Lost(samples),
     };
     seam::Entry { time_ns, pid, tid, cpu, what }
 }
@@ -44,8 +72,7 @@ pub fn file(file: &FileInfo) -> seam::File {
     };
     let text = file.segments.iter().find(|segment| segment.is_executable);
     let (text_address, text_offset) = text.map_or((0, 0), |text| (text.address, text.offset));
-    let (path, build_id) = (file.path.clone(), file.build_id.clone().into());
-    seam::File { path, kind: kind.into(), build_id, text_address, text_offset }
+    seam::File { path: file.path.clone(), kind, build_id: file.build_id.clone(), text_address, text_offset }
 }
 
 pub fn name(Name { address, symbol, lines }: Name) -> seam::Name {

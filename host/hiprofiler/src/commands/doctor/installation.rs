@@ -8,8 +8,6 @@ use hiprofiler_daemon::trial::Trial;
 use hiprofiler_daemon::{Home, Settings, built_in_file};
 use hiprofiler_plugin_build::toolchain::{self, TARGET};
 use hiprofiler_protos::v1::GetDaemonRequest;
-use hiprofiler_sandbox::Tap;
-use hiprofiler_seam::{FromWorker, ToWorker};
 
 use super::{Finding, Outcome};
 use crate::client::{Client, local};
@@ -57,13 +55,6 @@ pub fn daemon() -> Outcome {
     })
 }
 
-struct Unwatched;
-
-impl Tap for Unwatched {
-    fn sent(&mut self, _: &ToWorker, _: &[u8]) {}
-    fn received(&mut self, _: &FromWorker, _: &[u8]) {}
-}
-
 pub fn plugins() -> Outcome {
     const NAME: &str = "network-plugin";
     let scratch = tempfile::tempdir();
@@ -75,7 +66,7 @@ pub fn plugins() -> Outcome {
     };
     let file = built_in_file(NAME).with_context(|| format!("{NAME} is not built in"))?.to_vec();
     let (config, duration) = (Vec::new(), Duration::from_millis(1));
-    let trial = Trial { file, config, sample_interval_ms: None, duration, tap: Box::new(Unwatched) };
+    let trial = Trial { file, config, sample_interval_ms: None, duration, tap: None };
     let receipt = crate::block_on(trial.run(&home, std::future::pending()))?.plugins.pop().unwrap_or_default();
     ensure!(receipt.failure.is_empty(), "{NAME} failed: {}", receipt.failure);
     ensure!(receipt.records > 0, "{NAME} ran and wrote no record");
