@@ -9,6 +9,9 @@
 //   crowd N       forks N sleeping children. Child i has an oom_score_adj of i % 1000
 //   zombie        forks a child that exits and is not waited for
 //   churn         a child keeps forking children, nearly all of which exit within 20 ms
+//   leave         the first thread exits, and one named "heir" goes on
+//   hold MB       fills that much memory, and keeps it
+//   user UID      becomes that user, who may then debug it
 #define _GNU_SOURCE
 #include <err.h>
 #include <fcntl.h>
@@ -19,6 +22,7 @@
 #include <semaphore.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
@@ -133,12 +137,37 @@ static void churn(void)
     }
 }
 
-int main(void)
+static void become(uid_t user)
 {
+    CHECK(setgid(user));
+    CHECK(setuid(user));
+    CHECK(prctl(PR_SET_DUMPABLE, 1));
+}
+
+static void serve(void);
+
+static void *succeed(void *first)
+{
+    prctl(PR_SET_NAME, "heir");
+    pthread_join((pthread_t)first, NULL);
+    puts("done");
+    serve();
+    exit(0);
+}
+
+static void leave(void)
+{
+    pthread_t heir;
+    if (pthread_create(&heir, NULL, succeed, (void *)pthread_self()) != 0)
+        errx(1, "cannot start a thread");
+    pthread_exit(NULL);
+}
+
+static void serve(void)
+{
+    static void *volatile held;
     char line[64], name[16] = "";
     long count, size;
-    setlinebuf(stdout);
-    puts("ready");
     while (fgets(line, sizeof line, stdin)) {
         if (strcmp(line, "name\n") == 0 && fread(name, 15, 1, stdin) == 1)
             CHECK(prctl(PR_SET_NAME, name));
@@ -156,9 +185,22 @@ int main(void)
             zombie();
         else if (strcmp(line, "churn\n") == 0)
             churn();
+        else if (strcmp(line, "leave\n") == 0)
+            leave();
+        else if (sscanf(line, "hold %ld", &count) == 1 && (held = malloc(count << 20)) != NULL)
+            memset(held, 1, count << 20);
+        else if (sscanf(line, "user %ld", &count) == 1)
+            become(count);
         else
             errx(2, "unknown command: %s", line);
         puts("done");
     }
+}
+
+int main(void)
+{
+    setlinebuf(stdout);
+    puts("ready");
+    serve();
     return 0;
 }

@@ -7,11 +7,13 @@ mod field;
 mod merge;
 mod page;
 pub mod tables;
+mod task_name;
 
 pub use event::{Common, EventFormat};
 pub use field::{Content, Field, Integer, Integers, Location, Value, until_nul};
 pub use merge::Merger;
 pub use page::{Cursor, Page, PageBuilder, PageError, PageLayout, Record};
+pub use task_name::{KERNEL_NAME_BYTES, is_comm_of, is_named};
 
 /// A line that a format file should not have, or the name of one that it lacks.
 #[derive(Debug, Clone, PartialEq, Eq)]

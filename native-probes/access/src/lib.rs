@@ -5,6 +5,7 @@ pub mod clock;
 mod error;
 pub mod task;
 
+use hiprofiler_ftrace_format::is_comm_of;
 use hiprofiler_manifest::{Capabilities, ProcessScope};
 use procfs::process::Process;
 
@@ -61,7 +62,7 @@ impl Access {
             ProcessScope::All => true,
             ProcessScope::Pid(wanted) => status.tgid == *wanted,
             ProcessScope::Uid(wanted) => status.uids[0] == *wanted,
-            ProcessScope::Name(wanted) => status.tgid == pid as u32 && is_named(&status.name, wanted),
+            ProcessScope::Name(wanted) => status.tgid == pid as u32 && is_comm_of(&status.name, wanted),
         };
         if !self.granted.processes.iter().any(in_scope) {
             return Err(ProbeError::denied(format!("process {pid} is not among those that the plugin was granted")));
@@ -75,11 +76,34 @@ impl Access {
         }
     }
 
+    /// The caller's rights alone, for a process that is known to be in the grant.
+    pub fn of_caller(&self) -> Self {
+        Self {
+            granted: Capabilities { processes: vec![ProcessScope::All], ..Capabilities::default() },
+            guest: self.guest,
+        }
+    }
+
+    /// Whether the grant names this user.
+    pub fn covers_user(&self, uid: u32) -> bool {
+        self.granted.processes.contains(&ProcessScope::Uid(uid))
+    }
+
+    /// Whether the grant covers a process that has this comm.
+    pub fn covers_name(&self, comm: &str) -> bool {
+        self.granted.processes.iter().any(|scope| matches!(scope, ProcessScope::Name(name) if is_comm_of(comm, name)))
+    }
+
+    /// Whether the grant has a scope that a process enters by taking a name.
+    pub fn is_by_name(&self) -> bool {
+        self.granted.processes.iter().any(|scope| matches!(scope, ProcessScope::Name(_)))
+    }
+
     /// Whether the grant covers all that this process starts, since it names a user that the process cannot leave.
     pub fn covers_children(&self, process: &Process) -> bool {
         Identity::read(process).is_some_and(|Identity { uids, has_capabilities, .. }| {
             let is_fixed = !has_capabilities && uids.iter().all(|&uid| uid == uids[0]);
-            is_fixed && self.granted.processes.contains(&ProcessScope::Uid(uids[0]))
+            is_fixed && self.covers_user(uids[0])
         })
     }
 
@@ -89,15 +113,11 @@ impl Access {
             ProcessScope::All => Some(true),
             ProcessScope::Pid(wanted) => Some(pid == *wanted),
             ProcessScope::Uid(_) => None,
-            ProcessScope::Name(wanted) => name.map(|name| is_named(name, wanted)),
+            ProcessScope::Name(wanted) => name.map(|name| is_comm_of(name, wanted)),
         };
         let answers: Vec<_> = self.granted.processes.iter().map(covers).collect();
         if answers.contains(&Some(true)) { Some(true) } else { (!answers.contains(&None)).then_some(false) }
     }
-}
-
-fn is_named(name: &str, wanted: &str) -> bool {
-    name == wanted || name == &wanted[..wanted.floor_char_boundary(task::KERNEL_NAME_BYTES)]
 }
 
 /// What /proc/PID/status says of a process's identity.
@@ -116,11 +136,18 @@ impl Identity {
     fn read(process: &Process) -> Option<Self> {
         use std::os::unix::fs::MetadataExt;
 
-        let file = process.open_relative("status").ok()?;
-        let status = task::Status::from_file(&file)?;
+        let read = |path: &str| {
+            let file = process.open_relative(path).ok()?;
+            Some((task::Status::from_file(&file)?, file))
+        };
+        let first = read("status")?;
+        let name = first.0.name()?;
+        // A first thread that has exited keeps its name, and ids that the process may have given up since.
+        let living = first.0.leaves_others().then(|| task::living_thread(process.pid().cast_unsigned())).flatten();
+        let (status, file) = living.and_then(|tid| read(&format!("task/{tid}/status"))).unwrap_or(first);
         let ids = |key: &str| Some(status.numbers(key)?.get(..3)?.to_vec());
         Some(Self {
-            name: status.value("Name")?.to_owned(),
+            name,
             tgid: status.tgid()?,
             uids: ids("Uid")?,
             gids: ids("Gid")?,

@@ -7,8 +7,8 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 
-/// The longest name that the kernel keeps for a task.
-pub const KERNEL_NAME_BYTES: usize = 15;
+use hiprofiler_ftrace_format::until_nul;
+pub use hiprofiler_ftrace_format::{KERNEL_NAME_BYTES, is_named};
 
 /// The kernel's `PROC_PID_INIT_INO`.
 const FIRST_PID_NAMESPACE: u64 = 0xefff_fffc;
@@ -30,14 +30,17 @@ pub struct Status(String);
 impl Status {
     /// `None` once the task has gone.
     pub fn read(task: impl Display) -> Option<Self> {
-        read_text(task, "status").map(Self)
+        Self::from_file(&File::open(format!("/proc/{task}/status")).ok()?)
     }
 
     /// From a file that was opened through a pinned process.
     pub fn from_file(mut file: &File) -> Option<Self> {
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes).ok()?;
-        Some(Self(String::from_utf8_lossy(&bytes).into_owned()))
+        let status = Self(String::from_utf8_lossy(&bytes).into_owned());
+        // The kernel prints zeros for a task that is reaped while the file is written.
+        let has_zero = |key| status.numbers(key).is_some_and(|numbers| numbers.contains(&0));
+        (!["Tgid", "Pid", "NSpid", "Threads"].into_iter().any(has_zero)).then_some(status)
     }
 
     /// What follows the key on its line.
@@ -51,9 +54,24 @@ impl Status {
         self.value(key)?.split_ascii_whitespace().map(|number| number.parse().ok()).collect()
     }
 
+    /// The task's comm, which this file spells with `\n` for a newline and `\\` for a backslash.
+    pub fn name(&self) -> Option<String> {
+        Some(Vec::from_iter(self.value("Name")?.split(r"\\").map(|part| part.replace(r"\n", "\n"))).join("\\"))
+    }
+
     /// The process that the task belongs to.
     pub fn tgid(&self) -> Option<u32> {
         self.value("Tgid")?.parse().ok()
+    }
+
+    /// False for a kernel thread, and from early in a thread's exit.
+    pub fn has_memory(&self) -> bool {
+        self.value("VmSize").is_some()
+    }
+
+    /// Whether the task has exited, and its process has other threads.
+    pub fn leaves_others(&self) -> bool {
+        !self.has_memory() && self.value("Threads") != Some("1")
     }
 }
 
@@ -69,12 +87,35 @@ pub fn comm(task: impl Display) -> Option<String> {
     Some(name)
 }
 
-/// Whether a process with this comm and argv[0] goes by `name`. A comm that the kernel has cut short decides only where
-/// argv[0] does not show the longer name to be another.
-pub fn is_named(name: &str, comm: &str, program: &str) -> bool {
-    let file_name = program.rsplit('/').next().unwrap_or(program);
-    let is_cut_from = |name: &str| comm == &name[..name.floor_char_boundary(KERNEL_NAME_BYTES)];
-    !name.is_empty() && ([comm, program, file_name].contains(&name) || is_cut_from(name) && !is_cut_from(file_name))
+/// A thread that has not exited: the first, if it can be. `None` once the process has exited, even if it is a zombie.
+///
+/// A process outlives its first thread. /proc/PID then shows no memory, arguments, descriptors or namespaces, and the
+/// user ids that the thread had. /proc/TID shows them all.
+pub fn living_thread(pid: u32) -> Option<u32> {
+    let first = Status::read(pid)?;
+    let has_memory = |tid: &u32| Status::read(format_args!("{pid}/task/{tid}")).is_some_and(|it| it.has_memory());
+    let other = first.leaves_others().then(|| numbers_in(&format!("/proc/{pid}/task")).find(has_memory));
+    other.flatten().or((!first.value("State")?.starts_with(['Z', 'X'])).then_some(pid))
+}
+
+/// The first word of a process's command line. Empty when it has none.
+pub fn program(pid: u32) -> String {
+    const MOST_BYTES: u64 = 4096;
+    let of = |tid: u32| {
+        let mut bytes = Vec::new();
+        File::open(format!("/proc/{tid}/cmdline")).ok()?.take(MOST_BYTES).read_to_end(&mut bytes).ok()?;
+        (!bytes.is_empty()).then(|| String::from_utf8_lossy(until_nul(&bytes)).into_owned())
+    };
+    of(pid).or_else(|| of(living_thread(pid).filter(|&tid| tid != pid)?)).unwrap_or_default()
+}
+
+/// The other processes that run, and whose comm or argv[0], with or without its folder, is `name`.
+pub fn processes_named(name: &str) -> Vec<u32> {
+    let has_name = |&pid: &u32| comm(pid).is_some_and(|comm| is_named(name, &comm, &program(pid)));
+    numbers_in("/proc")
+        .filter(has_name)
+        .filter(|&pid| pid != std::process::id() && living_thread(pid).is_some())
+        .collect()
 }
 
 /// With the pid, this names one process for good.
@@ -96,21 +137,7 @@ fn a_name_that_is_not_text_and_looks_like_a_line_changes_no_other_value() {
         assert_eq!(status.tgid(), Some(std::process::id()));
         assert_eq!(status.numbers("Uid").unwrap()[0], rustix::process::getuid().as_raw());
         assert_eq!(comm("thread-self").unwrap(), "\u{fffd}\nTgid:\t1");
+        assert_eq!(status.name(), comm("thread-self"));
     };
     std::thread::spawn(check).join().unwrap();
-}
-
-#[test]
-fn an_app_is_named_by_its_comm_its_program_or_that_files_name() {
-    for app in ["worker", "/opt/bin/server", "server"] {
-        assert!(is_named(app, "worker", "/opt/bin/server"), "{app}");
-    }
-    assert!(!is_named("serve", "worker", "/opt/bin/server"));
-    assert!(!is_named("", "worker", ""));
-}
-
-#[test]
-fn long_names_that_begin_alike_are_told_apart() {
-    assert!(is_named("com.example.app.one", "com.example.app", "python3"));
-    assert!(!is_named("com.example.app.one", "com.example.app", "com.example.app.two"));
 }

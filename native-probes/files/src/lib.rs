@@ -4,6 +4,7 @@
 //! opened beneath /proc or /sys, with no magic link followed.
 
 mod allow_list;
+mod first_thread;
 mod path;
 mod rights;
 mod served;
@@ -52,11 +53,20 @@ impl FileProbe {
         self.check_file(path)?;
         let at_once = matches!(place, Place::Process { rest, .. } if WRITTEN_AT_ONCE.contains(&rest));
         let mut chunk = std::mem::take(&mut self.chunk);
-        let bytes = self.with_open(path, place, false, |file| read_all(file, &mut chunk, at_once));
+        let mut read = |path: &str, place: Place| {
+            self.with_open(path, place, false, |file| read_all(file, &mut chunk, at_once))?.ok_or_else(|| {
+                ProbeError::new(ErrorKind::TooLarge, format!("{path} holds more than {} MiB", MAX_FILE_BYTES >> 20))
+            })
+        };
+        let mut bytes = read(path, place);
+        if let Place::Process { pid, thread: None, rest, .. } = place
+            && bytes.as_ref().ok().is_none_or(|bytes| first_thread::may_have_exited(rest, bytes))
+            && let Some(living) = first_thread::stand_in(pid, rest, read)
+        {
+            bytes = living.map(|living| first_thread::join(rest, bytes.as_deref().unwrap_or_default(), living));
+        }
         self.chunk = chunk;
-        bytes?.ok_or_else(|| {
-            ProbeError::new(ErrorKind::TooLarge, format!("{path} holds more than {} MiB", MAX_FILE_BYTES >> 20))
-        })
+        bytes
     }
 
     /// The sorted names in a folder that are, or lead to, files that the plugin may read.
@@ -65,7 +75,7 @@ impl FileProbe {
         if !self.leads_through(folder) {
             return Err(ProbeError::denied(format!("{folder:?} holds no file that the plugin may read")));
         }
-        let mut names = self.with_open(folder, place, true, |file| {
+        let read_names = |file: File| {
             let mut names = Vec::new();
             for entry in rustix::fs::Dir::new(file)? {
                 let entry = entry?;
@@ -76,7 +86,15 @@ impl FileProbe {
                 }
             }
             Ok(names)
-        })?;
+        };
+        let list = |path: &str, place: Place| self.with_open(path, place, true, read_names);
+        let mut names = list(folder, place);
+        if let Place::Process { pid, thread: None, rest, .. } = place
+            && names.as_ref().ok().is_none_or(Vec::is_empty)
+        {
+            names = first_thread::stand_in(pid, rest, list).unwrap_or(names);
+        }
+        let mut names = names?;
         names.sort_unstable();
         Ok(names)
     }

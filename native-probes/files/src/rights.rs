@@ -5,7 +5,6 @@ use std::path::Path;
 
 use hiprofiler_access::task::Status;
 use hiprofiler_access::{Access, ErrorKind, Guest, ProbeError};
-use hiprofiler_manifest::{Capabilities, ProcessScope};
 use procfs::ProcError;
 use procfs::process::Process;
 
@@ -41,11 +40,10 @@ pub(crate) fn check_task(access: &Access, task: &Process, thread: Option<i32>) -
     } else {
         access.check_process(&pin(leader)?)?;
     }
-    if access.guest.is_some() && (leader != id || thread.is_some()) {
+    if access.guest.is_some() && thread.unwrap_or(id) != leader {
         let folder = format!("/proc/{leader}/task/{}", thread.unwrap_or(id));
         let thread = Process::new_with_root(folder.clone().into()).map_err(|error| from_procfs(&folder, error))?;
-        let granted = Capabilities { processes: vec![ProcessScope::All], ..Capabilities::default() };
-        Access { granted, guest: access.guest }.check_process(&thread)?;
+        access.of_caller().check_process(&thread)?;
     }
     Ok(())
 }

@@ -125,7 +125,13 @@ pub(crate) const SERVED: &[Entry] = &[
         "scheduler rotational nr_requests read_ahead_kb *_block_size max_sectors_kb",
     ),
     plain("/sys/class/net/*/statistics /sys/devices/**/net/*/statistics", "*"),
-    plain("/sys/class/net/* /sys/devices/**/net/*", "operstate carrier carrier_* mtu speed duplex type ifindex flags"),
+    plain(
+        "/sys/class/net/* /sys/devices/**/net/*",
+        "operstate carrier carrier_* mtu speed duplex type ifindex iflink flags",
+    ),
+    // Listing these tells what a device is stacked on.
+    plain("/sys/class/net/*/lower_*", "ifindex"),
+    plain("/sys/block/*/slaves/*", "dev"),
     plain("/sys/class/infiniband/*/ports/*/*counters /sys/devices/**/infiniband/*/ports/*/*counters", "*"),
     plain("/sys/class/thermal/* /sys/devices/virtual/thermal/*", "type temp trip_point_* cur_state max_state"),
     plain("/sys/class/hwmon/* /sys/devices/**/hwmon*", "name *_input *_label *_average *_max *_crit"),

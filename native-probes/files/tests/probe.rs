@@ -1,6 +1,7 @@
 //! The file probe against this machine's /proc and /sys.
 
 use std::fs;
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
@@ -168,4 +169,42 @@ fn a_guest_gets_only_what_they_could_read() {
     assert!(probe(EVERYTHING, None).read("/proc/slabinfo").is_ok());
     let pids: Vec<u32> = guests.list("/proc").unwrap().iter().filter_map(|name| name.parse().ok()).collect();
     assert!(pids.contains(&theirs.0.id()) && !pids.contains(&ours.0.id()));
+}
+
+#[test]
+fn a_process_whose_first_thread_has_exited_is_judged_and_read_through_another() {
+    require_root!();
+    let program = format!("{}/loads-for-files", env!("CARGO_TARGET_TMPDIR"));
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/workloads/loads.c");
+    assert!(Command::new("cc").args(["-pthread", "-o", &program, source]).status().unwrap().success());
+    let mut child = Idle::spawn(Command::new(&program).stdout(Stdio::piped()));
+    let mut output = BufReader::new(child.0.stdout.take().unwrap()).lines();
+    writeln!(child.0.stdin.as_mut().unwrap(), "leave\nuser {}", GUEST.uid).unwrap();
+    assert_eq!(output.nth(2).unwrap().unwrap(), "done");
+    while !fs::read_to_string(child.path("status")).unwrap().contains("zombie") {
+        std::thread::yield_now();
+    }
+    let (pid, start_ticks) = (child.0.id(), hiprofiler_access::task::start_ticks(child.0.id()).unwrap());
+
+    let scoped = |scope: &str, guest| probe(&format!("files = ['/proc/**']\nprocesses = ['{scope}']"), guest);
+    assert_eq!(refusal(&mut scoped("uid:0", None), &child.path("status")), ErrorKind::Denied);
+    let by_user = scoped(&format!("uid:{}", GUEST.uid), None);
+    for mut probe in [scoped("all", None), scoped("name:loads-for-files", None), by_user, scoped("all", Some(GUEST))] {
+        let mut read = |name| String::from_utf8(probe.read(&child.path(name)).unwrap()).unwrap();
+        let (status, stat) = (read("status"), read("stat"));
+        for line in ["Name:\tloads-for-files\n", &format!("\nPid:\t{pid}\n"), "\nVmRSS:"] {
+            assert!(status.contains(line), "{status}");
+        }
+        let columns: Vec<&str> = stat.split(' ').collect();
+        assert_eq!(
+            [columns[0], columns[1], columns[21]],
+            [&pid.to_string(), "(loads-for-files)", &start_ticks.to_string()]
+        );
+        assert!(columns[2] != "Z" && columns[22] != "0", "{stat}");
+        assert_eq!(read("cmdline"), format!("{program}\0"));
+        for name in ["maps", "smaps_rollup", "statm", "io", "mountinfo", "net/dev", "fdinfo/0"] {
+            assert!(!read(name).is_empty() && !read(name).starts_with("0 "), "{name}");
+        }
+        assert!(probe.list(&child.path("fdinfo")).unwrap().contains(&"0".to_owned()));
+    }
 }
