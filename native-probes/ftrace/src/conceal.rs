@@ -6,12 +6,10 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use hiprofiler_ftrace_format::{
-    Common, Content, EventFormat, Field, Integer, Page, PageBuilder, PageLayout, Record, until_nul,
-};
+use hiprofiler_ftrace_format::{Common, Content, EventFormat, Field, Integer, PageLayout, Record, until_nul};
 use rustc_hash::FxHashMap;
 
-use crate::PageSpan;
+use crate::{PageSpan, pages};
 
 /// No kernel code or data is in the last 8 MiB, where negative numbers such as error codes are.
 const SMALL_NEGATIVES: u64 = -(8i64 << 20) as u64;
@@ -47,22 +45,10 @@ impl Concealer {
 
     /// Builds the pages anew from the fields of their events. Returns how many could not be read to their end.
     pub fn rewrite(&mut self, layout: PageLayout, spans: &mut [PageSpan], bytes: &mut Vec<u8>) -> u64 {
-        let raw = std::mem::replace(bytes, Vec::with_capacity(bytes.capacity()));
-        let (mut rest, mut faults) = (raw.as_slice(), 0);
-        for span in spans {
-            let page = rest.split_off(..span.length as usize).and_then(|page| Page::parse(layout, page).ok());
-            let mut builder = PageBuilder::new(layout, page.map_or(0, |page| page.timestamp_ns));
-            for record in page.iter().flat_map(Page::records) {
-                match record {
-                    Ok(record) => _ = builder.push(record.timestamp_ns, self.conceal(record)),
-                    Err(_) => faults += 1,
-                }
-            }
-            let rebuilt = builder.finish(page.is_some_and(|page| page.follows_loss));
-            span.length = rebuilt.len() as u32;
-            bytes.extend(rebuilt);
-        }
-        faults
+        pages::rebuild(layout, spans, bytes, |record, page| {
+            page.push(record.timestamp_ns, self.conceal(record));
+            true
+        })
     }
 
     fn conceal(&mut self, Record { common, data, .. }: Record) -> &[u8] {
@@ -91,7 +77,7 @@ impl Concealer {
 
 #[cfg(test)]
 mod tests {
-    use hiprofiler_ftrace_format::Value;
+    use hiprofiler_ftrace_format::{Page, PageBuilder, Value};
 
     use super::*;
 

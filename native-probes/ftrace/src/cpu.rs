@@ -46,7 +46,7 @@ impl Cpu {
     }
 
     pub fn statistics(&self, instance: &Instance) -> Result<CpuStatistics> {
-        Ok(CpuStatistics::parse(&instance.read(&format!("per_cpu/cpu{}/stats", self.number))?))
+        statistics(instance, self.number)
     }
 
     /// Reads a few pages onto the end of `bytes`.
@@ -94,15 +94,18 @@ impl Cpu {
     }
 }
 
+pub fn statistics(instance: &Instance, cpu: u32) -> Result<CpuStatistics> {
+    Ok(CpuStatistics::parse(&instance.read(&format!("per_cpu/cpu{cpu}/stats"))?))
+}
+
 /// tracefs lists every CPU that could ever be plugged in, which on a virtual machine may be hundreds.
-pub fn online_cpus(instance: &Instance) -> Result<Vec<u32>> {
-    let online = std::fs::read_to_string("/sys/devices/system/cpu/online").ok();
-    match online.and_then(|list| parse_cpu_list(&list)) {
-        Some(cpus) => Ok(cpus),
-        None => {
-            Ok(instance.list("per_cpu")?.iter().filter_map(|name| name.strip_prefix("cpu")?.parse().ok()).collect())
-        }
-    }
+pub fn possible_cpus(instance: &Instance) -> Result<Vec<u32>> {
+    Ok(instance.list("per_cpu")?.iter().filter_map(|name| name.strip_prefix("cpu")?.parse().ok()).collect())
+}
+
+/// `state` is `online` or `present`.
+pub fn cpus_that_are(state: &str) -> Option<Vec<u32>> {
+    parse_cpu_list(&std::fs::read_to_string(format!("/sys/devices/system/cpu/{state}")).ok()?)
 }
 
 fn parse_cpu_list(list: &str) -> Option<Vec<u32>> {

@@ -3,20 +3,24 @@
 //! [`Tracer`] is what a plugin gets, within its [`Access`](hiprofiler_access::Access). [`Tracefs`], [`Instance`] and
 //! [`PageReader`] are the parts that it is made of, which check no grant.
 
+mod buffers;
 mod conceal;
 mod cpu;
 mod instance;
 mod mount;
 mod pages;
 mod scope;
+mod task_events;
 mod threads;
 mod tracefs;
 mod tracer;
 
+pub use buffers::affordable_kib;
 pub use conceal::Concealer;
 pub use hiprofiler_ftrace_format::tables::CpuStatistics;
 pub use instance::{Clock, Instance, remove_stale_instances};
 pub use pages::{Batch, PageReader, PageSpan};
+pub use task_events::{TaskEvent, TaskEvents};
 pub use threads::{Remembered, Thread};
 pub use tracefs::{Folder, Tracefs};
 pub use tracer::{Options, Tracer, list_events};

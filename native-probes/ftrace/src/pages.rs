@@ -11,11 +11,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hiprofiler_access::{ErrorKind, ProbeError};
-use hiprofiler_ftrace_format::PageLayout;
 use hiprofiler_ftrace_format::tables::CpuStatistics;
+use hiprofiler_ftrace_format::{Page, PageBuilder, PageError, PageLayout, Record};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use crate::cpu::{Cpu, online_cpus};
+use crate::cpu::{self, Cpu, cpus_that_are, possible_cpus};
 use crate::{Instance, Result};
 
 /// A batch ends with the read that takes it past this size. Each wakes four threads, which costs more than its bytes
@@ -25,7 +25,8 @@ const BATCH_BYTES: usize = 640 << 10;
 const FILL_MARK_KIB: u32 = 512;
 /// An event gets its time before it can be read, so the latest ones may be missing from a CPU that seems empty.
 const IN_FLIGHT_NS: u64 = 1_000_000;
-const HOTPLUG_CHECK: Duration = Duration::from_secs(1);
+/// How often to look for a CPU that came online and left again between two passes.
+const BRIEF_CPU_CHECK: Duration = Duration::from_secs(1);
 /// About the most that one CPU writes in a millisecond.
 const FASTEST_KIB_PER_MS: u32 = 100;
 /// Before Linux 6.1, `poll` ignores the fill mark. Waking at each event would make events of its own, for ever.
@@ -53,6 +54,20 @@ pub struct Batch {
     pub caught_up: bool,
     /// Whether tracing has been stopped.
     pub stopped: bool,
+}
+
+impl Batch {
+    /// Each event in the `bytes` that came with it, and its CPU. An error stands for the rest of a page.
+    pub fn records<'a>(
+        &'a self,
+        layout: PageLayout,
+        mut bytes: &'a [u8],
+    ) -> impl Iterator<Item = (u32, std::result::Result<Record<'a>, PageError>)> {
+        self.pages.iter().flat_map(move |span| {
+            let page = bytes.split_off(..span.length as usize).and_then(|page| Page::parse(layout, page).ok());
+            page.into_iter().flat_map(|page| page.records()).map(|record| (span.cpu, record))
+        })
+    }
 }
 
 /// The reader of one instance. Call [`read`](Self::read) when a descriptor is readable or the deadline has come.
@@ -86,7 +101,7 @@ impl PageReader {
     pub fn open(instance: Arc<Instance>, period: Duration) -> Result<Self> {
         let layout = PageLayout::parse(&instance.read("events/header_page")?)
             .map_err(|error| ProbeError::new(ErrorKind::Unsupported, error.to_string()))?;
-        let cpus = online_cpus(&instance)?;
+        let cpus = cpus_that_are("online").map_or_else(|| possible_cpus(&instance), Ok)?;
         let size = instance.read(&format!("per_cpu/cpu{}/buffer_size_kb", cpus.first().unwrap_or(&0)))?;
         let buffer_kib: u32 = size.split_whitespace().next().and_then(|kib| kib.parse().ok()).unwrap_or(1).max(1);
         // The rest of the buffer is for bursts, and for a reader that is slow to wake.
@@ -106,7 +121,7 @@ impl PageReader {
             early_wakes: if has_fill_mark { 0 } else { EARLY_WAKES_TO_DISTRUST_POLL },
             stopped: false,
         };
-        reader.open_cpus(&cpus)?;
+        cpus.into_iter().try_for_each(|number| reader.open_cpu(number))?;
         Ok(reader)
     }
 
@@ -135,13 +150,16 @@ impl PageReader {
     /// Begins a pass now, so that the deadline has passed until all that the kernel holds has been read.
     pub fn flush(&mut self) -> Result<()> {
         if !self.stopped {
-            if self.hotplug_checked.elapsed() >= HOTPLUG_CHECK {
-                self.look_for_new_cpus();
-            }
+            self.look_for_new_cpus();
             let now = self.cpus.first().map(|cpu| cpu.statistics(&self.instance)).transpose()?.unwrap_or_default();
             self.begin_pass(now.now_ns);
         }
         Ok(())
+    }
+
+    /// When the latest pass began, on the instance's clock.
+    pub fn pass_began_ns(&self) -> u64 {
+        self.pass.until_ns
     }
 
     /// The events that no batch has given or counted as lost. For a reader that is dropped before it is drained.
@@ -228,19 +246,56 @@ impl PageReader {
         Ok(lost.saturating_sub(std::mem::replace(&mut self.cpus[index].reported_lost, lost)))
     }
 
-    /// A CPU that cannot be opened now is tried again at the next look.
+    /// Before each pass, or a new CPU's events would come after later ones. One that cannot be opened is tried again.
     fn look_for_new_cpus(&mut self) {
-        self.hotplug_checked = Instant::now();
-        _ = online_cpus(&self.instance).and_then(|online| self.open_cpus(&online));
+        cpus_that_are("online").into_iter().flatten().for_each(|number| _ = self.open_cpu(number));
+        if self.stopped || self.hotplug_checked.elapsed() >= BRIEF_CPU_CHECK {
+            self.hotplug_checked = Instant::now();
+            for number in cpus_that_are("present").into_iter().flatten() {
+                let has_events = || cpu::statistics(&self.instance, number).is_ok_and(|now| now.entries > 0);
+                if self.place_of(number).is_err() && has_events() {
+                    _ = self.open_cpu(number);
+                }
+            }
+        }
     }
 
-    /// A CPU that goes offline keeps its buffer, so it stays open.
-    fn open_cpus(&mut self, online: &[u32]) -> Result<()> {
-        for &number in online {
-            if let Err(place) = self.cpus.binary_search_by_key(&number, |cpu| cpu.number) {
-                self.cpus.insert(place, Cpu::open(&self.instance, number)?);
-            }
+    fn place_of(&self, number: u32) -> std::result::Result<usize, usize> {
+        self.cpus.binary_search_by_key(&number, |cpu| cpu.number)
+    }
+
+    /// A CPU that goes offline keeps its buffer, and writes to it again when it returns. So it stays open.
+    fn open_cpu(&mut self, number: u32) -> Result<()> {
+        if let Err(place) = self.place_of(number) {
+            self.cpus.insert(place, Cpu::open(&self.instance, number)?);
         }
         Ok(())
     }
+}
+
+/// Builds the pages anew, from what `copy` pushes for each event. A page of which nothing is left gets the length 0.
+/// Returns how many could not be read to their end.
+pub fn rebuild(
+    layout: PageLayout,
+    spans: &mut [PageSpan],
+    bytes: &mut Vec<u8>,
+    mut copy: impl FnMut(Record, &mut PageBuilder) -> bool,
+) -> u64 {
+    let raw = std::mem::replace(bytes, Vec::with_capacity(bytes.capacity()));
+    let (mut rest, mut faults) = (raw.as_slice(), 0);
+    for span in spans {
+        let page = rest.split_off(..span.length as usize).and_then(|page| Page::parse(layout, page).ok());
+        let mut builder = PageBuilder::new(layout, page.map_or(0, |page| page.timestamp_ns));
+        let (follows_loss, mut has_any) = (page.is_some_and(|page| page.follows_loss), None);
+        for record in page.iter().flat_map(Page::records) {
+            match record {
+                Ok(record) => *has_any.get_or_insert(false) |= copy(record, &mut builder),
+                Err(_) => faults += 1,
+            }
+        }
+        let rebuilt = if has_any == Some(false) && !follows_loss { Vec::new() } else { builder.finish(follows_loss) };
+        span.length = rebuilt.len() as u32;
+        bytes.extend(rebuilt);
+    }
+    faults
 }

@@ -24,14 +24,14 @@ pub fn numbers_in(folder: &str) -> impl Iterator<Item = i32> + use<> {
     fs::read_dir(folder).into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
 }
 
-/// Every living thread that `wanted` accepts.
-pub fn living(wanted: impl Fn(i32) -> bool) -> impl Iterator<Item = Thread> {
+/// The process and the id of every living thread.
+pub fn all_ids() -> impl Iterator<Item = (i32, i32)> {
     let processes = proc_has_kernel_ids().then(|| numbers_in("/proc")).into_iter().flatten();
-    let threads = processes.flat_map(|tgid| numbers_in(&format!("/proc/{tgid}/task")).map(move |tid| (tgid, tid)));
-    threads.filter(move |&(_, tid)| wanted(tid)).filter_map(|(tgid, tid)| named(tgid, tid))
+    processes.flat_map(|tgid| numbers_in(&format!("/proc/{tgid}/task")).map(move |tid| (tgid, tid)))
 }
 
-fn named(tgid: i32, tid: i32) -> Option<Thread> {
+/// `None` once it has gone.
+pub fn named(tgid: i32, tid: i32) -> Option<Thread> {
     let mut name = fs::read(format!("/proc/{tgid}/task/{tid}/comm")).ok()?;
     // /proc ends it with a newline, and gives kernel threads longer names than their events have.
     name.truncate(name.len().saturating_sub(1).min(KERNEL_NAME_BYTES));

@@ -1,5 +1,6 @@
 //! One plugin's recording of kernel events, within its grant.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
@@ -11,19 +12,13 @@ use hiprofiler_ftrace_format::tables::{self, CpuStatistics};
 use rustix::fs::OFlags;
 
 use crate::conceal::Concealer;
-use crate::cpu::online_cpus;
 use crate::scope::{self, Scope};
 use crate::threads::{self, Remembered};
-use crate::{Batch, Clock, Instance, PageReader, Result, Thread, Tracefs};
+use crate::{Batch, Clock, Instance, PageReader, Result, Thread, Tracefs, buffers};
 
 /// It carries each line of the kernel's log, which has a grant of its own.
 const KERNEL_LOG_EVENT: &str = "printk/console";
 const DEFAULT_BUFFER_KIB: u32 = 4096;
-const BUFFER_KIB: std::ops::RangeInclusive<u32> = 256..=65536;
-/// For the buffers of all CPUs together. The kernel cannot swap them out.
-const MOST_TOTAL_KIB: u64 = 1 << 20;
-/// Fewer reads than with 4 KiB, and still an allocation that the kernel seldom refuses.
-const PAGE_KIB: u32 = 16;
 const DEFAULT_PERIOD_MS: u32 = 250;
 const SHORTEST_PERIOD_MS: u32 = 5;
 const MOST_LIVING_THREADS: usize = 1 << 16;
@@ -64,6 +59,7 @@ pub struct Tracer {
     concealer: Option<Concealer>,
     remembered: Remembered,
     is_running: bool,
+    late_processes: u64,
 }
 
 impl Tracer {
@@ -78,7 +74,7 @@ impl Tracer {
         }
         let tracefs = Tracefs::open()?;
         let instance = Arc::new(Instance::create(&tracefs, options.clock)?);
-        size_buffers(&instance, options.buffer_kib)?;
+        buffers::allocate(&instance, if options.buffer_kib == 0 { DEFAULT_BUFFER_KIB } else { options.buffer_kib })?;
         for option in ["record-cmd", "record-tgid", "disable_on_free"] {
             instance.set_option(option, true)?;
         }
@@ -86,7 +82,9 @@ impl Tracer {
         if instance.has("syscall_user_buf_size") {
             instance.write("syscall_user_buf_size", 0)?;
         }
-        let scope = (!access.granted.sees_all_processes()).then(|| Scope::new(&instance, access)).transpose()?;
+        let scope = (!access.granted.sees_all_processes())
+            .then(|| Scope::new(&tracefs, &instance, options.clock, access))
+            .transpose()?;
         let period_ms = if options.period_ms == 0 { DEFAULT_PERIOD_MS } else { options.period_ms };
         let period = Duration::from_millis(period_ms.max(SHORTEST_PERIOD_MS).into());
         let period = if scope.is_some() { period.min(scope::RESCAN) } else { period };
@@ -100,6 +98,7 @@ impl Tracer {
             concealer: (!access.granted.kernel_addresses).then(Concealer::default),
             remembered: Remembered::default(),
             is_running: false,
+            late_processes: 0,
         })
     }
 
@@ -133,6 +132,9 @@ impl Tracer {
         let text = self.instance.read(&format!("events/{event}/format"))?;
         let format = EventFormat::parse(&text, self.reader.layout().long_size)
             .map_err(|error| ProbeError::new(ErrorKind::Unsupported, format!("cannot record {event}: {error}")))?;
+        if let Some(sieve) = self.scope.as_mut().and_then(Scope::sieve_mut) {
+            sieve.add_event(&format);
+        }
         if let Some(concealer) = &mut self.concealer {
             concealer.add_event(format);
         }
@@ -143,14 +145,16 @@ impl Tracer {
     /// Begins to record. It does nothing after [`stop`](Self::stop).
     pub fn start(&mut self) -> Result<()> {
         self.is_running = !self.reader.is_finishing();
-        self.apply_scope()
+        self.apply_scope().map(drop)
     }
 
     /// Ends the recording. Read until [`is_drained`](Self::is_drained) afterwards.
     pub fn stop(&mut self) -> Result<()> {
-        self.is_running = false;
+        // What a last scan finds was never traced, which must be told.
+        let late = std::mem::take(&mut self.is_running).then(|| self.apply_scope());
         let stopped = self.instance.set_tracing(false);
         self.reader.finish();
+        self.late_processes += late.transpose()?.unwrap_or(0);
         stopped
     }
 
@@ -166,7 +170,8 @@ impl Tracer {
 
     /// What to poll for reading. The set may change with each read.
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.reader.descriptors()
+        let sieve = self.scope.as_ref().and_then(Scope::sieve).filter(|_| !self.reader.is_finishing());
+        self.reader.descriptors().chain(sieve.into_iter().flat_map(|sieve| sieve.descriptors()))
     }
 
     /// When to read even if no descriptor is ready. `None` once it is drained.
@@ -181,16 +186,36 @@ impl Tracer {
 
     /// Replaces `bytes` with the next pages, under 1 MiB. Never waits.
     pub fn read(&mut self, bytes: &mut Vec<u8>) -> Result<Batch> {
-        if self.scope.as_ref().is_some_and(Scope::is_due) {
-            self.apply_scope()?;
+        if self.is_running && self.scope.as_ref().is_some_and(Scope::is_due) {
+            self.late_processes += self.apply_scope()?;
         }
         self.remembered.expire();
         let mut batch = self.reader.read(bytes)?;
+        if let Some(sieve) = self.scope.as_mut().and_then(Scope::sieve_mut) {
+            self.late_processes += sieve.sift(&self.instance, self.reader.layout(), &mut batch, bytes)?;
+        }
         if let Some(concealer) = &mut self.concealer {
             // How many events a fault hid is not known. It was at least one.
             batch.lost_events += concealer.rewrite(self.reader.layout(), &mut batch.pages, bytes);
         }
         Ok(batch)
+    }
+
+    /// What the scope has missed since the last call: a cause, a unit and a count, which may be zero.
+    pub fn take_gaps(&mut self) -> [(&'static str, &'static str, u64); 2] {
+        let sieve = self.scope.as_mut().and_then(Scope::sieve_mut);
+        [
+            (
+                "a process was traced up to a second after it came into scope",
+                "processes",
+                std::mem::take(&mut self.late_processes),
+            ),
+            (
+                "tasks started too fast for the scope to follow",
+                "births and renames",
+                sieve.map_or(0, |sieve| sieve.take_lost_task_events()),
+            ),
+        ]
     }
 
     /// The statistics of each CPU that has been online.
@@ -200,7 +225,9 @@ impl Tracer {
 
     /// The living threads in scope, up to 65,536 of them.
     pub fn living_threads(&self) -> Result<Vec<Thread>> {
-        Ok(threads::living(self.scope_filter()?).take(MOST_LIVING_THREADS).collect())
+        let process_of: BTreeMap<i32, i32> = threads::all_ids().map(|(pid, tid)| (tid, pid)).collect();
+        let traced = self.traced(process_of.keys().copied().collect())?.into_iter();
+        Ok(traced.filter_map(|tid| threads::named(process_of[&tid], tid)).take(MOST_LIVING_THREADS).collect())
     }
 
     /// Those of `tids` that are in scope and that live, or that the kernel remembers.
@@ -211,9 +238,8 @@ impl Tracer {
                 format!("ask for at most {MOST_THREADS} threads at once"),
             ));
         }
-        let is_in_scope = self.scope_filter()?;
-        let wanted = tids.iter().filter(|&&tid| is_in_scope(tid));
-        Ok(wanted.filter_map(|&tid| self.remembered.find(&self.tracefs, tid)).collect())
+        let traced = self.traced(tids.to_vec())?.into_iter();
+        Ok(traced.filter_map(|tid| self.remembered.find(&self.tracefs, tid)).collect())
     }
 
     /// The kernel's constant strings, under the values that `const char *` fields have for them.
@@ -223,51 +249,17 @@ impl Tracer {
         Ok(tables::printk_formats(&text).map(|(address, text)| (token(address), text)).collect())
     }
 
-    fn scope_filter(&self) -> Result<impl Fn(i32) -> bool + use<>> {
-        let traced = self.scope.as_ref().map(|_| scope::traced_threads(&self.instance)).transpose()?;
-        Ok(move |tid| traced.as_ref().is_none_or(|traced| traced.contains(&tid)))
-    }
-
-    fn apply_scope(&mut self) -> Result<()> {
-        if let Some(scope) = &mut self.scope {
-            scope.scan(&self.instance, &self.access)?;
+    fn traced(&self, tids: Vec<i32>) -> Result<Vec<i32>> {
+        match &self.scope {
+            Some(scope) => scope.traced(&self.instance, tids),
+            None => Ok(tids),
         }
-        self.instance.set_tracing(self.is_running && self.scope.as_ref().is_none_or(Scope::has_filter))
     }
-}
 
-fn size_buffers(instance: &Instance, wanted_kib: u32) -> Result<()> {
-    use procfs::Current;
-
-    let available_kib =
-        procfs::Meminfo::current().ok().and_then(|memory| memory.mem_available).map(|bytes| bytes >> 10);
-    let kib = buffer_kib(wanted_kib, online_cpus(instance)?.len(), available_kib);
-    let allocate = || instance.write("buffer_size_kb", kib);
-    // Large pages need Linux 6.8, and memory that is not fragmented.
-    if instance.write("buffer_subbuf_size_kb", PAGE_KIB).is_ok() {
-        if allocate().is_ok() {
-            return Ok(());
-        }
-        instance.write("buffer_subbuf_size_kb", 1)?;
+    /// Returns how many processes had come into scope unnoticed.
+    fn apply_scope(&mut self) -> Result<u64> {
+        let late = self.scope.as_mut().map_or(Ok(0), |scope| scope.scan(&self.instance))?;
+        self.instance.set_tracing(self.is_running && self.scope.as_ref().is_none_or(Scope::is_in_force))?;
+        Ok(late)
     }
-    allocate().map_err(|error| {
-        ProbeError::new(error.kind, format!("{error}: ask for a smaller buffer than {kib} KiB for each CPU"))
-    })
-}
-
-/// What the limits leave of `wanted_kib`. All CPUs together take at most a quarter of the memory that is available.
-fn buffer_kib(wanted_kib: u32, cpus: usize, available_kib: Option<u64>) -> u32 {
-    let total_kib = available_kib.map_or(MOST_TOTAL_KIB, |available| MOST_TOTAL_KIB.min(available / 4));
-    let wanted_kib = if wanted_kib == 0 { DEFAULT_BUFFER_KIB } else { wanted_kib };
-    wanted_kib.min((total_kib / cpus.max(1) as u64) as u32).clamp(*BUFFER_KIB.start(), *BUFFER_KIB.end())
-}
-
-#[test]
-fn buffers_shrink_with_many_cpus_or_little_memory() {
-    let plenty = Some(1 << 30);
-    assert_eq!(buffer_kib(0, 4, plenty), DEFAULT_BUFFER_KIB);
-    assert_eq!(buffer_kib(204_800, 4, plenty), 65536);
-    assert_eq!(buffer_kib(65536, 256, plenty), 4096);
-    assert_eq!(buffer_kib(65536, 4, Some(160 << 10)), 10240);
-    assert_eq!(buffer_kib(1, 4, None), 256);
 }

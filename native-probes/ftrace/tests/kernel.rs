@@ -1,7 +1,9 @@
 //! The probe against the real kernel.
 
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::rc::Rc;
+use std::sync::Mutex;
 
 use hiprofiler_access::{Access, ErrorKind, Guest};
 use hiprofiler_ftrace_format::{EventFormat, Merger, PageLayout};
@@ -11,6 +13,10 @@ use hiprofiler_skip::require_root;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 const GETPPID: &str = "syscalls/sys_enter_getppid";
+const KILL: &str = "syscalls/sys_enter_kill";
+
+/// Held by the test that counts the calls of this process's children, and by the one that has many.
+static CHILDREN: Mutex<()> = Mutex::new(());
 
 fn access(grant: &str) -> Access {
     Access { granted: Capabilities::from_toml(grant).unwrap(), guest: None }
@@ -85,6 +91,7 @@ fn every_format_of_this_kernel_parses() {
 fn a_full_buffer_wakes_the_reader_and_its_losses_add_up() {
     require_root!();
     const CALLS: u64 = 100_000;
+    let _alone = CHILDREN.lock();
     let (mut tracer, _) = started(&this_process(), GETPPID, 256);
     for _ in 0..CALLS {
         _ = rustix::process::getppid();
@@ -112,18 +119,96 @@ fn a_scope_hides_the_events_and_names_of_other_processes() {
     assert_eq!(drain(&mut tracer).0.iter().map(|event| event.tid).collect::<Vec<_>>(), [inside; 3]);
 }
 
-#[test]
-fn a_scope_that_matches_nobody_records_nothing_until_somebody_does() {
-    require_root!();
-    let name = format!("late{}", std::process::id());
-    let (mut tracer, _) = started(&format!("processes = ['name:{name}']"), "syscalls/sys_enter_openat", 0);
-    let late = waiting_shell(&name);
+fn gaps(tracer: &mut Tracer) -> u64 {
+    tracer.take_gaps().into_iter().map(|(_, _, count)| count).sum()
+}
+
+/// Reads until a process is in scope.
+fn await_scope(tracer: &mut Tracer) {
     while tracer.living_threads().unwrap().is_empty() {
         std::thread::sleep(tracer.deadline().unwrap().saturating_duration_since(std::time::Instant::now()));
-        assert_eq!(tracer.read(&mut Vec::new()).unwrap().pages, []);
+        tracer.read(&mut Vec::new()).unwrap();
     }
-    let late = run_to_its_end(late);
+}
+
+#[test]
+fn a_process_is_traced_from_the_moment_that_it_takes_the_name_and_so_are_its_children() {
+    require_root!();
+    let _alone = CHILDREN.lock();
+    let name = format!("late{}", std::process::id());
+    let (mut tracer, format) = started(&format!("processes = ['name:{name}']"), KILL, 0);
+    let script = format!(
+        "kill -0 $PPID; printf {name} >/proc/self/comm; kill -0 $$; sh -c 'kill -0 $PPID'; exec sh -c 'kill -0 $$'"
+    );
+    let run = |_| {
+        let mut shell = Command::new("sh").args(["-c", &script]).spawn().unwrap();
+        assert!(shell.wait().unwrap().success());
+        [i64::from(shell.id()); 3]
+    };
+    let expected: Vec<i64> = (0..20).flat_map(run).collect();
+    // A thread's name is not its process's.
+    let decoy =
+        std::thread::Builder::new().name(name).spawn(|| rustix::process::test_kill_process(rustix::process::getpid()));
+    decoy.unwrap().join().unwrap().unwrap();
+    let (events, lost) = drain(&mut tracer);
+    let targets = events.iter().map(|event| format.field("pid").unwrap().integer(&event.data).unwrap());
+    assert_eq!((targets.collect(), lost, gaps(&mut tracer)), (expected, 0, 0));
+}
+
+#[test]
+fn a_scope_by_name_has_both_ends_of_each_switch() {
+    require_root!();
+    let name = format!("ends{}", std::process::id());
+    let shell = waiting_shell(&name);
+    let (mut tracer, format) = started(&format!("processes = ['name:{name}']"), "sched/sched_switch", 0);
+    let pid = run_to_its_end(shell);
+    let ends = |event: &Event| [event.tid, format.field("next_pid").unwrap().integer(&event.data).unwrap() as i32];
+    let switches: Vec<[i32; 2]> = drain(&mut tracer).0.iter().map(ends).collect();
+    assert!(switches.iter().all(|ends| ends.contains(&pid)) && switches.iter().any(|ends| ends[1] == pid));
+}
+
+#[test]
+fn a_noisy_process_outside_is_muted_and_is_counted_if_it_comes_in() {
+    require_root!();
+    let name = format!("noisy{}", std::process::id());
+    let mut shell = Command::new("sh").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut run = |script: &str| {
+        std::io::Write::write_all(shell.stdin.as_mut().unwrap(), format!("{script}; echo\n").as_bytes()).unwrap();
+        std::io::Read::read_exact(shell.stdout.as_mut().unwrap(), &mut [0]).unwrap();
+    };
+    let (mut tracer, _) = started(&format!("processes = ['name:{name}']"), KILL, 0);
+    let written = |tracer: &Tracer| {
+        tracer.statistics().unwrap().iter().map(|(_, cpu)| cpu.entries + cpu.read_events).sum::<u64>()
+    };
+    let is_muted = |_| {
+        let before = written(&tracer);
+        run("n=0; while [ $((n += 1)) -le 30000 ]; do kill -0 $$; done");
+        while !tracer.read(&mut Vec::new()).unwrap().caught_up {}
+        written(&tracer) - before < 30_000
+    };
+    // A scan in the middle of a round halves its count.
+    assert!((0..8).any(is_muted));
+    run(&format!("printf {name} >/proc/self/comm"));
+    await_scope(&mut tracer);
+    run("kill -0 $$");
+    assert_eq!((drain(&mut tracer).0.len(), gaps(&mut tracer)), (1, 1));
+    shell.wait().unwrap();
+}
+
+#[test]
+fn a_scope_by_user_that_matches_nobody_records_nothing_and_counts_who_comes_late() {
+    require_root!();
+    let uid = 1_000_000 + std::process::id();
+    let (mut tracer, _) = started(&format!("processes = ['uid:{uid}']"), KILL, 0);
+    rustix::process::test_kill_process(rustix::process::getpid()).unwrap();
+    assert_eq!(tracer.unread_events().unwrap(), 0);
+    let mut shell = Command::new("sh");
+    let shell =
+        shell.args(["-c", "while read line; do kill -0 $$; done"]).uid(uid).stdin(Stdio::piped()).spawn().unwrap();
+    await_scope(&mut tracer);
+    let late = run_to_its_end(shell);
     assert_eq!(drain(&mut tracer).0.iter().map(|event| event.tid).collect::<Vec<_>>(), [late; 3]);
+    assert_eq!(gaps(&mut tracer), 1);
 }
 
 #[test]

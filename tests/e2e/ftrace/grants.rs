@@ -84,3 +84,20 @@ fn a_narrowed_plugin_sees_no_other_process_event_or_address() {
     }
     assert!(records(&trace).flat_map(|record| record.names).all(|name| [pid, ping, pong].contains(&name.tid)));
 }
+
+#[test]
+fn a_plugin_that_is_scoped_by_name_gets_every_event_of_a_brief_command() {
+    require_root!();
+    let (site, name) = (Site::new(), format!("app{}", std::process::id()));
+    std::os::unix::fs::symlink("/bin/sh", site.path(&name)).unwrap();
+    std::fs::write(site.path("signals"), "for n in $(seq 300); do kill -0 $$; done").unwrap();
+    narrow(&site, &["--processes", &format!("name:{name}")]);
+    let (app, plugin) = (format!("./{name}"), "ftrace-plugin: ftrace_events: 'syscalls/sys_enter_kill'");
+    let among_others = format!("sh signals; {app} signals; sh signals");
+    for command in [&[&app, "signals"][..], &["env", &app, "signals"], &["sh", "-c", &among_others]] {
+        let trace = site.record(&[&["--plugin", plugin, "--"], command].concat()).finish();
+        let records = trace.records("ftrace-plugin.generic");
+        assert_eq!(records.iter().map(|record| entries(&record["events"]).len()).sum::<usize>(), 300, "{command:?}");
+        assert_eq!(trace.plugin(PLUGIN).losses, []);
+    }
+}
