@@ -1,6 +1,6 @@
 /* Uses and misuses the marker library: marking NAME SCENE [NUMBER].
  * It takes the name, and prints "ready" once the library is set up. Then it waits for a line or the end of its input,
- * plays the scene, and prints what a test needs to know. The scenes "late" and "limit" start at once.
+ * plays the scene, and prints what a test needs to know. Some scenes start at once.
  */
 #include "hitrace_meter.c" /* so that a scene can lie where the library would not */
 
@@ -57,6 +57,58 @@ static void fork_child(void)
         _exit(0);
     }
     waitpid(child, NULL, 0);
+}
+
+static void brief_processes(void)
+{
+    for (long index = 0; index < number; index++) {
+        if (fork() == 0) {
+            CountTrace(APP, "pid", getpid());
+            _exit(0);
+        }
+        wait(NULL);
+    }
+}
+
+/* The library is set up under another name than the one that the test gave. */
+static void rename_after_set_up(void)
+{
+    char name[16];
+    prctl(PR_GET_NAME, name);
+    prctl(PR_SET_NAME, "unnamed");
+    UpdateTraceLabel();
+    usleep(50000);
+    prctl(PR_SET_NAME, name);
+    count_up();
+}
+
+static void *outlive_first_thread(void *first)
+{
+    pthread_join((pthread_t)first, NULL);
+    prctl(PR_SET_NAME, "heir");
+    UpdateTraceLabel();
+    puts("ready");
+    fflush(stdout);
+    getchar();
+    count_up();
+    exit(0);
+}
+
+static void leave_first_thread(void)
+{
+    pthread_t heir;
+    assert(pthread_create(&heir, NULL, outlive_first_thread, (void *)pthread_self()) == 0);
+    pthread_exit(NULL);
+}
+
+/* As when the kernel refuses to pass the descriptors. */
+static void fail_to_hand_over(void)
+{
+    ring_file.fd = -1;
+    announce();
+    puts("ready");
+    fflush(stdout);
+    getchar();
 }
 
 /* From here on, the calls with which the library replaces its memory are fatal. */
@@ -182,6 +234,10 @@ int main(int argc, char **argv)
         {"off", true, NULL, await_off},
         {"beat", true, NULL, beat},
         {"late", false, NULL, brief_threads},
+        {"brief", false, NULL, brief_processes},
+        {"rename", false, NULL, rename_after_set_up},
+        {"leave", false, NULL, leave_first_thread},
+        {"mute", false, NULL, fail_to_hand_over},
         {"limit", false, NULL, without_resources},
     };
     assert(argc >= 3);

@@ -24,7 +24,7 @@ pub struct OwnRing(App);
 impl OwnRing {
     pub fn new(ring: &OwnedFd, switch: &OwnedFd) -> Option<Self> {
         let (ring, switch) = (Ring::new(Memory::map(ring, Use::Read)?)?, Memory::map(switch, Use::Write)?);
-        App::new(std::process::id(), 0, ring, switch, &CAPTURE).map(Self)
+        App::new(std::process::id(), 0, ring, switch, &CAPTURE, false).map(Self)
     }
 
     /// Returns how much of `allowance` it took.

@@ -105,7 +105,7 @@ impl MarkerProbe {
     /// Takes no later markers. Those up to now remain to be read.
     pub fn stop(&mut self) {
         if !std::mem::replace(&mut self.is_stopped, true) {
-            self.library.stop();
+            self.library.stop(&mut |pid| self.kernel.as_mut()?.name_of(pid));
             self.kernel.iter_mut().for_each(Kernel::stop);
             self.deadline = Some(Instant::now());
         }
@@ -113,6 +113,7 @@ impl MarkerProbe {
 
     fn collect(&mut self) {
         let from_kernel = self.kernel.as_mut().map_or(Backlog::Idle, |kernel| kernel.read(&mut self.batch));
+        self.library.review(&mut |pid| self.kernel.as_mut()?.name_of(pid));
         let mut creator_of = |tid| self.kernel.as_mut()?.creator_of(tid);
         let from_library = self.library.read(&mut self.batch, &mut creator_of);
         if !self.batch.markers.is_empty() {

@@ -1,10 +1,8 @@
 //! What the probe needs to know of an app's process and threads.
 
-use std::fs;
-
 use hiprofiler_access::clock::Offsets;
 use hiprofiler_access::task;
-pub use hiprofiler_access::task::{comm, numbers_in, start_ticks};
+pub use hiprofiler_access::task::{comm, living_thread, numbers_in, program, start_ticks};
 
 /// From a `status` file.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -23,14 +21,12 @@ impl Status {
         let ids = status.numbers("NSpid").or_else(|| status.numbers("Pid"))?;
         Some(Self { tgid: status.tgid()?, uids: status.numbers("Uid")?, ids })
     }
-}
 
-/// The first word of the command line.
-pub fn program(pid: u32) -> Option<String> {
-    use std::io::Read;
-    let mut bytes = Vec::new();
-    fs::File::open(format!("/proc/{pid}/cmdline")).ok()?.take(4096).read_to_end(&mut bytes).ok()?;
-    Some(text_until_nul(&bytes))
+    /// With the user ids of a living thread, which are not the first thread's if that has exited.
+    pub fn of_process(pid: u32) -> Option<Self> {
+        let (first, living) = (Self::read(pid)?, living_thread(pid).filter(|&tid| tid != pid).and_then(Self::read));
+        Some(Self { uids: living.map_or(first.uids, |thread| thread.uids), ..first })
+    }
 }
 
 /// How far the process's boot clock is ahead of the kernel's. One that has gone is likeliest to have shared ours.

@@ -1,5 +1,6 @@
 //! Whose markers, and which, one capture takes.
 
+use hiprofiler_access::task::is_named;
 use hiprofiler_access::{Access, ErrorKind, ProbeError};
 use hiprofiler_marker_format::tags;
 use procfs::process::Process;
@@ -51,29 +52,48 @@ impl Selection {
         tags == 0 || tags & self.tags != 0
     }
 
-    /// `last_name` stands in for the name of a process that has exited. A name is its process's own choice anyway.
-    pub fn judge(&self, pid: u32, last_name: Option<&str>) -> Verdict {
-        let by_name = self.judge_name(pid, last_name);
+    /// Whether a process that is left could be wanted under another name.
+    pub fn is_by_name(&self) -> bool {
+        !self.apps.is_empty() || (self.access.is_by_name() && !self.access.granted.sees_all_processes())
+    }
+
+    /// `other_name` is one that the process has had. It counts as the present one does, since a process chooses both.
+    pub fn judge(&self, pid: u32, other_name: Option<&str>) -> Verdict {
+        self.judge_with_user(pid, other_name, None)
+    }
+
+    /// `user` is the kernel's word on who ran the process, for when it has exited.
+    pub fn judge_with_user(&self, pid: u32, other_name: Option<&str>, user: Option<u32>) -> Verdict {
+        let by_name = self.judge_name(pid, other_name);
         if by_name == Verdict::Leave || self.sees_all_processes() {
             return by_name;
         }
-        match Process::new(pid as i32).map(|process| self.access.check_process(&process)) {
-            Ok(Ok(())) => by_name,
-            Ok(Err(error)) if error.kind != ErrorKind::NotFound => Verdict::Leave,
+        let of_caller = other_name.is_some_and(|name| self.access.covers_name(name)).then(|| self.access.of_caller());
+        match Process::new(pid as i32).map(|process| of_caller.as_ref().unwrap_or(&self.access).check_process(&process))
+        {
+            Ok(Ok(())) => return by_name,
+            Ok(Err(error)) if error.kind != ErrorKind::NotFound => return Verdict::Leave,
+            _ => {}
+        }
+        let by_user = || user.filter(|_| other_name.is_some()).map(|user| self.access.covers_user(user));
+        match (self.access.covered_exited(pid, other_name).or_else(by_user), self.access.guest) {
+            (Some(false), _) => Verdict::Leave,
+            (_, Some(guest)) if user.is_some_and(|user| user != guest.uid) => Verdict::Leave,
+            (Some(true), None) => by_name,
             _ => Verdict::Unknown,
         }
     }
 
-    fn judge_name(&self, pid: u32, last_name: Option<&str>) -> Verdict {
+    fn judge_name(&self, pid: u32, other_name: Option<&str>) -> Verdict {
         if self.apps.is_empty() {
             return Verdict::Take;
         }
-        let Some(comm) = process::comm(pid).or(last_name.map(str::to_owned)) else { return Verdict::Unknown };
-        let program = process::program(pid).unwrap_or_default();
-        if self.apps.iter().any(|app| hiprofiler_access::task::is_named(app, &comm, &program)) {
-            Verdict::Take
-        } else {
-            Verdict::Leave
+        let (comm, program) = (process::comm(pid), process::program(pid));
+        let is_wanted = |name: &str| self.apps.iter().any(|app| is_named(app, name, &program));
+        match comm.as_deref().into_iter().chain(other_name).map(is_wanted).max() {
+            Some(true) => Verdict::Take,
+            Some(false) => Verdict::Leave,
+            None => Verdict::Unknown,
         }
     }
 }

@@ -221,7 +221,11 @@ static struct ring *map_ring(int fd, ino_t switch_inode)
     (void)fcntl(fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE);
     ring->header = (struct ring_header){
         .pid = (uint64_t)getpid(), .switch_inode = switch_inode, .created_ns = boot_time_ns(), .head = ONE_MARKER};
-    prctl(PR_GET_NAME, ring->header.process_name);
+    if ((uint64_t)syscall(SYS_gettid) == ring->header.pid) {
+        prctl(PR_GET_NAME, ring->header.process_name);
+    } else { /* another thread may have a name of its own */
+        strncat(ring->header.process_name, program_invocation_short_name, sizeof ring->header.process_name - 1);
+    }
     __atomic_store_n(&ring->header.magic, MAGIC, __ATOMIC_RELEASE);
     return ring;
 }

@@ -1,4 +1,4 @@
-//! Our own tracefs instance. It learns who creates each thread and, where the kernel can, gets a copy of each marker.
+//! Our own tracefs instance. It learns who creates each thread, what it is called and, where the kernel can, gets a copy of each marker.
 //!
 //! The kernel ends a marker's delivery at the first buffer that refuses it. So this instance always overwrites, and is
 //! never stopped: otherwise it would take markers away from every other tracer.
@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hiprofiler_access::{ErrorKind, ProbeError};
-use hiprofiler_ftrace_format::{EventFormat, Field, Page, Record};
-use hiprofiler_ftrace_probe::{Clock, Instance, PageReader, Tracefs};
+use hiprofiler_ftrace_format::{EventFormat, Field, Record};
+use hiprofiler_ftrace_probe::{Clock, Instance, PageReader, TaskEvent, TaskEvents, Tracefs, affordable_kib};
 use rustix::fs::OFlags;
 
 use super::Written;
@@ -18,8 +18,18 @@ use crate::Batch;
 
 const BUFFER_KIB: u32 = 1024;
 const COPY_OPTION: &str = "copy_trace_marker";
-const BIRTHS_SWITCH: &str = "events/task/task_newtask/enable";
-const BIRTHS_KEPT: usize = 1 << 15;
+const TASKS_KEPT: usize = 1 << 15;
+const MAX_ANCESTORS: usize = 64;
+
+/// A task that was born or renamed during the capture.
+#[derive(Default)]
+struct Task {
+    /// The thread of its own process that created it.
+    creator: Option<u32>,
+    was_born_first: bool,
+    name: String,
+    named_ns: u64,
+}
 
 pub struct OwnInstance {
     /// When this closes, even because we were killed, the kernel frees the buffers. It refuses writes meanwhile, so an
@@ -30,11 +40,9 @@ pub struct OwnInstance {
     pub copies_markers: bool,
     marker_id: u16,
     text: Field,
-    birth_id: u16,
-    child: Field,
-    clone_flags: Field,
-    /// The creator of each task, or `None` for a process. The newer generation, then the older.
-    creators: [HashMap<u32, Option<u32>>; 2],
+    task_events: TaskEvents,
+    /// The newer generation, then the older.
+    tasks: [HashMap<u32, Task>; 2],
     pages: Vec<u8>,
     /// Every marker up to this time has been read.
     pub complete_until_ns: u64,
@@ -43,21 +51,15 @@ pub struct OwnInstance {
 impl OwnInstance {
     pub fn open(tracefs: &Tracefs, wants_copy: bool) -> Result<Self, ProbeError> {
         let instance = Arc::new(Instance::create(tracefs, Clock::Boot)?);
-        instance.write("buffer_size_kb", BUFFER_KIB)?;
+        instance.write("buffer_size_kb", affordable_kib(BUFFER_KIB))?;
         let reader = PageReader::open(instance.clone(), Duration::ZERO)?;
-        let format = |event: &str| {
-            EventFormat::parse(&tracefs.read(&format!("events/{event}/format"))?, reader.layout().long_size)
-                .map_err(|error| ProbeError::new(ErrorKind::Unsupported, error.to_string()))
-        };
-        let field = |event: &EventFormat, name: &str| {
-            let missing = || ProbeError::new(ErrorKind::Unsupported, format!("the event {} has no {name}", event.name));
-            event.field(name).cloned().ok_or_else(missing)
-        };
-        let (marker, birth) = (format("ftrace/print")?, format("task/task_newtask")?);
-        let (text, child, clone_flags) = (field(&marker, "buf")?, field(&birth, "pid")?, field(&birth, "clone_flags")?);
+        let unsupported = |fault: &dyn ToString| ProbeError::new(ErrorKind::Unsupported, fault.to_string());
+        let marker = EventFormat::parse(&tracefs.read("events/ftrace/print/format")?, reader.layout().long_size)
+            .map_err(|error| unsupported(&error))?;
+        let text = marker.field("buf").cloned().ok_or_else(|| unsupported(&"the event print has no buf"))?;
         // While an event is on, this has the kernel remember the names of writers.
         instance.set_option("record-cmd", true)?;
-        instance.write(BIRTHS_SWITCH, 1)?;
+        let task_events = TaskEvents::enable(&instance, reader.layout())?;
         instance.set_tracing(true)?;
         instance.set_option("disable_on_free", false)?;
         let copies_markers = wants_copy && instance.set_option(COPY_OPTION, true)?;
@@ -72,10 +74,8 @@ impl OwnInstance {
             instance,
             marker_id: marker.id,
             text,
-            birth_id: birth.id,
-            child,
-            clone_flags,
-            creators: Default::default(),
+            task_events,
+            tasks: Default::default(),
             pages: Vec::new(),
             complete_until_ns: 0,
         })
@@ -83,12 +83,24 @@ impl OwnInstance {
 
     pub fn stop(&mut self) {
         _ = self.instance.set_option(COPY_OPTION, false);
-        _ = self.instance.write(BIRTHS_SWITCH, 0);
+        _ = self.instance.write("events/task/enable", 0);
         self.reader.finish();
     }
 
     pub fn creator_of(&self, tid: u32) -> Option<u32> {
-        *self.creators.iter().find_map(|generation| generation.get(&tid))?
+        self.task(tid)?.creator
+    }
+
+    /// The last name that a task took during the capture.
+    pub fn name_of(&self, tid: u32) -> Option<&str> {
+        Some(&self.task(tid)?.name)
+    }
+
+    /// The oldest thread of its process that a thread is known to descend from, and whether that was born the first.
+    pub fn ancestor_of(&self, tid: u32) -> (u32, bool) {
+        let line = std::iter::successors(Some(tid), |&tid| self.creator_of(tid));
+        let ancestor = line.take(MAX_ANCESTORS).last().unwrap_or(tid);
+        (ancestor, self.task(ancestor).is_some_and(|task| task.was_born_first))
     }
 
     /// Reads some pages. Returns whether that was all.
@@ -98,15 +110,10 @@ impl OwnInstance {
         }
         let mut pages = std::mem::take(&mut self.pages);
         let batch = self.reader.read(&mut pages)?;
-        let mut rest = pages.as_slice();
-        for span in &batch.pages {
-            let page =
-                rest.split_off(..span.length as usize).and_then(|page| Page::parse(self.reader.layout(), page).ok());
-            for record in page.iter().flat_map(Page::records) {
-                match record {
-                    Ok(record) => into.extend(self.take(span.cpu, record)),
-                    Err(_) => notes.lose("a page of markers was damaged", "pages", 1),
-                }
+        for (cpu, record) in batch.records(self.reader.layout(), &pages) {
+            match record {
+                Ok(record) => into.extend(self.take(cpu, record)),
+                Err(_) => notes.lose("a page of markers was damaged", "pages", 1),
             }
         }
         if self.copies_markers {
@@ -116,16 +123,30 @@ impl OwnInstance {
         Ok(batch.caught_up)
     }
 
+    fn task(&self, tid: u32) -> Option<&Task> {
+        self.tasks.iter().find_map(|generation| generation.get(&tid))
+    }
+
     fn take(&mut self, cpu: u32, record: Record) -> Option<Written> {
-        let tid = record.common.tid as u32;
-        if record.common.id == self.birth_id {
-            if self.creators[0].len() == BIRTHS_KEPT {
-                self.creators[1] = std::mem::take(&mut self.creators[0]);
-            }
-            let is_thread = self.clone_flags.integer(record.data)? & i64::from(libc::CLONE_THREAD) != 0;
-            self.creators[0].insert(self.child.integer(record.data)? as u32, is_thread.then_some(tid));
+        if let Some(event) = self.task_events.decode(record) {
+            self.follow(event);
         }
         let text = self.text.location.bytes(record.data).filter(|_| record.common.id == self.marker_id)?;
-        Some(Written { time_ns: record.timestamp_ns, cpu, tid, text: text.to_vec() })
+        Some(Written { time_ns: record.timestamp_ns, cpu, tid: record.common.tid as u32, text: text.to_vec() })
+    }
+
+    fn follow(&mut self, TaskEvent { time_ns, tid, name, creator, is_new_thread }: TaskEvent) {
+        if self.tasks[0].len() == TASKS_KEPT {
+            self.tasks[1] = std::mem::take(&mut self.tasks[0]);
+        }
+        let [newer, older] = &mut self.tasks;
+        let task = newer.entry(tid as u32).or_insert_with_key(|tid| older.remove(tid).unwrap_or_default());
+        if let Some(creator) = creator {
+            (task.creator, task.was_born_first) = (is_new_thread.then_some(creator as u32), !is_new_thread);
+        }
+        // A rename on one CPU may be read before the birth on another.
+        if time_ns >= task.named_ns {
+            (task.name, task.named_ns) = (name, time_ns);
+        }
     }
 }

@@ -6,13 +6,13 @@ mod top_level;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use hiprofiler_access::ProbeError;
 use hiprofiler_access::task::proc_has_kernel_ids;
 use hiprofiler_ftrace_probe::{Remembered, Tracefs};
 use hiprofiler_marker_format::make_safe;
 
+use crate::clock::boot_time_ns;
 use crate::process::{self, Status};
 use crate::selection::{Selection, UNCHECKED, Verdict};
 use crate::{Backlog, Batch, Marker, SOURCE_BYTES};
@@ -22,7 +22,7 @@ use top_level::TopLevel;
 /// While this many wait for the plugin, the rest wait in the kernel.
 const MAX_WAITING: usize = 1 << 15;
 /// How long a thread's process and name are believed.
-const FRESH: Duration = Duration::from_millis(250);
+const FRESH_NS: u64 = 250_000_000;
 const MAX_WRITERS: usize = 1 << 14;
 
 /// A marker as the kernel has it.
@@ -37,7 +37,7 @@ struct Writer {
     tgid: u32,
     comm: String,
     verdict: Verdict,
-    checked: Instant,
+    checked_ns: u64,
 }
 
 pub struct Kernel {
@@ -106,6 +106,12 @@ impl Kernel {
         self.instance.creator_of(tid).filter(|_| self.can_look_up)
     }
 
+    /// The last name that a process took during the capture.
+    pub fn name_of(&mut self, pid: u32) -> Option<String> {
+        self.read_instance();
+        self.instance.name_of(pid).filter(|_| self.can_look_up).map(str::to_owned)
+    }
+
     pub fn read(&mut self, batch: &mut Batch) -> Backlog {
         let is_caught_up = self.read_instance();
         if let Some(top_level) = self.top_level.as_mut().filter(|_| self.waiting.len() < MAX_WAITING) {
@@ -158,7 +164,7 @@ impl Kernel {
             return;
         }
         let &Written { time_ns, cpu, tid, .. } = written;
-        let writer = self.writer(tid, parsed.and_then(|marker| marker.pid));
+        let writer = self.writer(tid, time_ns, parsed.and_then(|marker| marker.pid));
         match writer.verdict {
             Verdict::Take => batch.markers.push(Marker {
                 time_ns,
@@ -174,30 +180,48 @@ impl Kernel {
         }
     }
 
-    /// The pid in a marker stands in for that of a thread that has exited, but never opens a grant.
-    fn writer(&mut self, tid: u32, claimed_pid: Option<u32>) -> &Writer {
-        if self.writers.get(&tid).is_none_or(|writer| writer.checked.elapsed() >= FRESH) {
+    fn writer(&mut self, tid: u32, time_ns: u64, claimed_pid: Option<u32>) -> &Writer {
+        let now_ns = boot_time_ns();
+        // A process that was left may have taken a wanted name since.
+        let is_stale = |writer: &Writer| {
+            now_ns - writer.checked_ns >= FRESH_NS || (writer.verdict == Verdict::Leave && time_ns > writer.checked_ns)
+        };
+        if self.writers.get(&tid).is_none_or(is_stale) {
             if self.writers.len() >= MAX_WRITERS {
                 self.writers.clear();
             }
-            let checked = Instant::now();
             let living = Status::read(tid).zip(process::comm(tid)).filter(|_| self.can_look_up);
             let writer = match (living, self.writers.remove(&tid)) {
                 (Some((Status { tgid, .. }, comm)), _) => {
-                    Writer { tgid, comm, verdict: self.selection.judge(tgid, None), checked }
+                    Writer { tgid, comm, verdict: self.selection.judge(tgid, None), checked_ns: now_ns }
                 }
-                (None, Some(earlier)) if earlier.checked.elapsed() < 8 * FRESH => earlier,
-                (None, _) => {
-                    let tgid = claimed_pid.unwrap_or(0);
-                    let verdict = self.selection.sees_all_processes().then(|| self.selection.judge(tgid, None));
-                    let verdict = verdict.unwrap_or(Verdict::Unknown);
-                    let thread = (verdict == Verdict::Take).then(|| self.remembered.find(&self.tracefs, tid as i32));
-                    let comm = thread.flatten().map(|thread| process::text_until_nul(&thread.name)).unwrap_or_default();
-                    Writer { tgid, comm, verdict, checked }
+                (None, Some(earlier))
+                    if now_ns - earlier.checked_ns < 8 * FRESH_NS
+                        && (earlier.verdict == Verdict::Take || self.instance.name_of(earlier.tgid).is_none()) =>
+                {
+                    earlier
                 }
+                (None, _) => self.exited_writer(tid, claimed_pid, now_ns),
             };
             self.writers.insert(tid, writer);
         }
         &self.writers[&tid]
+    }
+
+    /// Where the kernel does not tell its process, the pid in the marker stands in. That never opens a grant.
+    fn exited_writer(&mut self, tid: u32, claimed_pid: Option<u32>, checked_ns: u64) -> Writer {
+        let (ancestor, is_first) = self.instance.ancestor_of(tid);
+        let is_first = is_first || claimed_pid == Some(ancestor);
+        let process = if is_first { Some(ancestor) } else { Status::read(ancestor).map(|status| status.tgid) };
+        let (tgid, verdict) = match (process.filter(|_| self.can_look_up), claimed_pid.unwrap_or(0)) {
+            (Some(pid), _) => (pid, self.selection.judge(pid, self.instance.name_of(pid))),
+            (None, pid) if self.selection.sees_all_processes() => (pid, self.selection.judge(pid, None)),
+            (None, pid) => (pid, Verdict::Unknown),
+        };
+        let comm = self.instance.name_of(tid).map(str::to_owned).or_else(|| {
+            let thread = (verdict == Verdict::Take).then(|| self.remembered.find(&self.tracefs, tid as i32))??;
+            Some(process::text_until_nul(&thread.name))
+        });
+        Writer { tgid, comm: comm.unwrap_or_default(), verdict, checked_ns }
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use hiprofiler_access::{ErrorKind, ProbeError};
 use hiprofiler_ftrace_format::tables::CpuStatistics;
-use hiprofiler_ftrace_probe::Tracefs;
+use hiprofiler_ftrace_probe::{Tracefs, affordable_kib};
 use rustix::fs::OFlags;
 use rustix::time::ClockId;
 
@@ -54,7 +54,8 @@ impl TopLevel {
         // The kernel keeps two pages a CPU until the buffer is first used, and then grows it to this size by itself.
         if let Some((_, size)) = tracefs.read("buffer_size_kb")?.split_once("expanded: ") {
             if may_grow {
-                tracefs.write("buffer_size_kb", size.trim_end().trim_end_matches(')'))?;
+                let kib = size.trim_end().trim_end_matches(')').parse().unwrap_or(0);
+                tracefs.write("buffer_size_kb", affordable_kib(kib))?;
             } else {
                 notes.warn(
                     "bursts of writes to trace_marker may be lost, since growing the kernel's top-level buffer needs \

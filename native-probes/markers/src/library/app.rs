@@ -47,15 +47,17 @@ pub struct Capture {
 }
 
 impl App {
-    /// `None` if the memory is not what the library in that process would have made.
+    /// `None` if the memory is not what the library in that process would have made. The ring `is_new` if it is
+    /// known to have been made for this capture.
     pub fn new(
         pid: u32,
         user: u32,
         (mut ring, header): (Ring, Header),
         switch: Memory,
         capture: &Capture,
+        is_new: bool,
     ) -> Option<Self> {
-        let (start_ticks, status) = (process::start_ticks(pid), Status::read(pid));
+        let (start_ticks, status) = (process::start_ticks(pid), Status::of_process(pid));
         let is_its_own =
             |status: &Status| status.ids.last() == Some(&header.pid) && (user == 0 || status.uids.contains(&user));
         if !status.as_ref().is_none_or(is_its_own)
@@ -65,7 +67,8 @@ impl App {
             return None;
         }
         let clock_offset_ns = process::boot_clock_offset_ns(pid);
-        if header.created_ns.saturating_sub_signed(clock_offset_ns) < capture.began_ns.saturating_sub(SET_UP_NS) {
+        let created_ns = header.created_ns.saturating_sub_signed(clock_offset_ns);
+        if !is_new && created_ns < capture.began_ns.saturating_sub(SET_UP_NS) {
             ring.skip_to_head();
         }
         let is_trusted = user == 0 || user == rustix::process::geteuid().as_raw();
@@ -96,6 +99,11 @@ impl App {
             until.fetch_max(until_ns, SeqCst);
         }
         off.fetch_and(!tags, SeqCst);
+    }
+
+    /// Whether the app has asked for one of these tags, and found it off.
+    pub fn has_found_off(&self, tags: u64) -> bool {
+        self.switch.words()[0].load(SeqCst) & tags != 0
     }
 
     /// Notes how far the ring has been written. A ring may outlive its process, but must not speak for the pid's heir.
@@ -132,10 +140,12 @@ impl App {
         let (mut budget, now_ns) = (allowance, boot_time_ns());
         while let Some(record) = self.ring.read(&mut budget, self.is_finished) {
             let time_ns = record.time_ns.saturating_sub_signed(self.clock_offset_ns);
-            if record.tags & capture.tags == 0 || time_ns < capture.began_ns {
+            // No marker that is read is older, unless its process had a clock of its own and exited unseen.
+            let earliest_ns = capture.began_ns.saturating_sub(LEASE_NS);
+            if record.tags & capture.tags == 0 || (earliest_ns..capture.began_ns).contains(&time_ns) {
                 continue;
             }
-            let Some(text) = spell(&record, self.pid).filter(|_| time_ns <= now_ns) else {
+            let Some(text) = spell(&record, self.pid).filter(|_| (earliest_ns..=now_ns).contains(&time_ns)) else {
                 batch.lose(NONSENSE, "markers", 1);
                 continue;
             };

@@ -18,14 +18,15 @@ use rustix::net::{SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::geteuid;
 
 use super::memory::{Memory, Use};
-use super::registry::Registry;
+use super::registry::{Meeting, Registry};
 
 pub const MEETING_PLACE: &str = "/dev/shm";
 const PREFIX: &str = "hiprofiler-markers.";
 const BACKLOG: i32 = 4096;
-/// Connections that have sent nothing yet. An app that loses its place is found by the scanner.
+/// Connections that have sent nothing yet. An app that loses its place is found by the scanner, or is counted.
 const MAX_WAITING: usize = 128;
-const MAX_WAIT: Duration = Duration::from_secs(2);
+const MAX_WAIT: Duration = Duration::from_secs(10);
+const QUEUE_FULL: &str = "apps started faster than they were met, so that brief ones may be missing";
 const RENEW_CHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 250_000_000 };
 
 /// The socket's name, which is removed when this is dropped.
@@ -45,7 +46,7 @@ pub fn listen(tags: u64) -> io::Result<(OwnedFd, SocketPath)> {
     let name = format!("{PREFIX}{tags:x}.{:016x}", u64::from_ne_bytes(random));
     // It gets its name only once it listens, since another daemon would take it for stale.
     let hidden = Path::new(MEETING_PLACE).join(format!(".{name}"));
-    let socket = new_socket()?;
+    let socket = new_socket(SocketType::STREAM)?;
     net::bind(&socket, &SocketAddrUnix::new(&hidden)?)?;
     let mut path = SocketPath(hidden);
     net::listen(&socket, BACKLOG)?;
@@ -62,14 +63,16 @@ pub fn listen(tags: u64) -> io::Result<(OwnedFd, SocketPath)> {
     Ok((socket, path))
 }
 
-fn new_socket() -> rustix::io::Result<OwnedFd> {
-    net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC, None)
+fn new_socket(kind: SocketType) -> rustix::io::Result<OwnedFd> {
+    net::socket_with(AddressFamily::UNIX, kind, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC, None)
 }
 
 /// Those of this user's daemons that were killed.
 fn remove_stale_sockets() {
+    // A socket of the wrong type gets another error from a capture that runs, which does not take it for an app.
     let refuses = |path: &Path| {
-        new_socket().and_then(|socket| net::connect(socket, &SocketAddrUnix::new(path)?)) == Err(Errno::CONNREFUSED)
+        new_socket(SocketType::DGRAM).and_then(|socket| net::connect(socket, &SocketAddrUnix::new(path)?))
+            == Err(Errno::CONNREFUSED)
     };
     for entry in std::fs::read_dir(MEETING_PLACE).into_iter().flatten().flatten() {
         let is_ours = entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes())
@@ -83,19 +86,27 @@ fn remove_stale_sockets() {
 /// Admits apps until the other end of the pipe `stop` is closed, and then those that had connected by then.
 pub fn serve(socket: &OwnedFd, stop: &OwnedFd, registry: &Registry) {
     let mut waiting: VecDeque<(OwnedFd, Instant)> = VecDeque::new();
+    let most = std::fs::read_to_string("/proc/sys/net/core/somaxconn").ok().and_then(|text| text.trim().parse().ok());
+    let queue_length = most.unwrap_or(BACKLOG).min(BACKLOG) as usize + 1;
     loop {
         let watched = [stop, socket].into_iter().chain(waiting.iter().map(|(connection, _)| connection));
         let mut watched: Vec<PollFd> = watched.map(|file| PollFd::new(file, PollFlags::IN)).collect();
         let _ = poll(&mut watched, Some(&RENEW_CHECK));
         let is_last = !watched[0].revents().is_empty();
         registry.renew();
-        waiting.retain(|(connection, since)| since.elapsed() < MAX_WAIT && !receive(connection, registry));
+        waiting.retain(|(connection, _)| !receive(connection, registry));
         let accept = || net::accept_with(socket, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC).ok();
-        for connection in std::iter::from_fn(accept).take(BACKLOG as usize + 1) {
-            if !receive(&connection, registry) {
-                waiting.drain(..(waiting.len() + 1).saturating_sub(MAX_WAITING));
-                waiting.push_back((connection, Instant::now()));
-            }
+        let mut accepted = 0;
+        for connection in std::iter::from_fn(accept).take(queue_length) {
+            accepted += 1;
+            waiting.extend((!receive(&connection, registry)).then(|| (connection, Instant::now())));
+            let surplus = waiting.len().saturating_sub(MAX_WAITING);
+            waiting.drain(..surplus).for_each(|(connection, _)| give_up(&connection, registry));
+        }
+        registry.lock().notes.lose(QUEUE_FULL, "times", (accepted == queue_length).into());
+        // An app that has sent nothing by the end has not marked yet.
+        while let Some((connection, _)) = waiting.pop_front_if(|(_, since)| since.elapsed() >= MAX_WAIT) {
+            give_up(&connection, registry);
         }
         if is_last {
             return;
@@ -111,8 +122,8 @@ fn receive(connection: &OwnedFd, registry: &Registry) -> bool {
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let mut version = [0];
     let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
-    if let Err(error) = net::recvmsg(connection, &mut [IoSliceMut::new(&mut version)], &mut control, flags) {
-        return error != Errno::AGAIN;
+    if net::recvmsg(connection, &mut [IoSliceMut::new(&mut version)], &mut control, flags).err() == Some(Errno::AGAIN) {
+        return false;
     }
     let files = control.drain().find_map(|message| match message {
         RecvAncillaryMessage::ScmRights(files) => Some(files.collect::<Vec<_>>()),
@@ -120,10 +131,18 @@ fn receive(connection: &OwnedFd, registry: &Registry) -> bool {
     });
     if let (Some([ring, switch]), [1], Some((pid, user))) = (files.as_deref(), version, peer(connection))
         && let (Some(ring), Some(switch)) = (Memory::map(ring, Use::Read), Memory::map(switch, Use::Write))
+        && registry.admit(pid, user, ring, switch, Meeting::HandedOver)
     {
-        registry.admit(pid, user, ring, switch);
+        return true;
     }
+    give_up(connection, registry);
     true
+}
+
+fn give_up(connection: &OwnedFd, registry: &Registry) {
+    if let Some((pid, user)) = peer(connection) {
+        registry.miss(pid, user);
+    }
 }
 
 /// The pid and the user that connected. Not rustix's call, which cannot hold the pid 0 of a process that is outside

@@ -20,10 +20,11 @@ use std::time::{Duration, Instant};
 use hiprofiler_access::ProbeError;
 use rustix::pipe::{PipeFlags, pipe_with};
 
+use crate::process::living_thread;
 use crate::selection::Selection;
 use crate::{Backlog, Batch, SOURCE_BYTES};
 use listener::{MEETING_PLACE, SocketPath};
-use registry::Registry;
+use registry::{NameOf, Registry};
 use threads::CreatorOf;
 
 /// How many bytes of rings are read for each untrusted user in a second, and in one burst. Its apps share them equally.
@@ -77,14 +78,21 @@ impl Library {
         Ok(Self { registry, listener, scanner, spent, spent_since_stop, last_read: now, last_housekeeping: now })
     }
 
-    pub fn stop(&mut self) {
+    /// Takes in the apps that have got a wanted name since they were met.
+    pub fn review(&self, name_of: &mut NameOf) {
+        self.registry.review(name_of);
+    }
+
+    pub fn stop(&mut self, name_of: &mut NameOf) {
         self.scanner = None;
         if let Some(Listening { path, stop, done }) = self.listener.take() {
             drop((path, stop));
             let _ = done.recv_timeout(MAX_THREAD_WAIT);
         }
         self.registry.renew();
+        self.registry.review(name_of);
         let mut state = self.registry.lock();
+        state.count_unreached(|_| true);
         state.is_stopped = true;
         state.apps.iter_mut().for_each(app::App::finish);
     }
@@ -98,6 +106,9 @@ impl Library {
         self.registry.renew();
         let is_housekeeping = self.advance_time();
         let mut state = self.registry.lock();
+        if is_housekeeping {
+            state.count_unreached(|pid| living_thread(pid).is_none());
+        }
         batch.append(std::mem::take(&mut state.notes));
         state.apps.iter_mut().for_each(|app| app.catch_up(is_housekeeping));
         let mut writers: HashMap<u32, isize> = HashMap::new();

@@ -57,6 +57,49 @@ fn a_forked_child_marks_as_itself() {
 }
 
 #[test]
+fn processes_that_exit_while_they_are_met_lose_nothing_under_any_scope() {
+    const COUNT: u32 = 1000;
+    let name = unique_name();
+    let user = if hiprofiler_skip::is_root() { NOBODY } else { rustix::process::getuid().as_raw() };
+    let scopes = ["all".to_owned(), format!("name:{name}"), format!("uid:{user}")];
+    let mut probes = scopes.map(|scope| (MarkerProbe::open(&access(&scope, None), options(&name)).unwrap(), 0));
+    // In rounds, since each process leaves a ring of 1 MiB.
+    for _ in 0..10 {
+        App::spawn(&name, "brief", COUNT / 10).play();
+        probes.iter_mut().for_each(|(probe, count)| *count += probe.read().markers.len());
+    }
+    assert_eq!(probes.map(|(probe, count)| count + finish(probe).markers.len()), [COUNT as usize; 3]);
+}
+
+#[test]
+fn an_app_that_takes_its_name_after_setting_up_loses_nothing() {
+    require_root!();
+    let name = unique_name();
+    let by_grant =
+        MarkerProbe::open(&access(&format!("name:{name}"), None), Options { apps: Vec::new(), ..options("") });
+    let probes = [capture(options(&name)), by_grant.unwrap()];
+    App::spawn(&name, "rename", 5).play();
+    assert_eq!(probes.map(|probe| finish(probe).markers.len()), [5, 5]);
+}
+
+#[test]
+fn an_app_whose_first_thread_has_exited_is_found() {
+    let name = unique_name();
+    let mut app = App::ready(&name, "leave", 5);
+    let probe = capture(options(&name));
+    app.play();
+    assert_eq!(finish(probe).markers.iter().map(|marker| marker.tgid).collect::<Vec<_>>(), [app.pid(); 5]);
+}
+
+#[test]
+fn an_app_whose_memory_does_not_arrive_is_counted() {
+    let name = unique_name();
+    let probe = capture(options(&name));
+    let _app = App::ready(&name, "mute", 0);
+    assert!(lost(&finish(probe), "could not hand") >= 1);
+}
+
+#[test]
 fn a_child_in_a_seccomp_sandbox_runs_on_with_its_tags_off() {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
     require!(status.contains("Seccomp:\t0"), "it needs to start outside seccomp");
@@ -179,11 +222,14 @@ fn an_app_that_cannot_reach_the_socket_is_found_by_a_later_search() {
     let hidden = ["--mount", "sh", "-c", r#"mount -t tmpfs none /dev/shm && exec "$@""#, "sh"];
     let mut app = App::ready_in_namespaces(&hidden, &name, "beat");
     app.release();
+    let mut batch = probe.read();
     let found = (0..2400).find_map(|_| {
         std::thread::sleep(std::time::Duration::from_millis(50));
-        probe.read().markers.pop()
+        batch.append(probe.read());
+        batch.markers.first().cloned()
     });
-    assert_eq!(found.map(|marker| marker.tgid), Some(app.pid()));
+    let (tgid, text) = found.map(|marker| (marker.tgid, marker.text)).unwrap();
+    assert_eq!((tgid, lost(&batch, "found late")), (app.pid(), u64::from(!text.ends_with("|0\n"))));
 }
 
 #[test]

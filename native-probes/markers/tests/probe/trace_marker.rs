@@ -104,19 +104,32 @@ fn a_writer_outside_the_grant_is_not_seen_whatever_pid_it_names() {
 #[test]
 fn a_writer_that_exits_unseen_keeps_its_name() {
     require_root!();
-    let keeps_name = |_| {
-        let (name, probe) = (unique_name(), capture(Options::default()));
-        let marker = format!("I|1|{name}");
-        let writer = std::thread::Builder::new().name(name.clone()).spawn(move || {
-            write(marker);
-            rustix::thread::gettid().as_raw_pid() as u32
-        });
-        let tid = writer.unwrap().join().unwrap();
-        while std::fs::exists(format!("/proc/self/task/{tid}")).unwrap() {
-            std::thread::yield_now();
-        }
-        finish(probe).markers.iter().any(|marker| marker.tid == tid && marker.comm == name)
-    };
-    // The kernel remembers few names, and other tracers push them out.
-    assert!((0..10).any(keeps_name));
+    let (name, probe) = (unique_name(), capture(Options::default()));
+    let marker = format!("I|1|{name}");
+    let writer = std::thread::Builder::new().name(name.clone()).spawn(move || {
+        write(marker);
+        rustix::thread::gettid().as_raw_pid() as u32
+    });
+    let tid = writer.unwrap().join().unwrap();
+    while std::fs::exists(format!("/proc/self/task/{tid}")).unwrap() {
+        std::thread::yield_now();
+    }
+    let marker = finish(probe).markers.into_iter().find(|marker| marker.tid == tid).unwrap();
+    assert_eq!((marker.comm, marker.tgid), (name, std::process::id()));
+}
+
+#[test]
+fn a_brief_process_that_took_a_wanted_name_is_seen() {
+    require_root!();
+    let name = unique_name();
+    let scope = access(&format!("name:{name}"), None);
+    let probes = [capture(options(&name)), MarkerProbe::open(&scope, Options::default()).unwrap()];
+    for name in [&name, "other"] {
+        let marker = Tracefs::open().unwrap().open_file("trace_marker", OFlags::WRONLY).unwrap();
+        let script = format!("printf {name} >/proc/self/comm; echo 'I|1|{name}'");
+        assert!(std::process::Command::new("sh").args(["-c", &script]).stdout(marker).status().unwrap().success());
+    }
+    for batch in probes.map(finish) {
+        assert_eq!((texts(&batch), &batch.markers[0].comm), (vec![&*format!("I|1|{name}")], &name));
+    }
 }
