@@ -112,3 +112,69 @@ fn five_thousand_processes_are_all_recorded_with_their_own_figures() {
         assert_no_file_failed(&trace, name);
     }
 }
+
+#[test]
+fn a_process_whose_first_thread_has_exited_keeps_its_figures_and_its_names() {
+    let site = Site::new();
+    let name = format!("/opt/a-process-without-its-first-thread-{}", std::process::id());
+    let mut loads = Loads::from(site.command(workload("loads")).arg0(&name));
+    let pid = loads.pid();
+    let plugins = [
+        ("memory-plugin", format!("process_name: '{name}' report_smaps_mem_info: true")),
+        ("process-plugin", "report_pss: true report_diskio: true".into()),
+        ("cpu-plugin", format!("pid: {pid}")),
+        ("network-plugin", format!("pid: {pid}")),
+    ];
+    let trace = sample_around(&site, &plugins.each_ref().map(|(name, config)| (*name, config.as_str())), || {
+        ["leave", "hold 50", "spin 50"].into_iter().for_each(|command| loads.run(command));
+        wait_for_state(pid, 'Z');
+    });
+    let last = |plugin, list: &str| entry(&trace.records(plugin)[1][list], "pid", pid);
+
+    let (memory, process) = (last("memory-plugin", "processesinfo"), last("process-plugin", "processesinfo"));
+    assert_eq!([&memory["name"], &process["name"]], [name.as_str(); 2]);
+    let mapped_kb = entries(&memory["smapinfo"]).iter().map(|mapping| number(&mapping["rss"])).sum();
+    for kb in [number(&memory["vm_rss_kb"]), mapped_kb, number(&process["pssinfo"]["pss_info"])] {
+        assert!((50 << 10..60 << 10).contains(&kb), "{kb} kB");
+    }
+    assert!(process["diskinfo"].is_object() && !entries(&last("network-plugin", "networkinfo")["details"]).is_empty());
+    assert!(number(&trace.records("cpu-plugin")[1]["cpu_usage_info"]["process_cpu_time_ms"]) >= 30);
+
+    let capture = site.record(&["--memory", "--app", &name]);
+    capture.wait_for_records("memory-plugin", 1);
+    assert!(
+        number(&entry(&capture.stop().records("memory-plugin")[0]["processesinfo"], "pid", pid)["vm_rss_kb"])
+            > 50 << 10
+    );
+}
+
+/// The process and the name in each entry of memory-plugin.
+fn sampled(trace: &Trace) -> BTreeSet<(u64, String)> {
+    let processes = trace.records("memory-plugin").into_iter().flat_map(|sample| entries(&sample["processesinfo"]));
+    processes.map(|process| (number(&process["pid"]), process["name"].as_str().unwrap().to_owned())).collect()
+}
+
+/// Returns when a sample has been taken that began after this call.
+fn await_sample(capture: &Capture) {
+    let name = "memory-plugin";
+    capture.wait_for_records(name, Trace::count_records(&capture.path, name) + 50);
+}
+
+#[test]
+fn the_memory_of_an_app_is_followed_through_a_restart() {
+    let site = Site::new();
+    let name = format!("service{}", std::process::id());
+    let start = || Loads::from(site.command(workload("loads")).arg0(&name));
+    let first = start();
+    let capture = site.record(&["--memory", "--interval", "20", "--duration", "3600", "--app", &name]);
+    await_sample(&capture);
+    let first_pid = first.pid();
+    drop(first);
+    let second = start();
+    await_sample(&capture);
+    let pids: BTreeSet<u64> = sampled(&capture.stop()).into_iter().map(|(pid, _)| pid).collect();
+    assert_eq!(pids, [first_pid, second.pid()].map(u64::from).into());
+
+    let absent = site.record(&["--memory", "--duration", "50ms", "--app", "no-such-app"]).finish();
+    assert_contains(&absent.stderr, "no sample found a process named \"no-such-app\"");
+}

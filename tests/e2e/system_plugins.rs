@@ -105,7 +105,7 @@ fn bytes_written_show_in_the_process_the_machine_and_a_device() {
 }
 
 #[test]
-fn datagrams_over_a_private_loopback_are_counted_to_the_byte() {
+fn datagrams_over_a_private_loopback_are_counted_to_the_byte_and_in_no_total() {
     require_root!();
     require_program!("nsenter");
     let site = Site::new();
@@ -127,12 +127,101 @@ fn datagrams_over_a_private_loopback_are_counted_to_the_byte() {
     let [before, after] = before_and_after(&inside, "network-plugin").map(|record| &record["network_system_info"]);
     let loopback = entry(&after["details"], "type", "lo");
     for (field, sent) in [("rx_bytes", bytes), ("tx_bytes", bytes), ("rx_packets", 100), ("tx_packets", 100)] {
-        assert_eq!([&before[field], &after[field], &loopback[field]].map(number), [0, sent, sent], "{field}");
+        assert_eq!([&before[field], &after[field], &loopback[field]].map(number), [0, 0, sent], "{field}");
     }
     let samples = before_and_after(&outside, "network-plugin");
-    assert_eq!(samples.map(|record| number(&entry(&record["networkinfo"], "pid", pid)["tx_bytes"])), [0, bytes]);
+    let of_process = samples.map(|record| entry(&record["networkinfo"], "pid", pid));
+    assert_eq!(of_process.each_ref().map(|all| number(&entry(&all["details"], "type", "lo")["tx_bytes"])), [0, bytes]);
+    assert_eq!(number(&of_process[1]["tx_bytes"]), 0);
     assert!(samples.iter().all(|record| record["network_system_info"].is_object()));
     assert_contains(&outside.stderr, "whole network namespace");
+}
+
+/// Starts a capture of one plugin in mounts of its own, once `script` has run there. Returns after its first sample.
+fn capture_after(site: &Site, namespaces: &[&str], script: &str, plugin: &str, config: &str) -> Capture {
+    let script = format!(r#"set -e; {script}; exec "$0" -c - -t 3600 -o inside.htrace"#);
+    let mut command = site.command("unshare");
+    command.arg("--mount").args(namespaces).args(["sh", "-c", &script]).arg(site.program("hiprofiler_cmd"));
+    let mut process = command.input(plugin_config(plugin, 3_600_000, config)).start();
+    process.wait_for_text("tracing ");
+    let capture = Capture { process, path: site.path("inside.htrace") };
+    capture.wait_for_records(plugin, 1);
+    capture
+}
+
+#[test]
+fn a_packet_that_crosses_a_stack_of_interfaces_counts_once() {
+    require_root!();
+    require_program!("ip");
+    let site = Site::new();
+    let mut far = Loads::start(&site);
+    far.run("isolate");
+    // As a container has it, with a macvlan on a bridge on the link that leads out. A second pair leads nowhere.
+    let script = format!(
+        "mount -t sysfs none /sys
+         ip link add name out type veth peer name far netns {0}
+         nsenter --net=/proc/{0}/ns/net ip link set dev far up
+         ip link add name br type bridge
+         ip link set dev out master br
+         ip link add link br name top type macvlan
+         ip link add name a type veth peer name b
+         for name in lo out br top a b; do ip link set dev $name up; done
+         ip address add 192.0.2.1/24 dev top
+         ip address add 198.51.100.1/24 dev a
+         ip neighbour add 192.0.2.2 lladdr 2:0:0:0:0:2 dev top
+         ip neighbour add 198.51.100.2 lladdr 2:0:0:0:0:3 dev a
+         for name in out br a; do until grep -qx up /sys/class/net/$name/operstate; do sleep 0.01; done; done",
+        far.pid()
+    );
+    let capture = capture_after(&site, &["--net"], &script, "network-plugin", "");
+    let send = "for to in 192.0.2.2 198.51.100.2 127.0.0.1; do
+        for n in {1..100}; do printf %1000s >/dev/udp/$to/9; done
+    done";
+    let namespace = format!("--net=/proc/{}/ns/net", capture.process.pid());
+    site.command("nsenter").args([&namespace, "bash", "-c", send]).run().ok();
+    std::thread::sleep(std::time::Duration::from_millis(25));
+    let trace = capture.stop();
+
+    let [_, after] = before_and_after(&trace, "network-plugin").map(|record| &record["network_system_info"]);
+    let sent = |name| number(&entry(&after["details"], "type", name)["tx_bytes"]);
+    assert!(["lo", "out", "br", "top", "a"].into_iter().all(|name| sent(name) >= 100_000), "{after}");
+    assert_eq!(number(&after["tx_bytes"]), sent("out"), "{after}");
+}
+
+#[test]
+fn a_device_that_is_stacked_on_others_counts_in_no_total() {
+    require_root!();
+    require_program!("losetup");
+    const KB: u64 = 8192;
+    let site = Site::new();
+    let paged_out = || proc_counter(&read_proc("vmstat"), "pgpgout");
+    // In memory, so that none of its writes reaches a disk. The kernel takes it apart when the capture ends.
+    let script = format!(
+        "mkdir memory; mount -t tmpfs none memory; truncate -s {KB}K memory/file
+         device=$(losetup -f --show memory/file); exec 9<$device; losetup -d $device; echo $device >device"
+    );
+    let paged_out_before = paged_out();
+    let capture = capture_after(&site, &[], &script, "diskio-plugin", "report_io_stats: IO_REPORT_EX");
+    let device = std::fs::read_to_string(site.path("device")).unwrap().trim().to_owned();
+    let dd = [&format!("of={device}"), "if=/dev/zero", "oflag=direct", "bs=64K", &format!("count={}", KB / 64)];
+    site.command("dd").args(dd).run().ok();
+    std::thread::sleep(std::time::Duration::from_millis(25));
+    let trace = capture.stop();
+
+    let [before, after] = before_and_after(&trace, "diskio-plugin");
+    assert!(number(&after["wr_sectors_kb"]) - number(&before["wr_sectors_kb"]) + KB <= paged_out() - paged_out_before);
+    let name = device.trim_start_matches("/dev/");
+    assert!(number(&entry(&after["statsData"]["estatsinfo"], "name", name)["io_wsectors"]) > 0);
+    let disks = entries(&after["statsData"]["statsinfo"]);
+    assert!(disks.iter().all(|disk| disk["name"] != name));
+
+    // A disk that seems to be made of another, as those of LVM and RAID are.
+    let disk = disks[0]["name"].as_str().unwrap();
+    let site = Site::new();
+    let script = format!("mount -t tmpfs none /sys/block/{disk}/slaves; ln -s ../../x /sys/block/{disk}/slaves/x");
+    let trace = capture_after(&site, &[], &script, "diskio-plugin", "report_io_stats: IO_REPORT").stop();
+    let others = entries(&trace.records("diskio-plugin")[0]["statsData"]["statsinfo"]);
+    assert!(others.iter().all(|other| other["name"] != disk) && others.len() == disks.len() - 1);
 }
 
 #[test]

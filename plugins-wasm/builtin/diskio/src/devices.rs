@@ -54,6 +54,11 @@ pub struct Interval<'a> {
 }
 
 impl Interval<'_> {
+    /// The kB read and written.
+    pub fn kb(&self) -> [f64; 2] {
+        [READS, WRITES].map(|kind| self.growth[kind + 2] as f64 / SECTORS_PER_KB as f64)
+    }
+
     pub fn basic(&self) -> IoStatData {
         let kinds = [READS, WRITES, DISCARDS];
         let [rd_kb, wr_kb, dc_kb] = kinds.map(|kind| self.device.totals[kind + 2] / SECTORS_PER_KB);

@@ -1,11 +1,12 @@
 //! Reads and writes of the machine and of each block device. docs/system-plugins.md lists each field's source.
 
 mod devices;
+mod stacking;
 
 use hiprofiler_proc::{CpuTimes, MachineTimes, percent, seconds_and_nanoseconds, text};
 use hiprofiler_sdk::{Plugin, Result, Wake, export_plugin, files, host};
 
-use devices::Device;
+use devices::{Device, Interval};
 use messages::diskio_config::IoReportType;
 use messages::{CollectTimeStamp, CpuStats, DiskioConfig, DiskioData, StatsData};
 
@@ -18,6 +19,8 @@ struct Diskio {
     time_ns: u64,
     paged_in_kb: i64,
     paged_out_kb: i64,
+    /// What /proc/vmstat has counted a second time during the capture: kB read, and kB written.
+    doubled_kb: [f64; 2],
     cpus: MachineTimes,
     devices: Vec<Device>,
 }
@@ -31,6 +34,10 @@ impl Plugin for Diskio {
     }
 
     fn report(&mut self, _why: Wake) -> Result<Option<DiskioData>> {
+        let wants_stats = self.report_type != IoReportType::Unspecified;
+        let diskstats =
+            files::read("/proc/diskstats").or_else(|error| if wants_stats { Err(error) } else { Ok(Vec::new()) })?;
+        let mut devices = devices::parse(&diskstats);
         let vmstat = files::read("/proc/vmstat")?;
         let time_ns = host::now().monotonic;
         let kb = |key| {
@@ -38,22 +45,34 @@ impl Plugin for Diskio {
             counter.ok_or("/proc/vmstat counts no I/O: this kernel was built without CONFIG_VM_EVENT_COUNTERS")
         };
         let seconds = time_ns.saturating_sub(self.time_ns) as f64 / 1e9;
+        for device in devices.iter().filter(|device| self.time_ns > 0 && stacking::is_on_file_system(&device.name)) {
+            let [read, written] = self.interval(device, seconds).kb();
+            self.doubled_kb = [self.doubled_kb[0] + read, self.doubled_kb[1] + written];
+        }
         let data = DiskioData {
             prev_rd_sectors_kb: self.paged_in_kb,
             prev_wr_sectors_kb: self.paged_out_kb,
             prev_timestamp: Some(timestamp(self.time_ns)),
-            rd_sectors_kb: kb("pgpgin")?,
-            wr_sectors_kb: kb("pgpgout")?,
+            // /proc/vmstat counts a request as it begins, and a device as it ends, perhaps a sample later.
+            rd_sectors_kb: (kb("pgpgin")? - self.doubled_kb[0] as i64).max(self.paged_in_kb),
+            wr_sectors_kb: (kb("pgpgout")? - self.doubled_kb[1] as i64).max(self.paged_out_kb),
             timestamp: Some(timestamp(time_ns)),
-            stats_data: (self.report_type != IoReportType::Unspecified).then(|| self.stats(seconds)).transpose()?,
+            stats_data: wants_stats.then(|| self.stats(&devices, seconds)).transpose()?,
         };
         (self.time_ns, self.paged_in_kb, self.paged_out_kb) = (time_ns, data.rd_sectors_kb, data.wr_sectors_kb);
+        devices.sort_by(|a, b| a.name.cmp(&b.name));
+        self.devices = devices;
         Ok(Some(data))
     }
 }
 
 impl Diskio {
-    fn stats(&mut self, seconds: f64) -> Result<StatsData> {
+    fn interval<'a>(&self, device: &'a Device, seconds: f64) -> Interval<'a> {
+        let previous = self.devices.binary_search_by(|other| other.name.cmp(&device.name));
+        device.since(previous.ok().map(|index| &self.devices[index]), seconds)
+    }
+
+    fn stats(&mut self, devices: &[Device], seconds: f64) -> Result<StatsData> {
         let cpus = MachineTimes::read()?;
         let mut stats = StatsData::default();
         stats.cpuinfo.push(cpu_stats("cpu".into(), cpus.all.since(&self.cpus.all)));
@@ -61,21 +80,18 @@ impl Diskio {
             let previous = self.cpus.cores.get(core).copied().unwrap_or_default();
             stats.cpuinfo.push(cpu_stats(format!("cpu{core}"), times.since(&previous)));
         }
-        let devices = devices::parse(&files::read("/proc/diskstats")?);
-        // SmartPerf adds up `statsinfo`, where a partition would count a second time. /sys/block holds none.
-        let disks = files::list("/sys/block").unwrap_or_default();
-        for device in &devices {
-            let previous = self.devices.binary_search_by(|other| other.name.cmp(&device.name));
-            let interval = device.since(previous.ok().map(|index| &self.devices[index]), seconds);
-            if disks.is_empty() || disks.binary_search(&device.name.replace('/', "!")).is_ok() {
+        // Readers add up `statsinfo`.
+        let is_bottom = stacking::bottom_test(devices);
+        for device in devices {
+            let interval = self.interval(device, seconds);
+            if is_bottom(&device.name) {
                 stats.statsinfo.push(interval.basic());
             }
             if self.report_type == IoReportType::IoReportEx {
                 stats.estatsinfo.push(interval.extended());
             }
         }
-        (self.cpus, self.devices) = (cpus, devices);
-        self.devices.sort_by(|a, b| a.name.cmp(&b.name));
+        self.cpus = cpus;
         Ok(stats)
     }
 }

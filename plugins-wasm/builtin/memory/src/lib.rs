@@ -1,6 +1,7 @@
 //! System and process memory from /proc. docs/system-plugins.md lists each field's source.
 
 mod buffers;
+mod chosen;
 mod processes;
 mod smaps;
 mod system;
@@ -44,6 +45,11 @@ impl Plugin for Memory {
         data.processesinfo =
             write_all_but_last(processes, |processesinfo| MemoryData { processesinfo, ..MemoryData::default() });
         Ok(Some(data))
+    }
+
+    fn stop(self) -> Result<()> {
+        self.processes.warn_of_unmet_names();
+        Ok(())
     }
 }
 

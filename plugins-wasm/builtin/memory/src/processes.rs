@@ -1,15 +1,21 @@
 //! The memory of each process, from its `status` and `smaps`.
 
-use hiprofiler_proc::{MAX_RECORD_BYTES, Reader, process_name, split_by_size, text, unescape_name};
-use hiprofiler_sdk::{ErrorKind, Result, files, info, warn};
+use std::collections::BTreeSet;
 
+use hiprofiler_proc::{MAX_RECORD_BYTES, Missing, Reader, process_name, split_by_size, text, unescape_name};
+use hiprofiler_sdk::{Result, files, warn};
+
+use crate::chosen::Chosen;
 use crate::messages::{MemoryConfig, ProcessMemoryInfo};
 use crate::smaps;
 
+/// The first argument of the process that `record` holds until it may become the command. Its memory is ours.
+const LAUNCHER_FLAG: &[u8] = b"--internal-launcher";
+
 pub struct Processes {
     all: bool,
-    /// The config's `pid`s that still run. `None` when it has none that matter.
-    chosen: Option<Vec<i32>>,
+    /// `None` when the config has none that matter.
+    chosen: Option<Chosen>,
     /// Whether the entries go into the trace, and are not read only to name the owners of buffers.
     recorded: bool,
     /// The file that gives `smapinfo`.
@@ -24,13 +30,13 @@ impl Processes {
             (false, is_on) => is_on.then_some("smaps"),
         };
         let needs_pid = mappings_file.is_some() || config.report_app_mem_info;
-        if needs_pid && config.pid.is_empty() {
+        if needs_pid && config.pid.is_empty() && config.process_name.is_empty() {
             warn!("mappings and the app summary are recorded only for chosen processes: add `pid: N` to the config");
         }
         let wants_counters = config.report_sysmem_mem_info || config.report_sysmem_vmem_info;
         let is_all_there_is = !(config.report_process_tree || wants_counters);
         let uses_pids = config.report_process_mem_info || needs_pid || for_buffers || is_all_there_is;
-        let chosen = (uses_pids && !config.pid.is_empty()).then(|| find(&config.pid, is_all_there_is)).transpose()?;
+        let chosen = if uses_pids { Chosen::start(config, is_all_there_is)? } else { None };
         Ok(Self {
             all: config.report_process_tree || (for_buffers && chosen.is_none()),
             recorded: config.report_process_tree || chosen.is_some(),
@@ -41,34 +47,34 @@ impl Processes {
     }
 
     pub fn is_on(&self) -> bool {
-        self.all || self.chosen.as_ref().is_some_and(|chosen| !chosen.is_empty())
+        self.all || self.chosen.as_ref().is_some_and(Chosen::could_have_any)
     }
 
     /// With no `pid` in the config, every process is.
     pub fn is_chosen(&self, pid: i32) -> bool {
-        self.chosen.as_ref().is_none_or(|chosen| chosen.contains(&pid))
+        self.chosen.as_ref().is_none_or(|chosen| chosen.pids.contains(&pid))
+    }
+
+    pub fn warn_of_unmet_names(&self) {
+        self.chosen.iter().for_each(Chosen::warn_of_unmet_names);
     }
 
     /// One entry for each process, by pid.
     pub fn sample(&mut self, reader: &mut Reader) -> Result<Vec<ProcessMemoryInfo>> {
-        let pids = if self.all { files::process_ids()? } else { self.chosen.clone().unwrap_or_default() };
-        let mut processes = Vec::with_capacity(pids.len());
-        reader.read_each("/proc", &pids, &["cmdline", "status", "oom_score_adj"], |_, answers| {
-            if let [Ok(cmdline), Ok(status), Ok(adjustment)] = answers {
+        self.chosen.iter_mut().try_for_each(|chosen| chosen.search(reader))?;
+        let chosen = self.chosen.iter().flat_map(|chosen| chosen.pids.iter().copied());
+        let pids = if self.all { files::process_ids()? } else { chosen.collect() };
+        let (mut processes, mut running) = (Vec::with_capacity(pids.len()), BTreeSet::new());
+        reader.read_each("/proc", &pids, &["cmdline", "status", "oom_score_adj"], |pid, answers| {
+            running.extend((self.chosen.is_some() && !answers.contains(&Err(Missing::NotFound))).then_some(pid));
+            if let [Ok(cmdline), Ok(status), Ok(adjustment)] = answers
+                && cmdline.split(|&byte| byte == 0).nth(1) != Some(LAUNCHER_FLAG)
+            {
                 let oom_score_adj = text::number(adjustment).unwrap_or(0);
                 processes.extend(parse(status, cmdline).map(|process| ProcessMemoryInfo { oom_score_adj, ..process }));
             }
         });
-        // A pid that has gone is not asked for again: it may come to mean another process.
-        if let Some(chosen) = &mut self.chosen {
-            chosen.retain(|pid| {
-                let runs = processes.binary_search_by_key(pid, |process| process.pid).is_ok();
-                if !runs {
-                    info!("process {pid} has exited");
-                }
-                runs
-            });
-        }
+        self.chosen.iter_mut().for_each(|chosen| chosen.keep(&running));
         Ok(processes)
     }
 
@@ -83,7 +89,7 @@ impl Processes {
         for mut process in processes {
             let pid = process.pid;
             let mut read = |name: &str| {
-                let file = chosen.contains(&pid).then(|| files::read(&format!("/proc/{pid}/{name}")))?;
+                let file = chosen.pids.contains(&pid).then(|| files::read(&format!("/proc/{pid}/{name}")))?;
                 Some(smaps::parse(&reader.check(name, file).ok()?)).filter(|mappings| !mappings.is_empty())
             };
             let mappings = self.mappings_file.and_then(&mut read);
@@ -97,27 +103,6 @@ impl Processes {
         }
         entries
     }
-}
-
-/// The processes that the ids name, in order. A thread's id stands for its process.
-fn find(ids: &[i32], is_all_there_is: bool) -> Result<Vec<i32>> {
-    let (mut pids, mut faults) = (Vec::new(), Vec::new());
-    for &id in ids {
-        match (id > 0).then(|| files::read(&format!("/proc/{id}/status"))) {
-            Some(Ok(status)) => pids.extend(text::field(&status, "Tgid").and_then(text::number::<i32>)),
-            Some(Err(error)) if error.kind != ErrorKind::NotFound => faults.push(error.message),
-            _ => faults.push(format!("there is no process {id}: check `pid` in the config")),
-        }
-    }
-    if pids.is_empty() && is_all_there_is {
-        return Err(faults.join("; ").into());
-    }
-    for fault in faults {
-        warn!("{fault}");
-    }
-    pids.sort_unstable();
-    pids.dedup();
-    Ok(pids)
 }
 
 /// A kernel thread or a zombie has no memory, and no lines about it.

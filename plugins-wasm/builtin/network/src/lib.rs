@@ -1,6 +1,7 @@
 //! Bytes and packets of each network interface. docs/system-plugins.md lists each field's source.
 
 mod interfaces;
+mod uplinks;
 
 use hiprofiler_proc::{Missing, Reader, seconds_and_nanoseconds};
 use hiprofiler_sdk::{Plugin, Result, Wake, export_plugin, files, host, info, warn};

@@ -1,9 +1,9 @@
 //! Finds and watches the processes that `record` was given.
 
-use std::fs;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use hiprofiler_access::task;
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use tokio::io::unix::AsyncFd;
@@ -13,7 +13,7 @@ const EXIT_POLL: Duration = Duration::from_millis(50);
 
 /// The processes whose comm or argv[0], with or without its folder, is `name`.
 pub fn named(name: &str) -> Vec<i32> {
-    hiprofiler_perf_probe::processes_named(name).into_iter().map(|pid| pid as i32).collect()
+    task::processes_named(name).into_iter().map(|pid| pid as i32).collect()
 }
 
 /// The same, once there is one.
@@ -29,26 +29,26 @@ pub async fn launch_of(name: &str) -> Vec<i32> {
     pids
 }
 
-/// Ready when the app has started, and has then run for `duration` or exited.
+/// Ready `duration` after the app has started, however often it is restarted. Without one, when it has exited.
 pub async fn app_ended(name: &str, duration: Option<Duration>) {
-    launch_of(name).await;
-    let exit = async {
-        // It may start further processes of its name. An exited one keeps its name until it has been waited for.
-        let mut awaited = Vec::new();
-        while let Some(pid) = named(name).into_iter().find(|pid| !awaited.contains(pid)) {
-            awaited.push(pid);
-            if let Ok(exited) = all_exited(&[pid]) {
-                exited.await;
-            }
+    let mut pids = launch_of(name).await;
+    if let Some(duration) = duration {
+        return tokio::time::sleep(duration).await;
+    }
+    // It may start further processes of its name.
+    while let Some(&pid) = pids.first() {
+        if let Ok(exited) = all_exited(&[pid]) {
+            exited.await;
         }
-    };
-    let _ = tokio::time::timeout(duration.unwrap_or(Duration::MAX), exit).await;
+        pids = named(name);
+    }
 }
 
 /// The processes of these threads.
 pub fn of_threads(tids: &[u32]) -> Result<Vec<i32>> {
-    let process =
-        |tid: &u32| hiprofiler_perf_probe::process_of(*tid).with_context(|| format!("there is no thread {tid}"));
+    let process = |tid: &u32| {
+        task::Status::read(tid).and_then(|it| it.tgid()).with_context(|| format!("there is no thread {tid}"))
+    };
     let pids: std::collections::BTreeSet<u32> = tids.iter().map(process).collect::<Result<_>>()?;
     Ok(pids.into_iter().map(|pid| pid as i32).collect())
 }
@@ -58,11 +58,9 @@ pub async fn threads_ended(tids: &[u32]) {
     if tids.is_empty() {
         std::future::pending::<()>().await;
     }
-    // The state follows the name, which may hold anything.
-    let is_alive =
-        |stat: Vec<u8>| stat.rsplit(|&byte| byte == b')').next().is_some_and(|rest| !rest.starts_with(b" Z"));
+    let is_alive = |status: task::Status| status.value("State").is_some_and(|state| !state.starts_with('Z'));
     for tid in tids {
-        while fs::read(format!("/proc/{tid}/task/{tid}/stat")).is_ok_and(is_alive) {
+        while task::Status::read(tid).is_some_and(is_alive) {
             tokio::time::sleep(EXIT_POLL).await;
         }
     }
@@ -89,10 +87,7 @@ pub fn all_exited(pids: &[i32]) -> Result<impl Future<Output = ()> + use<>> {
             match descriptor {
                 Some(descriptor) => drop(descriptor.readable().await),
                 None => {
-                    // A zombie has no program.
-                    while !fs::read_link(format!("/proc/{pid}/exe"))
-                        .is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
-                    {
+                    while task::living_thread(pid.cast_unsigned()).is_some() {
                         tokio::time::sleep(EXIT_POLL).await;
                     }
                 }

@@ -123,8 +123,7 @@ impl Sources {
         let mut text = format!("buffer_size_kb: {FTRACE_BUFFER_KB} ftrace_events: {:?}", Vec::from_iter(events));
         // A frame ends in the render service, whose markers are needed too.
         if let Some(app) = subject.app.as_ref().filter(|_| self.markers && !self.frames) {
-            let escaped: String = app.bytes().map(|byte| format!("\\{byte:03o}")).collect();
-            write!(text, " hitrace_apps: \"{escaped}\"")?;
+            write!(text, " hitrace_apps: {}", quoted(app))?;
         }
         Ok(text)
     }
@@ -132,17 +131,20 @@ impl Sources {
 
 fn memory_config(subject: &Subject) -> Result<String> {
     let processes = match (subject.pids.as_slice(), &subject.app) {
+        (_, Some(app)) => format!("report_process_mem_info: true process_name: {}", quoted(app)),
         ([], None) if !subject.tids.is_empty() => bail!("--memory on another machine needs -p in place of -t"),
         ([], None) => "report_process_tree: true".to_owned(),
-        ([], Some(app)) => {
-            bail!("--memory finds no process named {app:?} on this machine: start it first, or give its pid with -p")
-        }
-        (pids, _) => format!("report_process_mem_info: true pid: {pids:?}"),
+        (pids, None) => format!("report_process_mem_info: true pid: {pids:?}"),
     };
     Ok(format!(
         "{processes} report_sysmem_mem_info: true sys_meminfo_counters: [{MEMINFO_COUNTERS}] \
          report_sysmem_vmem_info: true sys_vmeminfo_counters: [{VMSTAT_COUNTERS}]"
     ))
+}
+
+/// A string of a config that holds any text.
+pub(super) fn quoted(text: &str) -> String {
+    format!("\"{}\"", String::from_iter(text.bytes().map(|byte| format!("\\{byte:03o}"))))
 }
 
 fn encode(name: &str, text: &str, message: &MessageDescriptor) -> Result<Vec<u8>> {
