@@ -98,7 +98,7 @@ pub struct Wish {
 
 pub async fn preset(device: Device, Connected(mut client): Connected, Json(wish): Json<Wish>) -> Answer<Vec<Entry>> {
     let Wish { presets, subjects } = wish;
-    check_subjects(&presets, &subjects, &device)?;
+    check_subjects(&presets, &subjects)?;
     if let Some(unknown) = presets.iter().find(|wanted| PRESETS.iter().all(|(name, _)| name != wanted)) {
         return Err(anyhow!("there is no preset {unknown:?}").into());
     }
@@ -113,16 +113,11 @@ pub async fn preset(device: Device, Connected(mut client): Connected, Json(wish)
 }
 
 /// `record` would refuse the same, but in terms of its flags.
-fn check_subjects(presets: &[String], Subjects { pids, app }: &Subjects, device: &Device) -> Result<()> {
+fn check_subjects(presets: &[String], Subjects { pids, app }: &Subjects) -> Result<()> {
     let has = |preset: &str| presets.iter().any(|wanted| wanted == preset);
     ensure!(
         !has("heap") || app.is_some() || !pids.is_empty(),
         "The heap is recorded in chosen processes: pick a process, or give a name."
-    );
-    let is_found = |name: &String| device.target.remote.is_none() && !processes::named(name).is_empty();
-    ensure!(
-        !has("memory") || app.as_ref().is_none_or(is_found),
-        "Memory is recorded by pid: pick the process from the list, or record the whole system."
     );
     Ok(())
 }
