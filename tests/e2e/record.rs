@@ -18,9 +18,18 @@ fn a_command_runs_once_the_plugins_are_armed_and_its_exit_ends_the_capture() {
     let site = Site::new();
     let script = "test -s t && echo $$; sleep 0.2; exit 3";
     let finished =
-        site.hiprofiler(&["record", "--memory", "--interval", "10", "-o", "t", "--", "sh", "-c", script]).run().ok();
+        site.hiprofiler(&["record", "--memory", "--interval", "10", "-o", "t", "--", "sh", "-c", script]).run();
+    assert_eq!(finished.status.code(), Some(3));
     assert_contains(&finished.stderr, "The command ended with exit status: 3");
     assert_eq!(sampled_pids(&Trace::open(&site.path("t"))), [finished.stdout.trim().parse::<u64>().unwrap()]);
+}
+
+#[test]
+fn a_command_that_crashes_fails_the_recording_and_leaves_a_complete_trace() {
+    let site = Site::new();
+    let finished = site.hiprofiler(&["record", "--memory", "-o", "t", "--", "sh", "-c", "kill -SEGV $$"]).run();
+    assert_eq!(finished.status.code(), Some(128 + 11), "{}", finished.stderr);
+    assert!(Trace::open(&site.path("t")).receipt().is_final);
 }
 
 #[test]

@@ -4,21 +4,26 @@ use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode, ExitStatus};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rustix::fs::Access;
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Pid, Signal, kill_process};
 
+use crate::messages;
+
 pub const LAUNCHER_FLAG: &str = "--internal-launcher";
 
 const READY: u8 = 0;
 /// How long a command that outlives the capture gets to end, before and again after SIGTERM.
-const EXIT_PATIENCE: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(3)];
+const EXIT_PATIENCE: Duration = Duration::from_millis(200);
+const TERMINATION_PATIENCE: Duration = Duration::from_secs(3);
+/// The shortest and the longest pause between two looks at a child.
+const POLL: [Duration; 2] = [Duration::from_micros(200), Duration::from_millis(10)];
 
 /// A process that will become the command. Dropped before its release, it exits without running anything.
 pub struct Launched {
@@ -51,28 +56,40 @@ impl Launched {
 
     /// Returns when the command has replaced the launcher.
     pub fn release(&mut self) -> Result<()> {
-        self.socket.write_all(&[READY]).context("the command's process was killed before it could run")?;
+        ensure!(self.socket.write_all(&[READY]).is_ok(), "the command's process was killed before it could run");
         // A successful exec closes the socket with nothing said.
         let reason = io::read_to_string(&self.socket)?;
         ensure!(reason.is_empty(), reason);
         Ok(())
     }
 
-    /// How the command ended. One that is still running gets SIGTERM, as under perf; `None` if it outlives that.
-    pub fn end(mut self) -> Result<Option<ExitStatus>> {
-        const STEP: Duration = Duration::from_millis(10);
-        for (patience, then_terminate) in EXIT_PATIENCE.into_iter().zip([true, false]) {
-            for _ in 0..patience.as_millis() / STEP.as_millis() {
-                if let Some(status) = self.child.try_wait()? {
-                    return Ok(Some(status));
-                }
-                std::thread::sleep(STEP);
+    /// Ends the command if it still runs, says how it ended, and gives the status for us to exit with, as perf does:
+    /// its own, or 128 plus the signal that killed it. A command that we have to end has not failed.
+    pub fn finish(mut self) -> Result<ExitCode> {
+        if let Some(status) = wait_at_most(&mut self.child, EXIT_PATIENCE)? {
+            if !status.success() {
+                messages::note(&format!("The command ended with {status}"));
             }
-            if then_terminate {
-                kill_process(Pid::from_child(&self.child), Signal::TERM)?;
-            }
+            let code = status.code().or(status.signal().map(|signal| 128 + signal));
+            return Ok(code.map_or(ExitCode::FAILURE, |code| ExitCode::from(code as u8)));
         }
-        Ok(None)
+        kill_process(Pid::from_child(&self.child), Signal::TERM)?;
+        match wait_at_most(&mut self.child, TERMINATION_PATIENCE)? {
+            Some(_) => messages::note("The command was still running, and was ended with SIGTERM"),
+            None => messages::warning("the command is still running, after SIGTERM"),
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// `None` if the child outlasts `patience`.
+pub fn wait_at_most(child: &mut Child, patience: Duration) -> io::Result<Option<ExitStatus>> {
+    let began = Instant::now();
+    loop {
+        match child.try_wait()? {
+            None if began.elapsed() < patience => std::thread::sleep((began.elapsed() / 8).clamp(POLL[0], POLL[1])),
+            status => return Ok(status),
+        }
     }
 }
 

@@ -139,9 +139,11 @@ fn real_programs_give_the_same_output_and_as_many_allocations_as_under_heaptrack
     ];
     for command in commands {
         let plain = site.command(command[0]).args(&command[1..]).run();
-        let trace = launch(&site, &["--heap", "--plugin", "nativehook:mmap_disable: true"], command);
-        assert_eq!(trace.stdout, plain.stdout);
-        assert_eq!(trace.stderr.contains(&format!("ended with {}", plain.status)), !plain.status.success());
+        let flags = ["--heap", "--plugin", "nativehook:mmap_disable: true", "--"];
+        let mut capture = site.record(&[&flags, command].concat());
+        let hooked = capture.process.wait();
+        assert_eq!((hooked.status, hooked.stdout), (plain.status, plain.stdout), "{}", hooked.stderr);
+        let trace = Trace::open(&capture.path);
         // heaptrack does not follow children. The first process to allocate is the command's own.
         let pid = events(&trace).find_map(|event| event["alloc_event"]["pid"].as_u64()).unwrap();
         let ours = events(&trace).filter(|event| event["alloc_event"]["pid"] == pid).count() as u64;

@@ -96,7 +96,7 @@ pub fn heap() -> Outcome {
         warnings.extend(batch.warnings);
     }
     drop(probe);
-    shell.end().context("cannot end the trial's shell")?;
+    shell.finish().context("cannot end the trial's shell")?;
     ensure!(allocations > 0, "no allocation of /bin/sh was seen\n{}", warnings.join("\n"));
 
     let seen = format!("recorded {allocations} allocations of /bin/sh");

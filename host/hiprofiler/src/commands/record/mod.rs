@@ -50,7 +50,7 @@ pub struct Options {
     keep_last_mb: Option<u32>,
     #[command(flatten)]
     target: Target,
-    /// Run this, and record until it exits. Under sudo it runs as you
+    /// Run this, record until it exits, and exit with its status. Under sudo it runs as you
     #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
     #[command(flatten, next_help_heading = "What to record")]
@@ -106,13 +106,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
         });
         let released = launched.as_mut().map_or(Ok(()), Launched::release);
         let recorded = recording.finish(exited).await;
-        match launched.map(Launched::end).transpose()? {
-            Some(Some(status)) if !status.success() && released.is_ok() => {
-                messages::note(&format!("The command ended with {status}"))
-            }
-            Some(None) => messages::warning("the command is still running, after SIGTERM"),
-            _ => {}
-        }
-        released.and(recorded).map(|_| ExitCode::SUCCESS)
+        let status = launched.filter(|_| released.is_ok()).map_or(Ok(ExitCode::SUCCESS), Launched::finish);
+        released.and(recorded).and(status)
     })
 }

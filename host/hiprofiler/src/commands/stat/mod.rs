@@ -70,13 +70,9 @@ pub fn run(options: Options) -> Result<ExitCode> {
     // What was counted before a failure is kept, and so is an earlier file when nothing was.
     file.filter(|_| !is_first).map(PendingFile::finish).transpose()?;
     outcome?;
-    if let Some(Some(status)) =
-        launched.map(Launched::end).transpose()?.filter(|end| end.is_some_and(|it| !it.success()))
-    {
-        messages::note(&format!("The command ended with {status}"));
-    }
+    let status = launched.map_or(Ok(ExitCode::SUCCESS), Launched::finish);
     faults.iter().for_each(|fault| messages::warning(fault));
-    Ok(ExitCode::SUCCESS)
+    status
 }
 
 /// Ready at Ctrl-C or SIGTERM.
