@@ -165,7 +165,7 @@ fn a_member_manages_no_plugin_and_touches_no_other_users_capture() {
     member.ours("hiprofiler", &["session", "stop", "1"]).run().fails_with("you have no session 1");
     member.ours("hiprofiler_cmd", &["stop"]).run().ok();
     let mut members =
-        member.ours("hiprofiler_cmd", &["-c", "-", "-o", "t", "-t", "3600"]).input(meminfo_config()).start();
+        member.ours("hiprofiler_cmd", &["-c", "-", "-o", "first", "-t", "3600"]).input(meminfo_config()).start();
     members.wait_for_text("tracing ");
     member.capture(&meminfo_config()).fails_with("sessions_per_guest");
 

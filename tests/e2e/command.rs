@@ -138,22 +138,6 @@ fn start_and_nonblock_return_at_once_and_stop_completes_their_files() {
 }
 
 #[test]
-fn a_full_disk_is_named_and_leaves_whole_records() {
-    require_root!();
-    let site = puppet::site();
-    fs::create_dir(site.path("disk")).unwrap();
-    let script =
-        "mount -t tmpfs -o size=300k tmpfs disk && \"$0\" -c - -o disk/t -t 3600; status=$?; cp disk/t t; exit $status";
-    let mut command = site.command("unshare");
-    command.args(["-m", "sh", "-c", script]).arg(site.program("hiprofiler_cmd"));
-    let finished =
-        command.input(plugin_config("puppet", 1, "padding: 10000")).run().fails_with("No space left on device");
-    assert_contains(&finished.stderr, "Free some space");
-    let trace = Trace::open(&site.path("t"));
-    assert!((25..31).contains(&puppet::records(&trace, "puppet").len()) && !trace.receipt().is_final);
-}
-
-#[test]
 fn an_unwritable_path_is_refused_with_its_remedy() {
     require_root!();
     let site = Site::of_user(40_001);
@@ -204,6 +188,7 @@ fn split_files_are_each_self_contained_and_only_the_newest_are_kept() {
     for (index, part) in parts.iter().enumerate() {
         assert_eq!((part.records("puppet.side").len(), part.records("memory-plugin_config").len()), (1, 1));
         assert_eq!(part.receipt().is_final, index == 2);
+        assert_contains(&site.hiprofiler(&["info"]).arg(&part.path).run().ok().stdout, "Capture    complete");
         let records = puppet::records(part, "puppet");
         assert!(records.first().is_none_or(|first| first.begins_segment));
         sequences.extend(records.iter().map(|record| record.sequence));

@@ -34,6 +34,8 @@ fn a_snapshot_holds_the_last_seconds_and_recording_goes_on() {
 
     let first = Trace::open(&site.path("first"));
     let records = assert_self_contained(&first);
+    assert_contains(&site.hiprofiler(&["info", "first"]).run().ok().stdout, "Capture    complete");
+    assert!(!site.hiprofiler(&["report", "first"]).run().ok().stdout.contains("unknown number"));
     assert_eq!(records[0].sequence - 1, first.plugin("puppet").expired_records);
     let stamps: Vec<u64> = first
         .envelopes()
@@ -82,6 +84,34 @@ fn a_limit_in_megabytes_keeps_memory_constant_and_spares_a_quiet_plugin() {
     assert_self_contained(&trace);
     assert!((3 << 20..(4 << 20) + 200_000).contains(&trace.header.payload_size), "{}", trace.header.payload_size);
     assert_eq!(trace.plugin("memory-plugin").expired_records, 0);
+}
+
+#[test]
+fn the_time_asked_for_is_kept_past_a_buffers_size() {
+    let site = puppet::site();
+    let capture =
+        site.record(&["--plugin", "puppet:padding: 200000 records: 360", "--interval", "4", "--keep-last", "600"]);
+    let memory = site.sessions()[0]["keep_last"]["bytes"].as_u64().unwrap();
+    require!(memory > 80 << 20, "it needs 800 MiB of available memory");
+    wait_for_session(&site, "bytes", 360 * 200_000);
+    assert_eq!(puppet::assert_complete(&capture.stop(), "puppet").len(), 360);
+}
+
+#[test]
+fn time_that_did_not_fit_in_memory_is_a_loss_with_its_span() {
+    let site = puppet::site();
+    let arguments = ["--plugin", "puppet:padding: 50000 records: 50", "--keep-last", "600", "--keep-last-mb", "1"];
+    let capture = site.record(&arguments);
+    wait_for_session(&site, "bytes", 50 * 50_000);
+    let said = snapshot(&site, "s").ok().stderr;
+    let last = capture.stop();
+    for (trace, said) in [(&Trace::open(&site.path("s")), &said), (&last, &last.stderr)] {
+        assert_contains(said, "of puppet, and not the last 600 s: its 1.0 MiB are full");
+        let (missing, gaps) = (puppet::records(trace, "puppet")[0].sequence - 1, trace.gaps());
+        assert!(missing >= 29 && gaps.len() == 1 && gaps[0].records == missing && gaps[0].to_ns > gaps[0].from_ns);
+        let report = site.hiprofiler(&["report"]).arg(&trace.path).run().ok().stdout;
+        assert_contains(&report, &format!("puppet: {missing} records: the flight recorder's memory was full"));
+    }
 }
 
 #[test]

@@ -54,6 +54,8 @@ fn an_offline_session_stops_by_itself_and_a_restart_adds_to_its_file_with_a_new_
     let records = puppet::records(&trace, "puppet");
     assert_eq!([records[0].tag.as_str(), &records.last().unwrap().tag], ["first", "second"]);
     assert_eq!(trace.plugin("puppet").records as usize, records.len() + 2);
+    let counted = site.hiprofiler(&["query"]).arg(&trace.path).arg("SELECT 'sum=' || sum(records) FROM receipt").run();
+    assert_contains(&counted.ok().stdout, &format!("sum={}\n", records.len() + 2));
     grpc.destroy(id).unwrap();
     assert_refused(grpc.destroy(id), Code::NotFound, "there is no session");
 }
@@ -91,6 +93,33 @@ fn an_online_session_streams_while_it_runs_and_reports_its_events() {
     let of_puppet = events.iter().flat_map(|response| &response.plugin_state).filter(|state| state.name == "puppet");
     assert_eq!(of_puppet.map(|state| state.event()).collect::<Vec<_>>(), [Event::PluginLoadSucc, Event::DataReady]);
     assert!(!events.last().unwrap().has_more);
+}
+
+#[test]
+fn what_was_sent_to_a_reader_that_vanished_is_counted_and_the_next_gets_a_whole_stream() {
+    let (site, daemon, grpc) = serve();
+    let id = grpc.run(&config("session_mode: ONLINE", "padding: 1000"));
+    let vanishing = Grpc::new(&site, &daemon);
+    let (mut stream, mut received) = (vanishing.fetch(id).unwrap(), Vec::new());
+    while decoded::<Record>(&received, "puppet").is_empty() {
+        received.extend(vanishing.next(&mut stream).unwrap().plugin_data);
+    }
+    let written = || site.sessions()[0]["bytes"].as_u64().unwrap();
+    wait_for_bytes(&site, written() + 20_000);
+    drop((stream, vanishing));
+    let mut stream = wait_for("the daemon to notice", || grpc.fetch(id).ok());
+    wait_for_bytes(&site, written() + 20_000);
+    grpc.stop(id).unwrap();
+
+    let data: Vec<_> = std::iter::from_fn(|| grpc.next(&mut stream)).flat_map(|it| it.plugin_data).collect();
+    let records = decoded::<Record>(&data, "puppet");
+    puppet::assert_whole_segments(&records);
+    assert!(data[0].name == "hiprofiler.schema" && decoded::<Record>(&data, "puppet.side").len() == 1);
+    let receipt = decoded::<Receipt>(&data, "hiprofiler.receipt").pop().unwrap().plugins.remove(0);
+    let lost: u64 = receipt.losses.iter().filter(|loss| loss.unit == "records").map(|loss| loss.count).sum();
+    let marked: u64 = decoded::<Gap>(&data, "hiprofiler.gap").iter().map(|gap| gap.records).sum();
+    assert_eq!((lost, marked), (records[0].sequence - 1, lost));
+    assert_eq!(1 + lost + records.len() as u64, receipt.records);
 }
 
 #[test]

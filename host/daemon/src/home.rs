@@ -8,6 +8,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use hiprofiler_writer::{Destination, Draft, WriteError};
 use rustix::fs::{Mode, OFlags};
 
 const VARIABLE: &str = "HIPROFILER_HOME";
@@ -126,8 +127,9 @@ fn through_short_path<T>(socket: &Path, open: impl FnOnce(&Path) -> io::Result<T
 
 /// Replaces a file whole or not at all. Only its owner can read it.
 pub(crate) fn write_atomically(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
-    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
-    parts.iter().try_for_each(|part| file.write_all(part))?;
-    file.as_file().sync_data()?;
-    Ok(file.persist(path).map(drop)?)
+    let failed = |error: WriteError| io::Error::new(error.kind(), error);
+    let mut draft = Destination::anywhere(path).and_then(|to| Draft::create(&to)).map_err(failed)?;
+    parts.iter().try_for_each(|part| draft.file.write_all(part))?;
+    draft.file.sync_data()?;
+    draft.publish().map_err(failed)
 }

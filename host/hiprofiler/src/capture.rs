@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -21,6 +22,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Streaming;
 
 use crate::client::Client;
+use crate::client::pulse::Pulse;
 use crate::messages::{self, refusal};
 use crate::output;
 use crate::signals::{any_of, ending_signals};
@@ -29,11 +31,12 @@ use crate::signals::{any_of, ending_signals};
 pub const REPEATED_SIGNAL: Duration = Duration::from_secs(1);
 const PROGRESS_TICK: Duration = Duration::from_millis(200);
 
-/// A capture whose plugins are armed, and whose file is in place.
+/// A capture whose plugins are armed, and whose first records are on disk.
 pub struct Recording {
     pub session_id: u32,
     requests: mpsc::UnboundedSender<CaptureRequest>,
     events: Streaming<CaptureEvent>,
+    pulse: Arc<Pulse>,
     taker: Option<Taker>,
     trace: TraceWriter,
     snapshots: TraceWriter,
@@ -60,7 +63,11 @@ impl Recording {
     /// Once this has returned, a signal ends the capture with a complete file.
     pub async fn start(client: &mut Client, mut start: Start, path: &Path, side_files: SideFiles) -> Result<Self> {
         let session = start.request.as_ref().and_then(|request| request.session_config.clone()).unwrap_or_default();
-        let naming = if session.split_file { Naming::Split(session.split_file_max_num) } else { Naming::Single };
+        let naming = match start.keep_last {
+            Some(_) => Naming::SingleAtEnd,
+            None if session.split_file => Naming::Split(session.split_file_max_num),
+            None => Naming::Single,
+        };
         let destination = output::destination(path)?;
         let mut trace = TraceWriter::create(destination.clone(), naming)?;
         let trace_path = path.to_owned();
@@ -76,18 +83,21 @@ impl Recording {
             trace.set_config(&config.name, &config.config_data);
         }
         let snapshots = TraceWriter::create(destination, Naming::Numbered)?;
-        let signals = ending_signals()?;
+        let mut signals = ending_signals()?;
         let duration = (start.duration_ms != 0).then(|| Duration::from_millis(start.duration_ms));
         start.label = std::path::absolute(path)?.display().to_string();
 
         let (requests, unsent) = mpsc::unbounded_channel();
         requests.send(CaptureRequest { action: Some(Action::Start(start)) })?;
-        let events = client.api.capture(UnboundedReceiverStream::new(unsent)).await.map_err(refusal)?.into_inner();
+        let pulse = client.pulse();
+        let called = unless_interrupted(&mut signals, &pulse, client.api.capture(UnboundedReceiverStream::new(unsent)));
+        let events = called.await?.map_err(refusal)?.into_inner();
         let (said, progress, snapshot_reason) = (HashSet::new(), ProgressBar::hidden(), None);
         let mut recording = Self {
             session_id: 0,
             requests,
             events,
+            pulse,
             taker: None,
             trace,
             snapshots,
@@ -99,11 +109,9 @@ impl Recording {
             said,
             progress,
         };
-        while recording.trace.paths().is_empty() {
-            let event = tokio::select! {
-            event = recording.events.message() => event.map_err(refusal)?,
-            () = any_of(&mut recording.signals) => bail!("interrupted before the capture had started"),
-            };
+        while recording.bytes == 0 {
+            let event = messages::saying_if_slow("Waiting for the plugins to start", recording.events.message());
+            let event = unless_interrupted(&mut recording.signals, &recording.pulse, event).await?.map_err(refusal)?;
             recording.handle(event.and_then(|event| event.event).context("the daemon ended the capture at once")?)?;
         }
         Ok(recording)
@@ -114,22 +122,17 @@ impl Recording {
         self.progress = progress_bar(self.duration);
         let result = self.run(until).await;
         self.progress.finish_and_clear();
-        let receipt = result.map_err(|error| match self.trace.paths().last() {
-            Some(path) => anyhow!("{error:#}\n{} holds what was recorded until then", path.display()),
-            None => error,
-        })?;
+        self.pulse.set_patient(false);
+        let receipt = result.map_err(|error| self.salvage(error))?;
+        // The writer adds what it had no room for.
+        let receipt = self.trace.receipt().cloned().unwrap_or(receipt);
         self.say_warnings(&receipt);
         let _ = hiprofiler_records::write_receipt_summary(&receipt, &mut std::io::stderr());
-        for path in [self.trace.paths(), self.trace.side_paths()].concat() {
-            messages::note(&format!(
-                "Wrote {} ({})",
-                path.display(),
-                size(path.metadata().map_or(0, |file| file.len()))
-            ));
-        }
+        let concluded = conclude(&mut self.trace);
         // Closing our side tells the daemon that the file is complete, and its answer that the session is gone.
         drop(self.requests);
-        let _ = self.events.message().await;
+        let _ = unless_interrupted(&mut self.signals, &self.pulse, self.events.message()).await;
+        concluded?;
         if !receipt.plugins.is_empty() && receipt.plugins.iter().all(|plugin| plugin.state() == State::Failed) {
             bail!("every plugin failed, for the reasons above");
         } else if self.lacks_an_output {
@@ -138,34 +141,61 @@ impl Recording {
         Ok(receipt)
     }
 
+    /// Keeps what had come before `error`, and adds to it where that is.
+    fn salvage(&mut self, error: anyhow::Error) -> anyhow::Error {
+        self.trace.salvage().unwrap_or_else(|failure| messages::error(&failure.into()));
+        match self.trace.paths().last().filter(|path| path.exists()) {
+            Some(path) => anyhow!("{error:#}\n{} holds what was recorded until then", path.display()),
+            None => error,
+        }
+    }
+
     async fn run(&mut self, until: impl Future<Output = ()>) -> Result<Receipt> {
-        let mut until = std::pin::pin!(until);
+        let (mut until, began) = (std::pin::pin!(until), Instant::now());
         let (mut is_stopping, mut signalled) = (false, None::<Instant>);
         let mut ticks = tokio::time::interval(PROGRESS_TICK);
+        // First the end of the duration, which the daemon's own timer comes before, and then that of our patience.
+        let mut due = std::pin::pin!(tokio::time::sleep(self.duration.unwrap_or(Duration::MAX)));
+        let mut is_overdue = false;
+        self.pulse.set_patient(true);
         loop {
             tokio::select! {
                 event = self.events.message() => {
                     let event = event.map_err(refusal)?.context("the daemon ended the capture without a receipt")?;
                     match event.event.map(|event| self.handle(event)).transpose()?.flatten() {
                         Some(receipt) => return Ok(receipt),
-                        None => continue,
+                        None if is_stopping || !self.trace.is_short_of_room() => continue,
+                        None => {}
                     }
                 }
                 _ = ticks.tick(), if !self.progress.is_hidden() => {
-                    self.progress.set_position(self.progress.elapsed().as_millis() as u64);
+                    self.progress.set_position(began.elapsed().as_millis() as u64);
                     self.progress.set_message(if is_stopping { "finishing".into() } else { size(self.bytes) });
                     continue;
                 }
                 () = any_of(&mut self.signals) => {
                     if signalled.get_or_insert_with(Instant::now).elapsed() > REPEATED_SIGNAL {
+                        self.pulse.abandon();
                         bail!("interrupted again before the capture had finished");
                     }
                 }
                 () = &mut until, if !is_stopping => {}
+                () = &mut due, if !is_overdue => {
+                    is_overdue = is_stopping;
+                    if is_overdue && !self.pulse.is_silent() {
+                        let how = if signalled.is_some() { "Another Ctrl-C" } else { "Ctrl-C twice" };
+                        let note = format!("Waiting for the rest of the trace. {how} gives up on it");
+                        self.progress.suspend(|| messages::note(&note));
+                    }
+                }
             }
-            is_stopping = true;
-            // Fails only when the call has ended, which the next message will say.
-            let _ = self.requests.send(CaptureRequest { action: Some(Action::Stop(Stop {})) });
+            if !is_stopping {
+                is_stopping = true;
+                due.as_mut().reset(tokio::time::Instant::now() + messages::SLOW);
+                self.pulse.set_patient(false);
+                // Fails only when the call has ended, which the next message will say.
+                let _ = self.requests.send(CaptureRequest { action: Some(Action::Stop(Stop {})) });
+            }
         }
     }
 
@@ -210,11 +240,19 @@ impl Recording {
                 self.lacks_an_output = true;
                 format!("warning: a snapshot is incomplete or missing ({reason}): {error}")
             }
-            (Ok(()), Piece::End(_), Some(path)) => format!("Wrote the snapshot {} ({reason})", path.display()),
+            (Ok(()), Piece::End(_), Some(path)) => match self.snapshots.take_shortfall() {
+                Some(shortfall) => {
+                    self.lacks_an_output = true;
+                    format!("warning: the snapshot {shortfall}")
+                }
+                None => format!("Wrote the snapshot {} ({reason})", path.display()),
+            },
             _ => return,
         };
         self.snapshot_reason = None;
         self.progress.suspend(|| messages::note(&note));
+        let warnings = self.snapshots.receipt().map(|receipt| receipt.warnings.clone()).unwrap_or_default();
+        self.say_warnings(&Receipt { warnings, ..Receipt::default() });
     }
 
     fn say_warnings(&mut self, receipt: &Receipt) {
@@ -231,6 +269,30 @@ impl Recording {
             }
         }
     }
+}
+
+async fn unless_interrupted<T>(signals: &mut [Signal; 3], pulse: &Pulse, work: impl Future<Output = T>) -> Result<T> {
+    tokio::select! {
+        done = work => Ok(done),
+        () = any_of(signals) => {
+            pulse.abandon();
+            bail!("interrupted before the capture had started")
+        }
+    }
+}
+
+/// Names the files of a stream that has ended. Fails if the trace is not as it was asked for.
+pub fn conclude(writer: &mut TraceWriter) -> Result<()> {
+    let parts = writer.paths();
+    for path in parts.iter().chain(&writer.side_paths()) {
+        match path.metadata() {
+            Ok(file) => messages::note(&format!("Wrote {} ({})", path.display(), size(file.len()))),
+            Err(error) if Some(path) == parts.last() => bail!("the trace has left {}: {error}", path.display()),
+            // Finished parts are the user's to move.
+            Err(_) => {}
+        }
+    }
+    writer.take_shortfall().map_or(Ok(()), |shortfall| Err(shortfall.into()))
 }
 
 /// Drawn only on a terminal.

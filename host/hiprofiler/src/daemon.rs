@@ -3,14 +3,13 @@
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr};
 use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
 use hiprofiler_daemon::{Home, Mode};
 
-use crate::client::{local, ssh};
+use crate::client::{Connection, local, ssh};
 
 /// Makes any of our programs a private daemon, whose standard input is the socket to its command.
 pub(crate) const PRIVATE_FLAG: &str = "--internal-private-daemon";
@@ -68,22 +67,18 @@ fn serve(mode: Mode) -> Result<ExitCode> {
 
 fn relay(private_daemon: Option<u32>) -> Result<ExitCode> {
     let home = Home::from_environment();
-    let (socket, private) = match private_daemon {
-        Some(pid) => (Home::connect(&home.private_socket(pid))?, None),
+    let connection = match private_daemon {
+        Some(pid) => Connection::local(Home::connect(&home.private_socket(pid))?),
         None => local::running_or_private(&home)?,
     };
     let mut stdout = std::fs::File::from(io::stdout().as_fd().try_clone_to_owned()?);
     writeln!(stdout, "\n{}", ssh::GREETING)?;
-    let to_daemon = socket.try_clone()?;
+    let to_daemon = connection.socket.try_clone()?;
     std::thread::spawn(move || {
         pump(io::stdin(), &to_daemon);
         to_daemon.shutdown(Shutdown::Both)
     });
-    pump(&socket, stdout);
-    UnixStream::shutdown(&socket, Shutdown::Both)?;
-    if let Some(mut daemon) = private {
-        daemon.wait()?;
-    }
+    pump(&connection.socket, stdout);
     Ok(ExitCode::SUCCESS)
 }
 

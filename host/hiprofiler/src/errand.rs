@@ -1,6 +1,7 @@
 //! `stat` and `list` on another machine. They need no daemon, so its program there runs them itself.
 //!
-//! The errand is one line of JSON, and so is each answer. Closing the connection's sending side stands for Ctrl-C.
+//! The errand is one line of JSON, and so is each answer. An empty line is a sign of life. Closing the connection's
+//! sending side stands for Ctrl-C.
 //! An errand cannot name a command or a file, so it gives no more than the right to run `hiprofilerd` does.
 
 use std::io::{self, Write};
@@ -11,6 +12,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
+use crate::client::pulse::{TICK, Watched};
 use crate::client::ssh::{GREETING, Remote};
 use crate::commands::{list, stat};
 
@@ -28,15 +30,17 @@ impl Errand {
         stop: impl FnOnce() -> Result<F>,
         take: &mut dyn FnMut(A) -> Result<()>,
     ) -> Result<()> {
-        let (socket, mut ssh) = remote.run(&["--stdio".into(), "--errand".into()])?;
-        socket.set_nonblocking(true)?;
-        let (answers, mut questions) = tokio::net::UnixStream::from_std(socket)?.into_split();
-        let (mut answers, mut stop, mut is_stopping) =
-            (BufReader::new(answers).lines(), std::pin::pin!(stop()?), false);
-        questions.write_all(format!("{}\n", serde_json::to_string(self)?).as_bytes()).await?;
+        let mut ssh = remote.run(&["--stdio".into(), "--errand".into()])?;
+        ssh.socket.set_nonblocking(true)?;
+        let (answers, mut questions) = tokio::net::UnixStream::from_std(ssh.socket.try_clone()?)?.into_split();
+        let mut answers = BufReader::new(Watched::new(answers, ssh.pulse.clone())).lines();
+        let (mut stop, mut is_stopping) = (std::pin::pin!(stop()?), false);
+        // If this fails, so has ssh, which its status says below.
+        let _ = questions.write_all(format!("{}\n", serde_json::to_string(self)?).as_bytes()).await;
         loop {
             tokio::select! {
                 line = answers.next_line() => match line? {
+                    Some(line) if line.is_empty() => {}
                     Some(line) => take(serde_json::from_str(&line).context("the other machine's answer is malformed")?)?,
                     None => break,
                 },
@@ -46,8 +50,7 @@ impl Errand {
                 }
             }
         }
-        drop(questions);
-        ensure!(ssh.wait()?.success(), "that failed on the other machine");
+        ensure!(ssh.close().is_some_and(|status| status.success()), "that failed on the other machine");
         Ok(())
     }
 }
@@ -55,6 +58,11 @@ impl Errand {
 /// The other machine's side.
 pub fn serve() -> Result<ExitCode> {
     writeln!(io::stdout(), "\n{GREETING}")?;
+    std::thread::spawn(|| {
+        while writeln!(io::stdout()).is_ok() {
+            std::thread::sleep(TICK);
+        }
+    });
     let line = io::stdin().lines().next().context("no errand came")??;
     match serde_json::from_str(&line).context("the errand is not understood: use one release on both machines")? {
         Errand::List => answer(list::Listing::read())?,

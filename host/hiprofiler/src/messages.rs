@@ -2,8 +2,12 @@
 //! None of them can fail: a closed terminal must not cost a capture its file.
 
 use std::io::Write;
+use std::time::Duration;
 
 use hiprofiler_text::for_terminal;
+
+/// A wait that is longer gets a message.
+pub const SLOW: Duration = Duration::from_secs(10);
 
 pub fn error(error: &anyhow::Error) {
     note(&format!("error: {error:#}"));
@@ -19,6 +23,16 @@ pub fn note(text: &str) {
     let _ = writeln!(std::io::stderr(), "{}", lines.join("\n  "));
 }
 
+/// Awaits `work`, and says what for if that takes long.
+pub async fn saying_if_slow<T>(text: &str, work: impl Future<Output = T>) -> T {
+    let mut work = std::pin::pin!(work);
+    if let Ok(done) = tokio::time::timeout(SLOW, &mut work).await {
+        return done;
+    }
+    note(text);
+    work.await
+}
+
 /// An error that says nothing of the request: the daemon has ended, or is about to.
 #[derive(Debug)]
 pub struct DaemonGone(pub String);
@@ -29,8 +43,15 @@ impl std::fmt::Display for DaemonGone {
     }
 }
 
+/// Begins what is said of a silent daemon. Only an error's text survives the way through HTTP/2.
+pub const NO_ANSWER: &str = "the daemon does not answer";
+
 /// The message of a refusal, without gRPC's wrapping.
 pub fn refusal(status: tonic::Status) -> anyhow::Error {
+    let mut causes = anyhow::Chain::new(&status).skip(1).map(ToString::to_string);
+    if let Some(silence) = causes.find(|cause| cause.starts_with(NO_ANSWER)) {
+        return anyhow::Error::msg(silence);
+    }
     match std::error::Error::source(&status) {
         Some(_) => anyhow::Error::msg(DaemonGone("the connection to the daemon was lost".into())),
         None if status.code() == tonic::Code::Unavailable => anyhow::Error::msg(DaemonGone(status.message().into())),

@@ -1,12 +1,12 @@
 //! The files that a command writes for the user.
 
+use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use hiprofiler_writer::Destination;
-use tempfile::NamedTempFile;
+use anyhow::{Result, ensure};
+use hiprofiler_writer::{Destination, Draft};
 
 /// A trace made under sudo belongs to the user who typed the command, so that they can open it without.
 pub fn destination(path: &Path) -> Result<Destination> {
@@ -39,45 +39,34 @@ pub fn report_file_size_limit_as_error() {
 
 /// A file that replaces the one at its path only when it is whole. Like a trace, only the user can read it.
 pub struct PendingFile {
-    file: BufWriter<NamedTempFile>,
-    path: PathBuf,
+    buffer: BufWriter<File>,
+    draft: Draft,
 }
 
 impl PendingFile {
     pub fn create(path: &Path) -> Result<Self> {
-        report_file_size_limit_as_error();
-        let create = || {
-            let is_other = std::fs::symlink_metadata(path).is_ok_and(|found| !found.is_file());
-            ensure!(!is_other, "it is a folder, link or device: name a regular file");
-            let folder = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
-            std::fs::create_dir_all(&folder)?;
-            let file = NamedTempFile::new_in(folder)?;
-            if let Some((uid, gid)) = sudo_user() {
-                // Some file systems have no owners.
-                let _ = std::os::unix::fs::fchown(&file, Some(uid), Some(gid));
-            }
-            Ok(Self { file: BufWriter::new(file), path: path.into() })
-        };
-        create().with_context(|| format!("cannot write {}", path.display()))
+        let destination = destination(path)?;
+        destination.check_replaceable()?;
+        let draft = Draft::create(&destination)?;
+        Ok(Self { buffer: BufWriter::new(draft.file.try_clone().map_err(|error| draft.error(error))?), draft })
     }
 
     pub fn finish(mut self) -> Result<()> {
         self.flush()?;
-        let renamed = self.file.into_parts().0.persist(&self.path);
-        renamed.map(drop).with_context(|| format!("cannot write {}", self.path.display()))
+        Ok(self.draft.publish()?)
     }
 
     fn named(&self, error: io::Error) -> io::Error {
-        io::Error::new(error.kind(), format!("cannot write {}: {error}", self.path.display()))
+        io::Error::new(error.kind(), self.draft.error(error))
     }
 }
 
 impl Write for PendingFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.file.write(bytes).map_err(|error| self.named(error))
+        self.buffer.write(bytes).map_err(|error| self.named(error))
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.file.flush().map_err(|error| self.named(error))
+        self.buffer.flush().map_err(|error| self.named(error))
     }
 }

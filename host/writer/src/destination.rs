@@ -1,12 +1,15 @@
 //! Where a trace goes, and whose it is.
 
+use std::fs::{File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cap_std::fs::{Dir, MetadataExt};
+use cap_std::fs::{Dir, Metadata, MetadataExt};
+use rustix::fs::{Mode, OFlags};
 
 use crate::WriteError;
+use crate::room::Reserve;
 
 /// A folder that is held open, and a name in it.
 #[derive(Debug, Clone)]
@@ -17,15 +20,29 @@ pub struct Destination {
     path: PathBuf,
     pub(crate) owner: Option<(u32, u32)>,
     pub(crate) mode: u32,
+    pub(crate) reserve: Reserve,
+    /// Whether the folder may be reached only through its root, and not by `path`.
+    is_confined: bool,
+}
+
+/// Tells a file from any that later has its name. An inode's number does not: it is reused, and on FAT it changes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Version(u64, i64, i64);
+
+impl From<Metadata> for Version {
+    fn from(file: Metadata) -> Self {
+        Self(file.len(), file.mtime(), file.mtime_nsec())
+    }
 }
 
 impl Destination {
     /// Any path that this process can write. Missing folders are made.
     pub fn anywhere(path: &Path) -> Result<Self, WriteError> {
-        Self::open(path, path.to_owned(), |parent| {
+        let opened = Self::open(path, path.to_owned(), |parent| {
             std::fs::create_dir_all(parent)?;
             Dir::open_ambient_dir(parent, cap_std::ambient_authority())
-        })
+        });
+        Ok(Self { is_confined: false, ..opened? })
     }
 
     /// A path inside `root`, which neither `..` nor a link can leave. `root_path` is for messages.
@@ -61,26 +78,57 @@ impl Destination {
         };
         let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let folder = open_folder(parent).map_err(|error| WriteError::new(&shown, error))?;
-        Ok(Self { folder: Arc::new(folder), name: name.into(), path: shown, owner: None, mode: 0o600 })
+        let (reserve, folder) = (Reserve::for_disk_of(&folder), Arc::new(folder));
+        Ok(Self { folder, name: name.into(), path: shown, owner: None, mode: 0o600, reserve, is_confined: true })
     }
 
-    /// A trace is renamed into place, and root must not do that to /dev/null or /dev/stdout.
-    pub(crate) fn check_replaceable(&self, name: &Path) -> Result<(), WriteError> {
-        let fault = match self.folder.symlink_metadata(name) {
+    /// Makes the folder again if it has been removed, as a recorded `make clean` may do.
+    pub(crate) fn with_living_folder(&self) -> Result<Self, WriteError> {
+        if !self.folder.dir_metadata().is_ok_and(|folder| folder.nlink() == 0) {
+            Ok(self.clone())
+        } else if self.is_confined {
+            Err(WriteError::new(&self.path, io::Error::other("its folder has been removed")))
+        } else {
+            Ok(Self { folder: Self::anywhere(&self.path)?.folder, ..self.clone() })
+        }
+    }
+
+    /// The file that has the name now.
+    pub(crate) fn occupant(&self) -> Option<Metadata> {
+        self.with_living_folder().ok()?.folder.symlink_metadata(&self.name).ok()
+    }
+
+    /// A writer holds a lock on its trace.
+    pub(crate) fn check_unused(&self) -> Result<(), WriteError> {
+        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let file = rustix::fs::openat(&self.folder, &self.name, flags, Mode::empty()).map(File::from);
+        if file.is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock))) {
+            let why = "another capture is writing it. Stop that one, or choose another name";
+            return Err(WriteError::new(&self.path, io::Error::new(io::ErrorKind::ResourceBusy, why)));
+        }
+        Ok(())
+    }
+
+    /// A file is renamed into place, and root must not do that to /dev/null or /dev/stdout.
+    pub fn check_replaceable(&self) -> Result<(), WriteError> {
+        let fault = match self.folder.symlink_metadata(&self.name) {
             Ok(found) if found.is_file() => return Ok(()),
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
             Ok(found) if found.is_dir() => refusal("it is a folder. Add a name for the file"),
             Ok(found) if found.is_symlink() => refusal("it is a symbolic link. Name the file itself"),
-            Ok(_) => refusal("it is a device, pipe or socket, and a trace needs a regular file"),
+            Ok(_) => refusal("it is a device, pipe or socket, and not a regular file"),
             Err(error) => error,
         };
-        Err(WriteError::new(&self.shown(name), fault))
+        Err(WriteError::new(&self.path, fault))
     }
 
     /// The same folder and name, with a dot and `suffix` after it.
     pub(crate) fn with_suffix(&self, suffix: &str) -> Self {
-        let name = self.name.with_added_extension(suffix);
-        Self { path: self.shown(&name), name, ..self.clone() }
+        self.with_name(&self.name.with_added_extension(suffix))
+    }
+
+    pub(crate) fn with_name(&self, name: &Path) -> Self {
+        Self { path: self.shown(name), name: name.into(), ..self.clone() }
     }
 
     pub(crate) fn is_same_as(&self, other: &Self) -> bool {

@@ -6,7 +6,7 @@ use hiprofiler_htrace::{Clocks, Envelope, Frames, HEADER_SIZE, Header, LENGTH_SI
 use hiprofiler_protos::v1::ClockSnapshot;
 use sha2::{Digest, Sha256};
 
-use crate::hidden::HiddenFile;
+use crate::draft::Draft;
 use crate::{Destination, WriteError};
 
 const COPY_BYTES: usize = 256 << 10;
@@ -14,8 +14,8 @@ const COPY_BYTES: usize = 256 << 10;
 /// Data is written before the header that counts it, so the header never promises more than the file holds.
 #[derive(Debug)]
 pub struct TraceFile {
-    pub disk: HiddenFile,
-    header: Header,
+    pub disk: Draft,
+    pub header: Header,
     digest: Sha256,
     /// How long after the header's clocks the present run began.
     run_offset_ns: u64,
@@ -23,7 +23,8 @@ pub struct TraceFile {
 
 impl TraceFile {
     pub fn create(destination: &Destination) -> Result<Self, WriteError> {
-        let disk = HiddenFile::create(destination)?;
+        let disk = Draft::create(destination)?;
+        disk.ensure_room(HEADER_SIZE as u64)?;
         let trace = Self { disk, header: Header::default(), digest: Sha256::new(), run_offset_ns: 0 };
         trace.write_header()?;
         Ok(trace)
@@ -52,16 +53,17 @@ impl TraceFile {
         self.write_header()
     }
 
-    /// A new hidden file with this one's times, and those of its records whose names `keep` accepts.
+    /// A draft with this one's times, and those of its records whose names `keep` accepts.
     pub fn copy(&self, destination: &Destination, keep: impl Fn(&str) -> bool) -> Result<Self, WriteError> {
         let mut copy = Self::create(destination)?;
         (copy.header.clocks, copy.header.duration_ns) = (self.header.clocks, self.header.duration_ns);
+        let mut append = |batch: Vec<u8>| copy.disk.ensure_room(batch.len() as u64).and_then(|()| copy.append(&batch));
         let mut batch = Vec::new();
         self.for_each_record(|record, frame| {
             batch.extend_from_slice(if keep(record.name) { frame } else { &[] });
-            if batch.len() >= COPY_BYTES { copy.append(&std::mem::take(&mut batch)) } else { Ok(()) }
+            if batch.len() >= COPY_BYTES { append(std::mem::take(&mut batch)) } else { Ok(()) }
         })?;
-        copy.append(&batch)?;
+        append(batch)?;
         Ok(copy)
     }
 

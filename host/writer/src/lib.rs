@@ -1,21 +1,28 @@
 //! Writes `.htrace` files that are readable at every moment, from the pieces that a capture streams.
 
 mod destination;
+mod draft;
 mod error;
 mod file;
-mod hidden;
 mod outputs;
+mod room;
 mod section;
+mod shortage;
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
-use hiprofiler_protos::v1::file_piece::Piece;
+use hiprofiler_protos::v1::Receipt;
+use hiprofiler_protos::v1::file_piece::{End, Piece};
 
 pub use destination::Destination;
-pub use error::WriteError;
+use destination::Version;
+pub use draft::Draft;
+pub use error::{Shortfall, WriteError};
 use file::TraceFile;
 use outputs::{Outputs, Resolver};
+use room::{Gauge, Room};
+use shortage::Shortage;
 
 const DEFAULT_SPLIT_FILES: u32 = 10;
 
@@ -24,10 +31,18 @@ const DEFAULT_SPLIT_FILES: u32 = 10;
 pub enum Naming {
     /// One file, with the destination's name. A capture that is started again adds to it.
     Single,
+    /// The same, but it takes the name only when it ends. For a stream whose records all come at once.
+    SingleAtEnd,
     /// `<stem>_<YYYYMMDD_HHMMSS>_<n>.<ext>` in local time. Beyond this many the oldest is deleted; zero means ten.
     Split(u32),
     /// `<stem>.<n>.<ext>`, with the first numbers that no file has.
     Numbered,
+}
+
+impl Naming {
+    fn is_single(self) -> bool {
+        matches!(self, Self::Single | Self::SingleAtEnd)
+    }
 }
 
 /// Writes a stream of pieces to one or more files.
@@ -35,28 +50,44 @@ pub enum Naming {
 pub struct TraceWriter {
     destination: Destination,
     naming: Naming,
-    /// The file being written, or one that is still hidden and empty.
+    /// The file being written, or one that is still an empty draft.
     file: Option<TraceFile>,
     number: u32,
     names: VecDeque<PathBuf>,
     outputs: Outputs,
     /// Set when a file with a trailing section has taken the name of `file`, which can then only be read.
     is_replaced: bool,
+    /// The only file that may be replaced: the one that had the name when we began, or last finished.
+    replaceable: Option<Version>,
+    gauge: Gauge,
+    shortage: Option<Shortage>,
+    shortfall: Option<Shortfall>,
 }
 
 impl TraceWriter {
     /// Checks that the destination can be written. No file appears there, and none is replaced, until the first
     /// records are safely on disk.
     pub fn create(destination: Destination, naming: Naming) -> Result<Self, WriteError> {
-        if naming == Naming::Single {
-            destination.check_replaceable(&destination.name)?;
+        if naming.is_single() {
+            destination.check_replaceable()?;
+            destination.check_unused()?;
         }
-        let trial = TraceFile::create(&destination)?;
-        // Snapshots may never come, and their hidden file would outlive a kill.
-        let file = (naming != Naming::Numbered).then_some(trial);
         let mut outputs = Outputs::default();
         outputs.is_split = matches!(naming, Naming::Split(_));
-        Ok(Self { destination, naming, file, number: 0, names: VecDeque::new(), outputs, is_replaced: false })
+        Ok(Self {
+            // Snapshots may never come.
+            file: Some(TraceFile::create(&destination)?).filter(|_| naming != Naming::Numbered),
+            replaceable: destination.occupant().map(Version::from),
+            destination,
+            naming,
+            number: 0,
+            names: VecDeque::new(),
+            outputs,
+            is_replaced: false,
+            gauge: Gauge::default(),
+            shortage: None,
+            shortfall: None,
+        })
     }
 
     /// Lets side files and copies of the section be written. `resolve` opens the way to a path, or says why not.
@@ -79,8 +110,31 @@ impl TraceWriter {
         self.outputs.paths().collect()
     }
 
+    /// The latest receipt that has been written.
+    pub fn receipt(&self) -> Option<&Receipt> {
+        self.outputs.receipt.as_ref()
+    }
+
+    /// Whether the capture must be stopped, so that it does not fill the disk. Go on writing until its end.
+    pub fn is_short_of_room(&self) -> bool {
+        self.shortage.is_some()
+    }
+
+    /// Ask when a stream has ended.
+    pub fn take_shortfall(&mut self) -> Option<Shortfall> {
+        let path = self.paths().pop().unwrap_or_default();
+        self.shortage.take().map(|_| Shortfall::DiskNearlyFull(path)).or(self.shortfall.take())
+    }
+
     /// Writes one piece. After an error, the file holds the whole records that fitted.
     pub fn write(&mut self, piece: &Piece) -> Result<(), WriteError> {
+        // With nothing left to put in them, further parts would only push out the earlier ones.
+        let must_go_on = |it: &Shortage| it.is_dropping && !it.has_final_receipt();
+        if matches!((piece, self.naming), (Piece::End(_), Naming::Split(_)))
+            && self.shortage.as_ref().is_some_and(must_go_on)
+        {
+            return Ok(());
+        }
         let mut file = match self.file.take() {
             Some(file) if std::mem::take(&mut self.is_replaced) => self.resume(&file)?,
             Some(file) => file,
@@ -88,19 +142,15 @@ impl TraceWriter {
         };
         let result = match piece {
             Piece::Begin(begin) => {
+                // Some file systems have no locks. There, a second capture is noticed at the end.
+                let _ = file.disk.file.try_lock();
                 file.begin(begin.clocks.unwrap_or_default());
                 Ok(())
             }
-            Piece::Records(records) => {
-                file.append(&self.outputs.route(records, &self.destination)).and_then(|()| self.publish(&mut file))
-            }
-            Piece::End(end) => file.end(end.duration_ns).map(|()| {
-                let is_replaced =
-                    self.names.back().is_some_and(|name| self.outputs.finish(&file, &self.destination, name));
-                self.is_replaced = is_replaced && self.naming == Naming::Single;
-            }),
+            Piece::Records(records) => self.append(&mut file, records),
+            Piece::End(end) => self.end(&mut file, end),
         };
-        if self.naming == Naming::Single || !matches!(piece, Piece::End(_)) {
+        if self.naming.is_single() || !matches!(piece, Piece::End(_)) {
             self.file = Some(file);
         }
         result
@@ -108,7 +158,15 @@ impl TraceWriter {
 
     /// Leaves the present file as it is after an error, so that the next piece begins another.
     pub fn give_up_file(&mut self) {
-        self.file = None;
+        (self.file, self.shortage) = (None, None);
+    }
+
+    /// Puts in place what a stream that broke off has brought, unless that is nothing of any plugin.
+    pub fn salvage(&mut self) -> Result<(), WriteError> {
+        self.file
+            .take()
+            .filter(|_| !self.is_replaced && self.outputs.has_plugin_records)
+            .map_or(Ok(()), |mut file| self.settle(&mut file))
     }
 
     /// The files that have been written and not deleted, oldest first.
@@ -116,10 +174,56 @@ impl TraceWriter {
         self.names.iter().map(|name| self.destination.shown(name)).collect()
     }
 
+    fn append(&mut self, file: &mut TraceFile, records: &[u8]) -> Result<(), WriteError> {
+        let bytes = records.len() as u64;
+        let owed = self.outputs.owed_bytes(file.size() + bytes);
+        // Only a stream that comes as it is recorded can be stopped.
+        let is_live = matches!(self.naming, Naming::Single | Naming::Split(_));
+        let (is_short, room) = match self.gauge.room_after(self.destination.reserve, &file.disk.file, bytes, owed) {
+            Room::Only(_) if file.header.payload_size == 0 && (self.names.is_empty() || !is_live) => {
+                return Err(WriteError::nearly_full(file.disk.path()));
+            }
+            Room::Only(room) => (true, room),
+            Room::Scarce => (is_live, bytes),
+            Room::Plenty => (false, bytes),
+        };
+        if is_short {
+            self.shortage.get_or_insert_default();
+        }
+        let filtered = self.shortage.as_mut().map(|shortage| shortage.filter(records, room, &file.header.clocks));
+        file.append(&self.outputs.route(filtered.as_deref().unwrap_or(records), &self.destination))?;
+        if self.naming == Naming::SingleAtEnd { Ok(()) } else { self.publish(file) }
+    }
+
+    fn end(&mut self, file: &mut TraceFile, end: &End) -> Result<(), WriteError> {
+        if let Some(records) = self.shortage.as_mut().map(Shortage::last_records) {
+            file.append(&self.outputs.route(&records, &self.destination))?;
+        }
+        file.end(end.duration_ns)?;
+        self.settle(file)?;
+        self.outputs.restore_side_files();
+        let name = self.names.back().cloned().unwrap_or_default();
+        self.is_replaced = self.outputs.finish(file, &self.destination, &name) && self.naming.is_single();
+        self.replaceable = self.destination.with_name(&name).occupant().map(Version::from);
+        let _ = file.disk.file.unlock();
+        Ok(())
+    }
+
+    /// Makes sure that the file has a name, whatever has happened to the one that it was given.
+    fn settle(&mut self, file: &mut TraceFile) -> Result<(), WriteError> {
+        if file.disk.is_displaced() {
+            self.names.pop_back();
+            self.replaceable = None;
+            file.disk.withdraw()?;
+        }
+        self.publish(file)
+    }
+
     /// Goes back to a file with only records, for a capture that has been started again.
     fn resume(&mut self, replaced: &TraceFile) -> Result<TraceFile, WriteError> {
         let mut file = replaced.copy(&self.destination, |_| true)?;
-        file.disk.publish()?;
+        self.names.clear();
+        self.publish(&mut file)?;
         self.outputs.resume();
         Ok(file)
     }
@@ -128,8 +232,15 @@ impl TraceWriter {
         if file.disk.is_published() {
             return Ok(());
         }
-        let name = self.next_name();
+        self.destination = self.destination.with_living_folder()?;
+        let is_ours =
+            self.naming.is_single() && self.destination.occupant().is_none_or(|it| Some(it.into()) == self.replaceable);
+        let name = if is_ours { self.destination.name.clone() } else { self.unused_name() };
         file.disk.publish_as(&name)?;
+        if self.naming.is_single() && !is_ours {
+            let (asked, written) = (self.destination.path().into(), file.disk.path().into());
+            self.shortfall = Some(Shortfall::NameTaken { asked, written });
+        }
         self.names.push_back(name);
         if let Naming::Split(most) = self.naming {
             let most = if most == 0 { DEFAULT_SPLIT_FILES } else { most } as usize;
@@ -141,16 +252,15 @@ impl TraceWriter {
         Ok(())
     }
 
-    fn next_name(&mut self) -> PathBuf {
+    fn unused_name(&mut self) -> PathBuf {
         loop {
             self.number += 1;
             let suffix = match self.naming {
-                Naming::Single => return self.destination.name.clone(),
                 Naming::Split(_) => format!("_{}_{}", jiff::Zoned::now().strftime("%Y%m%d_%H%M%S"), self.number),
-                Naming::Numbered => format!(".{}", self.number),
+                _ => format!(".{}", self.number),
             };
             let name = self.destination.name_with(&suffix);
-            if self.destination.folder.symlink_metadata(&name).is_err() {
+            if self.destination.with_name(&name).occupant().is_none() {
                 return name;
             }
         }

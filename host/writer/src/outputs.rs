@@ -10,12 +10,12 @@ use std::path::{Path, PathBuf};
 use hiprofiler_htrace::{Envelope, Frames, LENGTH_SIZE};
 use hiprofiler_manifest::{Place, SideFile};
 use hiprofiler_protos::record_name;
-use hiprofiler_protos::v1::PluginSchema;
+use hiprofiler_protos::v1::{PluginSchema, Receipt};
 use prost::Message;
 use prost_reflect::DynamicMessage;
 
+use crate::draft::Draft;
 use crate::file::TraceFile;
-use crate::hidden::HiddenFile;
 use crate::section::PerfData;
 use crate::{Destination, WriteError};
 
@@ -38,6 +38,9 @@ pub struct Outputs {
     pub configs: BTreeMap<String, Vec<u8>>,
     pub is_split: bool,
     pub failures: Vec<String>,
+    /// The latest that has passed.
+    pub receipt: Option<Receipt>,
+    pub has_plugin_records: bool,
     /// The first plugin that declares a section. The pieces of any other stay records.
     section: Option<Section>,
     /// By record name.
@@ -50,17 +53,17 @@ struct Section {
     record_name: String,
     /// Whether the present file has any of its pieces.
     has_pieces: bool,
-    /// Each copy has a destination until the first file ends, so that a kill leaves no hidden file behind.
+    /// Each copy has a destination until the first file ends.
     copy_to: Option<Destination>,
-    copy: Option<(HiddenFile, PerfData)>,
+    copy: Option<(Draft, PerfData)>,
     split_copy_to: Option<Destination>,
-    split_copy: Option<(HiddenFile, PerfData)>,
+    split_copy: Option<(Draft, PerfData)>,
 }
 
 #[derive(Debug)]
 enum Side {
     Unused(Place),
-    Open { file: HiddenFile, size: u64 },
+    Open { file: Draft, size: u64 },
     InTrace,
 }
 
@@ -87,7 +90,7 @@ impl Outputs {
         section.has_pieces = false;
         let mut report = |result: Result<(), WriteError>| self.failures.extend(result.err().map(|it| it.to_string()));
         if let Some(destination) = section.copy_to.take() {
-            report(HiddenFile::create(&destination).map(|copy| section.copy = Some((copy, PerfData::bare()))));
+            report(Draft::create(&destination).map(|copy| section.copy = Some((copy, PerfData::bare()))));
         }
         if let Some(destination) = section.split_copy_to.take() {
             let config = format!("{}{}", section.plugin, record_name::CONFIG_SUFFIX);
@@ -108,6 +111,28 @@ impl Outputs {
         });
         let kept = "The samples stay among the trace's records, where hiprofiler reads them and SmartPerf does not";
         replaced.map_err(|error| self.failures.push(format!("{error}. {kept}"))).is_ok()
+    }
+
+    /// At most what [`finish`](Self::finish) writes for a file of this size.
+    pub fn owed_bytes(&self, file_size: u64) -> u64 {
+        self.section.as_ref().map_or(0, |section| {
+            let bare = section.copy_to.is_some() || section.copy.is_some();
+            let split = section.split_copy_to.is_some() || section.split_copy.is_some();
+            file_size * (1 + u64::from(bare) + u64::from(split))
+        })
+    }
+
+    /// Puts back the side files that were removed while they were being written.
+    pub fn restore_side_files(&mut self) {
+        for side in self.side_files.values_mut() {
+            let Side::Open { file, .. } = side else { continue };
+            if file.is_displaced() && file.path().symlink_metadata().is_ok() {
+                self.failures.push(format!("another program has replaced {}", file.path().display()));
+                *side = Side::InTrace;
+            } else if file.is_displaced() {
+                self.failures.extend(file.withdraw().and_then(|()| file.publish()).err().map(|it| it.to_string()));
+            }
+        }
     }
 
     /// Notes that the next file begins with the records of one that has been finished.
@@ -131,8 +156,11 @@ impl Outputs {
 
     /// Returns whether the record has gone elsewhere.
     fn take(&mut self, record: &Envelope<'_>, trace: &Destination) -> bool {
+        self.has_plugin_records |= record.stamp.is_some() && !record.name.starts_with("hiprofiler.");
         if record.name == record_name::SCHEMA {
             self.learn(&PluginSchema::decode(record.data).unwrap_or_default(), trace);
+        } else if record.name == record_name::RECEIPT {
+            self.receipt = Receipt::decode(record.data).ok();
         } else if let Some(section) = self.section.as_mut().filter(|section| section.record_name == record.name) {
             section.has_pieces = true;
         } else if let Some((name, side)) = self.side_files.remove_entry(record.name) {
@@ -154,9 +182,10 @@ impl Outputs {
         let (mut file, size) = match side {
             Side::InTrace => return Ok(side),
             Side::Open { file, size } => (file, size),
-            Side::Unused(place) => (HiddenFile::create(&self.resolve(place, trace)?).map_err(|it| it.to_string())?, 0),
+            Side::Unused(place) => (Draft::create(&self.resolve(place, trace)?).map_err(|it| it.to_string())?, 0),
         };
-        file.write_at(bytes, size).and_then(|()| file.publish()).map_err(|error| error.to_string())?;
+        let written = file.ensure_room(bytes.len() as u64).and_then(|()| file.write_at(bytes, size));
+        written.and_then(|()| file.publish()).map_err(|error| error.to_string())?;
         Ok(Side::Open { file, size: size + bytes.len() as u64 })
     }
 
@@ -201,12 +230,12 @@ impl Outputs {
         if destination.is_same_as(trace) {
             return Err(format!("cannot write {}: it is the trace. Name another file", destination.path().display()));
         }
-        destination.check_replaceable(&destination.name).map_err(|error| error.to_string())?;
+        destination.check_replaceable().and_then(|()| destination.check_unused()).map_err(|error| error.to_string())?;
         Ok(destination)
     }
 }
 
-fn add_pieces(from: &TraceFile, record_name: &str, to: &HiddenFile, data: &mut PerfData) -> Result<(), WriteError> {
+fn add_pieces(from: &TraceFile, record_name: &str, to: &Draft, data: &mut PerfData) -> Result<(), WriteError> {
     from.for_each_record(|record, _| if record.name == record_name { data.add(to, record.data) } else { Ok(()) })?;
     data.complete(to)
 }

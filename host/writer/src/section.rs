@@ -8,7 +8,7 @@ use hiprofiler_perf_data::Assembler;
 use sha2::{Digest, Sha256};
 
 use crate::WriteError;
-use crate::hidden::HiddenFile;
+use crate::draft::Draft;
 
 const READ_BYTES: usize = 256 << 10;
 
@@ -28,15 +28,17 @@ impl PerfData {
         Self { assembler: Assembler::default(), section: Some((offset, plugin.to_owned())) }
     }
 
-    pub fn add(&mut self, file: &HiddenFile, piece: &[u8]) -> Result<(), WriteError> {
+    pub fn add(&mut self, file: &Draft, piece: &[u8]) -> Result<(), WriteError> {
         let data = self.assembler.add(piece).map_err(|error| file.error(io::Error::other(error)))?;
+        file.ensure_room(data.len() as u64)?;
         file.write_at(&data, self.offset() + self.assembler.tail_offset() - data.len() as u64)
     }
 
     /// Makes the file whole. More pieces may be added afterwards, and then this is called again.
-    pub fn complete(&self, file: &HiddenFile) -> Result<(), WriteError> {
+    pub fn complete(&self, file: &Draft) -> Result<(), WriteError> {
         let tail = self.assembler.tail();
         let payload_size = self.assembler.tail_offset() + tail.len() as u64;
+        file.ensure_room(tail.len() as u64)?;
         file.write_at(&tail, self.offset() + self.assembler.tail_offset())?;
         file.write_at(&self.assembler.head(), self.offset())?;
         file.file.set_len(self.offset() + payload_size).map_err(|error| file.error(error))?;

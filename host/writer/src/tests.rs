@@ -95,6 +95,58 @@ fn snapshots_never_replace_earlier_ones() {
 }
 
 #[test]
+fn a_file_that_comes_at_the_end_leaves_the_old_one_until_then_and_has_no_name_meanwhile() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("t");
+    fs::write(&path, "old").unwrap();
+    let mut writer = writer(&path, Naming::SingleAtEnd);
+    [begin(1), record()].iter().for_each(|piece| writer.write(piece).unwrap());
+    assert_eq!((names(folder.path()), fs::read_to_string(&path).unwrap()), (vec!["t".into()], "old".into()));
+    writer.write(&Piece::End(End { duration_ns: 5 })).unwrap();
+    assert_eq!((checked_header(&path).segments, names(folder.path()).len()), (2, 1));
+}
+
+#[test]
+fn a_file_that_was_removed_is_put_back_and_so_is_its_folder() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("out/t");
+    for remove in [|path: &Path| fs::remove_file(path), |path: &Path| fs::remove_dir_all(path.parent().unwrap())] {
+        let mut writer = writer(&path, Naming::Single);
+        [begin(1), record()].iter().for_each(|piece| writer.write(piece).unwrap());
+        remove(&path).unwrap();
+        write_file(&mut writer, 2);
+        assert_eq!((checked_header(&path).segments, writer.paths()), (4, vec![path.clone()]));
+        assert!(writer.take_shortfall().is_none());
+    }
+}
+
+#[test]
+fn a_file_that_took_the_name_meanwhile_is_spared() {
+    for naming in [Naming::Single, Naming::SingleAtEnd] {
+        let folder = tempfile::tempdir().unwrap();
+        let [path, other, beside] = ["t.htrace", "other", "t.1.htrace"].map(|name| folder.path().join(name));
+        let mut writer = writer(&path, naming);
+        [begin(1), record()].iter().for_each(|piece| writer.write(piece).unwrap());
+        fs::write(&other, "theirs").and_then(|()| fs::rename(&other, &path)).unwrap();
+        write_file(&mut writer, 2);
+        assert_eq!((fs::read_to_string(&path).unwrap(), checked_header(&beside).segments), ("theirs".into(), 4));
+        assert!(matches!(writer.take_shortfall(), Some(Shortfall::NameTaken { written, .. }) if written == beside));
+    }
+}
+
+#[test]
+fn a_file_is_refused_to_a_second_writer_until_it_has_ended() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("t");
+    let second = || TraceWriter::create(Destination::anywhere(&path).unwrap(), Naming::Single);
+    let mut first = writer(&path, Naming::Single);
+    [begin(1), record()].iter().for_each(|piece| first.write(piece).unwrap());
+    assert!(second().unwrap_err().to_string().contains("another capture is writing it"));
+    write_file(&mut first, 2);
+    second().unwrap();
+}
+
+#[test]
 fn only_a_regular_file_is_replaced() {
     let folder = tempfile::tempdir().unwrap();
     let at = |name| folder.path().join(name);

@@ -35,8 +35,16 @@ pub struct Area {
 impl Target {
     pub fn open(pid: u32) -> Result<Self, ProbeError> {
         let missing = || ProbeError::new(ErrorKind::NotFound, format!("there is no process {pid}: check the pid"));
-        let folder = File::open(format!("/proc/{pid}")).map_err(|_| missing())?.into();
-        let target = Self { pid, folder, process: Process::new(pid as i32).map_err(|_| missing())? };
+        let unreadable = |error: io::Error| match error.kind() {
+            io::ErrorKind::NotFound => missing(),
+            _ => ProbeError::from_io(format_args!("look at process {pid}"), error),
+        };
+        let folder = File::open(format!("/proc/{pid}")).map_err(unreadable)?.into();
+        let process = Process::new(pid as i32).map_err(|error| match error {
+            procfs::ProcError::NotFound(_) => missing(),
+            other => unreadable(io::Error::other(other)),
+        })?;
+        let target = Self { pid, folder, process };
         match target.status("status", "Tgid").ok_or_else(missing)? {
             tgid if tgid == pid.to_string() => Ok(target),
             tgid => Err(ProbeError::new(ErrorKind::Invalid, format!("{pid} is a thread: give its process, {tgid}"))),

@@ -43,6 +43,9 @@ impl KernelLog {
             Errno::NOENT => {
                 ProbeError::new(ErrorKind::Unsupported, "there is no /dev/kmsg: a container needs `--device /dev/kmsg`")
             }
+            Errno::PERM if rustix::process::geteuid().is_root() => {
+                ProbeError::denied("reading the kernel's log needs CAP_SYSLOG: give it to the container")
+            }
             Errno::PERM => ProbeError::denied(
                 "reading the kernel's log needs CAP_SYSLOG: run as root, or `sudo sysctl kernel.dmesg_restrict=0`",
             ),

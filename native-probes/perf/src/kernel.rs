@@ -161,7 +161,8 @@ pub fn open_failure(subject: Subject, errno: Errno) -> ProbeError {
         Errno::MFILE | Errno::NFILE => {
             let need = "each event takes a descriptor for each thread and CPU";
             let limit = descriptor_limit();
-            (ErrorKind::TooLarge, format!("{need}, and the limit is {limit}. Raise `ulimit -n`, or use -a"))
+            let instead = if matches!(subject, Subject::Thread(_)) { ", or use -a" } else { "" };
+            (ErrorKind::TooLarge, format!("{need}, and the limit is {limit}. Raise `ulimit -n`{instead}"))
         }
         _ if is_refusal(errno) && subject == Subject::Everyone => {
             (ErrorKind::Denied, format!("name a process or a command, {}", remedy(0)))

@@ -1,6 +1,7 @@
 //! Finds the threads that a target stands for, within the grant and the caller's rights.
 
 use hiprofiler_access::{Access, ErrorKind, ProbeError, task};
+use procfs::ProcError;
 use procfs::process::Process;
 
 use crate::Result;
@@ -62,8 +63,13 @@ impl Found {
     pub fn open(id: u32, is_thread: bool, access: &Access) -> Result<Self> {
         let kind = if is_thread { "thread" } else { "process" };
         let absent = || ProbeError::new(ErrorKind::NotFound, format!("there is no {kind} {id}: check the id"));
-        let pid = process_of(id).ok_or_else(absent)?;
-        let process = Process::new(pid as i32).map_err(|_| absent())?;
+        let unreadable = |error| match error {
+            ProcError::NotFound(_) => absent(),
+            other => ProbeError::new(ErrorKind::Failed, format!("cannot look at {kind} {id}: {other}")),
+        };
+        let status = Process::new(id as i32).and_then(|task| task.open_relative("status")).map_err(unreadable)?;
+        let pid = task::Status::from_file(&status).and_then(|status| status.tgid()).ok_or_else(absent)?;
+        let process = Process::new(pid as i32).map_err(unreadable)?;
         access.check_process(&process)?;
         Ok(Self { pid, process, only_thread: is_thread.then_some(id) })
     }

@@ -239,6 +239,7 @@ impl Visitor for Decoder {
         self.digests.begin(header);
         if header.kind == SectionKind::Records {
             self.perf.join_pieces(&mut self.out)?;
+            self.receipts.begin_file(header);
             self.out.clocks = header.clocks;
             self.perf.capture_end_ns = header.clocks.boot.saturating_add(header.duration_ns);
             self.latest_ts = self.latest_ts.max(header.clocks.boot.cast_signed());

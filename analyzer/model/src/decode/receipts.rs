@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use hiprofiler_columns::{Layout, NULL, Word};
+use hiprofiler_htrace::Header;
 use hiprofiler_protos::record_name::CONFIG_SUFFIX;
 use hiprofiler_protos::v1::plugin_receipt::State;
 use hiprofiler_protos::v1::{Gap, PluginReceipt, Receipt};
@@ -19,12 +20,20 @@ pub struct Receipts {
     /// The final receipt of each capture in the trace, and then perhaps the latest of one that has none.
     kept: Vec<Receipt>,
     is_expected: bool,
+    /// Whether the present file's writer ended it, as it does a snapshot or a part, which have no final receipt.
+    is_ended: bool,
+    /// Whether the last of `kept` is of the present file. A capture that is started again goes on counting.
+    is_continued: bool,
     gaps: Vec<Gap>,
     /// As JSON, by plugin.
     configs: BTreeMap<String, Word>,
 }
 
 impl Receipts {
+    pub fn begin_file(&mut self, header: &Header) {
+        (self.is_ended, self.is_continued) = (header.duration_ns != 0, false);
+    }
+
     pub fn expect_one(&mut self) {
         self.is_expected = true;
     }
@@ -40,7 +49,10 @@ impl Receipts {
     pub fn receipt(&mut self, data: &[u8], ledger: &mut Ledger) -> Option<()> {
         let receipt = Receipt::decode(data).ok()?;
         date_losses(self.kept.last(), &receipt, ledger);
-        self.kept.pop_if(|last| !last.is_final);
+        let earlier = self.kept.pop_if(|last| self.is_continued || !last.is_final);
+        // The header's duration is then that of the earlier run.
+        self.is_ended &= !earlier.is_some_and(|earlier| earlier.is_final);
+        self.is_continued = true;
         self.kept.push(receipt);
         Some(())
     }
@@ -79,8 +91,8 @@ impl Receipts {
                 ledger.lose(&plugin.plugin, None, "records", &failure_of(plugin));
             }
         }
-        if self.kept.last().map_or(self.is_expected, |last| !last.is_final) {
-            let cause = "no final receipt: the file is a snapshot, an early part of a split capture, or was cut short";
+        if self.kept.last().map_or(self.is_expected, |last| !last.is_final && !self.is_ended) {
+            let cause = "no final receipt: the file was cut short, or is still being written";
             ledger.lose("capture", None, "records", cause);
         }
 

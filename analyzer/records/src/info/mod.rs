@@ -46,6 +46,8 @@ struct Survey {
     /// In boot time, or in the records' own clock where the header has no clocks.
     span_ns: Option<(i64, i64)>,
     receipt: Option<(Receipt, DynamicMessage)>,
+    /// Whether the last file's writer ended it, as it does a snapshot or a part, which have no final receipt.
+    is_ended: bool,
     gaps: Vec<(Gap, DynamicMessage)>,
     damage: Vec<String>,
     damaged_places: usize,
@@ -104,8 +106,8 @@ impl Survey {
         let is_ours = self.receipt.is_some() || self.streams.contains_key(record_name::SCHEMA);
         if self.damaged_places > 0 {
             Some("the file is damaged or cut short")
-        } else if is_ours && !self.receipt.as_ref().is_some_and(|(receipt, _)| receipt.is_final) {
-            Some("it has no final receipt: it was cut short, or is a snapshot or an early part of a split capture")
+        } else if is_ours && !self.receipt.as_ref().is_some_and(|(receipt, _)| receipt.is_final || self.is_ended) {
+            Some("it has no final receipt: it was cut short, or is still being written")
         } else if is_ours && self.sections.iter().any(|section| !section.digest_matches) {
             Some("its digest is wrong, so the file has changed since it was written")
         } else {
@@ -142,7 +144,7 @@ impl Visitor for Survey {
         self.sections.push(Section { kind, plugin: header.plugin.clone(), bytes: 0, digest_matches: false });
         self.digests = Some((header.digest, Sha256::new()));
         if header.kind == SectionKind::Records {
-            self.clocks = header.clocks;
+            (self.clocks, self.is_ended) = (header.clocks, header.duration_ns != 0);
         }
         Ok(())
     }
@@ -162,7 +164,11 @@ impl Visitor for Survey {
         stream.has_schema |= decoded != Err(Undecodable::NoSchema);
         match (envelope.name, decoded) {
             (_, Err(_)) => stream.undecodable += 1,
-            (record_name::RECEIPT, Ok(message)) => self.receipt = Some((Receipt::decode(envelope.data)?, message)),
+            (record_name::RECEIPT, Ok(message)) => {
+                let earlier = self.receipt.replace((Receipt::decode(envelope.data)?, message));
+                // A capture that was started again, whose header has the duration of the earlier run.
+                self.is_ended &= !earlier.is_some_and(|(earlier, _)| earlier.is_final);
+            }
             (record_name::GAP, Ok(message)) => self.gaps.push((Gap::decode(envelope.data)?, message)),
             _ => {}
         }

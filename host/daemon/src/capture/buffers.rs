@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use hiprofiler_protos::upstream::profiler_session_config::buffer_config::Policy;
-use hiprofiler_protos::v1::KeepLast;
+use hiprofiler_protos::v1::{Gap, KeepLast};
 
 use super::Plan;
 use super::lane::Lane;
@@ -24,8 +24,6 @@ pub struct Buffers {
     pub reader_stalled: bool,
     /// Set while the reader waits for records to gather.
     pub reader_lingers: bool,
-    /// Whether a flight recorder has had to let go of records that were young enough to keep.
-    pub ran_out_of_memory: bool,
 }
 
 impl Buffers {
@@ -45,7 +43,6 @@ impl Buffers {
             closed: None,
             reader_stalled: false,
             reader_lingers: false,
-            ran_out_of_memory: false,
         }
     }
 
@@ -82,11 +79,12 @@ impl Buffers {
     /// Lets go of what a flight recorder no longer needs in order to cover its time.
     pub fn expire(&mut self, now_ns: u64) {
         let Some(window_ns) = self.window_ns() else { return };
-        for lane in &mut self.lanes {
-            while lane.oldest_segment_ended_ns().is_some_and(|ended| now_ns.saturating_sub(ended) > window_ns) {
-                lane.expire_oldest_segment();
-            }
-        }
+        self.lanes.iter_mut().for_each(|lane| lane.expire_before(now_ns.saturating_sub(window_ns)));
+    }
+
+    /// What the plugins lack of the time that a flight recorder was asked to keep.
+    pub fn crowded_out(&self) -> Vec<Gap> {
+        self.lanes.iter().filter_map(Lane::crowded_out).collect()
     }
 
     /// Asks every plugin to end its segment. Returns the segment that each will then be in.
@@ -144,9 +142,10 @@ impl Buffers {
 
     fn expire_for_room(&mut self, lane: usize) -> bool {
         let has_ended_segment = self.lanes[lane].oldest_segment_ended_ns().is_some();
-        if has_ended_segment {
-            self.ran_out_of_memory |= self.window_ns().is_some();
-            self.lanes[lane].expire_oldest_segment();
+        match self.window_ns() {
+            _ if !has_ended_segment => {}
+            Some(window_ns) => self.lanes[lane].crowd_out_oldest_segment(window_ns),
+            None => self.lanes[lane].expire_oldest_segment(),
         }
         has_ended_segment
     }

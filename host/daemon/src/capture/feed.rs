@@ -13,6 +13,7 @@ use hiprofiler_seam::BATCH_BYTES;
 use tokio::time::Instant;
 
 use super::Capture;
+use super::transit::Transit;
 use crate::{clock, lock};
 
 const RECEIPT_INTERVAL: Duration = Duration::from_secs(5);
@@ -31,6 +32,8 @@ pub struct Feed {
     ready: VecDeque<Piece>,
     /// For each lane, how much of its preamble the present file has.
     preamble_sent: Vec<usize>,
+    /// For each lane, what it has lately given to the present file.
+    in_transit: Vec<Transit>,
     /// While a split is under way, the segment of each lane that belongs to the next file.
     cut: Option<Vec<u64>>,
     file_began_ns: u64,
@@ -48,6 +51,7 @@ impl Feed {
         let mut feed = Self {
             ready: VecDeque::new(),
             preamble_sent: Vec::new(),
+            in_transit: Vec::new(),
             cut: None,
             file_began_ns: 0,
             file_bytes: 0,
@@ -86,6 +90,19 @@ impl Feed {
         self.ready.pop_front_if(|piece| matches!(piece, Piece::Records(records) if take(records))).is_some()
     }
 
+    /// Counts what a reader that has gone may not have got, and begins a file that the next can decode alone.
+    pub fn start_over(&mut self) {
+        self.capture.change(|buffers| {
+            for (lane, transit) in buffers.lanes.iter_mut().zip(self.in_transit.drain(..)) {
+                transit.into_gap().into_iter().for_each(|(gap, segment)| lane.lose_taken(gap, segment));
+            }
+        });
+        self.capture.request_cut();
+        self.ready.clear();
+        self.ended = false;
+        self.begin_file(clock::snapshot());
+    }
+
     fn refill(&mut self) {
         if !self.ready.is_empty() || self.ended {
             return;
@@ -113,7 +130,7 @@ impl Feed {
             self.begin_file(clocks);
         } else if finished {
             let gaps = lock(&self.capture.buffers).lanes.iter_mut().filter_map(|lane| lane.pop_last_gap()).collect();
-            self.emit(gaps);
+            self.emit([self.capture.crowded_out_records(), gaps].concat());
             self.end_file(true, self.capture.stopped_ns.get().copied().unwrap_or_default());
             self.ended = true;
         }
@@ -162,7 +179,13 @@ impl Feed {
                 Some(lanes[index].preamble[self.preamble_sent[index] - 1].clone())
             } else {
                 self.file_has_data = true;
-                lanes[index].pop()
+                let (waiting, next) = (lanes[index].queue.len(), &lanes[index].queue[0]);
+                let (time_ns, segment, record) = (next.time_ns, next.segment, lanes[index].pop());
+                // Otherwise it was the gap before that record.
+                if lanes[index].queue.len() < waiting {
+                    self.in_transit[index].add(size, time_ns, segment);
+                }
+                record
             };
             bytes += record.as_ref().map_or(0, Bytes::len);
             records.extend(record);
@@ -193,6 +216,7 @@ impl Feed {
 
     fn begin_file(&mut self, clocks: ClockSnapshot) {
         self.preamble_sent = vec![0; self.capture.plan.seats.len()];
+        self.in_transit = vec![Transit::default(); self.capture.plan.seats.len()];
         (self.cut, self.file_began_ns, self.file_bytes, self.file_has_data) =
             (None, clocks.boot, HEADER_SIZE as u64, false);
         self.capture.fed_bytes.fetch_add(HEADER_SIZE as u64, Ordering::Relaxed);

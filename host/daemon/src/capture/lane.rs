@@ -16,6 +16,8 @@ use super::{Ledger, own_record};
 /// What a waiting record costs beyond its bytes.
 const ENTRY_OVERHEAD_BYTES: usize = 128;
 const BUFFER_FULL: &str = "the reader fell behind, and the plugin's buffer was full";
+const MEMORY_FULL: &str = "the flight recorder's memory was full";
+const BEGINNING_UNSURE: &str = "they need earlier records, which were sent on a FetchData call that broke";
 
 #[derive(Debug)]
 pub struct Entry {
@@ -43,6 +45,8 @@ pub struct Lane {
     pub dropping: Option<&'static str>,
     /// What is missing after the last record in the queue.
     gap_at_end: Option<Box<Gap>>,
+    /// What a flight recorder had to let go of while it was young enough to keep, oldest first.
+    crowded_out: VecDeque<Gap>,
     pub finished: bool,
 }
 
@@ -61,6 +65,7 @@ impl Lane {
             segment_began_ns: None,
             dropping: None,
             gap_at_end: None,
+            crowded_out: VecDeque::new(),
             finished: false,
         }
     }
@@ -130,6 +135,42 @@ impl Lane {
         }
     }
 
+    /// Lets the oldest segment go before its time. That is a loss for as long as it is within `window_ns` of now.
+    pub fn crowd_out_oldest_segment(&mut self, window_ns: u64) {
+        /// Bounds the length of the list.
+        const STEPS_PER_WINDOW: u64 = 64;
+        let Some((gap, records)) = self.take_oldest_segment(MEMORY_FULL) else { return };
+        let gap = Gap { records, cause: MEMORY_FULL.into(), ..*gap };
+        let earlier = self.crowded_out.pop_back_if(|last| gap.to_ns - last.from_ns < window_ns / STEPS_PER_WINDOW);
+        self.crowded_out.push_back(*joined(earlier.map(Box::new), gap.into()));
+    }
+
+    /// Lets go of the segments that ended before this time.
+    pub fn expire_before(&mut self, time_ns: u64) {
+        while let Some(gap) = self.crowded_out.pop_front_if(|gap| gap.to_ns < time_ns) {
+            self.ledger.update(|receipt| receipt.expired_records += gap.records);
+        }
+        while self.oldest_segment_ended_ns().is_some_and(|ended| ended < time_ns) {
+            self.expire_oldest_segment();
+        }
+    }
+
+    /// What a flight recorder lacks of the time that it was asked to keep.
+    pub fn crowded_out(&self) -> Option<Gap> {
+        self.crowded_out.iter().fold(None, |all, gap| Some(joined(all, gap.clone().into()))).map(|gap| *gap)
+    }
+
+    /// Counts records that were taken and may not have arrived, and drops the rest of the last one's segment.
+    pub fn lose_taken(&mut self, taken: Gap, last_segment: u64) {
+        if self.queue.front().is_some_and(|next| next.segment == last_segment) {
+            self.drop_oldest_segment(BEGINNING_UNSURE);
+        }
+        if self.segment == last_segment {
+            self.dropping = Some(BEGINNING_UNSURE);
+        }
+        self.lose_before_queue(taken.records, Gap { plugin: self.plugin.clone(), ..taken }.into());
+    }
+
     pub fn drop_all(&mut self, cause: &'static str) {
         if self.queue.back().is_some_and(|newest| newest.segment == self.segment) {
             self.dropping = Some(cause);
@@ -146,7 +187,11 @@ impl Lane {
 
     fn drop_oldest_segment(&mut self, cause: &str) {
         let Some((gap, records)) = self.take_oldest_segment(cause) else { return };
-        self.ledger.count_loss(cause, "records", records);
+        self.lose_before_queue(records, Gap { cause: cause.into(), ..*gap }.into());
+    }
+
+    fn lose_before_queue(&mut self, uncounted_records: u64, gap: Box<Gap>) {
+        self.ledger.count_loss(&gap.cause, "records", uncounted_records);
         let after = self.queue.front_mut().map_or(&mut self.gap_at_end, |next| &mut next.gap_before);
         *after = Some(match after.take() {
             Some(later) => joined(Some(gap), later),

@@ -2,14 +2,17 @@
 
 mod allowance;
 mod buffers;
+mod descriptors;
 mod driver;
 mod events;
 mod feed;
 mod lane;
 mod ledger;
+mod memory;
 mod plan;
 mod snapshot;
 mod start;
+mod transit;
 
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -19,7 +22,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use hiprofiler_htrace::Envelope;
 use hiprofiler_protos::record_name;
-use hiprofiler_protos::v1::{ClockSnapshot, Receipt};
+use hiprofiler_protos::v1::{ClockSnapshot, Gap, KeepLast, Loss, Receipt};
 use prost::Message;
 use tokio::sync::watch;
 
@@ -141,20 +144,34 @@ impl Capture {
         let system = rustix::system::uname();
         let mut warnings = self.plan.all_warnings();
         warnings.extend_from_slice(&lock(&self.warnings));
-        if lock(&self.buffers).ran_out_of_memory {
-            warnings.push(
-                "the flight recorder's memory filled up, so at times it held less time than it was asked to".into(),
-            );
+        let mut plugins: Vec<_> = self.plan.seats.iter().map(|seat| seat.ledger.receipt()).collect();
+        // Not in the ledgers, since these stop being losses as they age.
+        for gap in lock(&self.buffers).crowded_out() {
+            warnings.push(self.shortness_warning(&gap));
+            if let Some(plugin) = plugins.iter_mut().find(|plugin| plugin.plugin == gap.plugin) {
+                plugin.losses.push(Loss { cause: gap.cause, unit: "records".into(), count: gap.records });
+            }
         }
         Receipt {
             is_final,
             time_ns: clock::boot_ns(),
-            plugins: self.plan.seats.iter().map(|seat| seat.ledger.receipt()).collect(),
+            plugins,
             warnings,
             daemon_version: VERSION.to_owned(),
             kernel_release: system.release().to_string_lossy().into_owned(),
             architecture: system.machine().to_string_lossy().into_owned(),
         }
+    }
+
+    fn shortness_warning(&self, crowded_out: &Gap) -> String {
+        let KeepLast { milliseconds, bytes } = self.plan.keep_last.unwrap_or_default();
+        let held_ns = self.stopped_ns.get().copied().unwrap_or_else(clock::boot_ns).saturating_sub(crowded_out.to_ns);
+        let remedy = match bytes {
+            0 => "its buffer is full. Give the config's buffers more pages".to_owned(),
+            _ => format!("its {} are full. A larger --keep-last-mb holds more", hiprofiler_text::size(bytes)),
+        };
+        let (plugin, held, asked) = (&crowded_out.plugin, held_ns as f64 / 1e9, milliseconds as f64 / 1e3);
+        format!("the flight recorder holds only {held:.1} s of {plugin}, and not the last {asked} s: {remedy}")
     }
 
     /// Takes a framed record from a plugin's thread, which it may block for a moment.
@@ -213,6 +230,11 @@ impl Capture {
             [own_record(record_name::SCHEMA, &seat.plugin.package.schema()), config.to_frame().into()]
         });
         records.collect()
+    }
+
+    /// The gaps with which a flight recorder's file begins.
+    fn crowded_out_records(&self) -> Vec<Bytes> {
+        lock(&self.buffers).crowded_out().iter().map(|gap| own_record(record_name::GAP, gap)).collect()
     }
 
     fn receipt_record(&self, is_final: bool) -> Bytes {

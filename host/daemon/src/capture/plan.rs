@@ -23,6 +23,10 @@ const DEFAULT_PAGES: u32 = 16384;
 const MAX_PAGES: u32 = 131_072;
 const DEFAULT_SPLIT_MIB: u32 = 200;
 const MAX_PLUGINS: usize = 256;
+const MAX_KEPT_BYTES: u64 = 16 << 30;
+const MAX_GUEST_KEPT_BYTES: u64 = 512 << 20;
+/// A flight recorder with no limit of its own may take one part in this many.
+const KEPT_SHARE_OF_MEMORY: u64 = 10;
 
 #[derive(Debug, Clone)]
 pub struct Plan {
@@ -172,6 +176,26 @@ impl Plan {
             plan.warnings.push("the config names no plugin, so the trace will be empty".into());
         }
         Ok(plan)
+    }
+
+    /// Makes the capture a flight recorder. `has_buffers` says that the config gives their sizes.
+    pub fn set_keep_last(&mut self, mut keep_last: KeepLast, has_buffers: bool) -> Result<(), Status> {
+        let most = if self.caller.is_administrator() { MAX_KEPT_BYTES } else { MAX_GUEST_KEPT_BYTES };
+        if keep_last.bytes > most {
+            let most = hiprofiler_text::size(most);
+            return Err(Status::invalid_argument(format!("a flight recorder may keep at most {most}")));
+        } else if self.split_at_bytes.is_some() || self.max_bytes.is_some() {
+            return Err(Status::invalid_argument(
+                "a flight recorder has its own limit: leave out split_file and result_max_size",
+            ));
+        }
+        // The time is what was asked for, and the memory is taken only as far as that needs it.
+        if keep_last.bytes == 0 && keep_last.milliseconds != 0 && !has_buffers {
+            let least = self.seats.iter().map(|seat| seat.buffer_bytes as u64).sum();
+            keep_last.bytes = (super::memory::spare_bytes() / KEPT_SHARE_OF_MEMORY).min(most).max(least);
+        }
+        self.keep_last = Some(keep_last);
+        Ok(())
     }
 
     pub fn all_warnings(&self) -> Vec<String> {

@@ -4,12 +4,13 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use hiprofiler_protos::record_name;
 use hiprofiler_protos::v1::file_piece::{Begin, End, Piece};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tonic::Status;
 
-use super::Capture;
 use super::feed::into_pieces;
+use super::{Capture, own_record};
 use crate::{clock, lock};
 
 /// How long a snapshot waits for the plugins to hand over what they hold. It goes ahead without those that do not.
@@ -106,12 +107,26 @@ impl Capture {
         buffers.expire(asked_ns);
         let preambles: Vec<_> = buffers.lanes.iter().flat_map(|lane| lane.preamble.iter().cloned()).collect();
         let mut kept: Vec<_> = buffers.lanes.iter().flat_map(|lane| lane.peek_all()).collect();
+        let is_late = |lane: usize| !buffers.lanes[lane].finished && buffers.lanes[lane].segment < cut[lane];
+        let late: Vec<_> = (0..cut.len()).filter(|&lane| is_late(lane)).collect();
         drop(buffers);
+        let mut receipt = self.receipt(false);
+        for lane in late {
+            let plugin = self.plan.seats[lane].plugin.name();
+            receipt.warnings.push(format!("{plugin} was too busy to hand over its newest records for this snapshot"));
+        }
         // Stable, and each lane is in order already.
         kept.sort_by_key(|&(time_ns, _)| time_ns);
         let clocks = clock::snapshot_at(kept.first().map_or(asked_ns, |&(time_ns, _)| time_ns));
         let kept = kept.into_iter().map(|(_, record)| record).collect();
-        let records = [self.head(), preambles, kept, vec![self.receipt_record(false)]].concat();
+        let records = [
+            self.head(),
+            preambles,
+            self.crowded_out_records(),
+            kept,
+            vec![own_record(record_name::RECEIPT, &receipt)],
+        ]
+        .concat();
 
         let begin = Piece::Begin(Begin { clocks: Some(clocks), reason });
         let end = Piece::End(End { duration_ns: clock::boot_ns() - clocks.boot });

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, OnceLock};
+use std::time::Duration;
 
 use hiprofiler_protos::v1::plugin_receipt::State;
 use hiprofiler_sandbox::Tap;
@@ -9,10 +10,13 @@ use rustix::event::{EventfdFlags, eventfd};
 use tokio::sync::{mpsc, watch};
 use tonic::Status;
 
+use super::descriptors::{self, TooManyOpenFiles};
 use super::driver::{Gates, drive};
 use super::{Buffers, Capture, Events, Plan, snapshot};
 use crate::catalog::Catalog;
 use crate::clock;
+
+const DESCRIPTOR_CHECK_PERIOD: Duration = Duration::from_secs(1);
 
 impl Capture {
     pub fn new(plan: Plan) -> Result<Arc<Self>, Status> {
@@ -53,17 +57,23 @@ impl Capture {
         }
         drop((loaded, armed));
         all_loaded.recv().await;
+        let spare_before = self.check_descriptors();
         self.began.get_or_init(clock::snapshot);
         drop(releases);
         all_armed.recv().await;
-        self.all_armed.store(true, Ordering::Relaxed);
-        self.ring_all();
 
+        if let Err(shortage) = spare_before.and(self.check_descriptors()) {
+            self.abandon("the capture could not start");
+            return Err(Status::resource_exhausted(shortage.to_string()));
+        }
         let plugins = self.receipt(false).plugins;
         if !plugins.is_empty() && plugins.iter().all(|plugin| plugin.state() == State::Failed) {
             let failures = plugins.iter().map(|plugin| format!("{} cannot start: {}", plugin.plugin, plugin.failure));
             return Err(Status::failed_precondition(failures.collect::<Vec<_>>().join("; ")));
         }
+        self.all_armed.store(true, Ordering::Relaxed);
+        self.ring_all();
+        tokio::spawn(self.clone().watch_descriptors());
         if let Some(duration) = self.plan.duration {
             let capture = self.clone();
             tokio::spawn(async move {
@@ -72,6 +82,18 @@ impl Capture {
             });
         }
         Ok(())
+    }
+
+    fn check_descriptors(&self) -> Result<(), TooManyOpenFiles> {
+        self.bells.first().map_or(Ok(()), descriptors::check_spare)
+    }
+
+    async fn watch_descriptors(self: Arc<Self>) {
+        while tokio::time::timeout(DESCRIPTOR_CHECK_PERIOD, self.finished()).await.is_err() {
+            if let Err(shortage) = self.check_descriptors() {
+                return self.warn(format!("processes, threads or symbols may be missing, since {shortage}"));
+            }
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use hiprofiler_protos::v1::capture_event::{Event, Started};
 use hiprofiler_protos::v1::capture_request::{Action, Start};
 use hiprofiler_protos::v1::file_piece::Piece;
-use hiprofiler_protos::v1::{CaptureEvent, CaptureRequest, FilePiece, KeepLast};
+use hiprofiler_protos::v1::{CaptureEvent, CaptureRequest, FilePiece};
 use tonic::{Status, Streaming};
 
 use super::{Daemon, Sender};
@@ -15,8 +15,6 @@ use crate::capture::{Capture, Plan};
 use crate::handover::Giver;
 use crate::session::{Delivery, Session};
 
-const MAX_KEPT_BYTES: u64 = 16 << 30;
-const MAX_GUEST_KEPT_BYTES: u64 = 512 << 20;
 const MAX_LABEL_BYTES: usize = 1024;
 
 pub async fn serve(
@@ -61,23 +59,13 @@ fn create(daemon: &Daemon, caller: Caller, first: Option<CaptureRequest>) -> Res
     else {
         return Err(Status::invalid_argument("the first message of a capture must be `start`"));
     };
-    let mut plan = Plan::new(&request.unwrap_or_default(), &daemon.catalog, caller, daemon.limits)?;
+    let request = request.unwrap_or_default();
+    let mut plan = Plan::new(&request, &daemon.catalog, caller, daemon.limits)?;
     if duration_ms != 0 {
         plan.duration = Some(Duration::from_millis(duration_ms));
     }
-    if let Some(KeepLast { bytes, .. }) = keep_last {
-        let most = if caller.is_administrator() { MAX_KEPT_BYTES } else { MAX_GUEST_KEPT_BYTES };
-        if bytes > most {
-            return Err(Status::invalid_argument(format!(
-                "a flight recorder may keep at most {}",
-                hiprofiler_text::size(most)
-            )));
-        } else if plan.split_at_bytes.is_some() || plan.max_bytes.is_some() {
-            return Err(Status::invalid_argument(
-                "a flight recorder has its own limit: leave out split_file and result_max_size",
-            ));
-        }
-        plan.keep_last = keep_last;
+    if let Some(keep_last) = keep_last {
+        plan.set_keep_last(keep_last, request.session_config.is_some_and(|session| !session.buffers.is_empty()))?;
     }
     daemon.sessions.create(plan, Delivery::Call, hiprofiler_text::truncated(&label, MAX_LABEL_BYTES).to_owned())
 }

@@ -149,7 +149,7 @@ impl IProfilerService for UpstreamService {
             while let Ok(room) = client.reserve().await {
                 let piece = tokio::select! {
                     piece = feed.next() => piece,
-                    () = client.closed() => return,
+                    () = client.closed() => break,
                 };
                 let plugin_data = match &piece {
                     Some(Piece::Records(records)) => Frames::new(records)
@@ -164,6 +164,7 @@ impl IProfilerService for UpstreamService {
                     return;
                 }
             }
+            feed.start_over();
         })
     }
 

@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use cap_std::fs::{Dir, DirBuilder, DirBuilderExt};
-use hiprofiler_writer::{Destination, TraceWriter, WriteError};
+use hiprofiler_writer::{Destination, Shortfall, TraceWriter, WriteError};
 use rustix::fs::{AtFlags, Gid, Uid};
 use tokio::sync::oneshot;
 use tonic::{Code, Status};
@@ -98,17 +98,25 @@ pub fn write_status(error: WriteError) -> Status {
     let code = match error.kind() {
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => Code::ResourceExhausted,
         ErrorKind::PermissionDenied => Code::PermissionDenied,
+        ErrorKind::ResourceBusy => Code::AlreadyExists,
         ErrorKind::InvalidInput | ErrorKind::InvalidFilename => Code::InvalidArgument,
         _ => Code::FailedPrecondition,
     };
     Status::new(code, error.to_string())
 }
 
+fn shortfall_status(shortfall: Shortfall) -> Status {
+    match shortfall {
+        Shortfall::DiskNearlyFull(_) => Status::resource_exhausted(shortfall.to_string()),
+        Shortfall::NameTaken { .. } => Status::already_exists(shortfall.to_string()),
+    }
+}
+
 /// A session's file. While a capture runs, a thread has it, since a disk may block.
 #[derive(Debug)]
 pub enum Writing {
     Idle(Box<TraceWriter>),
-    Busy(oneshot::Receiver<Result<Box<TraceWriter>, WriteError>>),
+    Busy(oneshot::Receiver<Result<Box<TraceWriter>, Status>>),
     Failed(Status),
 }
 
@@ -126,10 +134,14 @@ impl Writing {
                     tracing::warn!("{}", hiprofiler_text::for_terminal(&failure));
                     written.warn(failure);
                 }
-                result
+                if writer.is_short_of_room() {
+                    written.stop();
+                }
+                result.map_err(write_status)
             });
-            if let Err(error) = &outcome {
-                tracing::warn!("{}", hiprofiler_text::for_terminal(&error.to_string()));
+            let outcome = outcome.and_then(|()| writer.take_shortfall().map(shortfall_status).map_or(Ok(()), Err));
+            if let Err(status) = &outcome {
+                tracing::warn!("{}", hiprofiler_text::for_terminal(status.message()));
                 written.abandon("the file could not be written");
             }
             let _ = done.send(outcome.map(|()| writer));
@@ -145,7 +157,7 @@ impl Writing {
         if let Self::Busy(result) = self {
             *self = match result.await {
                 Ok(Ok(writer)) => Self::Idle(writer),
-                Ok(Err(error)) => Self::Failed(write_status(error)),
+                Ok(Err(status)) => Self::Failed(status),
                 Err(_) => Self::Failed(Status::internal("the thread that writes the file ended early")),
             };
         }

@@ -1,44 +1,65 @@
 //! Finds or starts a daemon on this machine.
 
-use std::io::{ErrorKind, Read, Seek, SeekFrom};
-use std::os::fd::OwnedFd;
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use hiprofiler_daemon::{Home, Settings};
+use rustix::process::Pid;
 
+use super::Connection;
+use super::pulse::{Peer, Pulse};
 use crate::daemon::{PRIVATE_FLAG, SHARED_FLAG};
+
+const START_PATIENCE: Duration = Duration::from_secs(60);
 
 /// A connection to the shared daemon, if one is running.
 pub fn running(home: &Home) -> Result<Option<UnixStream>> {
-    match Home::connect(&home.socket()) {
-        Ok(socket) => Ok(Some(socket)),
-        Err(error)
-            if matches!(
-                error.kind(),
-                ErrorKind::NotFound | ErrorKind::ConnectionRefused | ErrorKind::NotADirectory
-            ) =>
-        {
-            Ok(Home::system_fallback().and_then(|system| Home::connect(&system.socket()).ok()))
-        }
-        Err(error) if error.kind() == ErrorKind::PermissionDenied => bail!(
-            "you may not use the daemon in {}: run as root, join the group that `group` names in its settings, or \
+    match listening(&home.socket()) {
+        Ok(None) => Ok(Home::system_fallback().and_then(|system| Home::connect(&system.socket()).ok())),
+        Err(error) if error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == ErrorKind::PermissionDenied) => {
+            bail!(
+                "you may not use the daemon in {}: run as root, join the group that `group` names in its settings, or \
              set HIPROFILER_HOME to a folder of your own",
-            home.path().display()
-        ),
-        Err(error) => Err(error).with_context(|| format!("cannot connect to {}", home.socket().display())),
+                home.path().display()
+            )
+        }
+        connected => connected,
     }
 }
 
-pub fn running_or_private(home: &Home) -> Result<(UnixStream, Option<Child>)> {
-    if let Some(socket) = running(home)? {
-        return Ok((socket, None));
+/// A connection to this socket. `None` only when no daemon is there.
+pub fn listening(socket: &Path) -> Result<Option<UnixStream>> {
+    use ErrorKind::{ConnectionRefused, NotADirectory, NotFound};
+    match Home::connect(socket) {
+        Err(error) if matches!(error.kind(), NotFound | ConnectionRefused | NotADirectory) => Ok(None),
+        connected => connected.map(Some).with_context(|| format!("cannot connect to {}", socket.display())),
     }
-    let (ours, theirs) = UnixStream::pair()?;
-    Ok((ours, Some(spawn(home, PRIVATE_FLAG, OwnedFd::from(theirs).into())?)))
+}
+
+/// `None` for a process in another pid namespace.
+pub fn peer_pid(socket: &UnixStream) -> Option<i32> {
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut size = size_of_val(&peer) as libc::socklen_t;
+    // SAFETY: the kernel writes at most `size` bytes, which is what `peer` holds.
+    unsafe {
+        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut size)
+    };
+    Some(peer.pid).filter(|&pid| pid != 0)
+}
+
+pub fn running_or_private(home: &Home) -> Result<Connection> {
+    if let Some(socket) = running(home)? {
+        return Ok(Connection::local(socket));
+    }
+    let (socket, theirs) = UnixStream::pair().context("cannot start the daemon")?;
+    let daemon = spawn(home, PRIVATE_FLAG, OwnedFd::from(theirs).into())?;
+    Ok(Connection { socket, pulse: Pulse::new(Peer::Own(Pid::from_child(&daemon))), child: Some(daemon) })
 }
 
 /// Starts the shared daemon in the background, unless it is running, and waits until it listens.
@@ -49,8 +70,13 @@ pub fn ensure_shared(home: &Home) -> Result<()> {
     let logged_before = home.open_log()?.metadata()?.len();
     let mut daemon = spawn(home, SHARED_FLAG, Stdio::null())?;
     // Another command may have started one at the same moment, so ours can exit and all still be well.
-    let mut tries_after_exit = 0;
+    let (mut tries_after_exit, began) = (0, Instant::now());
     while running(home)?.is_none() {
+        ensure!(
+            began.elapsed() < START_PATIENCE,
+            "the daemon, process {}, is stopped or hung: it does not listen",
+            daemon.id()
+        );
         tries_after_exit += u32::from(daemon.try_wait()?.is_some());
         if tries_after_exit > 100 {
             let (mut log, mut reason) = (std::fs::File::open(home.log_path())?, String::new());

@@ -1,30 +1,38 @@
 //! A connection to a daemon: the one that runs here, a private one, or one at the other end of ssh.
 
 pub mod local;
+pub mod pulse;
 pub mod ssh;
 
-use std::io;
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
-use std::process::Child;
+use std::process::{Child, ExitStatus};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hiprofiler_daemon::Home;
 use hiprofiler_protos::v1::profiler_client::ProfilerClient;
-use hiprofiler_protos::v1::{GetDaemonRequest, ListPluginsRequest, Plugin};
+use hiprofiler_protos::v1::{
+    EndSessionRequest, GetDaemonRequest, ListPluginsRequest, ListSessionsRequest, Plugin, Session,
+};
 use hyper_util::rt::TokioIo;
 use prost_reflect::MessageDescriptor;
 use tonic::transport::{Channel, Endpoint};
 
+use crate::launch::wait_at_most;
 use crate::messages::{self, DaemonGone, refusal};
+use pulse::{Peer, Pulse, Watched};
 
 /// Room for the largest record, and for the schemas and logs of many plugins.
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
 /// Large enough that a batch crosses in one frame, and that the daemon seldom waits for a window update.
 const FRAME_BYTES: u32 = 1 << 20;
 const WINDOW_BYTES: u32 = 4 << 20;
+/// The pulse decides when to give up, so HTTP/2 must not.
+const PING_PATIENCE: Duration = Duration::from_secs(365 * 24 * 3600);
+/// How long a private daemon or ssh gets to exit, and how long once the user has given up.
+const EXIT_PATIENCE: [Duration; 2] = [Duration::from_secs(20), Duration::from_secs(1)];
 const RETRIES: u32 = 20;
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
@@ -48,11 +56,11 @@ impl Target {
 
     /// The daemon that is running, or else a private one.
     pub async fn connect(&self) -> Result<Client> {
-        let (socket, child) = match &self.remote {
-            Some(remote) => remote.connect(None).map(|(socket, ssh)| (socket, Some(ssh)))?,
+        Client::over(match &self.remote {
+            Some(remote) => remote.connect(None)?,
             None => local::running_or_private(&Home::from_environment())?,
-        };
-        Client::over(socket, child).await
+        })
+        .await
     }
 
     /// Connects, and starts a capture. If another command's `-k` ends the shared daemon meanwhile, it begins again.
@@ -60,7 +68,7 @@ impl Target {
         for _ in (0..RETRIES).take_while(|_| self.remote.is_none()) {
             let Some(socket) = local::running(&Home::from_environment())? else { break };
             let attempt = async {
-                let mut client = Client::over(socket, None).await?;
+                let mut client = Client::over(Connection::local(socket)).await?;
                 start(&mut client).await.map(|started| (client, started))
             };
             match attempt.await {
@@ -72,8 +80,9 @@ impl Target {
         start(&mut client).await.map(|started| (client, started))
     }
 
-    /// Every daemon that may have sessions: the shared one first, then those that commands started for themselves.
-    pub async fn connect_all(&self) -> Result<Vec<Client>> {
+    /// Every daemon with its sessions: the shared one first, then those that commands started for themselves. One that
+    /// cannot be asked does not hide the others, and its error comes second.
+    pub async fn sessions(&self) -> Result<(Vec<(Client, Vec<Session>)>, Result<()>)> {
         let home = Home::from_environment();
         let (mut clients, private) = match &self.remote {
             None => (Vec::from_iter(Client::running(&home).await?), home.private_daemons()),
@@ -83,20 +92,36 @@ impl Target {
                 (vec![client], daemon.private_daemons.into_iter().filter(|&pid| pid != daemon.pid).collect())
             }
         };
+        let (mut daemons, mut completeness) = (Vec::new(), Ok(()));
+        // A daemon that has just ended, or was killed, has no session.
+        let mut note_unless_gone = |error: anyhow::Error| {
+            if !error.is::<DaemonGone>() {
+                completeness = Err(error);
+            }
+        };
         for pid in private {
-            // One that does not answer has just ended, or was killed.
-            clients.extend(self.connect_private(pid).await.ok());
+            clients.extend(self.connect_private(pid).await.map_err(&mut note_unless_gone));
         }
-        Ok(clients)
+        for mut client in clients {
+            match client.api.list_sessions(ListSessionsRequest::default()).await {
+                Ok(listed) => daemons.push((client, listed.into_inner().sessions)),
+                Err(status) => note_unless_gone(refusal(status)),
+            }
+        }
+        Ok((daemons, completeness))
     }
 
     /// The daemon with this pid, which a command started for itself.
     pub async fn connect_private(&self, pid: u32) -> Result<Client> {
-        let (socket, child) = match &self.remote {
-            Some(remote) => remote.connect(Some(pid)).map(|(socket, ssh)| (socket, Some(ssh)))?,
-            None => (Home::connect(&Home::from_environment().private_socket(pid))?, None),
-        };
-        Client::over(socket, child).await
+        let gone = || DaemonGone(format!("the daemon {pid} has ended"));
+        Client::over(match &self.remote {
+            // The first login has worked, so it is this daemon that is missing.
+            Some(remote) => remote.connect(Some(pid)).with_context(gone)?,
+            None => {
+                Connection::local(local::listening(&Home::from_environment().private_socket(pid))?.with_context(gone)?)
+            }
+        })
+        .await
     }
 }
 
@@ -104,42 +129,81 @@ impl Target {
 #[derive(Clone)]
 pub struct Client {
     pub api: ProfilerClient<Channel>,
-    _connection: Arc<Connection>,
+    connection: Arc<Connection>,
 }
 
-struct Connection {
-    socket: UnixStream,
+/// A socket that leads to a daemon.
+pub struct Connection {
+    pub socket: UnixStream,
     /// A private daemon or ssh, either of which ends when the socket closes.
     child: Option<Child>,
+    pub pulse: Arc<Pulse>,
+}
+
+impl Connection {
+    /// To a daemon that we have not started.
+    pub fn local(socket: UnixStream) -> Self {
+        let pid = local::peer_pid(&socket);
+        Self { socket, child: None, pulse: Pulse::new(Peer::Local(pid)) }
+    }
+
+    /// Closes it, and gives the exit status of its process. Ours to wait for, so that a private daemon's workers and
+    /// tracefs instances are gone when the command returns.
+    pub fn close(&mut self) -> Option<ExitStatus> {
+        let _ = self.socket.shutdown(Shutdown::Both);
+        let mut child = self.child.take()?;
+        self.pulse.wake();
+        let status = wait_at_most(&mut child, EXIT_PATIENCE[usize::from(self.pulse.is_abandoned())]).ok()?;
+        // A daemon that answers is still letting go of its targets, and exits by itself.
+        if status.is_none() && (self.pulse.is_silent() || matches!(self.pulse.peer, Peer::Remote(_))) {
+            let _ = child.kill().and_then(|()| wait_at_most(&mut child, EXIT_PATIENCE[1]));
+        }
+        status
+    }
 }
 
 impl Client {
     /// The shared daemon, if one is running.
     pub async fn running(home: &Home) -> Result<Option<Self>> {
         match local::running(home)? {
-            Some(socket) => Self::over(socket, None).await.map(Some),
+            Some(socket) => Self::over(Connection::local(socket)).await.map(Some),
             None => Ok(None),
         }
     }
 
-    pub async fn over(socket: UnixStream, child: Option<Child>) -> Result<Self> {
-        socket.set_nonblocking(true)?;
-        let mut unused = Some(socket.try_clone()?);
+    async fn over(connection: Connection) -> Result<Self> {
+        connection.socket.set_nonblocking(true)?;
+        let socket = connection.socket.try_clone().and_then(tokio::net::UnixStream::from_std);
+        let (reader, writer) = socket.context("cannot connect to the daemon")?.into_split();
+        let pulse = connection.pulse.clone();
+        let mut unused = Some(tokio::io::join(Watched::new(reader, pulse.clone()), writer));
         // Only once: a daemon that is reached again would not be the one that has the session.
         let connector = tower::service_fn(move |_| {
-            let socket = unused.take().ok_or(io::Error::from(io::ErrorKind::NotConnected));
-            std::future::ready(socket.and_then(tokio::net::UnixStream::from_std).map(TokioIo::new))
+            std::future::ready(unused.take().map(TokioIo::new).ok_or_else(|| pulse.error()))
         });
         let endpoint = Endpoint::from_static("http://localhost")
             .max_frame_size(FRAME_BYTES)
             .initial_stream_window_size(WINDOW_BYTES)
-            .initial_connection_window_size(WINDOW_BYTES);
-        let channel = endpoint
-            .connect_with_connector(connector)
-            .await
-            .context(DaemonGone("the daemon does not answer".into()))?;
+            .initial_connection_window_size(WINDOW_BYTES)
+            .http2_keep_alive_interval(pulse::TICK)
+            .keep_alive_while_idle(true)
+            .keep_alive_timeout(PING_PATIENCE);
+        let channel = endpoint.connect_with_connector(connector).await;
+        let channel = channel.context(DaemonGone("the daemon has closed the connection".into()))?;
         let api = ProfilerClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        Ok(Self { api, _connection: Arc::new(Connection { socket, child }) })
+        Ok(Self { api, connection: Arc::new(connection) })
+    }
+
+    pub fn pulse(&self) -> Arc<Pulse> {
+        self.connection.pulse.clone()
+    }
+
+    /// Returns when the session's file is complete.
+    pub async fn end_session(&mut self, session_id: u32) -> Result<(), tonic::Status> {
+        let ended = self.api.end_session(EndSessionRequest { session_id });
+        messages::saying_if_slow(&format!("Waiting for session {session_id} to finish its trace"), ended)
+            .await
+            .map(drop)
     }
 
     /// The daemon's plugins, with the schemas of those named.
@@ -152,11 +216,7 @@ impl Client {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        let _ = self.socket.shutdown(Shutdown::Both);
-        if let Some(child) = &mut self.child {
-            // So that its workers and tracefs instances are gone when the command returns.
-            let _ = child.wait();
-        }
+        self.close();
     }
 }
 

@@ -1,19 +1,26 @@
 //! Reaches another machine's daemon by running `hiprofilerd --stdio` there, through the user's own ssh.
 
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{ErrorKind, Read, Seek, SeekFrom};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command};
+use std::process::Command;
 use std::str::FromStr;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+
+use super::Connection;
+use super::pulse::{Peer, Pulse};
+use crate::messages::{self, SLOW};
 
 /// The line after which gRPC begins. Whatever a login script prints comes before it.
 pub const GREETING: &str = "hiprofiler-stdio 1";
 const MAX_NOISE_BYTES: usize = 64 << 10;
 const QUOTED_BYTES: i64 = 2048;
+/// As long as sshd gives a user to log in.
+const LOGIN_PATIENCE: Duration = Duration::from_secs(120);
 const SHELL_COMMAND_NOT_FOUND: i32 = 127;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -47,17 +54,17 @@ impl FromStr for Remote {
 
 impl Remote {
     /// Joins the daemon there, or with a pid one of its private daemons.
-    pub fn connect(&self, private_daemon: Option<u32>) -> Result<(UnixStream, Child)> {
+    pub fn connect(&self, private_daemon: Option<u32>) -> Result<Connection> {
         let private = private_daemon.map(|pid| format!("--private-daemon={pid}"));
         self.run(&Vec::from_iter(["--stdio".into()].into_iter().chain(private)))
     }
 
     /// Runs `hiprofilerd` there, with arguments that its shell leaves as they are, and waits for its greeting.
-    pub fn run(&self, arguments: &[String]) -> Result<(UnixStream, Child)> {
+    pub fn run(&self, arguments: &[String]) -> Result<Connection> {
         let setting =
             |name, default: &str| std::env::var(name).ok().filter(|value| !value.is_empty()).unwrap_or(default.into());
         let daemon = setting("HIPROFILER_REMOTE_DAEMON", "hiprofilerd");
-        let (mut ours, theirs) = UnixStream::pair()?;
+        let (socket, theirs) = UnixStream::pair()?;
 
         // Through a shell, as git runs GIT_SSH_COMMAND, so that the setting may have options.
         let mut ssh = Command::new("sh");
@@ -77,20 +84,21 @@ impl Remote {
                 Ok(())
             })
         };
-        let mut child = ssh.spawn().context("cannot run ssh")?;
+        let (host, child) = (&self.destination, Some(ssh.spawn().context("cannot run ssh")?));
         drop(ssh);
 
-        if wait_for_greeting(&mut ours) {
-            return Ok((ours, child));
+        let mut connection = Connection { socket, child, pulse: Pulse::new(Peer::Remote(host.clone())) };
+        match wait_for_greeting(&connection.socket, host) {
+            Ok(()) => return Ok(connection),
+            Err(ErrorKind::WouldBlock) => connection.pulse.abandon(),
+            Err(_) => {}
         }
-        drop(ours);
-        let host = &self.destination;
-        let status = child.wait()?;
+        let status = connection.close();
         let said = said.map(last_words).unwrap_or_default();
-        match status.code() {
+        match status.and_then(|status| status.code()) {
             Some(SHELL_COMMAND_NOT_FOUND) => bail!(
-                "either ssh is missing here or {daemon} is missing on {host}: install it, or set \
-                 HIPROFILER_REMOTE_DAEMON to the command that runs it there{said}"
+                "either ssh is missing here or {daemon} is missing on {host}: install it, or have \
+                 HIPROFILER_REMOTE_DAEMON name the command that runs it there{said}"
             ),
             _ => bail!("cannot reach the daemon on {host}: check that `ssh {host} {daemon} --version` works{said}"),
         }
@@ -106,12 +114,23 @@ fn last_words(mut file: File) -> String {
 }
 
 /// A byte at a time, since what follows is not ours to read.
-fn wait_for_greeting(socket: &mut UnixStream) -> bool {
-    let (wanted, mut seen, mut byte) = (format!("\n{GREETING}\n"), Vec::new(), [0]);
-    while seen.len() < MAX_NOISE_BYTES && !seen.ends_with(wanted.as_bytes()) && socket.read_exact(&mut byte).is_ok() {
-        seen.push(byte[0]);
+fn wait_for_greeting(mut socket: &UnixStream, host: &str) -> Result<(), ErrorKind> {
+    let set_patience = move |patience| socket.set_read_timeout(patience).map_err(|error| error.kind());
+    let (wanted, mut seen, mut byte, mut is_slow) = (format!("\n{GREETING}\n"), Vec::new(), [0], false);
+    set_patience(Some(SLOW))?;
+    while !seen.ends_with(wanted.as_bytes()) {
+        match socket.read_exact(&mut byte).map_err(|error| error.kind()) {
+            Ok(()) if seen.len() >= MAX_NOISE_BYTES => return Err(ErrorKind::InvalidData),
+            Ok(()) => seen.push(byte[0]),
+            Err(ErrorKind::WouldBlock) if !is_slow => {
+                messages::note(&format!("Waiting for ssh to log in to {host}"));
+                is_slow = true;
+                set_patience(Some(LOGIN_PATIENCE))?;
+            }
+            Err(kind) => return Err(kind),
+        }
     }
-    seen.ends_with(wanted.as_bytes())
+    set_patience(None)
 }
 
 #[cfg(test)]

@@ -1,9 +1,9 @@
 //! `hiprofiler export`.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -11,6 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use hiprofiler_analysis::Stacks;
 use hiprofiler_exports::{Recording, flamegraph, folded, linux_perf, perfetto, pprof, script, sqlite, systrace};
 use hiprofiler_model::{TimeRange, Trace};
+use hiprofiler_writer::Draft;
 
 use crate::{analysis, messages, output, profiles};
 
@@ -88,7 +89,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     } else if existing.is_some_and(|existing| !existing.is_file()) {
         File::create(to).map_err(Into::into).and_then(|device| export.stream(device))
     } else {
-        export.replace(to)
+        return export.replace(to).map(|()| ExitCode::SUCCESS);
     };
     written.with_context(|| format!("cannot write {}", to.display()))?;
     Ok(ExitCode::SUCCESS)
@@ -151,18 +152,16 @@ impl Export<'_> {
 
     /// An export that fails leaves the old file as it was.
     fn replace(&self, to: &Path) -> Result<()> {
-        let to = to.canonicalize().or_else(|_| std::path::absolute(to))?;
-        let folder = to.parent().context("it is no file's name")?;
-        fs::create_dir_all(folder)?;
-        let draft = tempfile::Builder::new().permissions(Permissions::from_mode(0o600)).tempfile_in(folder)?;
-        match self.format {
-            Format::Sqlite => sqlite::export(self.trace, self.range, draft.path())?,
-            _ => self.stream(draft.as_file())?,
-        }
-        if let Some((uid, gid)) = output::sudo_user() {
-            // Some file systems have no owners, and the export is still good there.
-            _ = std::os::unix::fs::fchown(draft.as_file(), Some(uid), Some(gid));
-        }
-        Ok(draft.persist(to).map(drop).map_err(|failure| failure.error)?)
+        let destination = output::destination(&to.canonicalize().unwrap_or_else(|_| to.into()))?;
+        let (mut draft, written) = if self.format == Format::Sqlite {
+            let (draft, path) = Draft::create_named(&destination)?;
+            (draft, sqlite::export(self.trace, self.range, &std::path::absolute(path)?))
+        } else {
+            let draft = Draft::create(&destination)?;
+            let written = self.stream(&draft.file);
+            (draft, written)
+        };
+        written.with_context(|| format!("cannot write {}", to.display()))?;
+        Ok(draft.publish()?)
     }
 }

@@ -4,9 +4,9 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use hiprofiler_protos::v1::file_piece::Piece;
-use hiprofiler_protos::v1::{EndSessionRequest, ListSessionsRequest, Session, SnapshotRequest};
+use hiprofiler_protos::v1::{Session, SnapshotRequest};
 use hiprofiler_text::{for_terminal, size};
 use hiprofiler_writer::{Naming, TraceWriter};
 
@@ -46,36 +46,24 @@ enum Command {
 
 pub fn run(options: Options) -> Result<ExitCode> {
     crate::block_on(async {
-        let mut daemons = Vec::new();
-        for mut client in options.target.connect_all().await? {
-            let sessions = match client.api.list_sessions(ListSessionsRequest::default()).await {
-                Ok(listed) => listed.into_inner().sessions,
-                // A private daemon that has just ended.
-                Err(lost) if std::error::Error::source(&lost).is_some() => continue,
-                Err(status) => return Err(refusal(status)),
-            };
-            daemons.push((client, sessions));
-        }
+        let (daemons, completeness) = options.target.sessions().await?;
         match options.command {
-            Command::List { json } => list(daemons.iter().flat_map(|(_, sessions)| sessions).collect(), json)?,
-            Command::Snapshot { id, output } => snapshot(daemon_with(id, daemons)?, id, &output).await?,
-            Command::Stop { id } => {
-                daemon_with(id, daemons)?
-                    .api
-                    .end_session(EndSessionRequest { session_id: id })
-                    .await
-                    .map_err(refusal)?;
+            Command::List { json } => {
+                list(daemons.iter().flat_map(|(_, sessions)| sessions).collect(), json)?;
+                completeness?;
             }
+            Command::Snapshot { id, output } => snapshot(daemon_with(id, daemons, completeness)?, id, &output).await?,
+            Command::Stop { id } => daemon_with(id, daemons, completeness)?.end_session(id).await.map_err(refusal)?,
         }
         Ok(ExitCode::SUCCESS)
     })
 }
 
-fn daemon_with(id: u32, daemons: Vec<(Client, Vec<Session>)>) -> Result<Client> {
+fn daemon_with(id: u32, daemons: Vec<(Client, Vec<Session>)>, completeness: Result<()>) -> Result<Client> {
     let mut matching = daemons.into_iter().filter(|(_, sessions)| sessions.iter().any(|session| session.id == id));
     match (matching.next(), matching.next()) {
         (Some((client, _)), None) => Ok(client),
-        (None, _) => bail!("you have no session {id}: see `hiprofiler session list`"),
+        (None, _) => completeness.and(Err(anyhow!("you have no session {id}: see `hiprofiler session list`"))),
         _ => bail!("two daemons each have a session {id}: end one of the two with Ctrl-C or SIGTERM to its command"),
     }
 }
@@ -114,7 +102,7 @@ fn list(sessions: Vec<&Session>, json: bool) -> Result<()> {
 }
 
 pub(crate) async fn snapshot(mut client: Client, session_id: u32, path: &Path) -> Result<()> {
-    let mut writer = TraceWriter::create(crate::output::destination(path)?, Naming::Single)?;
+    let mut writer = TraceWriter::create(crate::output::destination(path)?, Naming::SingleAtEnd)?;
     let mut pieces = client.api.snapshot(SnapshotRequest { session_id }).await.map_err(refusal)?.into_inner();
     let mut is_whole = false;
     while let Some(piece) = pieces.message().await.map_err(refusal)? {
@@ -122,6 +110,7 @@ pub(crate) async fn snapshot(mut client: Client, session_id: u32, path: &Path) -
         piece.piece.map(|piece| writer.write(&piece)).transpose()?;
     }
     ensure!(is_whole, "the daemon ended the snapshot early");
-    messages::note(&format!("Wrote {} ({})", path.display(), size(path.metadata()?.len())));
-    Ok(())
+    let warnings = writer.receipt().map(|receipt| receipt.warnings.clone()).unwrap_or_default();
+    warnings.iter().chain(&writer.take_failures()).for_each(|warning| messages::warning(&for_terminal(warning)));
+    crate::capture::conclude(&mut writer)
 }

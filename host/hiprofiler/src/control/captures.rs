@@ -146,6 +146,10 @@ pub async fn counters(
     let read = move || {
         let trace = running.folder.trace(&lock(&running.about));
         let mut counters = lock(&running.counters);
+        // A flight recorder has no file until its end.
+        if running.keep_last_ms != 0 {
+            return Ok(counters.select(&wanted));
+        }
         counters.catch_up(&trace).map(|()| counters.select(&wanted))
     };
     Ok(Json(tokio::task::spawn_blocking(read).await??))

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use hiprofiler_daemon::Home;
-use hiprofiler_protos::v1::{EndSessionRequest, GetDaemonRequest, ListSessionsRequest, ShutdownRequest};
+use hiprofiler_protos::v1::{GetDaemonRequest, ShutdownRequest};
 use hiprofiler_text::for_terminal;
 use tonic::Code;
 
@@ -65,17 +65,17 @@ pub async fn kill(target: &Target) -> Result<()> {
 /// Ends the caller's own captures, and returns when their files are complete.
 pub async fn stop(target: &Target) -> Result<ExitCode> {
     let mut stopped = 0;
-    for mut client in target.connect_all().await? {
-        let sessions =
-            client.api.list_sessions(ListSessionsRequest::default()).await.map_err(refusal)?.into_inner().sessions;
+    let (daemons, completeness) = target.sessions().await?;
+    for (mut client, sessions) in daemons {
         for session in sessions.iter().filter(|session| session.mine) {
-            match client.api.end_session(EndSessionRequest { session_id: session.id }).await {
+            match client.end_session(session.id).await {
                 Err(status) if status.code() != Code::NotFound => return Err(refusal(status)),
                 _ => messages::note(&format!("Stopped session {}: {}", session.id, for_terminal(&session.label))),
             }
             stopped += 1;
         }
     }
+    completeness?;
     if stopped == 0 {
         messages::warning("you have no capture running");
     }

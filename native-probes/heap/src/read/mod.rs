@@ -173,7 +173,7 @@ impl Reader {
         }
         feed.ring.set(Field::Tail, self.position);
         *lock(&feed.last_progress) = Instant::now();
-        let full = "the shared memory was full: raise smb_pages, or set blocked";
+        let full = "the shared memory was full: a larger smb_pages holds more";
         batch.lose(full, "events", feed.ring.take(Field::LostToFullRing).min(1 << 40));
         let busy = "a signal handler interrupted the hook, or thousands of threads were in it";
         batch.lose(busy, "events", feed.ring.take(Field::LostInHook).min(1 << 40));

@@ -238,7 +238,7 @@ impl Files {
             self.kernel.get_or_insert_with(|| {
                 let table = SymbolTable::from_kallsyms(&std::fs::read_to_string("/proc/kallsyms").unwrap_or_default());
                 if table.is_empty() {
-                    let remedy = "run as root, with the sysctl kernel.kptr_restrict below 2";
+                    let remedy = "it shows them only with CAP_SYSLOG, and the sysctl kernel.kptr_restrict below 2";
                     self.link
                         .warn(format!("kernel functions have no names, as /proc/kallsyms hides addresses: {remedy}"));
                 }

@@ -142,7 +142,9 @@ impl Ftrace {
             Err(error) => return warn!("the trace has no kernel symbols: {error}"),
         };
         if record.as_slice().is_empty() {
-            return warn!("the kernel hides its symbols' addresses: set kernel.kptr_restrict to 1, and run as root");
+            return warn!(
+                "the kernel hides its symbols' addresses, which take CAP_SYSLOG and kernel.kptr_restrict below 2"
+            );
         }
         self.main.write_preamble(record.as_slice());
         if left_out > 0 {

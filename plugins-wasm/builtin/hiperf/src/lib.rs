@@ -24,6 +24,19 @@ const TRUNCATED_PERCENT_TO_WARN_OF: f64 = 1.0;
 /// While every thread sleeps, a piece this often says that they still do.
 const HEARTBEAT_NS: u64 = 500_000_000;
 
+/// Only those that the options leave open.
+fn remedies_for_loss(options: &hiprofiler_sdk::perf::Options) -> String {
+    let is_dwarf = options.call_graph == CallGraph::Dwarf;
+    let has_largest_buffer = options.buffer_pages == 1024 || (options.buffer_pages == 0 && is_dwarf);
+    let copies_much = is_dwarf && !(1..=16384).contains(&options.stack_bytes);
+    let remedies = [
+        (!has_largest_buffer).then_some("raise -m"),
+        Some(if options.period == 0 { "lower -f" } else { "raise the period" }),
+        copies_much.then_some("copy less of each stack, as with dwarf,16384"),
+    ];
+    Vec::from_iter(remedies.into_iter().flatten()).join(", or ")
+}
+
 struct Hiperf {
     sampler: Sampler,
     encoder: Encoder,
@@ -106,7 +119,7 @@ impl Plugin for Hiperf {
         self.checkpoint()?;
         let Encoder { samples, truncated, lost, .. } = self.encoder;
         if lost > 0 {
-            warn!("to lose no samples, raise -m, lower -f, or copy less of each stack, as with dwarf,16384");
+            warn!("to lose no samples, {}", remedies_for_loss(&self.encoder.arguments.options));
         }
         let percent = 100.0 * truncated as f64 / samples.max(1) as f64;
         let summary = format!("{truncated} of {samples} stacks ({percent:.1}%) are truncated");

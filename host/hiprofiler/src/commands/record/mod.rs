@@ -45,7 +45,7 @@ pub struct Options {
     /// Keep only the last seconds, in memory. `session snapshot` or a plugin saves them, and so does the end
     #[arg(long, value_name = "SECONDS", value_parser = positive_milliseconds)]
     keep_last: Option<u64>,
-    /// Keep at most this many MiB, in the same way [default with --keep-last: 64 for each plugin]
+    /// Keep at most this many MiB, in the same way [default with --keep-last: a tenth of the available memory]
     #[arg(long, value_name = "MIB", value_parser = clap::value_parser!(u32).range(1..))]
     keep_last_mb: Option<u32>,
     #[command(flatten)]
