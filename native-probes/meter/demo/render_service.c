@@ -20,7 +20,9 @@ NAMED static void blend_layers_in_software(uint64_t delay_ns)
 
 NAMED static void compose(const struct frame *frame)
 {
-    RECEIVE_VSYNC(GRAPHIC, frame, frame->compose_begin_ns);
+    /* A composition belongs to the vsync after the app's work, or SmartPerf marks it as abnormal. */
+    const uint64_t periods = (frame->compose_begin_ns - frame->vsync_ns) / frame->period_ns + 1;
+    RECEIVE_VSYNC(GRAPHIC, frame, frame->vsync_ns + periods * frame->period_ns);
     SLICE(GRAPHIC, "RSMainThread::DoComposition");
     {
         /* It names the app's transaction, which ties the two processes' frames together. */
