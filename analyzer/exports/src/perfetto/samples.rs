@@ -22,7 +22,10 @@ pub fn write(trace: &Trace, range: TimeRange, out: &mut Packets<'_>) -> io::Resu
         out.begin_sequence(Packet { trace_packet_defaults, ..Packet::default() })?;
 
         let (mut stacks, mut by_chain) = (Stacks::default(), FxHashMap::default());
+        let mut sum_by_cpu = FxHashMap::<_, u64>::default();
         for row in selection.samples(Weight::Of(number)) {
+            let sum = sum_by_cpu.entry(row.cpu).or_default();
+            *sum = sum.saturating_add(row.weight);
             if named.insert((row.pid, row.tid, row.thread)) {
                 let process = Process { pid: row.pid, name: row.thread, parent_pid: None };
                 out.at(row.ts, names(row.tid, row.thread, process))?;
@@ -38,6 +41,7 @@ pub fn write(trace: &Trace, range: TimeRange, out: &mut Packets<'_>) -> io::Resu
                 tid: Some(row.tid),
                 callstack_iid: Some(stack),
                 cpu_mode: Some(mode.into()),
+                timebase_count: Some(*sum),
                 kernel_records_lost: None,
             };
             out.packet(stacks.packet(row.ts, Data::PerfSample(sample)))?;
