@@ -21,6 +21,7 @@ use hiprofiler_sdk_build::read_source;
 use wasmparser::{Parser, Payload};
 
 pub use c::clang::find as find_clang;
+pub use hiprofiler_sdk_build::generate as write_messages;
 pub use inspect::Inspection;
 pub use project::{Language, create};
 

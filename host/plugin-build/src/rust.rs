@@ -5,6 +5,7 @@ use std::process::{Command, Stdio};
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
+use hiprofiler_sdk_build::PROGRAM_VARIABLE;
 use serde_json::Value;
 
 use crate::Language;
@@ -47,6 +48,7 @@ pub fn compile(folder: &Path) -> Result<Vec<u8>> {
     build.args(["--lib", "--target", TARGET, "--profile=plugin", "--message-format=json-render-diagnostics"]);
     build.args(PROFILE.map(|setting| format!("--config=profile.plugin.{setting}")));
     build.arg("--target-dir").arg(target).env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
+    build.envs(env::current_exe().map(|program| (PROGRAM_VARIABLE, program)));
     let messages = run(build)?;
     let module = messages
         .lines()

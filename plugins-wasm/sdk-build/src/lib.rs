@@ -1,39 +1,31 @@
 //! Generates a plugin's message types from the `[schema]` table of its `plugin.toml`. No protoc is needed.
+//!
+//! It runs the installed `hiprofiler` for that, unless it has the feature `compiler`.
 
+#[cfg(feature = "compiler")]
 mod imports;
+#[cfg(not(feature = "compiler"))]
+mod installed;
+#[cfg(feature = "compiler")]
+mod messages;
 
-use std::error::Error;
+#[cfg(not(feature = "compiler"))]
+use installed::write_messages;
+#[cfg(feature = "compiler")]
+pub use {
+    imports::{compiler, read_source},
+    messages::write_messages,
+};
 
-pub use imports::{compiler, read_source};
+/// The environment variable that names `hiprofiler`, in place of the one on the PATH.
+pub const PROGRAM_VARIABLE: &str = "HIPROFILER_PROGRAM";
 
 /// Call this from `build.rs`, and `hiprofiler_sdk::include_messages!()` from the plugin.
 ///
 /// Exits with the compiler's message when a schema is wrong.
 pub fn generate() {
-    if let Err(error) = try_generate() {
+    if let Err(error) = write_messages() {
         eprintln!("error: the plugin's schema cannot be compiled: {error}");
         std::process::exit(1);
     }
-}
-
-fn try_generate() -> Result<(), Box<dyn Error>> {
-    println!("cargo::rerun-if-changed=plugin.toml");
-    let manifest: toml::Table = read_source("plugin.toml".as_ref())?.parse()?;
-    let list = |key: &str| {
-        let values = manifest.get("schema").and_then(|schema| schema.get(key)?.as_array());
-        let texts = values.and_then(|values| values.iter().map(toml::Value::as_str).collect::<Option<Vec<&str>>>());
-        texts.ok_or_else(|| format!("plugin.toml needs a list of paths as `{key}` under [schema]"))
-    };
-    let (files, include) = (list("files")?, list("include")?);
-    for folder in &include {
-        println!("cargo::rerun-if-changed={folder}");
-    }
-    let mut compiler = compiler(include.into_iter().map(Into::into));
-    // The `Debug` form is the one with file, line and column.
-    compiler.include_source_info(true).open_files(files).map_err(|error| format!("{error:?}"))?;
-    let mut descriptors = compiler.file_descriptor_set();
-    // Options are for the analyzer. The plugin needs no types for them.
-    descriptors.file.retain(|file| ![imports::TRACKS, "google/protobuf/descriptor.proto"].contains(&file.name()));
-    // Maps in key order, so that the same input always gives the same bytes.
-    Ok(prost_build::Config::new().btree_map(["."]).include_file("messages.rs").compile_fds(descriptors)?)
 }

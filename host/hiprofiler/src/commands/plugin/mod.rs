@@ -16,6 +16,9 @@ pub enum Command {
     New(author::NewOptions),
     /// Build a plugin's folder into one .wasm file
     Build(author::BuildOptions),
+    // The build scripts of projects run this, whichever release made them.
+    #[command(hide = true)]
+    WriteMessages,
     /// Show a plugin's manifest, digest, schemas and what it asks for, without running it
     Inspect(author::InspectOptions),
     /// Run a plugin with no daemon, print its records and log, and record or replay its probes
@@ -32,6 +35,10 @@ pub fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::New(options) => author::new(&options),
         Command::Build(options) => author::build(&options),
+        Command::WriteMessages => {
+            hiprofiler_plugin_build::write_messages();
+            Ok(ExitCode::SUCCESS)
+        }
         Command::Inspect(options) => author::inspect(&options),
         Command::Test(options) => test::run(&options),
         Command::Install(options) => crate::block_on(install::run(options)),

@@ -1,5 +1,7 @@
 //! Embeds the SDKs, so that a new plugin builds with no checkout and nothing published.
 
+mod bindings;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -28,6 +30,7 @@ fn main() -> Result<()> {
     let (mut rust, workspace) = (both, out.join("workspace.toml"));
     fs::write(&workspace, collect_crates(&repository, &mut rust)?.to_string())?;
     rust.insert("Cargo.toml".into(), workspace);
+    bindings::expand_all(&repository, &mut rust, &out)?;
 
     Ok(fs::write(out.join("sdks.rs"), constant("C_SDK", &c) + &constant("RUST_SDK", &rust))?)
 }
@@ -51,6 +54,8 @@ fn collect_crates(repository: &Path, files: &mut Files) -> Result<Table> {
     }
     let dependencies = workspace["dependencies"].as_table_mut().context("no [workspace.dependencies]")?;
     dependencies.retain(|name, _| named.contains(name));
+    let features = dependencies["wit-bindgen"]["features"].as_array_mut().context("wit-bindgen has no features")?;
+    features.retain(|feature| feature.as_str() != Some("macros"));
     workspace.insert("members".into(), Vec::from_iter(members).into());
     workspace.remove("exclude");
     Ok(Table::from_iter([("workspace".to_owned(), workspace.into())]))
