@@ -1,6 +1,7 @@
 //! Embeds the SDKs, so that a new plugin builds with no checkout and nothing published.
 
-mod bindings;
+mod c_bindings;
+mod rust_bindings;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -26,11 +27,12 @@ fn main() -> Result<()> {
 
     let mut c = both.clone();
     collect(&repository.join("plugins-wasm/sdk-c"), "".as_ref(), &mut c)?;
+    c_bindings::add(&repository, &mut c, &out)?;
 
     let (mut rust, workspace) = (both, out.join("workspace.toml"));
     fs::write(&workspace, collect_crates(&repository, &mut rust)?.to_string())?;
     rust.insert("Cargo.toml".into(), workspace);
-    bindings::expand_all(&repository, &mut rust, &out)?;
+    rust_bindings::expand_all(&repository, &mut rust, &out)?;
 
     Ok(fs::write(out.join("sdks.rs"), constant("C_SDK", &c) + &constant("RUST_SDK", &rust))?)
 }

@@ -8,6 +8,8 @@ use protox::file::{ChainFileResolver, File, FileResolver, GoogleFileResolver, In
 
 /// The options that make fields into tracks.
 pub const TRACKS: &str = "hiprofiler/v1/tracks.proto";
+/// The stack model, which the SDKs' stack writers encode.
+pub const STACKS: &str = "hiprofiler/v1/stacks.proto";
 
 /// Reads a manifest or a `.proto` file, however an editor saved it or a web page spaced it.
 pub fn read_source(path: &Path) -> io::Result<String> {
@@ -18,7 +20,7 @@ pub fn read_source(path: &Path) -> io::Result<String> {
 pub fn compiler(folders: impl IntoIterator<Item = PathBuf>) -> protox::Compiler {
     let mut resolver = ChainFileResolver::new();
     folders.into_iter().for_each(|folder| resolver.add(Folder(folder)));
-    resolver.add(Tracks);
+    resolver.add(Ours);
     resolver.add(GoogleFileResolver::new());
     let mut compiler = protox::Compiler::with_file_resolver(resolver);
     compiler.include_imports(true);
@@ -41,12 +43,13 @@ impl FileResolver for Folder {
     }
 }
 
-struct Tracks;
+struct Ours;
 
-impl FileResolver for Tracks {
+impl FileResolver for Ours {
     fn open_file(&self, name: &str) -> Result<File, protox::Error> {
         match name {
             TRACKS => File::from_source(name, include_str!("tracks.proto")),
+            STACKS => File::from_source(name, include_str!("stacks.proto")),
             _ => Err(protox::Error::file_not_found(name)),
         }
     }

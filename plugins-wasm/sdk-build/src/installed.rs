@@ -12,6 +12,7 @@ pub fn write_messages() -> Result<(), Box<dyn Error>> {
         Ok(status) => format!("{} failed ({status})", program.display()),
         Err(error) => format!("cannot run {}: {error}", program.display()),
     };
-    let remedy = "Put a current hiprofiler on the PATH, or give hiprofiler-sdk-build the feature \"compiler\" in Cargo.toml";
+    let remedy =
+        "Put a current hiprofiler on the PATH, or give hiprofiler-sdk-build the feature \"compiler\" in Cargo.toml";
     Err(format!("{fault}. {remedy}").into())
 }

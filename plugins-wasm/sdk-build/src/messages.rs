@@ -2,7 +2,7 @@
 
 use std::error::Error;
 
-use crate::imports::{TRACKS, compiler, read_source};
+use crate::imports::{STACKS, TRACKS, compiler, read_source};
 
 /// Does a build script's work: writes the types of the plugin in the current folder to `OUT_DIR`.
 pub fn write_messages() -> Result<(), Box<dyn Error>> {
@@ -23,6 +23,9 @@ pub fn write_messages() -> Result<(), Box<dyn Error>> {
     let mut descriptors = compiler.file_descriptor_set();
     // Options are for the analyzer. The plugin needs no types for them.
     descriptors.file.retain(|file| ![TRACKS, "google/protobuf/descriptor.proto"].contains(&file.name()));
+    // The SDK has the types of stacks, so they are needed only where a message of the plugin's own may hold them.
+    let imports_stacks = descriptors.file.iter().flat_map(|file| &file.dependency).any(|name| name == STACKS);
+    descriptors.file.retain(|file| imports_stacks || file.name() != STACKS);
     // Maps in key order, so that the same input always gives the same bytes.
     Ok(prost_build::Config::new().btree_map(["."]).include_file("messages.rs").compile_fds(descriptors)?)
 }

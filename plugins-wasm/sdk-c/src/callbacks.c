@@ -1,17 +1,13 @@
-// Joins g_pluginModule to hiprofiler:plugin/callbacks.
+// Joins g_pluginModule to hiprofiler:plugin/callbacks. The bindings free what these functions return.
+
+#include <string.h>
 
 #include "internal.h"
 
-#define CALLBACK(name) HP_EXPORT("hiprofiler:plugin/callbacks@1.0.0#" name)
 #define DEFAULT_BUFFER_SIZE (64u << 10)
 
-// result<_, string> and result<list<u8>, string>.
-typedef struct {
-    bool failed;
-    HpText bytes;
-} Result;
-
-static int (*on_checkpoint)(void);
+void (*hp_flush_stacks)(bool ends_segment);
+static int (*on_checkpoint)(void), (*on_probe)(void);
 static uint8_t *buffer;
 static uint32_t buffer_size;
 
@@ -19,50 +15,65 @@ void hp_on_checkpoint(int (*checkpoint)(void)) {
     on_checkpoint = checkpoint;
 }
 
-// A status that is not negative is the size of the record in the buffer. The host copies what this points to.
-static const Result *result_of(const char *callback, int status) {
-    static Result result;
-    hp_flush_stdio();
-    if (status < 0 && hp_error()[0] == '\0') {
-        hp_fail("%s returned %d", callback, status);
-    }
-    HpText error = hp_take_error();
-    result = status < 0 ? (Result){true, error} : (Result){false, {(char *)buffer, (size_t)status}};
-    return &result;
+void hp_on_probe(int (*read)(void)) {
+    on_probe = read;
 }
 
-CALLBACK("start") const Result *hp_start(const uint8_t *config, uint32_t size) {
+// Ends a callback, and says whether it succeeded.
+static bool finish(const char *callback, int status, bool ends_segment, hp_string_t *error) {
+    if (hp_flush_stacks != NULL) {
+        hp_flush_stacks(ends_segment);
+    }
+    hp_flush_stdio();
+    hp_free_answers(NULL);
+    if (status < 0) {
+        if (hp_error()[0] == '\0') {
+            hp_fail("%s returned %d", callback, status);
+        }
+        *error = (hp_string_t){(uint8_t *)hp_copy(hp_error(), strlen(hp_error())), strlen(hp_error())};
+    }
+    hp_clear_error();
+    return status >= 0;
+}
+
+bool exports_hp_callbacks_start(hp_list_u8_t *config, hp_string_t *error) {
     const PluginModuleCallbacks *callbacks = g_pluginModule.callbacks;
     if (callbacks == NULL) {
-        return result_of("start", hp_fail("g_pluginModule.callbacks is NULL"));
+        return finish("start", hp_fail("g_pluginModule.callbacks is NULL"), false, error);
     }
     buffer_size = g_pluginModule.resultBufferSizeHint ? g_pluginModule.resultBufferSizeHint : DEFAULT_BUFFER_SIZE;
     buffer = hp_reallocate(NULL, buffer_size);
 
     int status = callbacks->onRegisterWriterStruct ? callbacks->onRegisterWriterStruct(hp_open_stream("")) : 0;
     if (status < 0) {
-        return result_of("onRegisterWriterStruct", status);
+        return finish("onRegisterWriterStruct", status, false, error);
     }
-    status = callbacks->onPluginSessionStart ? callbacks->onPluginSessionStart(config, size) : 0;
-    return result_of("onPluginSessionStart", status);
+    if (callbacks->onPluginSessionStart) {
+        status = callbacks->onPluginSessionStart((uint8_t *)hp_copy(config->ptr, config->len), (uint32_t)config->len);
+    }
+    return finish("onPluginSessionStart", status, false, error);
 }
 
-// The C SDK opens no streaming probe, so the reason is always the interval.
-CALLBACK("report") const Result *hp_report(uint32_t why) {
-    (void)why;
+bool exports_hp_callbacks_report(exports_hp_callbacks_wake_t why, hp_list_u8_t *record, hp_string_t *error) {
+    *record = (hp_list_u8_t){0};
+    if (why == EXPORTS_HP_CALLBACKS_WAKE_PROBE && on_probe != NULL) {
+        return finish("the probe function", on_probe(), false, error);
+    }
     const PluginModuleCallbacks *callbacks = g_pluginModule.callbacks;
     int status = callbacks->onPluginReportResult ? callbacks->onPluginReportResult(buffer, buffer_size) : 0;
     if (status > 0 && (uint32_t)status > buffer_size) {
         status = hp_fail("onPluginReportResult returned %d, but its buffer has %u bytes", status, buffer_size);
+    } else if (status > 0) {
+        *record = (hp_list_u8_t){(uint8_t *)hp_copy(buffer, (size_t)status), (size_t)status};
     }
-    return result_of("onPluginReportResult", status);
+    return finish("onPluginReportResult", status, false, error);
 }
 
-CALLBACK("checkpoint") const Result *hp_checkpoint(void) {
-    return result_of("the checkpoint function", on_checkpoint ? on_checkpoint() : 0);
+bool exports_hp_callbacks_checkpoint(hp_string_t *error) {
+    return finish("the checkpoint function", on_checkpoint ? on_checkpoint() : 0, true, error);
 }
 
-CALLBACK("stop") const Result *hp_stop(void) {
-    const PluginModuleCallbacks *callbacks = g_pluginModule.callbacks;
-    return result_of("onPluginSessionStop", callbacks->onPluginSessionStop ? callbacks->onPluginSessionStop() : 0);
+bool exports_hp_callbacks_stop(hp_string_t *error) {
+    int (*stop)(void) = g_pluginModule.callbacks->onPluginSessionStop;
+    return finish("onPluginSessionStop", stop ? stop() : 0, true, error);
 }

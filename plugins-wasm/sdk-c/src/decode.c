@@ -93,9 +93,5 @@ double hp_as_double(const HpField *field) {
 }
 
 char *hp_as_string(const HpField *field) {
-    HpText copy = {hp_reallocate(NULL, field->size + 1), field->size};
-    if (field->size > 0) {
-        memcpy(copy.data, field->data, field->size);
-    }
-    return hp_terminate(copy);
+    return hp_copy(field->data, field->size);
 }

@@ -1,76 +1,43 @@
 // hiprofiler:files.
 
-#include <errno.h>
 #include <stdlib.h>
 
 #include "internal.h"
 
-#define FILES "files/files@1.0.0"
-
-// result<list<u8>, error> and result<list<string>, error>.
-typedef struct {
-    bool failed;
-    union {
-        HpText content;
-        struct {
-            HpText *items;
-            size_t count;
-        } names;
-        struct {
-            uint8_t kind;
-            HpText message;
-        } error;
-    };
-} Answer;
-
-typedef struct {
-    Answer *items;
-    size_t count;
-} Answers;
-
-HP_IMPORT(FILES, "read") void hp_host_read(const HpText *paths, size_t count, Answers *answers);
-HP_IMPORT(FILES, "list-folder") void hp_host_list_folder(const char *path, size_t size, Answer *answer);
-
-static void *refuse(const Answer *answer) {
-    // In the order of the WIT's error-kind.
-    static const int numbers[] = {ENOENT, EACCES, ENOTSUP, EINVAL, EFBIG, EIO};
-    char *message = hp_terminate(answer->error.message);
-    hp_fail("%s", message);
-    free(message);
-    errno = numbers[answer->error.kind];
-    return NULL;
-}
-
 char *hp_read_file(const char *path, size_t *size) {
-    HpText text = hp_utf8_copy(path);
-    Answers answers;
-    hp_host_read(&text, 1, &answers);
-    Answer answer = answers.items[0];
-    free(answers.items);
-    free(text.data);
-    if (answer.failed) {
-        return refuse(&answer);
+    HpAnswer *mark = hp_mark_answers();
+    hp_string_t text = hp_string(path);
+    hp_files_list_result_list_u8_error_t answers;
+    hp_files_read(&(hp_list_string_t){&text, 1}, &answers);
+    char *content = NULL;
+    if (answers.ptr->is_err) {
+        hp_refused(&answers.ptr->val.err);
+    } else {
+        content = hp_copy(answers.ptr->val.ok.ptr, answers.ptr->val.ok.len);
+        if (size != NULL) {
+            *size = answers.ptr->val.ok.len;
+        }
     }
-    if (size != NULL) {
-        *size = answer.content.size;
-    }
-    return hp_terminate(answer.content);
+    hp_free_answers(mark);
+    return content;
 }
 
 char **hp_list_folder(const char *path) {
-    HpText text = hp_utf8_copy(path);
-    Answer answer;
-    hp_host_list_folder(text.data, text.size, &answer);
-    free(text.data);
-    if (answer.failed) {
-        return refuse(&answer);
+    HpAnswer *mark = hp_mark_answers();
+    hp_string_t text = hp_string(path);
+    hp_list_string_t listed;
+    hp_files_error_t error;
+    char **names = NULL;
+    if (hp_files_list_folder(&text, &listed, &error)) {
+        names = hp_reallocate(NULL, (listed.len + 1) * sizeof *names);
+        for (size_t i = 0; i < listed.len; i++) {
+            names[i] = hp_copy(listed.ptr[i].ptr, listed.ptr[i].len);
+        }
+        names[listed.len] = NULL;
+    } else {
+        hp_refused(&error);
     }
-    char **names = hp_reallocate(NULL, (answer.names.count + 1) * sizeof *names);
-    for (size_t i = 0; i < answer.names.count; i++) {
-        names[i] = hp_terminate(answer.names.items[i]);
-    }
-    names[answer.names.count] = NULL;
-    free(answer.names.items);
+    hp_free_answers(mark);
     return names;
 }
 

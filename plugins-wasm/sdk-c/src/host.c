@@ -1,26 +1,11 @@
 // hiprofiler:plugin/host, and the reason for a failure.
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "internal.h"
-
-#define HOST "plugin/host@1.0.0"
-
-typedef struct {
-    HpText kernel_release, architecture;
-    uint32_t page_size, ticks_per_second;
-    HpClocks clock_resolutions;
-    uint32_t sample_interval_ms;
-} HostContext;
-
-HP_IMPORT(HOST, "log") void hp_host_log(HpLevel level, const char *text, size_t size);
-HP_IMPORT(HOST, "count-loss")
-void hp_host_count_loss(const char *cause, size_t cause_size, const char *unit, size_t unit_size, uint64_t count);
-HP_IMPORT(HOST, "now") void hp_host_now(HpClocks *clocks);
-HP_IMPORT(HOST, "get-context") void hp_host_get_context(HostContext *context);
 
 static char last_error[HP_MAX_TEXT];
 
@@ -46,45 +31,54 @@ const char *hp_error(void) {
     return last_error;
 }
 
-HpText hp_take_error(void) {
-    static char taken[HP_MAX_TEXT];
-    strcpy(taken, last_error);
+void hp_clear_error(void) {
     last_error[0] = '\0';
-    return (HpText){taken, strlen(taken)};
+}
+
+int hp_refused(const hp_types_error_t *error) {
+    // In the order of the WIT's error-kind.
+    static const int numbers[] = {ENOENT, EACCES, ENOTSUP, EINVAL, EFBIG, EIO};
+    hp_fail("%s", (const char *)error->message.ptr);
+    errno = numbers[error->kind];
+    return -1;
 }
 
 void hp_log(HpLevel level, const char *format, ...) {
     char line[HP_MAX_TEXT];
     va_list arguments;
     va_start(arguments, format);
-    hp_host_log(level, line, format_text(line, format, arguments));
+    hp_host_log(level, &(hp_string_t){(uint8_t *)line, format_text(line, format, arguments)});
     va_end(arguments);
 }
 
 void hp_count_loss(const char *cause, const char *unit, uint64_t count) {
-    HpText cause_text = hp_utf8_copy(cause), unit_text = hp_utf8_copy(unit);
-    hp_host_count_loss(cause_text.data, cause_text.size, unit_text.data, unit_text.size, count);
-    free(cause_text.data);
-    free(unit_text.data);
+    HpAnswer *mark = hp_mark_answers();
+    hp_string_t cause_text = hp_string(cause), unit_text = hp_string(unit);
+    hp_host_count_loss(&cause_text, &unit_text, count);
+    hp_free_answers(mark);
+}
+
+static HpClocks clocks_of(hp_host_clocks_t of) {
+    return (HpClocks){of.boot, of.real, of.real_coarse, of.monotonic, of.monotonic_coarse, of.monotonic_raw};
 }
 
 HpClocks hp_now(void) {
-    HpClocks clocks;
+    hp_host_clocks_t clocks;
     hp_host_now(&clocks);
-    return clocks;
+    return clocks_of(clocks);
 }
 
 const HpContext *hp_context(void) {
     static HpContext context;
     if (context.kernel_release == NULL) {
-        HostContext host;
+        hp_host_context_t host;
         hp_host_get_context(&host);
         context = (HpContext){
-            .kernel_release = hp_terminate(host.kernel_release),
-            .architecture = hp_terminate(host.architecture),
+            .kernel_release = hp_copy(host.kernel_release.ptr, host.kernel_release.len),
+            .architecture = hp_copy(host.architecture.ptr, host.architecture.len),
             .page_size = host.page_size,
             .ticks_per_second = host.ticks_per_second,
-            .clock_resolutions = host.clock_resolutions,
+            .clock_resolutions = clocks_of(host.clock_resolutions),
             .sample_interval_ms = host.sample_interval_ms,
         };
     }

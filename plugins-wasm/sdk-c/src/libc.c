@@ -41,22 +41,22 @@ void hp_flush_stdio(void) {
     log_line(&lines[1]);
 }
 
-int32_t WASI(fd_write)(int32_t descriptor, const HpText *parts, size_t count, size_t *written) {
+int32_t WASI(fd_write)(int32_t descriptor, const hp_list_u8_t *parts, size_t count, size_t *written) {
     if (descriptor != STANDARD_OUTPUT && descriptor != STANDARD_ERROR) {
         return BAD_DESCRIPTOR;
     }
     Line *line = &lines[descriptor - STANDARD_OUTPUT];
     *written = 0;
-    for (const HpText *part = parts; part < parts + count; part++) {
-        for (size_t i = 0; i < part->size; i++) {
-            if (part->data[i] != '\n') {
-                line->text[line->size++] = part->data[i];
+    for (const hp_list_u8_t *part = parts; part < parts + count; part++) {
+        for (size_t i = 0; i < part->len; i++) {
+            if (part->ptr[i] != '\n') {
+                line->text[line->size++] = (char)part->ptr[i];
             }
-            if (part->data[i] == '\n' || line->size == HP_MAX_TEXT - 1) {
+            if (part->ptr[i] == '\n' || line->size == HP_MAX_TEXT - 1) {
                 log_line(line);
             }
         }
-        *written += part->size;
+        *written += part->len;
     }
     return SUCCESS;
 }

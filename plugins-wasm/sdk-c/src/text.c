@@ -13,16 +13,41 @@ void *hp_reallocate(void *old, size_t size) {
     return memory;
 }
 
-// The host allocates with this. malloc's alignment suits every type, and the spare byte is for hp_terminate.
-HP_EXPORT("cabi_realloc")
-void *hp_host_reallocate(void *old, size_t old_size, size_t alignment, size_t size) {
-    (void)alignment;
-    return hp_reallocate(old_size == 0 ? NULL : old, size + 1);
+char *hp_copy(const void *data, size_t size) {
+    char *copy = hp_reallocate(NULL, size + 1);
+    copy[size] = '\0';
+    return size > 0 ? memcpy(copy, data, size) : copy;
 }
 
-char *hp_terminate(HpText text) {
-    text.data[text.size] = '\0';
-    return text.data;
+struct HpAnswer {
+    HpAnswer *earlier;
+    _Alignas(uint64_t) char bytes[];
+};
+
+static HpAnswer *latest;
+
+// The host allocates with this. The spare byte makes each of its strings a C string.
+#ifdef __wasm__
+__attribute__((export_name("cabi_realloc")))
+#endif
+void *cabi_realloc(void *old, size_t old_size, size_t alignment, size_t size) {
+    (void)alignment;
+    HpAnswer *answer = hp_reallocate(NULL, sizeof *answer + size + 1);
+    answer->earlier = latest;
+    answer->bytes[size] = '\0';
+    latest = answer;
+    return old_size > 0 ? memcpy(answer->bytes, old, old_size < size ? old_size : size) : answer->bytes;
+}
+
+HpAnswer *hp_mark_answers(void) {
+    return latest;
+}
+
+void hp_free_answers(HpAnswer *mark) {
+    for (HpAnswer *answer; latest != mark; free(answer)) {
+        answer = latest;
+        latest = answer->earlier;
+    }
 }
 
 // The size of the character at the start of the bytes, or 0 if none is there.
@@ -56,9 +81,9 @@ void hp_make_utf8(char *text, size_t size) {
     }
 }
 
-HpText hp_utf8_copy(const char *text) {
+hp_string_t hp_string(const char *text) {
     size_t size = strlen(text);
-    HpText copy = {memcpy(hp_reallocate(NULL, size + 1), text, size + 1), size};
-    hp_make_utf8(copy.data, size);
-    return copy;
+    char *copy = memcpy(cabi_realloc(NULL, 0, 1, size), text, size);
+    hp_make_utf8(copy, size);
+    return (hp_string_t){(uint8_t *)copy, size};
 }

@@ -78,6 +78,45 @@ fn the_header_reaches_the_log_the_clocks_files_and_streams() {
 }
 
 #[test]
+fn the_stack_writer_defines_each_thing_once_in_each_segment() {
+    require_program!("clang-19");
+    let site = Site::new();
+    let mut test =
+        plugin_test(&site, built_plugin("tests/plugins/c-probes"), &["--interval", "50", "--duration", "1h"]);
+    let mut running = test.start();
+    wait_until("a second segment", || running.stdout().matches("queued").count() >= 2);
+    running.signal(Signal::INT);
+    let mut records = printed(&running.wait().ok(), "c-probes");
+
+    for record in &mut records {
+        let mut events = record.as_object_mut().unwrap().remove("events").unwrap();
+        assert!(events["time_step_ns"].take()[0].as_u64().unwrap() > 1_000_000_000);
+        let columns = ["stack", "amount", "thread", "measure"].map(|column| &events[column]);
+        assert_eq!(json!(columns), json!([[1, 1, 2], [3, 4, 5], [1, 1, 1], [1, 1, 1]]));
+    }
+    let lines = json!([{ "function": "send", "file": "send.c", "line": 7 }]);
+    let definitions = json!({
+        "measures": [{ "id": 1, "name": "queued", "unit": "UNIT_BYTES" }],
+        "binaries": [{ "id": 1, "path": "/bin/app" }],
+        "frames": [
+            { "id": 1, "kind": "FRAME_KIND_NATIVE", "binary": 1, "address": 16, "function": "send", "lines": lines },
+            { "id": 2, "function": "main" },
+        ],
+        "stacks": [{ "id": 1, "frames": [1, 2] }, { "id": 2, "frames": [1], "cut_because": "a test" }],
+        "threads": [{ "id": 1, "pid": 7, "tid": 8, "name": "app" }],
+    });
+    assert_eq!(records[0], definitions);
+    assert!(records.contains(&json!({})) && records.iter().all(|it| *it == definitions || *it == json!({})));
+}
+
+#[test]
+fn a_probes_refusal_is_the_plugins_failure() {
+    require_program!("clang-19");
+    let (site, plugin) = (Site::new(), built_plugin("tests/plugins/c-probes"));
+    plugin_test(&site, plugin, &["--config", "probe: PROBE_RECORDER"]).run().fails_with("flight recorder");
+}
+
+#[test]
 fn each_way_of_failing_is_put_into_words() {
     require_program!("clang-19");
     let (site, plugin) = (Site::new(), built_plugin("tests/plugins/c-sdk"));

@@ -10,7 +10,7 @@ use super::{plugin_test, run_until};
 use crate::support::*;
 
 /// Those with a test of their own below.
-const COVERED: [&str; 13] = [
+const COVERED: [&str; 14] = [
     "cpu-plugin",
     "diskio-plugin",
     "ftrace-plugin",
@@ -20,6 +20,7 @@ const COVERED: [&str; 13] = [
     "memory-plugin",
     "nativehook",
     "network-plugin",
+    "page-faults",
     "process-plugin",
     "psi",
     "runqueue-latency",
@@ -122,6 +123,29 @@ fn kernel_log() {
     require_root!();
     require_program!("ip");
     check("hilog-plugin", "", "hpreplay", |site| crate::kernel_log::provoke_lines(site, "hpreplay"));
+}
+
+#[test]
+fn every_streaming_probe_from_c() {
+    require_root!();
+    require_program!("clang-19");
+    require_program!("ip");
+    let (site, plugin) = (Site::new(), &built_plugin("tests/plugins/c-probes"));
+    let exit = |site: &Site| _ = site.command("/bin/sh").args(["-c", "exit 42"]).run();
+    for wanted in ["\"/bin/sh\"", "\"exit 42\""] {
+        check(plugin, "probe: PROBE_TRACEPOINTS", wanted, exit);
+    }
+    check(plugin, "probe: PROBE_MARKERS", "H:FlushVsync", render_frames);
+    check(plugin, "probe: PROBE_KERNEL_LOG", "hpfromc", |site| crate::kernel_log::provoke_lines(site, "hpfromc"));
+    let busy = site.command(workload("steps")).arg("100000").start();
+    check(plugin, &format!("probe: PROBE_SAMPLES pid: {}", busy.pid()), "\"compute\"", nothing);
+    check(plugin, &format!("probe: PROBE_HEAP pid: {}", busy.pid()), "\"leak_a_block\"", nothing);
+}
+
+#[test]
+fn page_faults() {
+    let start_one = |site: &Site| _ = site.command("sleep").arg("0.2").run();
+    check(built_plugin("plugins-wasm/examples/page-faults"), "", "\"sleep\"", start_one);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 pub mod clang;
 mod numbers;
+mod world;
 
 use std::ffi::OsString;
 use std::fs;
@@ -11,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use hiprofiler_sdk_build::read_source;
 use prost_reflect::DescriptorPool;
 use wit_component::StringEncoding;
-use wit_parser::Resolve;
+use wit_parser::{Resolve, UnresolvedPackageGroup, WorldId};
 
 use crate::Language;
 use crate::sdk::{self, SDK_FOLDER};
@@ -21,11 +22,6 @@ const FLAGS_FILE: &str = "compile_flags.txt";
 
 /// The stack comes first in memory, so that overflowing it traps. Function names are kept for backtraces.
 const FLAGS: [&str; 4] = ["-O2", "-Wl,--stack-first", "-Wl,-z,stack-size=1048576", "-Wl,--strip-debug"];
-
-/// What the SDK's C code imports and exports. The component keeps only the imports that the plugin uses.
-const WIT_PACKAGES: [&str; 2] = ["plugin", "files"];
-const WORLD: &str = "package hiprofiler:sdk-c;
-    world sdk { include hiprofiler:plugin/plugin@1.0.0; include hiprofiler:files/files-probe@1.0.0; }";
 
 pub fn compile(folder: &Path, schema: &DescriptorPool) -> Result<Vec<u8>> {
     let folder = std::path::absolute(folder)?;
@@ -75,11 +71,6 @@ fn sources_in(folder: &Path) -> Vec<PathBuf> {
 }
 
 fn embed_world(module: &mut Vec<u8>, wit: &Path) -> Result<()> {
-    let mut resolve = Resolve::new();
-    for package in WIT_PACKAGES {
-        resolve.push_dir(wit.join(package))?;
-    }
-    let package = resolve.push_source("sdk.wit", WORLD)?;
-    let world = resolve.select_world(&[package], None)?;
+    let (resolve, world) = world::read(wit)?;
     wit_component::embed_component_metadata(module, &resolve, world, StringEncoding::UTF8)
 }

@@ -46,7 +46,9 @@ fn expand(options: &str, sdk: &Path) -> Result<String> {
             }
             "inline" => packages = vec![resolve.push_str("inline", &word(value))?],
             "world" => world = Some(word(value)),
-            "with" => opts.with.extend(entries(value).into_iter().map(|(wit, rust)| (wit, WithOption::Path(word(rust))))),
+            "with" => {
+                opts.with.extend(entries(value).into_iter().map(|(wit, rust)| (wit, WithOption::Path(word(rust)))))
+            }
             "additional_derives" => opts.additional_derive_attributes.extend(entries(value).into_iter().map(|it| it.0)),
             "default_bindings_module" => opts.default_bindings_module = Some(word(value)),
             "generate_all" => opts.generate_all = true,
@@ -68,7 +70,9 @@ fn entries(list: TokenStream) -> Vec<(String, TokenStream)> {
         return entries(group.stream());
     }
     let entries = tokens.split(|token| matches!(token, TokenTree::Punct(mark) if mark.as_char() == ','));
-    entries.filter_map(|entry| Some((word(entry.first()?.clone().into()), entry.iter().skip(2).cloned().collect()))).collect()
+    entries
+        .filter_map(|entry| Some((word(entry.first()?.clone().into()), entry.iter().skip(2).cloned().collect())))
+        .collect()
 }
 
 /// A string's content, or else the tokens as they stand.
