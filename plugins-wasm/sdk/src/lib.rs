@@ -40,6 +40,7 @@ mod output;
 pub mod perf;
 pub mod recorder;
 pub mod stacks;
+pub mod wire;
 
 pub use bindings::exports::hiprofiler::plugin::callbacks::Wake;
 pub use error::{Error, ErrorKind, ProbeError, Result};

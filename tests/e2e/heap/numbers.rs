@@ -78,6 +78,17 @@ fn a_calloc_that_calls_malloc_is_sampled_once() {
 }
 
 #[test]
+fn a_live_block_takes_the_plugin_under_32_bytes() {
+    let site = Site::new();
+    let [few, many] = [20_000, 500_000].map(|blocks: u64| {
+        let trace = launch(&site, &["--heap-interval", "1"], &[text(&workload("heap_sizes")), &blocks.to_string()]);
+        assert_eq!(amount(&report(&site, &trace)["leaked"], "mixed"), [16 * blocks, blocks]);
+        trace.plugin(PLUGIN).peak_memory_bytes
+    });
+    assert!(few > 0 && many - few < 32 * 480_000, "{few} and {many}");
+}
+
+#[test]
 fn the_report_says_what_the_config_left_out() {
     let site = Site::new();
     let flags = ["--heap", "--plugin", "nativehook:filter_size: 500 malloc_free_matching_interval: 9"];

@@ -2,12 +2,13 @@
 
 use hiprofiler_sdk::ftrace::CpuStatistics;
 use hiprofiler_sdk::host::Clocks;
+use hiprofiler_sdk::wire::{Buffer, FIELD_ROOM, Key};
 use prost::Message;
 
 use crate::messages::clock_detail_msg::{ClockId, TimeSpec};
 use crate::messages::ftrace_cpu_stats_msg::Status;
 use crate::messages::{ClockDetailMsg, CommDictMsg, FtraceCpuStatsMsg, PerCpuStatsMsg, TracePluginResult};
-use crate::wire::{Buffer, FIELD_ROOM, Key};
+use crate::text::WriteText;
 
 const NS_PER_S: u64 = 1_000_000_000;
 const SYMBOLS_DETAIL: Key = Key::nested(5);

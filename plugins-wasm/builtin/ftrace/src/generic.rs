@@ -2,10 +2,11 @@
 
 use hiprofiler_sdk::ftrace::format::Value;
 use hiprofiler_sdk::ftrace::{Event, EventType};
+use hiprofiler_sdk::wire::{Buffer, FIELD_ROOM, Key, Writer};
 
 use crate::plan::{bounded, constants_room};
+use crate::text::{MOST_GROWTH, WriteText};
 use crate::threads::Identity;
-use crate::wire::{Buffer, FIELD_ROOM, Key, MOST_GROWTH, Writer};
 
 const EVENTS: Key = Key::nested(1);
 pub const TRACE_CLOCK: Key = Key::nested(2);
@@ -81,7 +82,7 @@ fn write_value(to: &mut Writer, value: Value) {
     match value {
         Value::Signed(number) => to.number_or_zero(INT, number as u64),
         Value::Unsigned(number) => to.number_or_zero(UINT, number),
-        Value::Text(bytes) | Value::Bytes(bytes) => to.bytes(BYTES, bytes),
+        Value::Text(bytes) | Value::Bytes(bytes) => to.disarmed(BYTES, bytes),
         Value::Array(numbers) => {
             let list = to.open(if numbers.element.signed { INTS } else { UINTS });
             let packed = to.open(VALUES);

@@ -11,8 +11,8 @@ mod records;
 mod repeats;
 mod schema;
 mod settings;
+mod text;
 mod threads;
-mod wire;
 
 use std::collections::BTreeMap;
 

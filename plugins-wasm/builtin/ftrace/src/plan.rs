@@ -2,9 +2,10 @@
 
 use hiprofiler_sdk::ftrace::format::{Content, Field, Integer, Location, Value, until_nul};
 use hiprofiler_sdk::ftrace::{Event, EventType};
+use hiprofiler_sdk::wire::{FIELD_ROOM, Key, Writer};
 
 use crate::schema::{self, Kind, Slot};
-use crate::wire::{FIELD_ROOM, Key, MOST_GROWTH, Writer};
+use crate::text::{MOST_GROWTH, WriteText};
 
 /// A constant of the kernel is cut to this, which none comes near.
 pub const LONGEST_CONSTANT: usize = 256;

@@ -4,12 +4,13 @@ use std::cmp::Reverse;
 
 use hiprofiler_sdk::ftrace::Event;
 use hiprofiler_sdk::ftrace::format::Common;
+use hiprofiler_sdk::wire::{Buffer, FIELD_ROOM, Key, Writer};
 
 use crate::generic::{self, Generic};
 use crate::plan::Plan;
 use crate::repeats::Encoded;
+use crate::text::{MOST_GROWTH, WriteText, put_halves};
 use crate::threads::Identity;
-use crate::wire::{Buffer, FIELD_ROOM, Key, MOST_GROWTH, Writer};
 
 const CPU_DETAIL: Key = Key::nested(2);
 const VERSION: Key = Key::nested(7);
@@ -70,7 +71,7 @@ impl Cpu {
     fn reset(&mut self) {
         self.overflowed = false;
         self.events.clear();
-        self.events.append(FIELD_ROOM, |to| to.raw(&[0; FIELD_ROOM]));
+        self.events.extend(&[0; FIELD_ROOM]);
     }
 }
 
@@ -111,7 +112,15 @@ impl Records {
 
     #[inline(always)]
     pub fn add_repeated(&mut self, cpu: u32, timestamp_ns: u64, encoded: &Encoded) {
-        self.cpu(cpu).events.append_short([EVENT, TIMESTAMP], timestamp_ns, &encoded.bytes, encoded.length);
+        self.cpu(cpu).events.append_small(
+            #[inline(always)]
+            |to| {
+                let whole = to.open(EVENT);
+                to.number_or_zero(TIMESTAMP, timestamp_ns);
+                put_halves(to, &encoded.bytes, encoded.length);
+                to.close(whole);
+            },
+        );
     }
 
     pub fn add_generic(&mut self, generic: &Generic, event: &Event, thread: &Identity) {
@@ -159,7 +168,7 @@ impl Records {
             while record.as_slice().len() < RECORD_BYTES
                 && let Some((start, cpu)) = details.next()
             {
-                record.append(cpu.events.as_slice().len(), |to| to.raw(&cpu.events.as_slice()[start..]));
+                record.extend(&cpu.events.as_slice()[start..]);
                 cpu.reset();
             }
             record

@@ -6,9 +6,10 @@
 
 use hiprofiler_sdk::ftrace::format::{Location, until_nul};
 use hiprofiler_sdk::ftrace::{Event, EventType, Thread, Threads};
+use hiprofiler_sdk::wire::{Buffer, FIELD_ROOM, Key, Writer};
 use rustc_hash::FxHashMap;
 
-use crate::wire::{Buffer, FIELD_ROOM, Key, Writer};
+use crate::text::{WriteText, put_halves};
 
 /// They are enabled for this table's sake even when they were not asked for.
 pub const FOLLOWED_EVENTS: [&str; 2] = ["task/task_newtask", "task/task_rename"];
@@ -61,7 +62,7 @@ impl Identity {
 
     #[inline(always)]
     pub fn write(&self, to: &mut Writer) {
-        to.halves(&self.encoded, self.encoded_length.into());
+        put_halves(to, &self.encoded, self.encoded_length);
     }
 }
 

@@ -1,8 +1,8 @@
 //! nativehook: the allocations of processes, as events, as unmatched events, or as sums by stack.
 
-mod buffer;
 mod definitions;
 mod live;
+mod packed;
 mod process;
 mod settings;
 mod sums;
@@ -23,11 +23,18 @@ use writer::Writer;
 
 hiprofiler_sdk::include_messages!();
 
+/// Of the manifest's `memory_mib`, this much may fill with live blocks: 2.5 GiB, in pages of wasm.
+const MOST_MEMORY_PAGES: usize = 2560 * 16;
+/// A block that waits for the end of its window takes several times the room, so this many end the window.
+const MOST_HELD_BLOCKS: usize = 800_000;
+
 struct NativeHook {
     reader: Reader,
     writer: Writer,
     rules: Rules,
     processes: BTreeMap<u32, Process>,
+    /// How many blocks were live when the memory filled.
+    most_blocks: Option<usize>,
     has_hooked: bool,
     /// On the boot clock.
     window_began_ns: u64,
@@ -47,6 +54,7 @@ impl Plugin for NativeHook {
         Ok(Self {
             writer: Writer::new(symbols, encoding, config.save_file, clock(&now).wrapping_sub(now.real)),
             reader: open(&options)?,
+            most_blocks: None,
             has_hooked: false,
             rules: Rules {
                 mode,
@@ -63,11 +71,12 @@ impl Plugin for NativeHook {
         let batch = self.reader.read()?;
         self.writer.symbols.add(batch.frames, batch.stacks, &self.reader);
         self.writer.name_threads(batch.threads);
+        let has_room = self.has_room();
         let mut rest = batch.events.as_slice();
         while let Some(pid) = rest.first().map(|event| event.pid) {
             let process = self.processes.entry(pid).or_insert_with(|| Process::new(pid, self.rules));
             let events;
-            (events, rest) = rest.split_at(process.follow(rest, &mut self.writer));
+            (events, rest) = rest.split_at(process.follow(rest, has_room, &mut self.writer));
             process.count_losses();
             if events.last().is_some_and(|last| last.kind == EventKind::End && last.size == 1) {
                 self.processes.remove(&pid);
@@ -81,7 +90,8 @@ impl Plugin for NativeHook {
         }
         if let Mode::Unmatched { window_ns: length } | Mode::Statistics { period_ns: length } = self.rules.mode {
             let elapsed = host::now().boot - self.window_began_ns;
-            if elapsed >= length {
+            let held: usize = self.processes.values().map(|process| process.live.unpacked_count()).sum();
+            if elapsed >= length || (held > MOST_HELD_BLOCKS && matches!(self.rules.mode, Mode::Unmatched { .. })) {
                 self.window_began_ns += elapsed - elapsed % length;
                 self.write_held();
             }
@@ -105,9 +115,25 @@ impl Plugin for NativeHook {
 }
 
 impl NativeHook {
+    /// Memory never shrinks, but what released blocks leave is used again.
+    fn has_room(&mut self) -> bool {
+        let blocks = || self.processes.values().map(|process| process.live.count()).sum();
+        if self.most_blocks.is_none() && memory_pages() > MOST_MEMORY_PAGES {
+            self.most_blocks = Some(blocks());
+        }
+        self.most_blocks.is_none_or(|most| blocks() < most)
+    }
+
     fn write_held(&mut self) {
         let time_ns = host::now().real;
         self.processes.values_mut().for_each(|process| process.write_held(time_ns, &mut self.writer));
+    }
+}
+
+fn memory_pages() -> usize {
+    std::cfg_select! {
+        target_arch = "wasm32" => core::arch::wasm32::memory_size::<0>(),
+        _ => 0,
     }
 }
 

@@ -5,9 +5,12 @@ use std::collections::BTreeMap;
 use hiprofiler_sdk::heap::{Event, EventKind};
 use rustc_hash::FxHashMap;
 
+use crate::packed::Packed;
+
 #[derive(Debug, Clone, Copy)]
 pub struct Block {
     pub size: u64,
+    /// These two are kept only of mappings, and of blocks that are held.
     pub time_ns: u64,
     pub tid: u32,
     pub stack: u32,
@@ -18,6 +21,10 @@ pub struct Block {
 impl Block {
     pub fn new(event: &Event, is_held: bool) -> Self {
         Self { size: event.size, time_ns: event.time_ns, tid: event.tid, stack: event.stack, is_held }
+    }
+
+    fn unpacked((size, stack): (u64, u32)) -> Self {
+        Self { size, time_ns: 0, tid: 0, stack, is_held: false }
     }
 }
 
@@ -32,7 +39,9 @@ pub struct Cut {
 
 #[derive(Default)]
 pub struct Live {
-    older: FxHashMap<u64, Block>,
+    packed: Packed,
+    /// Those that are held, or too large to pack.
+    whole: FxHashMap<u64, Block>,
     /// Many a block is released before the next is allocated, and so need never enter the table.
     newest: Option<(u64, Block)>,
     /// The address that was released last, which an allocator is likely to give out next. Zero once it has.
@@ -47,7 +56,7 @@ impl Live {
         let earlier = if address == self.vacant && address != 0 { None } else { self.remove(address) };
         self.vacant = 0;
         if self.newest.is_some() {
-            self.blocks();
+            self.store_newest();
         }
         self.newest = Some((address, block));
         earlier
@@ -57,15 +66,36 @@ impl Live {
     pub fn remove(&mut self, address: u64) -> Option<Block> {
         self.vacant = address;
         let newest = self.newest.take_if(|newest| newest.0 == address);
-        newest.map(|(_, block)| block).or_else(|| self.older.remove(&address))
+        newest.map(|(_, block)| block).or_else(|| self.remove_older(address))
     }
 
     #[inline(never)]
-    pub fn blocks(&mut self) -> &mut FxHashMap<u64, Block> {
-        if let Some((address, block)) = self.newest.take() {
-            self.older.insert(address, block);
+    fn remove_older(&mut self, address: u64) -> Option<Block> {
+        self.packed.remove(address).map(Block::unpacked).or_else(|| self.whole.remove(&address))
+    }
+
+    #[inline(never)]
+    fn store_newest(&mut self) {
+        if let Some((address, block)) = self.newest.take()
+            && (block.is_held || !self.packed.insert(address, block.size, block.stack))
+        {
+            self.whole.insert(address, block);
         }
-        &mut self.older
+    }
+
+    /// Of blocks and mappings.
+    pub fn count(&self) -> usize {
+        self.packed.count + self.whole.len() + self.mappings.len()
+    }
+
+    pub fn unpacked_count(&self) -> usize {
+        self.whole.len()
+    }
+
+    pub fn take_blocks(&mut self) -> impl Iterator<Item = (u64, Block)> + use<> {
+        let packed = std::mem::take(&mut self.packed).into_blocks();
+        let packed = packed.map(|(address, block)| (address, Block::unpacked(block)));
+        packed.chain(std::mem::take(&mut self.whole)).chain(self.newest.take())
     }
 
     pub fn unmap(&mut self, start: u64, end: u64) -> Vec<Cut> {
@@ -87,14 +117,18 @@ impl Live {
     }
 
     /// The events that were held back, which no longer are.
-    pub fn take_held(&mut self, pid: u32) -> impl Iterator<Item = Event> {
-        self.blocks();
-        let blocks = self.older.iter_mut().map(|block| (EventKind::Allocate, block));
+    pub fn take_held(&mut self, pid: u32) -> Vec<Event> {
+        self.store_newest();
+        let blocks = self.whole.iter_mut().map(|block| (EventKind::Allocate, block));
         let all = blocks.chain(self.mappings.iter_mut().map(|block| (EventKind::Map, block)));
-        all.filter_map(move |(kind, (&address, block))| {
+        let held = all.filter_map(move |(kind, (&address, block))| {
             let Block { size, time_ns, tid, stack, .. } = *block;
             std::mem::take(&mut block.is_held).then_some(Event { kind, pid, tid, stack, time_ns, address, size })
-        })
+        });
+        let events = held.collect();
+        self.whole.retain(|&address, block| !self.packed.insert(address, block.size, block.stack));
+        self.whole.shrink_to_fit();
+        events
     }
 }
 

@@ -26,7 +26,9 @@ pub struct Rules {
 pub struct Process {
     pid: u32,
     rules: Rules,
-    live: Live,
+    pub live: Live,
+    /// Of the latest allocation. No release is written as earlier than its block, whose time is not kept.
+    latest_ns: u64,
     sums: Sums,
     /// How much memory what is live accounts for, and the most that it did.
     live_bytes: u64,
@@ -35,6 +37,7 @@ pub struct Process {
     /// The growth beyond that, which has been counted as a loss.
     unseen_mib: u64,
     unseen_releases: u64,
+    unkept_allocations: u64,
 }
 
 impl Process {
@@ -43,12 +46,14 @@ impl Process {
             pid,
             rules,
             live: Live::default(),
+            latest_ns: 0,
             sums: Sums::new(pid, rules.sample_interval > 0),
             live_bytes: 0,
             peak_bytes: 0,
             first_resident_bytes: None,
             unseen_mib: 0,
             unseen_releases: 0,
+            unkept_allocations: 0,
         }
     }
 
@@ -56,13 +61,15 @@ impl Process {
     ///
     /// The hot loop. Each copy of an event has a constant kind, so that what is inlined here need not ask for it.
     #[inline(never)]
-    pub fn follow(&mut self, events: &[Event], writer: &mut Writer) -> usize {
+    pub fn follow(&mut self, events: &[Event], has_room: bool, writer: &mut Writer) -> usize {
         for (index, event) in events.iter().enumerate() {
             match event.kind {
                 _ if event.pid != self.pid => return index,
-                EventKind::Allocate if !writer.symbols.wants(event.stack) => {}
+                EventKind::Allocate | EventKind::Map if !writer.symbols.wants(event.stack) => {}
+                EventKind::Allocate | EventKind::Map if !has_room => self.unkept_allocations += 1,
                 EventKind::Allocate => {
-                    let block = Block::new(event, !matches!(self.rules.mode, Mode::Everything));
+                    self.latest_ns = self.latest_ns.max(event.time_ns);
+                    let block = Block::new(event, self.holds_back());
                     if let Some(earlier) = self.live.insert(event.address, block) {
                         self.release_unseen(earlier, event, writer);
                     }
@@ -73,10 +80,19 @@ impl Process {
                         self.release(block, 0, &Event { kind: EventKind::Release, ..*event }, writer);
                     }
                 }
-                _ => self.follow_other(event, writer),
+                EventKind::Map => self.map(event, writer),
+                EventKind::Unmap => self.unmap(event, writer),
+                EventKind::Begin => self.release_everything(event, writer),
+                EventKind::End => self.end(event, writer),
+                EventKind::Resident => self.compare(event.size),
             }
         }
         events.len()
+    }
+
+    #[inline(always)]
+    fn holds_back(&self) -> bool {
+        matches!(self.rules.mode, Mode::Unmatched { .. })
     }
 
     /// For a block whose address `event` has given out again.
@@ -87,27 +103,21 @@ impl Process {
     }
 
     #[inline(never)]
-    fn follow_other(&mut self, event: &Event, writer: &mut Writer) {
-        match event.kind {
-            EventKind::Allocate | EventKind::Release => {}
-            EventKind::Map if !writer.symbols.wants(event.stack) => {}
-            EventKind::Map => {
-                self.unmap(&Event { stack: 0, ..*event }, writer);
-                self.live.mappings.insert(event.address, Block::new(event, self.rules.mode != Mode::Everything));
-                self.acquire(event, writer);
-            }
-            EventKind::Unmap => self.unmap(event, writer),
-            EventKind::Begin => self.release_everything(event, writer),
-            EventKind::End => {
-                // What a process held must not seem to overlap with what the next one does.
-                let ended_ns = if event.address == 0 { event.time_ns } else { event.address.max(self.sums.changed_ns) };
-                self.write_held(ended_ns, writer);
-                if event.address != 0 {
-                    writer.exit(self.pid, event.address);
-                }
-            }
-            EventKind::Resident => self.compare(event.size),
+    fn map(&mut self, event: &Event, writer: &mut Writer) {
+        self.unmap(&Event { stack: 0, ..*event }, writer);
+        self.live.mappings.insert(event.address, Block::new(event, self.holds_back()));
+        self.acquire(event, writer);
+    }
+
+    #[cold]
+    fn end(&mut self, event: &Event, writer: &mut Writer) {
+        let Event { time_ns, address: seen_alive_ns, .. } = *event;
+        if seen_alive_ns == 0 {
+            return self.write_held(time_ns, writer);
         }
+        // What a process held must not seem to overlap with what the next one does.
+        self.write_held(seen_alive_ns.max(self.sums.changed_ns), writer);
+        writer.exit(self.pid, seen_alive_ns);
     }
 
     #[inline(always)]
@@ -151,11 +161,12 @@ impl Process {
             self.sums.change(block.stack, is_mapping, event.time_ns, split_off, lost);
         } else if !block.is_held {
             // SmartPerf's reader wants an unmapping to be strictly later than its mapping.
-            let earliest = block.time_ns + u64::from(event.kind == EventKind::Unmap);
+            let earliest = if event.kind == EventKind::Unmap { block.time_ns + 1 } else { self.latest_ns };
             writer.event(&Event { time_ns: event.time_ns.max(earliest), ..*event });
         }
     }
 
+    #[inline(never)]
     fn unmap(&mut self, event: &Event, writer: &mut Writer) {
         let end = event.address + event.size.next_multiple_of(self.rules.page_size);
         for cut in self.live.unmap(event.address, end) {
@@ -165,14 +176,16 @@ impl Process {
     }
 
     /// What the last program held at its `exec` is no leak of the next.
+    #[cold]
     fn release_everything(&mut self, event: &Event, writer: &mut Writer) {
-        for (address, block) in std::mem::take(self.live.blocks()) {
+        for (address, block) in self.live.take_blocks() {
             self.release(block, 0, &Event { kind: EventKind::Release, address, ..*event }, writer);
         }
         self.unmap(&Event { address: 0, size: 1 << 62, ..*event }, writer);
         (self.first_resident_bytes, self.peak_bytes, self.unseen_mib) = (None, 0, 0);
     }
 
+    #[cold]
     fn compare(&mut self, resident_bytes: u64) {
         let growth = resident_bytes.saturating_sub(*self.first_resident_bytes.get_or_insert(resident_bytes));
         // Among few samples, much may go unseen by chance.
@@ -196,6 +209,10 @@ impl Process {
     }
 
     pub fn count_losses(&mut self) {
+        if self.unkept_allocations > 0 {
+            let cause = "the plugin's memory was full of live blocks: record fewer, with --heap-sample";
+            host::count_loss(cause, "allocations", std::mem::take(&mut self.unkept_allocations));
+        }
         if self.unseen_releases > 0 {
             let cause = "an address was given out again, though its release had not been seen";
             host::count_loss(cause, "releases", std::mem::take(&mut self.unseen_releases));
@@ -204,8 +221,8 @@ impl Process {
 
     /// Ends a window of matching, or a period of statistics.
     pub fn write_held(&mut self, time_ns: u64, writer: &mut Writer) {
-        if let Mode::Unmatched { .. } = self.rules.mode {
-            let mut events: Vec<Event> = self.live.take_held(self.pid).collect();
+        if self.holds_back() {
+            let mut events = self.live.take_held(self.pid);
             events.sort_unstable_by_key(|event| (event.time_ns, event.address));
             events.iter().for_each(|event| writer.event(event));
         }

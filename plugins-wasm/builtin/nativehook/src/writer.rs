@@ -4,11 +4,11 @@ use std::fmt::Write;
 
 use hiprofiler_sdk::Output;
 use hiprofiler_sdk::heap::{Event, EventKind, Thread};
+use hiprofiler_sdk::wire::{Buffer, Field, Key};
 use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint, uint64};
 use rustc_hash::FxHashMap;
 
-use crate::buffer::{Buffer, Field};
 use crate::definitions::{Definitions, append, function_name};
 use crate::messages::native_hook_data::Event as Body;
 use crate::messages::{BatchNativeHookData, ProcessExit, RecordStatisticsEvent};
@@ -100,7 +100,7 @@ impl Writer {
     /// Returns the id of the thread's name, if the event is to have it. Readers keep it for the thread's later events.
     #[cold]
     fn introduce(&mut self, pid: u32, tid: u32) -> u32 {
-        let fields = [Field::new(1, pid.into()), Field::new(2, tid.into())];
+        let fields = [Field::new(Key::number(1), pid), Field::new(Key::number(2), tid)];
         self.authors[tid as usize % AUTHORS] = Author { ids: (pid, tid), fields };
         let Some(name) = self.threads.take_unwritten(pid, tid) else { return 0 };
         let mut maps = Vec::new();
@@ -135,27 +135,27 @@ impl Writer {
             _ => self.define_stack(pid, stack),
         }
         if time_ns.wrapping_sub(self.second.0) >= SECOND_NS {
-            self.second = (time_ns - time_ns % SECOND_NS, Field::new(1, time_ns / SECOND_NS));
+            self.second = (time_ns - time_ns % SECOND_NS, Field::new(Key::number(1), (time_ns / SECOND_NS) as u32));
         }
         let (author, (second_ns, second)) = (&self.authors[tid as usize % AUTHORS], self.second);
-        self.buffer.with_fields(
+        self.buffer.append_small(
             #[inline(always)]
             |to| {
-                let whole = to.open(1);
+                let whole = to.open(Key::nested(1));
                 to.put(second);
-                to.number(2, (time_ns - second_ns) & u64::from(u32::MAX));
-                let body = to.open(shape.body);
+                to.number(Key::number(2), (time_ns - second_ns) & u64::from(u32::MAX));
+                let body = to.open(Key::nested(shape.body.into()));
                 to.put(author.fields[0]);
                 to.put(author.fields[1]);
-                to.number(3, address);
+                to.number(Key::number(3), address);
                 if shape.size != 0 {
-                    to.small_number(shape.size, size);
+                    to.small_number(Key::number(shape.size.into()), size);
                 }
                 if name != 0 {
-                    to.small_number(shape.thread_name, name.into());
+                    to.small_number(Key::number(shape.thread_name.into()), name.into());
                 }
                 if stack != 0 {
-                    to.small_number(shape.stack, stack.into());
+                    to.small_number(Key::number(shape.stack.into()), stack.into());
                 }
                 to.close(body);
                 to.close(whole);
@@ -233,15 +233,15 @@ impl Writer {
 
     #[inline(always)]
     fn flush_when_full(&mut self) {
-        if self.buffer.filled().len() >= RECORD_BYTES {
+        if self.buffer.as_slice().len() >= RECORD_BYTES {
             self.flush();
         }
     }
 
     #[inline(never)]
     pub fn flush(&mut self) {
-        if !self.buffer.filled().is_empty() {
-            self.output.write_encoded(self.buffer.filled());
+        if !self.buffer.as_slice().is_empty() {
+            self.output.write_encoded(self.buffer.as_slice());
             self.buffer.clear();
         }
         if self.inline_frames.len() > MAX_CACHED_STACKS {
