@@ -3,7 +3,7 @@
 #![expect(missing_docs, reason = "fields are the columns of the same names")]
 
 use hiprofiler_columns::Column;
-use hiprofiler_model::{TimeRange, Trace};
+use hiprofiler_model::{TimeRange, Trace, tables};
 use hiprofiler_stack_format::{FrameKind, Meaning, TRUNCATED};
 
 use crate::profile::Unit;
@@ -74,17 +74,16 @@ pub struct Stacks<'a> {
 impl<'a> Stacks<'a> {
     /// Reads all but the samples and the stacks themselves.
     pub fn of(trace: &'a Trace) -> Self {
-        let [path, build_id] = trace.columns("stack_binary", ["path", "build_id"]);
-        let binaries = (0..trace.table("stack_binary").rows()).map(|row| Binary {
+        let tables::StackBinary { path, build_id, .. } = trace.table();
+        let binaries = (0..trace.rows::<tables::StackBinary>()).map(|row| Binary {
             path: path.text(row).unwrap_or_default(),
             build_id: build_id.text(row).and_then(|id| hex::decode(id).ok()).unwrap_or_default(),
         });
         let binaries: Vec<_> = binaries.collect();
-        let [kind, function, source_file, line, binary, is_call, is_inlined] = trace
-            .columns("stack_frame", ["kind", "function", "source_file", "line", "binary_id", "is_call", "is_inlined"]);
-        let [file_offset, address, process_address, function_offset] =
-            trace.columns("stack_frame", ["file_offset", "address", "process_address", "function_offset"]);
-        let frames = (0..trace.table("stack_frame").rows()).map(|row| Frame {
+        let tables::StackFrame { kind, function, source_file, line, binary_id: binary, is_call, is_inlined, .. } =
+            trace.table();
+        let tables::StackFrame { file_offset, address, process_address, function_offset, .. } = trace.table();
+        let frames = (0..trace.rows::<tables::StackFrame>()).map(|row| Frame {
             kind: match kind.text(row) {
                 Some("native") => FrameKind::Native,
                 Some("kernel") => FrameKind::Kernel,
@@ -102,14 +101,15 @@ impl<'a> Stacks<'a> {
             is_call: is_call.word(row) != 0,
             is_inlined: is_inlined.word(row) != 0,
         });
-        let (frames, links) = (frames.collect(), trace.columns("stack_link", ["stack_id", "frame_id"]));
+        let tables::StackLink { stack_id, frame_id, .. } = trace.table();
+        let (frames, links) = (frames.collect(), [stack_id, frame_id]);
         Self { trace, measures: Measure::all(trace), binaries, frames, links }
     }
 
     /// A value of `stack_detail`.
     pub fn detail(&self, wanted: &str) -> Option<&'a str> {
-        let [name, value] = self.trace.columns("stack_detail", ["name", "value"]);
-        value.text((0..self.trace.table("stack_detail").rows()).find(|&row| name.text(row) == Some(wanted))?)
+        let tables::StackDetail { name, value, .. } = self.trace.table();
+        value.text((0..self.trace.rows::<tables::StackDetail>()).find(|&row| name.text(row) == Some(wanted))?)
     }
 
     /// Whether the recorder started the program, so that the trace holds all of one run's work.
@@ -119,8 +119,9 @@ impl<'a> Stacks<'a> {
 
     /// Reads `stack_sample` by row number.
     pub fn sample(&self) -> impl Fn(usize) -> Sample<'a> + use<'a> {
-        let names = ["ts", "dur", "measure_id", "weight", "stack_id", "cpu", "pid", "tid", "thread"];
-        let [ts, dur, measure, weight, stack, cpu, pid, tid, thread] = self.trace.columns("stack_sample", names);
+        let tables::StackSample {
+            ts, dur, measure_id: measure, weight, stack_id: stack, cpu, pid, tid, thread, ..
+        } = self.trace.table();
         move |row| Sample {
             ts: ts.word(row),
             dur: dur.int(row),
@@ -136,7 +137,7 @@ impl<'a> Stacks<'a> {
 
     /// In time order. Time off the CPU is cut to the range.
     pub fn samples_within(&self, range: TimeRange) -> impl Iterator<Item = Sample<'a>> {
-        self.trace.rows_in("stack_sample", range).map(self.sample()).filter_map(move |sample| {
+        self.trace.rows_in::<tables::StackSample>(range).map(self.sample()).filter_map(move |sample| {
             if !self.measures[sample.measure].is_off_cpu() || sample.dur.is_none() {
                 return range.contains(sample.ts).then_some(sample);
             }
@@ -159,9 +160,8 @@ impl<'a> Stacks<'a> {
 impl<'a> Measure<'a> {
     /// By id. Empty if nothing was being sampled.
     pub fn all(trace: &'a Trace) -> Vec<Self> {
-        let [name, unit, meaning, plugin, kind, config] =
-            trace.columns("stack_measure", ["name", "unit", "meaning", "plugin", "type", "config"]);
-        let measures = (0..trace.table("stack_measure").rows()).map(|row| Self {
+        let tables::StackMeasure { name, unit, meaning, plugin, r#type: kind, config, .. } = trace.table();
+        let measures = (0..trace.rows::<tables::StackMeasure>()).map(|row| Self {
             name: name.text(row).unwrap_or_default(),
             unit: match unit.text(row) {
                 Some("nanoseconds") => Unit::Nanoseconds,

@@ -1,4 +1,4 @@
-//! Writes the trace of a busy machine, in the batches that ftrace-plugin would.
+//! Writes the trace of a busy machine, in the batches that a capture would.
 
 use std::fs::File;
 use std::io::{self, Write};

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use anyhow::{Context, Result, ensure};
 use hiprofiler_import_bench::generate::{self, Mix, Size};
 use hiprofiler_import_bench::{peak_memory_mb, timed};
-use hiprofiler_model::{Options, Trace};
+use hiprofiler_model::{Options, Trace, tables};
 use hiprofiler_reports::sched;
 use hiprofiler_sql::Database;
 
@@ -36,7 +36,7 @@ fn main() -> Result<()> {
     let trace = open()?;
     timed("report --sched", || sched::Report::new(&trace, trace.span(), &Default::default(), 20))?;
 
-    ensure!(trace.table("kernel_event").rows() as u64 == written.events, "the import lost events");
+    ensure!(trace.rows::<tables::KernelEvent>() as u64 == written.events, "the import lost events");
     ensure!(ended + count("SELECT count(DISTINCT cpu) FROM sched_slice")? == written.switches, "slices are broken");
     ensure!(by_cpu >= LEAST_EVENTS_A_SECOND, "the import is too slow");
     ensure!(memory_mb < MOST_MEMORY_MB, "the import takes too much memory");

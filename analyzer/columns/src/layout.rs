@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::word::{NULL, Type, Word};
+use crate::word::{Type, Word};
 
 /// Describes a table. A row that is pushed has one word for each stored column, in order. The others take no space.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -49,16 +49,6 @@ impl Layout {
         names.split(' ').fold(self, |layout, name| layout.stored(name, Type::Int))
     }
 
-    /// The same for real numbers.
-    pub fn reals(self, names: &str) -> Self {
-        names.split(' ').fold(self, |layout, name| layout.stored(name, Type::Real))
-    }
-
-    /// The same for texts.
-    pub fn texts(self, names: &str) -> Self {
-        names.split(' ').fold(self, |layout, name| layout.stored(name, Type::Text))
-    }
-
     /// Adds a column that counts the rows from zero.
     pub fn row_number(self, name: &str) -> Self {
         self.with(name, Type::Int, Source::RowNumber)
@@ -67,11 +57,6 @@ impl Layout {
     /// Adds a column that is the same in every row.
     pub fn constant(self, name: &str, kind: Type, word: Word) -> Self {
         self.with(name, kind, Source::Constant(word))
-    }
-
-    /// Adds a column that never has a value.
-    pub fn null(self, name: &str) -> Self {
-        self.constant(name, Type::Int, NULL)
     }
 
     /// Adds the sum of two earlier integer columns.

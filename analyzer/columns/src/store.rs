@@ -122,6 +122,11 @@ impl<'a> Column<'a> {
         &self.table.store.catalog.tables[self.table.number].layout.columns[self.number].name
     }
 
+    /// How many rows its table has.
+    pub fn rows(&self) -> usize {
+        self.table.rows()
+    }
+
     /// The type of its cells.
     pub fn kind(&self) -> Type {
         self.kind

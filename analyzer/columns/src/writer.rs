@@ -11,7 +11,7 @@ use crate::layout::Layout;
 use crate::sink::Sink;
 use crate::strings::Strings;
 use crate::table_writer::{Output, TableWriter, WrittenTable};
-use crate::word::Word;
+use crate::word::{Type, Word};
 
 pub(crate) const MAGIC: &[u8; 8] = b"HPCOLS01";
 
@@ -33,7 +33,8 @@ impl Writer {
     pub fn new(file: File, dictionary: &str) -> Self {
         let output = Rc::new(Output { sink: Sink::new(file), tables: RefCell::default() });
         let writer = Self { output, strings: Rc::default() };
-        writer.strings.borrow_mut().dictionary = Some(writer.table(Layout::new(dictionary).ints("id").texts("data")));
+        writer.strings.borrow_mut().dictionary =
+            Some(writer.table(Layout::new(dictionary).ints("id").stored("data", Type::Text)));
         writer.text("");
         writer
     }

@@ -64,7 +64,7 @@ fn a_pending_cell_is_filled_in_however_old_it_is() {
 fn texts_survive_more_than_the_writer_remembers() {
     let text = |number: usize| format!("{number}{}", "é".repeat(150_000));
     let store = store(|writer| {
-        let mut table = writer.table(Layout::new("t").texts("a"));
+        let mut table = writer.table(Layout::new("t").stored("a", hiprofiler_columns::Type::Text));
         let words: Vec<Word> = (0..130).map(|number| writer.text(text(number))).collect();
         words.iter().for_each(|&word| _ = table.push(&[word]));
         assert!([0, 129].iter().all(|&number| *writer.text_of(words[number]) == text(number)));

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::iter::{self, Peekable};
 
-use hiprofiler_model::{Slice, TimeRange, Trace, TrackSlice};
+use hiprofiler_model::{Slice, TimeRange, Trace, TrackSlice, tables};
 
 /// One end of a slice.
 #[derive(Debug, Clone, Copy)]
@@ -24,7 +24,7 @@ struct Place {
 
 /// The edges of the rows of `callstack` in a range.
 pub fn of_slices(trace: &Trace, range: TimeRange) -> impl Iterator<Item = Edge<Slice<'_>>> {
-    let slices = trace.rows_in("callstack", range).map(trace.slice());
+    let slices = trace.rows_in::<tables::Callstack>(range).map(trace.slice());
     edges(slices, |&Slice { id, ts, dur, parent_id, .. }| Place { id, ts, dur, parent_id }, range)
 }
 

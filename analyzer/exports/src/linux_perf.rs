@@ -4,6 +4,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use hiprofiler_analysis::{Frame, Selection, Stacks, Weight};
+use hiprofiler_model::tables;
 use hiprofiler_perf_data::{Assembler, PerfDataPiece, PerfEvent, PerfFeature, feature};
 use hiprofiler_perf_data::{CONTEXT_KERNEL, CONTEXT_USER, EventAttributes, Mapping, Origin, Rate, Record, Sample};
 use hiprofiler_stacks::{FileId, Location, Region, Space};
@@ -43,8 +44,8 @@ fn for_each_batch(selection: &Selection, weight: Weight, mut take: impl FnMut(Ve
     }
     let mut records = Vec::new();
     map_kernel(frames, &mut records);
-    let [ts, cpu, samples] = trace.columns("perf_gap", ["ts", "cpu", "samples"]);
-    for row in trace.rows_in("perf_gap", selection.range) {
+    let tables::PerfGap { ts, cpu, samples, .. } = trace.table();
+    for row in trace.rows_in::<tables::PerfGap>(selection.range) {
         let (time_ns, cpu) = (ts.word(row).cast_unsigned(), cpu.int(row).unwrap_or(0) as u32);
         let origin = Origin { time_ns, cpu, id: EVENT_ID, ..Origin::default() };
         Record::Lost { samples: samples.word(row).cast_unsigned() }.write(&origin, &mut records);

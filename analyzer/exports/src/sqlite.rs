@@ -43,8 +43,8 @@ fn rows_in<'a>(trace: &'a Trace, table: Table<'a>, range: TimeRange) -> Box<dyn 
     let Some(ts) = table.column("ts").filter(|_| range != trace.span()) else { return Box::new(0..table.rows()) };
     // A field of an event or of a plugin may be called `dur` and mean anything.
     let is_ours = !table.name().starts_with("ftrace_") && !table.name().starts_with("plugin_");
-    if is_ours && table.column("dur").is_some() && !LOOKING_BACK.contains(&table.name()) {
-        Box::new(trace.rows_in(table.name(), range))
+    if let Some(dur) = table.column("dur").filter(|_| is_ours && !LOOKING_BACK.contains(&table.name())) {
+        Box::new(range.rows_of([ts, dur]))
     } else {
         Box::new(ts.rows_within(range.from..=range.to))
     }

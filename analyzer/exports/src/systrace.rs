@@ -9,7 +9,7 @@ use hiprofiler_analysis::Measure;
 use hiprofiler_analysis::heap::Heap;
 use hiprofiler_columns::Value;
 use hiprofiler_model::state::State;
-use hiprofiler_model::{KernelEvent, SOFTIRQS, Slice, Thread, TimeRange, Trace, Track};
+use hiprofiler_model::{KernelEvent, SOFTIRQS, Slice, Thread, TimeRange, Trace, Track, tables};
 use hiprofiler_text::for_terminal;
 
 use crate::edges::{self, Stream, merged};
@@ -42,7 +42,8 @@ pub fn export(trace: &Trace, range: TimeRange, out: &mut dyn Write) -> io::Resul
         (&trace.threads(), &trace.processes(), &trace.tracks(), trace.kernel_events());
     let pid_of = move |track: &Track<'_>| track.ipid.map_or(0, |ipid| processes[ipid].pid);
 
-    let earlier = trace.rows_in("callstack", range).map(trace.slice()).take_while(|slice| slice.ts < range.from);
+    let earlier =
+        trace.rows_in::<tables::Callstack>(range).map(trace.slice()).take_while(|slice| slice.ts < range.from);
     let reopened = earlier.filter_map(|slice| Some((range.from, Line::marker(slice.itid, begin_of(&slice, threads)?))));
     let kernel = events.within(range).map(|event| (event.ts, line_of(event)));
     let plugin_slices = edges::of_track_slices(trace, range).map(move |edge| {
@@ -58,7 +59,7 @@ pub fn export(trace: &Trace, range: TimeRange, out: &mut dyn Write) -> io::Resul
             if is_among_events || sample.value == Value::Null {
                 return None;
             }
-            let text = format!("C|{}|{}|{}", pid_of(track), without_bars(track.name), shown(sample.value));
+            let text = format!("C|{}|{}|{}", pid_of(track), without_bars(track.shown_name), shown(sample.value));
             Some((sample.ts.max(range.from), Line::marker(0, text)))
         })));
     }
@@ -75,7 +76,7 @@ pub fn left_out(trace: &Trace) -> Vec<&'static str> {
     let parts = [
         (!Measure::all(trace).is_empty(), "stack samples"),
         (Heap::is_in(trace), "heap"),
-        (trace.table("log").rows() > 0, "log"),
+        (trace.rows::<tables::Log>() > 0, "log"),
     ];
     parts.into_iter().filter_map(|(is_there, part)| is_there.then_some(part)).collect()
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use hiprofiler_analysis::Stacks;
 use hiprofiler_analysis::profile::Thread;
-use hiprofiler_model::Trace;
+use hiprofiler_model::{Trace, tables};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -38,8 +38,8 @@ impl<'a> Recording<'a> {
     pub fn new(stacks: &Stacks<'a>, threads: impl Iterator<Item = Thread<'a>>, options: &Options) -> Self {
         let (trace, span, range) = (stacks.trace, stacks.trace.span(), options.range);
         let detail = |(title, name)| Some((title, stacks.detail(name).filter(|it| !it.is_empty())?.into()));
-        let [name, value] = trace.columns("meta", ["name", "value"]);
-        let while_recording = (0..trace.table("meta").rows()).filter(|&row| name.text(row) == Some("warning"));
+        let tables::Meta { name, value } = trace.table();
+        let while_recording = (0..trace.rows::<tables::Meta>()).filter(|&row| name.text(row) == Some("warning"));
         let warnings = while_recording.filter_map(|row| value.text(row)).chain(trace.warnings());
         let file = options.file.file_name().unwrap_or(options.file.as_os_str());
         Self {
@@ -58,8 +58,8 @@ impl<'a> Recording<'a> {
 
 /// The last name of a process's main thread. If that was never sampled, the trace may know it from another source.
 fn process_names<'a>(trace: &'a Trace, threads: impl Iterator<Item = Thread<'a>>) -> BTreeMap<i64, Text<'a>> {
-    let [pid, tid, name] = trace.columns("perf_thread", ["process_id", "thread_id", "thread_name"]);
-    let main_threads = (0..trace.table("perf_thread").rows()).filter(|&row| pid.word(row) == tid.word(row));
+    let tables::PerfThread { process_id: pid, thread_id: tid, thread_name: name, .. } = trace.table();
+    let main_threads = (0..trace.rows::<tables::PerfThread>()).filter(|&row| pid.word(row) == tid.word(row));
     let known: FxHashMap<i64, &str> = (trace.processes().iter().map(|process| (process.pid, process.name)))
         .chain(main_threads.map(|row| (pid.word(row), name.text(row).unwrap_or_default())))
         .filter(|(_, name)| !name.is_empty())

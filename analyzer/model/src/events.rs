@@ -8,6 +8,7 @@ use hiprofiler_columns::{Column, Value};
 
 use crate::build::COMMON_COLUMNS;
 use crate::kinds::PRINTED;
+use crate::tables;
 use crate::time::TimeRange;
 use crate::trace::Trace;
 
@@ -70,15 +71,15 @@ impl<'a> KernelEvent<'a> {
 impl Trace {
     /// Prepares to read the kernel's events.
     pub fn kernel_events(&self) -> KernelEvents<'_> {
-        let [table, kind, source] = self.columns("source_table", ["name", "kind", "source"]);
-        let rows = (0..self.table("source_table").rows()).filter(|&row| kind.text(row) == Some("ftrace"));
+        let tables::SourceTable { name: table, kind, source, .. } = self.table();
+        let rows = (0..self.rows::<tables::SourceTable>()).filter(|&row| kind.text(row) == Some("ftrace"));
         let kinds = rows.filter_map(|row| {
-            let table = self.table(table.text(row)?);
+            let table = self.store().table(table.text(row)?)?;
             let fields = table.columns().skip(COMMON_COLUMNS.len()).collect();
             Some(Kind { name: source.text(row)?, ids: table.columns().next()?, fields })
         });
-        let common = self.columns("kernel_event", ["ts", "cpu", "itid", "flags"]);
-        KernelEvents { kinds: kinds.collect(), common, trace: self }
+        let tables::KernelEvent { ts, cpu, itid, flags, .. } = self.table();
+        KernelEvents { kinds: kinds.collect(), common: [ts, cpu, itid, flags], trace: self }
     }
 }
 
@@ -95,7 +96,7 @@ impl KernelEvents<'_> {
             carried.extend((0..rows[number].start).map(|row| self.event(number, row)).map(|event| (event.cpu, event)));
         }
         let start = self.trace.traced_part(TimeRange { from: range.from, to: range.from });
-        let turns = start.into_iter().flat_map(|start| self.trace.rows_in("sched_slice", start));
+        let turns = start.into_iter().flat_map(|start| self.trace.rows_in::<tables::SchedSlice>(start));
         let turns = turns.map(self.trace.sched_slice());
         let mut carried: Vec<_> = turns.filter_map(|turn| carried.remove(&turn.cpu)).collect();
         carried.sort_by_key(|event| event.row);

@@ -3,10 +3,12 @@
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use hiprofiler_columns::{Layout, NULL, Type, Word, Writer};
+use hiprofiler_columns::{NULL, Word, Writer};
 use hiprofiler_records::limits::DAMAGE_REPORTS;
 use hiprofiler_text::for_terminal;
 
+use crate::declare::begin;
+use crate::tables;
 use crate::time::TimeRange;
 
 /// Beyond this many different names, skipped things are counted together.
@@ -90,8 +92,7 @@ impl Ledger {
     /// Writes the tables `stat`, `loss` and `import_warning`.
     pub fn write(mut self, writer: &Writer, span: TimeRange) {
         let word = |count: u64| Word::try_from(count).unwrap_or(Word::MAX);
-        let layout = Layout::new("stat").texts("event_name stat_type").ints("count").texts("serverity");
-        let mut stat = writer.table(layout.constant("source", Type::Text, writer.text("trace")));
+        let mut stat = begin::<tables::Stat>(writer);
         let mut note = |name: &str, kind: &str, count, severity: &str| {
             stat.push(&[writer.text(name), writer.text(kind), word(count), writer.text(severity)]);
         };
@@ -110,8 +111,7 @@ impl Ledger {
             }
         }
 
-        let layout = Layout::new("loss").texts("source").ints("count").texts("unit cause").ints("from_ts to_ts");
-        let mut loss = writer.table(layout);
+        let mut loss = begin::<tables::Loss>(writer);
         for ((source, unit, cause), count) in self.lost {
             let [source_word, unit, cause_word] = [&source, &unit, &cause].map(|text| writer.text(text));
             let time = self.times.get(&(source, cause)).and_then(|&(dating, time)| {
@@ -120,7 +120,7 @@ impl Ledger {
             let [from, to] = time.map_or([NULL; 2], |time| [time.from, time.to]);
             loss.push(&[source_word, count.map_or(NULL, word), unit, cause_word, from, to]);
         }
-        let mut table = writer.table(Layout::new("import_warning").texts("text"));
+        let mut table = begin::<tables::ImportWarning>(writer);
         self.warnings.iter().for_each(|warning| _ = table.push(&[writer.text(warning)]));
     }
 }

@@ -12,8 +12,8 @@ const LATEST: i64 = i64::MAX / 2;
 pub enum Item<'a> {
     /// A kernel event, with a word for each of the first fields of its kind.
     Event { kind: usize, context: Context, fields: &'a [Word] },
-    /// Events of this CPU are missing before this moment, for the reason in a text.
-    Lost { cpu: Word, cause: Word },
+    /// Events of this CPU are missing before this moment, with the texts of whose loss it is and why.
+    Lost { cpu: Word, source: Word, cause: Word },
     /// The columns after `ts` of a table that needs nothing but sorting.
     Row { table: usize, words: &'a [Word] },
     /// A counter's new value.
@@ -60,7 +60,7 @@ impl Queue {
             Item::Event { kind, context: Context { cpu, tid, tgid, comm, flags }, fields } => {
                 push(&[0, kind as Word, cpu, tid, tgid, comm, flags], fields);
             }
-            Item::Lost { cpu, cause } => push(&[1, cpu, cause], &[]),
+            Item::Lost { cpu, source, cause } => push(&[1, cpu, source, cause], &[]),
             Item::Row { table, words } => push(&[2, table as Word], words),
             Item::Sample { series, pid, tid, value } => push(&[3, series as Word, pid, tid, value], &[]),
             Item::Slice { series, pid, tid, dur, name } => {
@@ -81,7 +81,7 @@ impl Queue {
                 [0, kind, cpu, tid, tgid, comm, flags, ref fields @ ..] => {
                     Item::Event { kind: kind as usize, context: Context { cpu, tid, tgid, comm, flags }, fields }
                 }
-                [1, cpu, cause] => Item::Lost { cpu, cause },
+                [1, cpu, source, cause] => Item::Lost { cpu, source, cause },
                 [2, table, ref words @ ..] => Item::Row { table: table as usize, words },
                 [3, series, pid, tid, value] => Item::Sample { series: series as usize, pid, tid, value },
                 [4, series, pid, tid, dur, name] => Item::Slice { series: series as usize, pid, tid, dur, name },

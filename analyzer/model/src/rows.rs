@@ -9,8 +9,11 @@ use hiprofiler_columns::{Column, Value};
 use hiprofiler_text::for_terminal;
 use rustc_hash::FxHashMap;
 
+use crate::coverage::KERNEL_SOURCES;
+use crate::declare::Declared;
 use crate::series::Home;
 use crate::state::State;
+use crate::tables;
 use crate::time::TimeRange;
 use crate::trace::Trace;
 
@@ -77,10 +80,15 @@ pub struct Slice<'a> {
 /// A row of `track`.
 #[derive(Debug, Clone, Copy)]
 pub struct Track<'a> {
+    /// `plain_name`.
     pub name: &'a str,
+    /// `name`.
+    pub shown_name: &'a str,
     pub unit: &'a str,
     pub source: &'a str,
     pub is_counter: bool,
+    /// Whether it is one of SmartPerf's counters of a process's memory.
+    pub is_memory: bool,
     pub cpu: Option<i64>,
     pub ipid: Option<usize>,
     pub itid: Option<usize>,
@@ -129,117 +137,102 @@ fn text<'a>(column: Column<'a>, row: usize) -> &'a str {
 
 impl Trace {
     /// By itid.
-    pub fn threads(&self) -> Vec<Thread<'_>> {
-        let [tid, name, ipid, pid] = self.columns("thread", ["tid", "name", "ipid", "pid"]);
-        self.collect("thread", |row| Thread {
-            tid: tid.word(row),
-            name: text(name, row),
-            ipid: ipid.word(row) as usize,
-            pid: pid.word(row),
+    pub fn threads<'a>(&'a self) -> Vec<Thread<'a>> {
+        self.collect(|it: &tables::Thread<'a>, row| Thread {
+            tid: it.tid.word(row),
+            name: text(it.name, row),
+            ipid: it.ipid.word(row) as usize,
+            pid: it.pid.word(row),
         })
     }
 
     /// By ipid.
-    pub fn processes(&self) -> Vec<Process<'_>> {
-        let [pid, name, parent] = self.columns("process", ["pid", "name", "parent_pid"]);
-        self.collect("process", |row| Process {
-            pid: pid.word(row),
-            name: text(name, row),
-            parent_pid: parent.int(row),
+    pub fn processes<'a>(&'a self) -> Vec<Process<'a>> {
+        self.collect(|it: &tables::Process<'a>, row| Process {
+            pid: it.pid.word(row),
+            name: text(it.name, row),
+            parent_pid: it.parent_pid.int(row),
         })
     }
 
     /// By id.
-    pub fn tracks(&self) -> Vec<Track<'_>> {
-        let [name, unit, source, table, cpu, ipid, itid] =
-            self.columns("track", ["name", "unit", "source", "table_name", "cpu", "ipid", "itid"]);
-        self.collect("track", |row| Track {
-            name: text(name, row),
-            unit: text(unit, row),
-            source: text(source, row),
-            is_counter: text(table, row) != Home::TrackSlice.table(),
-            cpu: cpu.int(row),
-            ipid: id(ipid, row),
-            itid: id(itid, row),
+    pub fn tracks<'a>(&'a self) -> Vec<Track<'a>> {
+        self.collect(|it: &tables::Track<'a>, row| {
+            let [source, table] = [it.source, it.table_name].map(|column| text(column, row));
+            Track {
+                name: text(it.plain_name, row),
+                shown_name: text(it.name, row),
+                unit: text(it.unit, row),
+                source,
+                is_counter: table != Home::TrackSlice.table(),
+                is_memory: table == Home::ProcessMeasure.table() && !KERNEL_SOURCES.contains(&source),
+                cpu: it.cpu.int(row),
+                ipid: id(it.ipid, row),
+                itid: id(it.itid, row),
+            }
         })
     }
 
     /// All that is known to be missing from the tables.
-    pub fn losses(&self) -> Vec<Loss<'_>> {
-        let [source, count, unit, cause, from, to] =
-            self.columns("loss", ["source", "count", "unit", "cause", "from_ts", "to_ts"]);
-        self.collect("loss", |row| Loss {
-            source: text(source, row),
-            count: count.int(row),
-            unit: text(unit, row),
-            cause: text(cause, row),
-            from_ts: from.int(row),
-            to_ts: to.int(row),
+    pub fn losses<'a>(&'a self) -> Vec<Loss<'a>> {
+        self.collect(|it: &tables::Loss<'a>, row| Loss {
+            source: text(it.source, row),
+            count: it.count.int(row),
+            unit: text(it.unit, row),
+            cause: text(it.cause, row),
+            from_ts: it.from_ts.int(row),
+            to_ts: it.to_ts.int(row),
             trace_start_ts: self.span().from,
         })
     }
 
-    fn collect<T>(&self, table: &str, read: impl Fn(usize) -> T) -> Vec<T> {
-        (0..self.table(table).rows()).map(read).collect()
-    }
-
-    /// The numbers of the rows that overlap a range, in a table with `ts` and `dur`.
-    pub fn rows_in<'a>(&'a self, table: &str, range: TimeRange) -> impl Iterator<Item = usize> + use<'a> {
-        let [ts, dur] = self.columns(table, ["ts", "dur"]);
-        let within = ts.rows_within(range.from..=range.to);
-        (0..within.start).filter(move |&row| range.clip(ts.word(row), dur.int(row)).is_some()).chain(within)
+    fn collect<'a, T: Declared<'a>, Row>(&'a self, read: impl Fn(&T, usize) -> Row) -> Vec<Row> {
+        let table: T = self.table();
+        (0..self.rows::<T>()).map(|row| read(&table, row)).collect()
     }
 
     /// Reads `sched_slice` by row number.
     pub fn sched_slice(&self) -> impl Fn(usize) -> SchedSlice + Copy {
-        self.turns_of("sched_slice")
-    }
-
-    pub(crate) fn turns_of<'a>(&'a self, table: &str) -> impl Fn(usize) -> SchedSlice + Copy + use<'a> {
-        let [ts, dur, cpu, itid] = self.columns(table, ["ts", "dur", "cpu", "itid"]);
+        let tables::SchedSlice { ts, dur, cpu, itid, .. } = self.table();
         move |row| SchedSlice { ts: ts.word(row), dur: dur.int(row), cpu: cpu.word(row), itid: itid.word(row) as usize }
     }
 
     /// Reads `thread_state` by row number.
     pub fn thread_state(&self) -> impl Fn(usize) -> ThreadState + Copy {
-        let [ts, dur, state, itid, cpu, waker, by_irq] =
-            self.columns("thread_state", ["ts", "dur", "state", "itid", "cpu", "waker_itid", "woken_by_irq"]);
+        let it: tables::ThreadState = self.table();
         move |row| ThreadState {
-            ts: ts.word(row),
-            dur: dur.int(row),
-            state: State::named(text(state, row)).unwrap_or(State::Sleeping),
-            itid: itid.word(row) as usize,
-            cpu: cpu.int(row),
-            waker_itid: id(waker, row),
-            woken_by_irq: by_irq.int(row).map(|flag| flag != 0),
+            ts: it.ts.word(row),
+            dur: it.dur.int(row),
+            state: State::named(text(it.state, row)).unwrap_or(State::Sleeping),
+            itid: it.itid.word(row) as usize,
+            cpu: it.cpu.int(row),
+            waker_itid: id(it.waker_itid, row),
+            woken_by_irq: it.woken_by_irq.int(row).map(|flag| flag != 0),
         }
     }
 
     /// Reads `callstack` by row number.
     pub fn slice<'a>(&'a self) -> impl Fn(usize) -> Slice<'a> + Copy {
-        let [ts, dur, itid, name, depth, parent, cookie] =
-            self.columns("callstack", ["ts", "dur", "callid", "plain_name", "depth", "parent_id", "cookie"]);
-        let [shown, cat, category, arguments] =
-            self.columns("callstack", ["name", "cat", "custom_category", "custom_args"]);
+        let it: tables::Callstack = self.table();
         move |row| Slice {
             id: row,
-            ts: ts.word(row),
-            dur: dur.int(row),
-            itid: itid.word(row) as usize,
-            name: text(name, row),
-            shown_name: text(shown, row),
-            category: cat.text(row).or_else(|| category.text(row)),
-            arguments: arguments.text(row),
-            depth: depth.word(row) as usize,
-            parent_id: id(parent, row),
-            cookie: cookie.int(row),
+            ts: it.ts.word(row),
+            dur: it.dur.int(row),
+            itid: it.callid.word(row) as usize,
+            name: text(it.plain_name, row),
+            shown_name: text(it.name, row),
+            category: it.cat.text(row).or_else(|| it.custom_category.text(row)),
+            arguments: it.custom_args.text(row),
+            depth: it.depth.word(row) as usize,
+            parent_id: id(it.parent_id, row),
+            cookie: it.cookie.int(row),
         }
     }
 
     /// The slices of plugins that overlap a range, in time order.
     pub fn track_slices(&self, range: TimeRange) -> impl Iterator<Item = TrackSlice<'_>> {
-        let [ts, dur, track, depth, name] = self.columns("track_slice", ["ts", "dur", "track_id", "depth", "name"]);
-        self.rows_in("track_slice", range).map(move |row| TrackSlice {
+        let tables::TrackSlice { ts, dur, track_id: track, depth, name, .. } = self.table();
+        self.rows_in::<tables::TrackSlice>(range).map(move |row| TrackSlice {
             id: row,
             ts: ts.word(row),
             dur: dur.word(row),
@@ -260,9 +253,9 @@ impl Trace {
             .map(|track| *ends.entry(track.source).or_insert_with(|| end_of(track.source)))
             .collect();
         Home::COUNTERS.map(|home| {
-            let [ts, dur, track, value] = self.columns(home.table(), ["ts", "dur", "filter_id", "value"]);
+            let tables::Measure { ts, dur, value, filter_id: track, .. } = self.measures(home);
             let ends = ends.clone();
-            self.rows_in(home.table(), range).filter_map(move |row| {
+            range.rows_of([ts, dur]).filter_map(move |row| {
                 let (ts, track_id) = (ts.word(row), track.word(row) as usize);
                 let dur = dur.int(row).or_else(|| Some(ends[track_id]? - ts));
                 range.clip(ts, dur).map(|_| Sample { ts, dur, track_id, value: value.value(row) })

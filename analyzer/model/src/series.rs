@@ -9,6 +9,7 @@ const LONGEST_NAME: usize = 512;
 
 /// The table that holds a series. The first three are SmartPerf's, and hold integers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[expect(missing_docs, reason = "the tables of the same names")]
 pub enum Home {
     Measure,
     ProcessMeasure,
@@ -18,8 +19,10 @@ pub enum Home {
 }
 
 impl Home {
+    /// All but that of slices.
     pub const COUNTERS: [Self; 4] = [Self::Measure, Self::ProcessMeasure, Self::SysMemMeasure, Self::TrackMeasure];
 
+    /// Its name.
     pub fn table(self) -> &'static str {
         ["measure", "process_measure", "sys_mem_measure", "track_measure", "track_slice"][self as usize]
     }

@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use anyhow::{Result, ensure};
+use hiprofiler_columns::Column;
 
 /// A stretch of a trace, in the nanoseconds of its tables. Both ends belong to it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -39,6 +40,12 @@ impl TimeRange {
         let end = dur.map_or(i64::MAX, |dur| ts.saturating_add(dur));
         let overlaps = ts <= self.to && (ts >= self.from || end > self.from);
         overlaps.then(|| Self { from: ts.max(self.from), to: end.min(self.to) })
+    }
+
+    /// The numbers of the rows that overlap it, given their table's `ts` and `dur`.
+    pub fn rows_of<'a>(self, [ts, dur]: [Column<'a>; 2]) -> impl Iterator<Item = usize> + use<'a> {
+        let within = ts.rows_within(self.from..=self.to);
+        (0..within.start).filter(move |&row| self.clip(ts.word(row), dur.int(row)).is_some()).chain(within)
     }
 
     /// The part of this, the span of a trace, that a user asked for.

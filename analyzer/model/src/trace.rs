@@ -8,7 +8,10 @@ use anyhow::{Context, Result};
 use hiprofiler_columns::{Column, Store, Table};
 
 use crate::cache::{self, Entry};
+use crate::declare::{Declared, position};
 use crate::import::{StorageError, import};
+use crate::series::Home;
+use crate::tables;
 use crate::time::TimeRange;
 
 /// How to open a trace.
@@ -67,32 +70,47 @@ impl Trace {
         &self.store
     }
 
-    /// One of the tables that every trace has.
-    ///
-    /// # Panics
-    /// When there is no such table.
-    pub fn table(&self, name: &str) -> Table<'_> {
-        self.store.table(name).unwrap_or_else(|| panic!("every trace has the table {name}"))
+    /// The columns of one of the [tables] that every trace has.
+    pub fn table<'a, T: Declared<'a>>(&'a self) -> T {
+        T::of(self.untyped::<T>())
     }
 
-    /// Columns of one of those tables.
-    ///
-    /// # Panics
-    /// When there is no such column.
-    pub fn columns<const N: usize>(&self, table: &str, names: [&str; N]) -> [Column<'_>; N] {
-        names.map(|name| self.table(table).column(name).unwrap_or_else(|| panic!("{table} has the column {name}")))
+    /// The same table, for a reader that takes whatever columns there are.
+    pub fn untyped<'a, T: Declared<'a>>(&'a self) -> Table<'a> {
+        self.store.table(T::NAME).expect("every import writes each declared table")
+    }
+
+    /// How many rows it has.
+    pub fn rows<'a, T: Declared<'a>>(&'a self) -> usize {
+        self.untyped::<T>().rows()
+    }
+
+    /// Its `ts` and `dur`. For a table that lacks them, this does not compile.
+    pub fn times<'a, T: Declared<'a>>(&'a self) -> [Column<'a>; 2] {
+        const { assert!(position::<T>("ts") < position::<T>("dur")) };
+        ["ts", "dur"].map(|name| self.untyped::<T>().column(name).expect("it is declared"))
+    }
+
+    /// The numbers of its rows that overlap a range.
+    pub fn rows_in<'a, T: Declared<'a>>(&'a self, range: TimeRange) -> impl Iterator<Item = usize> + use<'a, T> {
+        range.rows_of(self.times::<T>())
+    }
+
+    /// One of [`Home::COUNTERS`].
+    pub fn measures(&self, home: Home) -> tables::Measure<'_> {
+        Declared::of(self.store.table(home.table()).expect("every import writes each table of counters"))
     }
 
     /// From the first event to the last.
     pub fn span(&self) -> TimeRange {
-        let [from, to] = self.columns("trace_range", ["start_ts", "end_ts"]).map(|column| column.word(0));
-        TimeRange { from, to }
+        let tables::TraceRange { start_ts, end_ts } = self.table();
+        TimeRange { from: start_ts.word(0), to: end_ts.word(0) }
     }
 
     /// A value of the table `meta`, unless it is empty.
     pub fn meta(&self, wanted: &str) -> Option<&str> {
-        let [name, value] = self.columns("meta", ["name", "value"]);
-        let row = (0..self.table("meta").rows()).find(|&row| name.text(row) == Some(wanted))?;
+        let tables::Meta { name, value } = self.table();
+        let row = (0..self.rows::<tables::Meta>()).find(|&row| name.text(row) == Some(wanted))?;
         value.text(row).filter(|value| !value.is_empty())
     }
 
@@ -103,8 +121,8 @@ impl Trace {
 
     /// Where the file was damaged, and what else the import had to skip or assume.
     pub fn warnings(&self) -> impl Iterator<Item = &str> {
-        let [text] = self.columns("import_warning", ["text"]);
-        (0..self.table("import_warning").rows()).filter_map(move |row| text.text(row))
+        let tables::ImportWarning { text } = self.table();
+        (0..self.rows::<tables::ImportWarning>()).filter_map(move |row| text.text(row))
     }
 }
 

@@ -75,6 +75,16 @@ impl Schemas {
         }
     }
 
+    /// The messages in all of a plugin's streams.
+    pub fn messages_of(&self, plugin: &str) -> Vec<MessageDescriptor> {
+        let streams = self.by_plugin.get(plugin).into_iter().flat_map(|schema| &schema.streams);
+        streams
+            .map(|stream| &*stream.record_name)
+            .chain([plugin])
+            .filter_map(|record| self.message_of(record))
+            .collect()
+    }
+
     /// The message that upstream puts in the records of this name, whatever a trace says.
     fn upstream_message_of(record: &str) -> Option<MessageDescriptor> {
         let config_of = record.strip_suffix(record_name::CONFIG_SUFFIX);
@@ -87,10 +97,11 @@ impl Schemas {
         if envelope.name == record_name::SCHEMA {
             self.learn(envelope.data)?;
         }
-        let decoded = decode_as(self.message_of(envelope.name).ok_or(Undecodable::NoSchema)?, envelope.data);
-        // Upstream's network-plugin sends either of two messages under its one name.
+        let message = self.message_of(envelope.name).ok_or(Undecodable::NoSchema)?;
+        let decoded = decode_as(message.clone(), envelope.data);
+        // Upstream sends either of two messages about the network under one name.
         if decoded.is_err()
-            && envelope.name == "network-plugin"
+            && message.full_name() == "NetworkDatas"
             && let Some(flow) = UPSTREAM.get_message_by_name("NetworkFlowData")
         {
             return decode_as(flow, envelope.data).or(decoded);

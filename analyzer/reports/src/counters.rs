@@ -24,6 +24,8 @@ pub struct Counter {
     /// Each value weighs as much as the time that it held.
     pub mean: f64,
     pub max: f64,
+    #[serde(skip)]
+    is_memory: bool,
 }
 
 pub fn summarise(trace: &Trace, range: TimeRange, chosen: &Chosen) -> Vec<Counter> {
@@ -44,7 +46,23 @@ pub fn summarise(trace: &Trace, range: TimeRange, chosen: &Chosen) -> Vec<Counte
             let [name, unit, source] = [track.name, track.unit, track.source].map(String::from);
             let (cpu, process) = (track.cpu, track.ipid.map(|ipid| processes[ipid].into()));
             let [first, last, min, mean, max] = [value; 5];
-            (Counter { name, unit, source, cpu, process, samples: 0, first, last, min, mean, max }, 0.0)
+            (
+                Counter {
+                    name,
+                    unit,
+                    source,
+                    cpu,
+                    process,
+                    samples: 0,
+                    first,
+                    last,
+                    min,
+                    mean,
+                    max,
+                    is_memory: track.is_memory,
+                },
+                0.0,
+            )
         });
         counter.samples += 1;
         (counter.last, counter.min, counter.max) = (value, counter.min.min(value), counter.max.max(value));
@@ -56,16 +74,14 @@ pub fn summarise(trace: &Trace, range: TimeRange, chosen: &Chosen) -> Vec<Counte
 }
 
 pub fn write(counters: &[Counter], top: usize, out: &mut dyn Write) -> io::Result<()> {
-    let is_of_process_memory = |counter: &Counter| counter.source == "memory-plugin" && counter.process.is_some();
-    let mut resident: Vec<_> =
-        counters.iter().filter(|rss| is_of_process_memory(rss) && rss.name == "mem.rss").collect();
+    let mut resident: Vec<_> = counters.iter().filter(|rss| rss.is_memory && rss.name == "mem.rss").collect();
     resident.sort_by(|a, b| b.max.total_cmp(&a.max));
     write_resident("Resident memory by process", &resident, top, out)?;
     resident.retain(|rss| rss.last > rss.first);
     resident.sort_by(|a, b| (b.last - b.first).total_cmp(&(a.last - a.first)));
     write_resident("Processes whose resident memory grew", &resident, top, out)?;
 
-    let mut others: Vec<_> = counters.iter().filter(|counter| !is_of_process_memory(counter)).collect();
+    let mut others: Vec<_> = counters.iter().filter(|counter| !counter.is_memory).collect();
     // What moved most, for its size, is the likeliest to matter.
     let movement = |counter: &Counter| (counter.max - counter.min) / counter.max.abs().max(counter.min.abs()).max(1e-9);
     others.sort_by(|a, b| a.source.cmp(&b.source).then(movement(b).total_cmp(&movement(a))));

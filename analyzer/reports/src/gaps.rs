@@ -1,6 +1,6 @@
 //! The stretches in which a CPU's events were lost. What seems to last across one may have ended inside it.
 
-use hiprofiler_model::{TimeRange, Trace};
+use hiprofiler_model::{TimeRange, Trace, tables};
 
 /// The gaps of all CPUs as one, since a thread may have moved to any of them unseen. They are in order and apart, and
 /// each has the total length of those before it.
@@ -8,9 +8,9 @@ pub struct Gaps(Vec<(TimeRange, i64)>);
 
 impl Gaps {
     pub fn of(trace: &Trace) -> Self {
-        let [ts, dur] = trace.columns("cpu_gap", ["ts", "dur"]);
+        let tables::CpuGap { ts, dur, .. } = trace.table();
         let mut gaps: Vec<(TimeRange, i64)> = Vec::new();
-        for row in 0..trace.table("cpu_gap").rows() {
+        for row in 0..trace.rows::<tables::CpuGap>() {
             let gap = TimeRange { from: ts.word(row), to: ts.word(row) + dur.word(row) };
             match gaps.last_mut() {
                 Some((last, _)) if gap.from <= last.to => *last = last.joined(gap),

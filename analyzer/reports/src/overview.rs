@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use hiprofiler_model::{TimeRange, Trace};
+use hiprofiler_model::{TimeRange, Trace, tables};
 use hiprofiler_text::for_terminal;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
@@ -19,8 +19,8 @@ pub fn write_heading(trace: &Trace, range: TimeRange, out: &mut dyn Write) -> io
     let losses = trace.losses();
     writeln!(out, "{}", if losses.is_empty() { "Losses: none reported" } else { "Losses" })?;
     losses.iter().try_for_each(|loss| writeln!(out, "  {loss}"))?;
-    let [name, value] = trace.columns("meta", ["name", "value"]);
-    for row in (0..trace.table("meta").rows()).filter(|&row| name.text(row) == Some("warning")) {
+    let tables::Meta { name, value } = trace.table();
+    for row in (0..trace.rows::<tables::Meta>()).filter(|&row| name.text(row) == Some("warning")) {
         writeln!(out, "Warning while recording: {}", for_terminal(value.text(row).unwrap_or_default()))?;
     }
     let span = trace.span();
@@ -73,10 +73,12 @@ pub struct Report {
 impl Report {
     /// Keeps the `top` worst of each list that has no other bound.
     pub fn new(trace: &Trace, range: TimeRange, chosen: &Chosen, top: usize) -> Self {
-        let rows_of = |table: &str| trace.columns(table, ["ts"])[0].rows_within(range.from..=range.to);
-        let [names] = trace.columns("source_table", ["name"]);
-        let names = (0..trace.table("source_table").rows()).filter_map(|row| names.text(row));
-        let mut sources: Vec<_> = names.map(|name| Source { table: name.into(), rows: rows_of(name).len() }).collect();
+        let rows_of =
+            |table: &str| Some(trace.store().table(table)?.column("ts")?.rows_within(range.from..=range.to).len());
+        let tables::SourceTable { name: names, .. } = trace.table();
+        let names = (0..trace.rows::<tables::SourceTable>()).filter_map(|row| names.text(row));
+        let mut sources: Vec<_> =
+            names.map(|name| Source { table: name.into(), rows: rows_of(name).unwrap_or(0) }).collect();
         sources.sort_by_key(|source| Reverse(source.rows));
 
         let (tracks, mut slice_tracks) = (trace.tracks(), BTreeMap::<String, SliceTrack>::new());
@@ -91,14 +93,14 @@ impl Report {
             };
         }
 
-        let [level, text, pid, tid] = trace.columns("log", ["level", "context", "pid", "tid"]);
+        let tables::Log { ts, level, context: text, pid, tid, .. } = trace.table();
         let (mut itids, mut ipids) = (FxHashMap::default(), FxHashMap::default());
         for (itid, thread) in trace.threads().iter().enumerate() {
             itids.insert((thread.pid, thread.tid), itid);
             ipids.insert(thread.pid, thread.ipid);
         }
         let lines = || {
-            rows_of("log").filter(|&row| {
+            ts.rows_within(range.from..=range.to).filter(|&row| {
                 chosen.owns(itids.get(&(pid.word(row), tid.word(row))).copied(), ipids.get(&pid.word(row)).copied())
             })
         };

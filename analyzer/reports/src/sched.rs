@@ -6,7 +6,7 @@ use std::io::{self, Write};
 
 use anyhow::{Context, Result, ensure};
 use hiprofiler_model::state::State;
-use hiprofiler_model::{ThreadState, TimeRange, Trace};
+use hiprofiler_model::{ThreadState, TimeRange, Trace, tables};
 use serde::Serialize;
 
 use crate::gaps::Gaps;
@@ -72,7 +72,7 @@ pub fn states_in(trace: &Trace, range: TimeRange) -> impl Iterator<Item = (Optio
             (None, ThreadState { ts, dur, state: State::Running, itid, cpu, waker_itid: None, woken_by_irq: None })
         });
         let read = trace.thread_state();
-        let states = leads.chain(trace.rows_in("thread_state", range).map(move |row| (Some(row), read(row))));
+        let states = leads.chain(trace.rows_in::<tables::ThreadState>(range).map(move |row| (Some(row), read(row))));
         states.filter_map(move |(row, state)| Some((row, state, range.clip(state.ts, state.dur)?)))
     })
 }
@@ -125,7 +125,7 @@ impl Report {
     /// Keeps the `top` worst delays.
     pub fn new(trace: &Trace, asked: TimeRange, chosen: &Chosen, top: usize) -> Result<Self> {
         let (start, turn) = (trace.span().from, trace.sched_slice());
-        let recorded = trace.traced_part(trace.span()).filter(|_| trace.table("sched_slice").rows() > 0);
+        let recorded = trace.traced_part(trace.span()).filter(|_| trace.rows::<tables::SchedSlice>() > 0);
         let mut recorded = recorded.context("the trace has no scheduling: record it with `--sched`")?;
         recorded.from = trace.leads(recorded).map(|lead| lead.ts).fold(turn(0).ts, i64::min);
         let range = recorded.shared(asked).with_context(|| {
@@ -160,7 +160,7 @@ impl Report {
         let is_empty = by_thread.iter().all(|tally| *tally == Tally::default());
         ensure!(chosen.is_all() || !is_empty, "the scheduling in that time shows none of those threads");
         let (mut busy_ns, mut known_ns) = (BTreeMap::new(), BTreeMap::new());
-        for turn in trace.leads(range).chain(trace.rows_in("sched_slice", range).map(turn)) {
+        for turn in trace.leads(range).chain(trace.rows_in::<tables::SchedSlice>(range).map(turn)) {
             let ns = range.clip(turn.ts, turn.dur).map_or(0, TimeRange::duration);
             *known_ns.entry(turn.cpu).or_default() += ns;
             *busy_ns.entry(turn.cpu).or_default() += if turn.itid != 0 && chosen.has(turn.itid) { ns } else { 0 };
@@ -258,9 +258,9 @@ fn write_list(title: &str, cpus: &[String], out: &mut dyn Write) -> io::Result<(
 }
 
 fn broken_switches(trace: &Trace) -> i64 {
-    let [name, kind, count] = trace.columns("stat", ["event_name", "stat_type", "count"]);
+    let tables::Stat { event_name: name, stat_type: kind, count, .. } = trace.table();
     let is_it = |&row: &usize| (name.text(row), kind.text(row)) == (Some("sched_switch"), Some("not_match"));
-    (0..trace.table("stat").rows()).filter(is_it).filter_map(|row| count.int(row)).sum()
+    (0..trace.rows::<tables::Stat>()).filter(is_it).filter_map(|row| count.int(row)).sum()
 }
 
 fn ranked(all: Vec<Tally>, name: impl Fn(usize) -> (Option<Task>, Task)) -> Vec<Usage> {

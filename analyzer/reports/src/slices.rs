@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
-use hiprofiler_model::{Slice, TimeRange, Trace};
+use hiprofiler_model::{Slice, TimeRange, Trace, tables};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
@@ -35,7 +35,7 @@ pub struct Total {
 /// The totals of the threads' finished slices in a range, with the most self time first. Async slices are not a thread's
 /// work, and are left out.
 pub fn totals(trace: &Trace, range: TimeRange, chosen: &Chosen) -> Vec<Total> {
-    let slices = trace.rows_in("callstack", range).map(trace.slice());
+    let slices = trace.rows_in::<tables::Callstack>(range).map(trace.slice());
     totals_of(trace, slices.filter(|slice| slice.dur.is_some() && chosen.has(slice.itid)), range)
 }
 

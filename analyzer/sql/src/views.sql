@@ -51,7 +51,7 @@ FROM thread_state s JOIN threads t ON t.itid = s.itid LEFT JOIN thread w ON w.id
 WHERE s.woken_by_irq IS NOT NULL;
 
 CREATE VIEW counters AS
-SELECT m.ts, m.dur, iif(k.source = 'marker' AND k.name GLOB 'H:*', substr(k.name, 3), k.name) AS name, m.value,
+SELECT m.ts, m.dur, k.plain_name AS name, m.value,
        k.unit, k.source, k.id AS track_id, k.cpu, k.itid, k.ipid, p.pid, p.name AS process
 FROM (
     SELECT ts, dur, +value AS value, filter_id FROM measure
@@ -66,6 +66,6 @@ SELECT s.ts, s.dur, s.name, k.name AS track, k.source, s.track_id, s.depth, k.it
 FROM track_slice s JOIN track k ON k.id = s.track_id LEFT JOIN process p ON p.id = k.ipid;
 
 CREATE VIEW gaps AS
-SELECT ts, dur, 'ftrace-plugin' AS plugin, cpu, cause FROM cpu_gap
+SELECT ts, dur, plugin, cpu, cause FROM cpu_gap
 UNION ALL SELECT ts, dur, plugin, cpu, 'the kernel''s buffer overflowed' FROM perf_gap
 UNION ALL SELECT ts, dur, plugin, NULL, cause FROM record_gap;

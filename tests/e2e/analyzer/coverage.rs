@@ -1,5 +1,6 @@
 //! Outside the time that a source watched, and in its gaps, nothing is taken for known.
 
+use hiprofiler_protos::v1::plugin_receipt::State;
 use hiprofiler_protos::v1::{Gap, Loss, PluginReceipt, Receipt};
 use prost::Message;
 use serde_json::json;
@@ -35,10 +36,25 @@ fn nothing_lasts_beyond_the_end_of_its_source() {
     let later = input.run("export", &["--format", "systrace", "-o", "-", "--from", "0.5"]).ok().stdout;
     assert!(!later.contains("sched_switch") && later.contains("sys.mem.free"), "{later}");
 
-    let input = plugin_with_tracks().events("", &[(9000, 0, &switch(0, 0, 7))]).input();
-    let counters = &input.report(&[])["overview"]["counters"];
-    let load = counters.as_array().unwrap().iter().find(|counter| counter["name"] == "load").unwrap();
-    assert!((load["mean"].as_f64().unwrap() - 0.1).abs() < 1e-6, "{load}");
+    // The load is 0.1 for a second and then 0, in a trace of 8 s.
+    for (state, mean) in [(State::Failed, 0.1), (State::Finished, 0.0125)] {
+        let plugins = vec![PluginReceipt { plugin: "web-plugin".into(), state: state.into(), ..Default::default() }];
+        let receipt = Receipt { is_final: true, plugins, ..Default::default() }.encode_to_vec();
+        let trace =
+            plugin_with_tracks().events("", &[(9000, 0, &switch(0, 0, 7))]).raw("hiprofiler.receipt", 0, &receipt);
+        let counters = &trace.input().report(&[])["overview"]["counters"];
+        let load = counters.as_array().unwrap().iter().find(|counter| counter["name"] == "load").unwrap();
+        assert!((load["mean"].as_f64().unwrap() - mean).abs() < 1e-6, "{load}");
+    }
+}
+
+#[test]
+fn an_app_that_hangs_in_a_frame_is_late_though_its_markers_have_ceased() {
+    let input = Htrace::new()
+        .events("", &[(100, 7, "print_format { buf: 'B|7|FlushVsync' }")])
+        .record("memory-plugin", 1000, "MemoryData", "meminfo { key: PMEM_MEM_FREE value: 1 }")
+        .input();
+    assert_eq!(input.report(&["--frames"])["frames"]["late_frames"][0]["dur_ns"], 900 * MS);
 }
 
 #[test]

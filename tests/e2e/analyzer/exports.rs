@@ -104,7 +104,7 @@ fn perfetto_is_told_what_was_lost_and_when() {
     let input = Input::new(format!("{before}CPU:1 [LOST 900 EVENTS]\n{after}"));
     let found = in_perfetto(&input.0, Path::new("trace"), &[]).join("\n");
     assert_contains(&found, "overflow|1|");
-    assert_contains(&found, "slice|0|2000000000|ftrace-plugin on CPU 1: the kernel's buffer overflowed|Lost data|0");
+    assert_contains(&found, "slice|0|2000000000|text on CPU 1: the kernel's buffer overflowed|Lost data|0");
     assert!(found.lines().any(|line| line.starts_with("instant|") && line.contains("900 events")), "{found}");
 }
 

@@ -183,7 +183,8 @@ fn any_other_event_is_queryable_by_its_fields() {
             "cpu: 3",
             &[(2, 7, "sys_enter_format { id: 9 args: [1, 2] }"), (3, 7, "rss_stat_format { member: -1 }")],
         )
-        .record("ftrace-plugin.generic", 0, "hiprofiler.v1.GenericEvents", generic)
+        .schema_of_ours("own.events", "hiprofiler.v1.GenericEvents")
+        .record("own.events", 0, "hiprofiler.v1.GenericEvents", generic)
         .input();
     input.expect("SELECT cpu, tid, e.id, args ->> 1 FROM ftrace_sys_enter e JOIN thread USING (itid)", &["3|7|9|2"]);
     input.expect("SELECT member, size FROM ftrace_rss_stat", &["-1|0"]);

@@ -9,6 +9,7 @@ mod flawed;
 mod frames;
 mod kernel;
 mod layouts;
+mod other_names;
 mod plugins;
 mod query;
 mod recorded;
@@ -130,6 +131,14 @@ impl Htrace {
         let streams = vec![StreamSchema { record_name: plugin.into(), message_type: message.into() }];
         let schema =
             PluginSchema { plugin: plugin.into(), descriptors: descriptors.into(), streams, ..Default::default() };
+        self.raw("hiprofiler.schema", 0, &schema.encode_to_vec())
+    }
+
+    /// Adds the schema of a plugin whose records are one of our own messages.
+    fn schema_of_ours(self, record: &str, message: &str) -> Self {
+        let streams = vec![StreamSchema { record_name: record.into(), message_type: message.into() }];
+        let (plugin, descriptors) = (record.split('.').next().unwrap().into(), self.pool.encode_to_vec().into());
+        let schema = PluginSchema { plugin, descriptors, streams, ..Default::default() };
         self.raw("hiprofiler.schema", 0, &schema.encode_to_vec())
     }
 

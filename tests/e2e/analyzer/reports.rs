@@ -112,7 +112,7 @@ fn the_overview_has_a_little_of_whatever_is_there() {
         "Losses: none reported\n",
         "The longest took 100.00 ms (blocked in the kernel",
         "CPU time by process",
-        "H:Dirty",
+        "  Dirty  ui (10)",
     ] {
         assert_contains(&kernel, part);
     }

@@ -1,6 +1,6 @@
 //! What a reader must know before believing a heap's numbers.
 
-use hiprofiler_model::{Loss, Trace};
+use hiprofiler_model::{Loss, Trace, tables};
 
 use super::Heap;
 use super::changes::{recorders, setting};
@@ -11,9 +11,9 @@ const RELEASE_UNITS: [&str; 4] = ["events", "releases", "recordings", "allocator
 /// The losses after which a block that was released would still count as held.
 pub fn leak_doubts(heap: &Heap) -> Vec<String> {
     let (trace, recorders) = (heap.trace(), recorders(heap.trace()));
-    let [ts, records, plugin, cause] = trace.columns("record_gap", ["ts", "records", "plugin", "cause"]);
+    let tables::RecordGap { ts, records, plugin, cause, .. } = trace.table();
     // Sums make up for a gap, and one before the first allocation hides no release of what is here.
-    let gaps = (0..trace.table("record_gap").rows()).filter(|&row| {
+    let gaps = (0..trace.rows::<tables::RecordGap>()).filter(|&row| {
         heap.has_events && plugin.text(row).is_some_and(|it| recorders.contains(&it)) && ts.word(row) > heap.span.from
     });
     let gaps = gaps.map(|row| {

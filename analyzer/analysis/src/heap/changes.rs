@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hiprofiler_model::{TimeRange, Trace};
+use hiprofiler_model::{TimeRange, Trace, tables};
 
 use super::site::Amount;
 
@@ -35,14 +35,14 @@ pub struct Changes<'a> {
 
 /// The plugins that recorded allocations.
 pub fn recorders(trace: &Trace) -> Vec<&str> {
-    let [plugin] = trace.columns("allocation_source", ["plugin"]);
-    (0..trace.table("allocation_source").rows()).filter_map(|row| plugin.text(row)).collect()
+    let tables::AllocationSource { plugin } = trace.table();
+    (0..trace.rows::<tables::AllocationSource>()).filter_map(|row| plugin.text(row)).collect()
 }
 
 /// A number in the config that the heap was recorded with, unless it is zero.
 pub fn setting(trace: &Trace, field: &str) -> Option<u64> {
-    let [plugin, json] = trace.columns("config", ["plugin", "json"]);
-    let row = (0..trace.table("config").rows())
+    let tables::Config { plugin, json } = trace.table();
+    let row = (0..trace.rows::<tables::Config>())
         .find(|&row| plugin.text(row).is_some_and(|it| recorders(trace).contains(&it)))?;
     serde_json::from_str::<serde_json::Value>(json.text(row)?).ok()?[field].as_u64().filter(|&number| number > 0)
 }
@@ -61,7 +61,7 @@ impl<'a> Changes<'a> {
 
     /// False when the trace has only sums.
     pub fn has_events(&self) -> bool {
-        self.trace.table("allocation").rows() > 0
+        self.trace.rows::<tables::Allocation>() > 0
     }
 
     /// In time order, as a trace has events or sums, and not both.
@@ -70,8 +70,17 @@ impl<'a> Changes<'a> {
     }
 
     fn events(&self) -> impl Iterator<Item = Change> {
-        let names = ["ts", "end_ts", "ipid", "itid", "stack_id", "kind", "size", "allocation_id"];
-        let [start, end, ipid, itid, stack, kind, size, origin] = self.trace.columns("allocation", names);
+        let tables::Allocation {
+            ts: start,
+            end_ts: end,
+            ipid,
+            itid,
+            stack_id: stack,
+            kind,
+            size,
+            allocation_id: origin,
+            ..
+        } = self.trace.table();
         let rows = start.rows_within(self.range.from..=self.range.to);
         let first = rows.start;
         rows.filter_map(move |row| {
@@ -92,12 +101,11 @@ impl<'a> Changes<'a> {
     }
 
     fn sums(&self) -> impl Iterator<Item = Change> {
-        let table = "native_hook_statistic";
-        let [ts, ipid, chain, kind] = self.trace.columns(table, ["ts", "ipid", "callchain_id", "type"]);
-        let sums = self.trace.columns(table, ["apply_size", "apply_count", "release_size", "release_count"]);
-        let names =
-            ["estimated_apply_size", "estimated_apply_count", "estimated_release_size", "estimated_release_count"];
-        let estimates = self.trace.columns(table, names);
+        let it: tables::NativeHookStatistic = self.trace.table();
+        let (ts, ipid, chain, kind) = (it.ts, it.ipid, it.callchain_id, it.r#type);
+        let sums = [it.apply_size, it.apply_count, it.release_size, it.release_count];
+        let estimates =
+            [it.estimated_apply_size, it.estimated_apply_count, it.estimated_release_size, it.estimated_release_count];
         let mut earlier = BTreeMap::new();
         // The other types are not memory that the process allocated.
         let rows = ts.rows_within(0..=self.range.to);

@@ -9,7 +9,7 @@ mod site;
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use hiprofiler_model::{Process, TimeRange, Trace};
+use hiprofiler_model::{Process, TimeRange, Trace, tables};
 
 pub use self::changes::recorders;
 use self::changes::{Changes, Key};
@@ -55,7 +55,7 @@ pub struct Heap<'s, 'a> {
 impl<'s, 'a> Heap<'s, 'a> {
     /// Whether the trace has a heap profile.
     pub fn is_in(trace: &Trace) -> bool {
-        ["allocation", "native_hook_statistic"].iter().any(|table| trace.table(table).rows() > 0)
+        trace.rows::<tables::Allocation>() > 0 || trace.rows::<tables::NativeHookStatistic>() > 0
     }
 
     /// With a process's threads together, since a leak may be spread over many. What was allocated before the range

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hiprofiler_model::{TimeRange, Trace};
+use hiprofiler_model::{TimeRange, Trace, tables};
 
 use super::changes::Changes;
 
@@ -39,8 +39,8 @@ impl Peak {
 
 /// In order of time. A process lived at least until its last change.
 fn exits(trace: &Trace, changes: &Changes<'_>) -> Vec<(i64, usize)> {
-    let [ts, ipid] = trace.columns("native_hook_exit", ["ts", "ipid"]);
-    let rows = 0..trace.table("native_hook_exit").rows();
+    let tables::NativeHookExit { ts, ipid } = trace.table();
+    let rows = 0..trace.rows::<tables::NativeHookExit>();
     let mut exits: BTreeMap<usize, i64> = rows.map(|row| (ipid.word(row) as usize, ts.word(row))).collect();
     if !exits.is_empty() {
         for change in changes.iter() {

@@ -8,7 +8,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use hiprofiler_import_bench::generate::{self, Mix, Size};
 use hiprofiler_import_bench::{cpu_seconds, peak_memory_mb, timed};
-use hiprofiler_model::{Options, Trace};
+use hiprofiler_model::{Options, Trace, tables};
 use hiprofiler_view::{Server, Traces};
 use serde_json::Value;
 
@@ -28,8 +28,8 @@ fn main() -> Result<()> {
     println!("{} events in {} MB, of which {} markers", written.events, written.bytes / 1_000_000, written.markers);
 
     let (trace, _) = timed("import", || Trace::open(&path, Options::default()))?;
-    ensure!(trace.table("kernel_event").rows() as u64 == written.events, "the import lost events");
-    let turns = trace.table("sched_slice").rows() as u64;
+    ensure!(trace.rows::<tables::KernelEvent>() as u64 == written.events, "the import lost events");
+    let turns = trace.rows::<tables::SchedSlice>() as u64;
     let traces = Traces::new(move |_| Ok(trace.clone()));
     let (id, _) = timed("lay out the lanes", || traces.open(&path))?;
     let server = Server::bind(0, traces)?;

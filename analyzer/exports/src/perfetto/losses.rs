@@ -1,7 +1,7 @@
 //! What was lost: on a track, for the eye, and in the statistics that Perfetto warns by.
 
 use anyhow::Result;
-use hiprofiler_model::{TimeRange, Trace};
+use hiprofiler_model::{TimeRange, Trace, tables};
 use hiprofiler_sql::Database;
 
 use super::packets::Packets;
@@ -19,16 +19,16 @@ pub fn write(trace: &Trace, range: TimeRange, tracks: &mut Tracks<'_>, out: &mut
         out.at(range.to, Data::TraceStats(TraceStats { buffer_stats }))?;
     }
 
-    let [cpu] = trace.columns("cpu_gap", ["cpu"]);
-    for row in trace.rows_in("cpu_gap", range) {
+    let tables::CpuGap { cpu, .. } = trace.table();
+    for row in trace.rows_in::<tables::CpuGap>(range) {
         out.untimed(Data::FtraceEvents(FtraceBundle {
             cpu: cpu.word(row),
             event: Vec::new(),
             lost_events: Some(true),
         }))?;
     }
-    let [ts, cpu, samples] = trace.columns("perf_gap", ["ts", "cpu", "samples"]);
-    for row in trace.rows_in("perf_gap", range).filter(|&row| samples.word(row) > 0) {
+    let tables::PerfGap { ts, cpu, samples, .. } = trace.table();
+    for row in trace.rows_in::<tables::PerfGap>(range).filter(|&row| samples.word(row) > 0) {
         let lost =
             PerfSample { cpu: cpu.int(row).unwrap_or(0), kernel_records_lost: samples.int(row), ..Default::default() };
         out.at(ts.word(row).max(range.from), Data::PerfSample(lost))?;

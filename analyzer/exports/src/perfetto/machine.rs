@@ -2,7 +2,7 @@
 
 use std::io;
 
-use hiprofiler_model::{TimeRange, Trace};
+use hiprofiler_model::{TimeRange, Trace, tables};
 
 use super::packets::Packets;
 use super::proto::packet::Data;
@@ -20,7 +20,7 @@ pub fn describe(trace: &Trace, range: TimeRange, out: &mut Packets<'_>) -> io::R
     out.begin_sequence(Packet { data: Some(Data::SystemInfo(SystemInfo { utsname })), ..Packet::default() })?;
 
     // Heap dumps must be on the coarse clock, and the log on the real one. Where we have no such time, ours stands in.
-    let real = trace.real_time(range.from).or((trace.table("log").rows() > 0).then_some(range.from));
+    let real = trace.real_time(range.from).or((trace.rows::<tables::Log>() > 0).then_some(range.from));
     let clocks = [
         (ClockId::Boottime, Some(range.from)),
         (ClockId::MonotonicCoarse, Some(range.from)),
@@ -31,7 +31,7 @@ pub fn describe(trace: &Trace, range: TimeRange, out: &mut Packets<'_>) -> io::R
 }
 
 pub fn write_log(trace: &Trace, range: TimeRange, out: &mut Packets<'_>) -> io::Result<()> {
-    let [ts, pid, tid, level, tag, text] = trace.columns("log", ["ts", "pid", "tid", "level", "tag", "context"]);
+    let tables::Log { ts, pid, tid, level, tag, context: text, .. } = trace.table();
     let real_offset = trace.real_time(0).unwrap_or(0);
     ts.rows_within(range.from..=range.to).try_for_each(|row| {
         let priority = match level.text(row) {
@@ -56,7 +56,7 @@ pub fn write_log(trace: &Trace, range: TimeRange, out: &mut Packets<'_>) -> io::
 /// Names each thread at the end of its life, when its number still means it and its name is its last.
 pub fn write_names(trace: &Trace, range: TimeRange, out: &mut Packets<'_>) -> io::Result<()> {
     let processes = trace.processes();
-    let [start, end] = trace.columns("thread", ["start_ts", "end_ts"]);
+    let tables::Thread { start_ts: start, end_ts: end, .. } = trace.table();
     for (itid, thread) in trace.threads().iter().enumerate().skip(1) {
         let (born, died) = (start.int(itid).unwrap_or(range.from), end.int(itid).unwrap_or(range.to));
         if born <= range.to && died >= range.from {

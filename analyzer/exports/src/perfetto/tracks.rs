@@ -148,7 +148,7 @@ impl<'a> Tracks<'a> {
                 let track = self.tracks[id];
                 let parent =
                     track.itid.map(Key::Thread).or(track.ipid.map(Key::Process)).unwrap_or(Key::Plugin(track.source));
-                (Some(parent), if track.is_counter { counter(track.name, track.unit) } else { named(track.name) })
+                (Some(parent), if track.is_counter { counter(track.shown_name, track.unit) } else { named(track.name) })
             }
             Key::Heap { ipid, is_mapping } => {
                 (Some(Key::Process(ipid)), counter(if is_mapping { "Mapped" } else { "Heap" }, "bytes"))

@@ -1,9 +1,12 @@
 //! SmartPerf's tables `frame_slice` and `gpu_slice`: each vsync's frame as it was and as it was due, and which of the
 //! render service's frames composed it.
 
-use hiprofiler_columns::{Layout, NULL, Type, Word, Writer};
+use hiprofiler_columns::{NULL, Word, Writer};
 use hiprofiler_marker_format::{Vsync, number_after};
 use rustc_hash::FxHashMap;
+
+use crate::declare::begin;
+use crate::tables;
 
 /// The render service hands a frame to the GPU under this async slice.
 pub const QUEUED: &str = "M: Frame queued";
@@ -157,7 +160,7 @@ impl Frames {
     }
 
     pub fn write(&self, writer: &Writer) {
-        let mut gpu = writer.table(Layout::new("gpu_slice").row_number("id").ints("frame_row dur"));
+        let mut gpu = begin::<tables::GpuSlice>(writer);
         let (mut rows, mut lanes) = (Vec::new(), FxHashMap::<(usize, Word), Vec<i64>>::default());
         for frame in &self.frames {
             if let Some((from, Some(to))) = frame.gpu {
@@ -197,9 +200,7 @@ impl Frames {
                 ]);
             }
         }
-        let layout = Layout::new("frame_slice").ints("id ts vsync ipid itid callstack_id dur").texts("src");
-        let layout = layout.ints("dst type").texts("type_desc").ints("flag depth");
-        let mut table = writer.table(layout.constant("frame_no", Type::Int, 0));
+        let mut table = begin::<tables::FrameSlice>(writer);
         rows.sort_by_key(|row| row[1]);
         rows.iter().for_each(|row| _ = table.push(row));
     }

@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use hiprofiler_columns::{Layout, NULL, PENDING, TableWriter, Word, Writer};
+use hiprofiler_columns::{NULL, PENDING, TableWriter, Word, Writer};
 use rustc_hash::FxHashMap;
 
 use super::threads::Threads;
+use crate::declare::{begin, position};
 use crate::decode::heap::{HeapFacts, kind};
+use crate::tables;
 
-/// Positions among the stored columns of `allocation`.
-const END_TS: usize = 6;
-const DURATION: usize = 7;
-const CURRENT_SIZE_DURATION: usize = 11;
+const END_TS: usize = position::<tables::Allocation>("end_ts");
+const DURATION: usize = position::<tables::Allocation>("lifetime");
+const CURRENT_SIZE_DURATION: usize = position::<tables::Allocation>("total_size_dur");
 const PAGE_BYTES: u64 = 4096;
 
 #[derive(Debug, Clone, Copy)]
@@ -56,24 +57,15 @@ struct Event {
 
 impl Heap {
     pub fn new(writer: &Writer, facts: HeapFacts) -> Self {
-        let responsible =
-            |layout: Layout, key| layout.lookup("last_lib_id", key, "stack").lookup("last_symbol_id", key, "stack");
-        let events = Layout::new("allocation").row_number("id").ints("stack_id ipid itid").texts("kind");
-        let events = events.ints("tag_id ts end_ts lifetime address size total_size total_size_dur allocation_id");
-        let sums =
-            Layout::new("native_hook_statistic").row_number("id").ints("callchain_id ipid ts type").null("sub_type_id");
-        let sums = responsible(sums.ints("apply_count release_count apply_size release_size"), "callchain_id");
-        let sums =
-            sums.ints("estimated_apply_count estimated_release_count estimated_apply_size estimated_release_size");
         let event_types = ["allocate", "release", "map", "unmap"].map(|name| writer.text(name));
-        let mut plugins = writer.table(Layout::new("allocation_source").texts("plugin"));
+        let mut plugins = begin::<tables::AllocationSource>(writer);
         facts.plugins.iter().for_each(|plugin| _ = plugins.push(&[writer.text(plugin)]));
         let (blocks, mappings, extra_pieces, levels) = Default::default();
         Self {
             facts,
-            events: writer.table(responsible(events, "stack_id")),
-            sums: writer.table(sums),
-            exits: writer.table(Layout::new("native_hook_exit").ints("ts ipid")),
+            events: begin::<tables::Allocation>(writer),
+            sums: begin::<tables::NativeHookStatistic>(writer),
+            exits: begin::<tables::NativeHookExit>(writer),
             event_types,
             blocks,
             mappings,

@@ -1,9 +1,12 @@
 //! The table `irq`: interrupts, which nest on a CPU.
 
-use hiprofiler_columns::{Layout, NULL, PENDING, TableWriter, Word, Writer};
+use hiprofiler_columns::{NULL, PENDING, TableWriter, Word, Writer};
 use rustc_hash::FxHashMap;
 
-const DUR: usize = 1;
+use crate::declare::{begin, position};
+use crate::tables;
+
+const DUR: usize = position::<tables::Irq>("dur");
 
 /// The kernel's names for its soft interrupts, by number.
 pub const SOFTIRQS: [&str; 10] =
@@ -24,9 +27,7 @@ pub struct Irqs {
 
 impl Irqs {
     pub fn new(writer: &Writer) -> Self {
-        let layout = Layout::new("irq").row_number("id").ints("ts dur callid").texts("cat name").ints("depth");
-        let layout = layout.null("cookie").ints("parent_id").null("argsetid").null("flag");
-        Self { table: writer.table(layout), stacks: FxHashMap::default() }
+        Self { table: begin::<tables::Irq>(writer), stacks: FxHashMap::default() }
     }
 
     pub fn enter(&mut self, ts: i64, cpu: Word, category: Word, name: Word) {

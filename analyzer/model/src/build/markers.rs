@@ -10,7 +10,7 @@ use super::tracks::Owner;
 use crate::ledger::Skip;
 use crate::series::{Home, Series};
 
-const SOURCE: &str = "marker";
+pub const SOURCE: &str = "marker";
 /// `TF_ONE_WAY`: the caller does not wait.
 const ONE_WAY: Word = 1;
 /// Calls that are never seen to arrive would otherwise pile up.

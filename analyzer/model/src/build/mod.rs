@@ -15,17 +15,19 @@ mod spans;
 mod threads;
 mod tracks;
 
-use hiprofiler_columns::{Layout, TableWriter, Word, Writer};
+use hiprofiler_columns::{TableWriter, Word, Writer};
 use rustc_hash::FxHashMap;
 
 pub use self::irq::SOFTIRQS;
 use self::meaning::Meaning;
 pub use self::raw::COMMON_COLUMNS;
 use self::tracks::Owner;
-use crate::decode::{Facts, KERNEL_EVENT_SOURCES};
+use crate::declare::begin;
+use crate::decode::Facts;
 use crate::ledger::{Dating, Ledger, Skip};
 use crate::queue::Item;
-use crate::series::Series;
+use crate::series::{Home, Series};
+use crate::tables;
 use crate::time::TimeRange;
 
 #[derive(Debug)]
@@ -57,7 +59,9 @@ pub struct Builder {
 impl Builder {
     pub fn new(writer: &Writer, facts: Facts) -> Self {
         let frames = frames::Frames::new(facts.monotonic_offset_ns);
-        let Facts { kinds, series, tables, plugin_tables, mut symbols, comms, heap, waits_end_ts, ledger, .. } = facts;
+        let Facts {
+            kinds, series, tables, plugin_tables, mut symbols, comms, heap, waits_end_ts, failed, ledger, ..
+        } = facts;
         symbols.sort_by_key(|symbol| symbol.0);
         symbols.dedup_by_key(|symbol| symbol.0);
         let sees_births = ["task_newtask", "sched_process_fork", "sched_wakeup_new"].iter().any(|name| kinds.has(name));
@@ -70,7 +74,7 @@ impl Builder {
             sched: sched::Sched::new(writer),
             slices: slices::Slices::new(writer),
             frames,
-            spans: spans::Spans::default(),
+            spans: spans::Spans::new(failed, kinds.has("sched_switch")),
             heap: heap::Heap::new(writer, heap),
             irqs: irq::Irqs::new(writer),
             tracks: tracks::Tracks::new(writer, series),
@@ -102,13 +106,13 @@ impl Builder {
                 }
                 self.sched.saw(context.cpu, ts);
             }
-            Item::Lost { cpu, cause } => self.sched.gap(cpu, ts, cause),
+            Item::Lost { cpu, source, cause } => self.sched.gap(cpu, ts, source, cause),
             Item::Row { table, words } => _ = self.tables[table].push_parts(&[ts], words),
             Item::Sample { series, pid, tid, value } => {
                 let owner = self.owner(pid, tid);
                 self.spans.series(series, ts, ts);
                 self.tracks.sample(ts, series, owner, value);
-                if let (Owner::Process(ipid), "memory-plugin") = (owner, &*self.tracks.series.all[series].source) {
+                if let (Owner::Process(ipid), Home::ProcessMeasure) = (owner, self.tracks.series.all[series].home) {
                     self.threads.processes[ipid].mem_count += 1;
                 }
             }
@@ -152,12 +156,12 @@ impl Builder {
         let writer = &self.writer;
         let TimeRange { from, to } = self.span.unwrap_or(TimeRange { from: 0, to: 0 });
         let end_ts = to.max(self.waits_end_ts.unwrap_or(to));
-        writer.table(Layout::new("trace_range").ints("start_ts end_ts")).push(&[from, end_ts]);
+        begin::<tables::TraceRange>(writer).push(&[from, end_ts]);
 
-        let mut symbols = writer.table(Layout::new("symbols").row_number("id").texts("funcname").ints("addr"));
+        let mut symbols = begin::<tables::Symbols>(writer);
         self.symbols.iter().for_each(|&(address, name)| _ = symbols.push(&[name, address.cast_signed()]));
 
-        let mut sources = writer.table(Layout::new("source_table").texts("name kind source").ints("row_count"));
+        let mut sources = begin::<tables::SourceTable>(writer);
         let mut list = |name: &str, kind: &str, source: Word, table: &TableWriter| {
             sources.push(&[writer.text(name), writer.text(kind), source, table.rows() as Word]);
         };
@@ -171,15 +175,13 @@ impl Builder {
 
         self.ledger.skip("marker", Skip::Unsupported, self.slices.refused, "slices", "too many were open at once");
         self.ledger.skip("track", Skip::Unsupported, self.tracks.series.refused, "values", "there are too many tracks");
-        for (cause, gap) in self.sched.gaps() {
-            for source in KERNEL_EVENT_SOURCES {
-                self.ledger.date(source, &writer.text_of(cause), Dating::Neighbours, gap);
-            }
+        for (source, cause, gap) in self.sched.gaps() {
+            self.ledger.date(&writer.text_of(source), &writer.text_of(cause), Dating::Neighbours, gap);
         }
         self.ledger.write(writer, TimeRange { from, to: end_ts });
         self.threads.settle(&self.comms);
         self.threads.write(writer);
-        self.spans.write(writer, &self.tracks.series);
+        self.spans.write(writer, &self.tracks.series, TimeRange { from, to: end_ts });
         self.frames.write(writer);
         self.tracks.finish(writer, &self.threads);
         self.sched.finish(writer);

@@ -3,9 +3,11 @@
 use hiprofiler_columns::{Layout, TableWriter, Word, Writer};
 
 use super::meaning::Picker;
+use crate::declare::begin;
 use crate::kinds::Kinds;
 use crate::names::Names;
 use crate::queue::Context;
+use crate::tables;
 
 /// The columns before the fields in the table of a kind.
 pub const COMMON_COLUMNS: [&str; 4] = ["event_id", "ts", "cpu", "itid"];
@@ -37,8 +39,7 @@ impl RawEvents {
                 kind.fields.iter().fold(layout, |layout, (name, kind)| layout.stored(&names.unique(name), *kind));
             RawKind { name: writer.text(&kind.name), table_name, table: writer.table(layout), picker: Picker::of(kind) }
         });
-        let all = Layout::new("kernel_event").row_number("id").ints("ts cpu itid").texts("name").ints("flags");
-        Self { all: writer.table(all), kinds: kinds.collect() }
+        Self { all: begin::<tables::KernelEvent>(writer), kinds: kinds.collect() }
     }
 
     #[inline]

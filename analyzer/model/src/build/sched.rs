@@ -1,15 +1,18 @@
 //! Follows what each CPU runs and what each thread does, from switches and wake-ups.
 
-use hiprofiler_columns::{Layout, NULL, PENDING, TableWriter, Type, Word, Writer};
+use hiprofiler_columns::{NULL, PENDING, TableWriter, Word, Writer};
 
 use super::by_number::ByNumber;
 use super::threads::IDLE;
+use crate::declare::{begin, position};
 use crate::state::{STATES, State};
+use crate::tables;
 use crate::time::TimeRange;
 
-// Among the stored columns of both `sched_slice` and `thread_state`.
-const DUR: usize = 1;
-const STATE: usize = 2;
+const SLICE_DUR: usize = position::<tables::SchedSlice>("dur");
+const END_STATE: usize = position::<tables::SchedSlice>("end_state");
+const STATE_DUR: usize = position::<tables::ThreadState>("dur");
+const STATE: usize = position::<tables::ThreadState>("state");
 /// A marker whose time was read from text may seem to follow the switch that took its thread off the CPU.
 const MARKER_SKEW_NS: i64 = 20_000;
 
@@ -19,7 +22,7 @@ pub struct Sched {
     states: TableWriter,
     instants: TableWriter,
     /// The rows of `cpu_gap` and `sched_lead`, in the order of their ends.
-    gaps: Vec<[Word; 4]>,
+    gaps: Vec<[Word; 5]>,
     leads: Vec<[Word; 4]>,
     /// The time of the first event that is no marker. Markers also come by a way of their own, which may open earlier.
     watched_ts: Option<i64>,
@@ -82,16 +85,10 @@ pub enum Wake {
 
 impl Sched {
     pub fn new(writer: &Writer) -> Self {
-        let slices = Layout::new("sched_slice").row_number("id").ints("ts dur").sum("ts_end", "ts", "dur");
-        let slices = slices.texts("end_state").ints("cpu itid").lookup("ipid", "itid", "thread").ints("priority");
-        let states = Layout::new("thread_state").row_number("id").ints("ts dur").texts("state").ints("cpu itid");
-        let states = states.lookup("tid", "itid", "thread").lookup("pid", "itid", "thread").null("arg_setid");
-        let instants = Layout::new("instant").ints("ts").texts("name").ints("ref wakeup_from");
-        let instants = instants.constant("ref_type", Type::Text, writer.text("itid")).constant("value", Type::Real, 0);
         Self {
-            slices: writer.table(slices.null("arg_setid")),
-            states: writer.table(states.ints("waker_itid woken_by_irq")),
-            instants: writer.table(instants),
+            slices: begin::<tables::SchedSlice>(writer),
+            states: begin::<tables::ThreadState>(writer),
+            instants: begin::<tables::Instant>(writer),
             gaps: Vec::new(),
             leads: Vec::new(),
             watched_ts: None,
@@ -141,8 +138,8 @@ impl Sched {
             self.cpus.at(cpu).lacks_switches = true;
             self.lose_sight(cpu);
         } else if let Some(running) = running {
-            self.slices.set(running.row, DUR, ts - running.since);
-            self.slices.set(running.row, STATE, self.state_names[state as usize]);
+            self.slices.set(running.row, SLICE_DUR, ts - running.since);
+            self.slices.set(running.row, END_STATE, self.state_names[state as usize]);
         }
         if prev != IDLE {
             self.enter(prev, ts, state, NULL, None);
@@ -184,10 +181,10 @@ impl Sched {
     }
 
     /// The events of a CPU are missing up to `ts`.
-    pub fn gap(&mut self, cpu: Word, ts: i64, cause: Word) {
+    pub fn gap(&mut self, cpu: Word, ts: i64, source: Word, cause: Word) {
         self.cpus.at(cpu).resumed_ts = Some(ts);
         let Some(since) = self.cpus.at(cpu).seen_ts.or(self.watched_ts) else { return };
-        self.gaps.push([since, ts - since, cpu, cause]);
+        self.gaps.push([since, ts - since, cpu, source, cause]);
         self.end_lead(cpu, since);
         self.lose_sight(cpu);
         // Any thread that was waiting may have been woken on this CPU, or have got it.
@@ -199,17 +196,17 @@ impl Sched {
         }
     }
 
-    /// Each gap's cause and time.
-    pub fn gaps(&self) -> impl Iterator<Item = (Word, TimeRange)> {
-        self.gaps.iter().map(|&[ts, dur, _, cause]| (cause, TimeRange { from: ts, to: ts + dur }))
+    /// Each gap's source, cause and time.
+    pub fn gaps(&self) -> impl Iterator<Item = (Word, Word, TimeRange)> {
+        self.gaps.iter().map(|&[ts, dur, _, source, cause]| (source, cause, TimeRange { from: ts, to: ts + dur }))
     }
 
     /// Ends what a CPU was running at its last event, so that no thread is charged for time that nobody saw.
     fn lose_sight(&mut self, cpu: Word) {
         let Cpu { running, seen_ts, .. } = self.cpus.at(cpu);
         let (Some(running), Some(ts)) = (running.take(), *seen_ts) else { return };
-        self.slices.set(running.row, DUR, ts - running.since);
-        self.slices.set(running.row, STATE, NULL);
+        self.slices.set(running.row, SLICE_DUR, ts - running.since);
+        self.slices.set(running.row, END_STATE, NULL);
         if let Some(open) = self.life(running.itid).open.take_if(|open| Some(open.row) == running.state_row) {
             self.close(open, ts - open.since);
         }
@@ -237,7 +234,7 @@ impl Sched {
     }
 
     fn close(&mut self, open: Open, dur: Word) {
-        self.states.set(open.row, DUR, dur);
+        self.states.set(open.row, STATE_DUR, dur);
         if matches!(open.state, State::Uninterruptible | State::UninterruptibleIo | State::UninterruptibleOther) {
             self.states.set(open.row, STATE, self.state_names[open.state as usize]);
         }
@@ -252,13 +249,11 @@ impl Sched {
 
     pub fn finish(mut self, writer: &Writer) {
         self.leads.retain(|&[_, _, cpu, _]| !self.cpus.at(cpu).lacks_switches);
-        let timed = |name| Layout::new(name).ints("ts dur cpu");
-        let tables = [timed("cpu_gap").texts("cause"), timed("sched_lead").ints("itid")];
-        for (layout, rows) in tables.into_iter().zip([&mut self.gaps, &mut self.leads]) {
-            let mut table = writer.table(layout);
-            rows.sort_unstable();
-            rows.iter().for_each(|row| _ = table.push(row));
-        }
+        let (mut gaps, mut leads) = (begin::<tables::CpuGap>(writer), begin::<tables::SchedLead>(writer));
+        self.gaps.sort_unstable();
+        self.gaps.iter().for_each(|row| _ = gaps.push(row));
+        self.leads.sort_unstable();
+        self.leads.iter().for_each(|row| _ = leads.push(row));
         std::mem::take(&mut self.threads).iter().filter_map(|life| life.open).for_each(|open| self.close(open, NULL));
     }
 }

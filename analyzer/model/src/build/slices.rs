@@ -1,12 +1,14 @@
 //! The table `callstack`: slices that nest on a thread, and async slices that pair by name and id.
 
-use hiprofiler_columns::{Layout, NULL, PENDING, TableWriter, Word, Writer};
+use hiprofiler_columns::{NULL, PENDING, TableWriter, Word, Writer};
 use hiprofiler_marker_format::{Chain, Marker, plain_name};
 use rustc_hash::FxHashMap;
 
 use super::lanes::Lanes;
+use crate::declare::{begin, position};
+use crate::tables;
 
-const DUR: usize = 1;
+const DUR: usize = position::<tables::Callstack>("dur");
 /// A thread whose slices never end would otherwise grow its stack for as long as the trace is.
 const MOST_DEPTH: usize = 1024;
 const MOST_OPEN_ASYNC: usize = 250_000;
@@ -81,11 +83,8 @@ pub struct Slices {
 
 impl Slices {
     pub fn new(writer: &Writer) -> Self {
-        let layout = Layout::new("callstack").row_number("id").ints("ts dur callid").texts("cat name");
-        let layout = layout.ints("depth cookie parent_id").null("argsetid").texts("chainId spanId parentSpanId flag");
-        let layout = layout.texts("trace_level trace_tag custom_category custom_args").ints("child_callid");
         let (stacks, open_async, lanes) = Default::default();
-        Self { table: writer.table(layout.texts("plain_name")), stacks, open_async, lanes, refused: 0 }
+        Self { table: begin::<tables::Callstack>(writer), stacks, open_async, lanes, refused: 0 }
     }
 
     /// How many there are, which is the id of the next one.

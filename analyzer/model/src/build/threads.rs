@@ -6,11 +6,13 @@
 
 use std::num::NonZeroU32;
 
-use hiprofiler_columns::{Layout, NULL, Word, Writer};
+use hiprofiler_columns::{NULL, Word, Writer};
 use rustc_hash::FxHashMap;
 
 use super::by_number::ByNumber;
+use crate::declare::begin;
 use crate::queue::Context;
+use crate::tables;
 
 /// The row of the idle thread, and of its process. There is one for all CPUs.
 pub const IDLE: usize = 0;
@@ -228,8 +230,7 @@ impl Threads {
     /// Writes the tables `thread` and `process`.
     pub fn write(&self, writer: &Writer) {
         let or_null = |word: Word| if word == 0 { NULL } else { word };
-        let layout = Layout::new("thread").row_number("id").row_number("itid").ints("tid").texts("name");
-        let mut table = writer.table(layout.ints("start_ts end_ts ipid is_main_thread switch_count pid"));
+        let mut table = begin::<tables::Thread>(writer);
         let mut counts = vec![[0; 3]; self.processes.len()];
         for (itid, thread) in self.threads.iter().enumerate() {
             let ipid = self.process_of(itid);
@@ -240,9 +241,7 @@ impl Threads {
             let [start, end] = [thread.start_ts, thread.end_ts].map(|ts| ts.unwrap_or(NULL));
             table.push(&[thread.tid, name, start, end, ipid as Word, is_main.into(), thread.switch_count, process.pid]);
         }
-        let layout = Layout::new("process").row_number("id").row_number("ipid").ints("pid").texts("name");
-        let mut table =
-            writer.table(layout.ints("start_ts switch_count thread_count slice_count mem_count parent_pid"));
+        let mut table = begin::<tables::Process>(writer);
         for (process, [switches, threads, slices]) in self.processes.iter().zip(counts) {
             let main_thread = &self.threads[process.main_thread];
             let name = or_null(if process.name == 0 { main_thread.name } else { process.name });

@@ -3,14 +3,18 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use hiprofiler_columns::{Layout, NULL, PENDING, TableWriter, Type, Word, Writer, real};
+use hiprofiler_columns::{NULL, PENDING, TableWriter, Word, Writer, real};
+use hiprofiler_marker_format::plain_name;
 use rustc_hash::FxHashMap;
 
 use super::lanes::Lanes;
+use super::markers::SOURCE as MARKER_SOURCE;
 use super::threads::Threads;
+use crate::declare::{begin, layout_named, position};
 use crate::series::{Home, SeriesList};
+use crate::tables;
 
-const DUR: usize = 1;
+const DUR: usize = position::<tables::Measure>("dur");
 const MOST_TRACKS: usize = 500_000;
 
 /// What a track belongs to.
@@ -52,14 +56,12 @@ pub struct Tracks {
 
 impl Tracks {
     pub fn new(writer: &Writer, series: SeriesList) -> Self {
-        let counters = Home::COUNTERS.map(|home| {
-            let value = if home == Home::TrackMeasure { Type::Real } else { Type::Int };
-            let layout = Layout::new(home.table()).constant("type", Type::Text, writer.text("measure"));
-            writer.table(layout.ints("ts dur").stored("value", value).ints("filter_id"))
+        let counters = Home::COUNTERS.map(|home| match home {
+            Home::TrackMeasure => begin::<tables::TrackMeasure>(writer),
+            _ => writer.table(layout_named::<tables::Measure>(home.table(), writer)),
         });
-        let slices = Layout::new(Home::TrackSlice.table()).row_number("id").ints("ts dur track_id depth").texts("name");
         let (tracks, ids, open_slices) = Default::default();
-        Self { series, counters, slices: writer.table(slices), tracks, ids, open_slices }
+        Self { series, counters, slices: begin::<tables::TrackSlice>(writer), tracks, ids, open_slices }
     }
 
     fn id(&mut self, series: usize, owner: Owner) -> Option<usize> {
@@ -106,8 +108,7 @@ impl Tracks {
     }
 
     pub fn finish(self, writer: &Writer, threads: &Threads) {
-        let layout = Layout::new("track").row_number("id").texts("name unit source table_name").ints("cpu ipid itid");
-        let mut table = writer.table(layout);
+        let mut table = begin::<tables::Track>(writer);
         for track in &self.tracks {
             let series = &self.series.all[track.series];
             let texts = [&series.name, &series.unit, &series.source, series.home.table()].map(|text| writer.text(text));
@@ -117,7 +118,8 @@ impl Tracks {
                 Owner::Process(ipid) => [NULL, ipid as Word, NULL],
                 Owner::Thread(itid) => [NULL, threads.process_of(itid) as Word, itid as Word],
             };
-            table.push(&[&texts[..], &owner].concat());
+            let plain = if series.source == MARKER_SOURCE { plain_name(&series.name) } else { &series.name };
+            table.push(&[&texts[..], &owner, &[writer.text(plain)]].concat());
         }
     }
 }

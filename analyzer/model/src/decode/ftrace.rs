@@ -1,11 +1,10 @@
-//! The records of ftrace-plugin. The numbers here are those of `TracePluginResult` and the messages inside it.
+//! The kernel's events in upstream's form. The numbers here are those of `TracePluginResult` and the messages inside it.
 
 use std::collections::BTreeMap;
 
 use hiprofiler_columns::{Type, Word};
 use hiprofiler_htrace::{Clocks, Stamp};
-use hiprofiler_records::Schemas;
-use prost_reflect::{FieldDescriptor, Kind};
+use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor};
 use rustc_hash::FxHashMap;
 
 use super::Output;
@@ -15,10 +14,17 @@ use super::wire::{each_field, first_fields};
 use crate::ledger::{Ledger, Skip};
 use crate::queue::Context;
 
-pub const RECORD: &str = "ftrace-plugin";
-pub const NAMES_RECORD: &str = "ftrace-plugin.names";
+pub const MESSAGE: &str = "TracePluginResult";
 /// No event's message has numbers this high.
 const MOST_FIELD_NUMBER: u32 = 256;
+
+/// Some bytes of a record, with whose they are and the descriptor of the record's message.
+#[derive(Debug, Clone, Copy)]
+pub struct Batch<'a> {
+    pub plugin: &'a str,
+    pub result: &'a MessageDescriptor,
+    pub data: &'a [u8],
+}
 
 #[derive(Debug, Default)]
 pub struct Ftrace {
@@ -51,12 +57,12 @@ enum Form {
 }
 
 impl Ftrace {
-    pub fn record(&mut self, data: &[u8], schemas: &Schemas, out: &mut Output) -> Option<()> {
+    pub fn record(&mut self, record: Batch<'_>, out: &mut Output) -> Option<()> {
         let mut clocks = Clocks::default();
-        each_field(data, |number, value| {
+        each_field(record.data, |number, value| {
             match (number, value) {
                 (1, Bytes(statistics)) => self.statistics(statistics)?,
-                (2, Bytes(batch)) => self.batch(batch, schemas, out)?,
+                (2, Bytes(data)) => self.batch(Batch { data, ..record }, out)?,
                 (5, Bytes(symbol)) => {
                     let [address, name] = first_fields(symbol)?;
                     out.facts.symbols.push((address.number(), out.writer.text(name.bytes())));
@@ -92,13 +98,14 @@ impl Ftrace {
     }
 
     /// Reports what the kernel's own statistics say was lost.
-    pub fn report_losses(&self, ledger: &mut Ledger) {
+    pub fn report_losses(&self, plugin: &str, ledger: &mut Ledger) {
         let lost = self.lost.values().fold(0u64, |sum, [start, end]| sum.saturating_add(end.saturating_sub(*start)));
         let count = (lost > 0 || !self.has_lost_pages).then_some(lost);
-        ledger.lose(RECORD, count, "events", OVERFLOW);
+        ledger.lose(plugin, count, "events", OVERFLOW);
     }
 
-    fn batch(&mut self, bytes: &[u8], schemas: &Schemas, out: &mut Output) -> Option<()> {
+    fn batch(&mut self, batch: Batch<'_>, out: &mut Output) -> Option<()> {
+        let Batch { plugin, data: bytes, .. } = batch;
         // In a batch that is broken further on, the events before the break are still good.
         let (mut cpu, mut follows_loss) = (0, false);
         _ = each_field(bytes, |number, value| {
@@ -111,17 +118,17 @@ impl Ftrace {
         });
         if follows_loss {
             self.has_lost_pages = true;
-            out.breaks.on_cpu(cpu, out.writer.text(OVERFLOW));
+            out.overflow(plugin, cpu);
         }
         each_field(bytes, |number, value| {
-            if number == 2 && self.event(value.bytes(), cpu, schemas, out).is_none() {
-                out.skip(RECORD, Skip::Invalid, "events", "they do not fit their schema");
+            if number == 2 && self.event(Batch { data: value.bytes(), ..batch }, cpu, out).is_none() {
+                out.skip(plugin, Skip::Invalid, "events", "they do not fit their schema");
             }
             Some(())
         })
     }
 
-    fn event(&mut self, bytes: &[u8], cpu: Word, schemas: &Schemas, out: &mut Output) -> Option<()> {
+    fn event(&mut self, Batch { plugin, result, data: bytes }: Batch<'_>, cpu: Word, out: &mut Output) -> Option<()> {
         let (mut time_ns, mut context, mut body) = (0, Context { cpu, ..Context::default() }, None);
         each_field(
             bytes,
@@ -140,8 +147,8 @@ impl Ftrace {
         )?;
         let ts = event_time(time_ns, self.is_monotonic, out);
         let (number, fields) = body?;
-        let Some(plan) = self.plans.entry(number).or_insert_with(|| Plan::new(number, schemas, out)) else {
-            out.skip(RECORD, Skip::Unsupported, "events", "the schema lacks their kind");
+        let Some(plan) = self.plans.entry(number).or_insert_with(|| Plan::new(number, result, out)) else {
+            out.skip(plugin, Skip::Unsupported, "events", "the schema lacks their kind");
             return Some(());
         };
         plan.decode(fields, &mut self.words, out)?;
@@ -151,8 +158,8 @@ impl Ftrace {
 }
 
 impl Plan {
-    fn new(number: u32, schemas: &Schemas, out: &mut Output) -> Option<Self> {
-        let event = schemas.message_of(RECORD)?.parent_pool().get_message_by_name("FtraceEvent")?.get_field(number)?;
+    fn new(number: u32, result: &MessageDescriptor, out: &mut Output) -> Option<Self> {
+        let event = result.parent_pool().get_message_by_name("FtraceEvent")?.get_field(number)?;
         let kind = out.facts.kinds.number(event.name().strip_suffix("_format").unwrap_or(event.name()))?;
         let (mut fields, mut lists) = (Vec::new(), Vec::new());
         for field in event.kind().as_message()?.fields().filter(|field| field.number() < MOST_FIELD_NUMBER) {

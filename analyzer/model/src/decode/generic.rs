@@ -8,14 +8,14 @@ use super::wire::{each_field, first_fields};
 use crate::ledger::Skip;
 use crate::queue::Context;
 
-pub const RECORD: &str = "ftrace-plugin.generic";
+pub const MESSAGE: &str = "hiprofiler.v1.GenericEvents";
 
-pub fn record(data: &[u8], out: &mut Output) -> Option<()> {
+pub fn record(name: &str, data: &[u8], out: &mut Output) -> Option<()> {
     let [_, clock] = first_fields(data)?;
     let mut words = Vec::new();
     each_field(data, |number, value| {
         if number == 1 && event(value.bytes(), clock.bytes() == b"mono", &mut words, out).is_none() {
-            out.skip(RECORD, Skip::Invalid, "events", "they do not fit their schema, or have too many kinds or fields");
+            out.skip(name, Skip::Invalid, "events", "they do not fit their schema, or have too many kinds or fields");
         }
         Some(())
     })

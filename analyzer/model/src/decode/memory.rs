@@ -1,4 +1,4 @@
-//! The counters of memory-plugin, under SmartPerf's names, misspellings included: its users' queries have them.
+//! The counters in `MemoryData`, under SmartPerf's names, misspellings included: its users' queries have them.
 
 use prost_reflect::{DynamicMessage, ReflectMessage};
 
@@ -6,8 +6,6 @@ use super::Output;
 use super::message::ByName;
 use crate::queue::Item;
 use crate::series::{Home, Series};
-
-pub const RECORD: &str = "memory-plugin";
 
 const OF_EVERY_PROCESS: [(&str, &str); 9] = [
     ("vm_size_kb", "mem.vm.size"),
@@ -49,10 +47,10 @@ const RENAMED: [(&str, &str); 7] = [
     ("kswapd.high.wmark.hit.quickly", "high.wmark.hit.quickly"),
 ];
 
-pub fn record(data: &DynamicMessage, ts: i64, out: &mut Output) {
-    data.children("processesinfo").for_each(|process| of_process(process, ts, out));
+pub fn record(plugin: &str, data: &DynamicMessage, ts: i64, out: &mut Output) {
+    data.children("processesinfo").for_each(|process| of_process(plugin, process, ts, out));
     let mut sample =
-        |name: &str, unit, value| out.sample(ts, Series::new(Home::SysMemMeasure, RECORD, name, unit), 0, value);
+        |name: &str, unit, value| out.sample(ts, Series::new(Home::SysMemMeasure, plugin, name, unit), 0, value);
     for (list, prefix, unit) in [("meminfo", "sys.mem", "kB"), ("vmeminfo", "sys.virtual.mem", "")] {
         for entry in data.children(list) {
             sample(&format!("{prefix}.{}", counter_name(entry)), unit, entry.int("value"));
@@ -63,7 +61,7 @@ pub fn record(data: &DynamicMessage, ts: i64, out: &mut Output) {
     }
 }
 
-fn of_process(process: &DynamicMessage, ts: i64, out: &mut Output) {
+fn of_process(plugin: &str, process: &DynamicMessage, ts: i64, out: &mut Output) {
     let (pid, name) = (process.int("pid"), process.text("name"));
     out.queue.push(ts, Item::Process { pid, name: out.writer.text(name), parent_pid: 0 });
     // Upstream lists a process a second time with only its graphics memory. That is no fall of the rest to zero.
@@ -71,7 +69,7 @@ fn of_process(process: &DynamicMessage, ts: i64, out: &mut Output) {
     let always = OF_EVERY_PROCESS.iter().filter(|_| has_status);
     for (field, name) in always.chain(OF_SOME_PROCESSES.iter().filter(|(field, _)| process.int(field) != 0)) {
         let unit = if field.ends_with("_kb") { "kB" } else { "" };
-        out.sample(ts, Series::new(Home::ProcessMeasure, RECORD, name, unit), pid, process.int(field));
+        out.sample(ts, Series::new(Home::ProcessMeasure, plugin, name, unit), pid, process.int(field));
     }
 }
 

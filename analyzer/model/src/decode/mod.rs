@@ -15,6 +15,7 @@ mod system;
 mod text;
 mod wire;
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufRead, Read};
 use std::path::{Path, PathBuf};
@@ -28,17 +29,20 @@ use hiprofiler_records::{Damage, Record, Schemas, Undecodable, Visitor, boot_tim
 use hiprofiler_stack_format::MESSAGE as STACKS_MESSAGE;
 use rustc_hash::FxHashMap;
 
+use crate::coverage::KERNEL_SOURCES;
+use crate::declare::layout;
 use crate::import::StorageError;
 use crate::kinds::Kinds;
 use crate::ledger::{Ledger, Skip};
 use crate::names::Names;
 use crate::queue::{Context, Item, Queue};
 use crate::series::{Home, Series, SeriesList};
+use crate::tables;
 
 /// These fill the stack model's tables, and get none of their own.
 const OF_STACKS: [&str; 3] = [STACKS_MESSAGE, PIECE_MESSAGE, heap::MESSAGE];
-/// Those whose losses can leave a gap in the kernel's events.
-pub const KERNEL_EVENT_SOURCES: [&str; 3] = [ftrace::RECORD, text::SOURCE, "file"];
+/// These get a table for each kind of event in them.
+const OF_KERNEL_EVENTS: [&str; 2] = [ftrace::MESSAGE, generic::MESSAGE];
 
 /// What the first pass learned, besides the items.
 #[derive(Debug, Default)]
@@ -58,6 +62,8 @@ pub struct Facts {
     pub waits_end_ts: Option<i64>,
     /// What turns a time of the monotonic clock in a marker into one of the tables.
     pub monotonic_offset_ns: i64,
+    /// The sources of tracks whose plugins stopped early.
+    pub failed: Vec<String>,
     pub ledger: Ledger,
 }
 
@@ -83,8 +89,12 @@ impl Output {
     }
 
     /// Any CPU's events may be missing at this place in the file.
-    fn interrupt(&mut self, cause: &str) {
-        self.breaks.on_all_cpus(self.writer.text(cause));
+    fn interrupt(&mut self, source: &str, cause: &str) {
+        self.breaks.on_all_cpus([source, cause].map(|text| self.writer.text(text)));
+    }
+
+    fn overflow(&mut self, source: &str, cpu: Word) {
+        self.breaks.on_cpu(cpu, [source, breaks::OVERFLOW].map(|text| self.writer.text(text)));
     }
 
     /// Begins a table whose first stored column is `ts`, and returns its number for [`Item::Row`].
@@ -125,7 +135,8 @@ pub struct Decoder {
     out: Output,
     schemas: Schemas,
     digests: digests::Digests,
-    ftrace: ftrace::Ftrace,
+    /// By plugin.
+    ftrace: BTreeMap<String, ftrace::Ftrace>,
     heap: heap::Heap,
     perf: perf_data::PerfData,
     stacks: stacks::Streams,
@@ -149,7 +160,7 @@ impl Decoder {
             clocks: Clocks::default(),
             breaks: breaks::Breaks::default(),
         };
-        out.samples_table = out.add_table(stacks::Sample::layout());
+        out.samples_table = out.add_table(layout::<tables::StackSample>(writer));
         let (system, receipts) = (system::System::new(&mut out), receipts::Receipts::default());
         let (schemas, digests, ftrace, plugins, stacks) = Default::default();
         let (heap, perf) = (heap::Heap::new(symfs), perf_data::PerfData::new(symfs));
@@ -163,7 +174,7 @@ impl Decoder {
     pub fn finish(mut self) -> Result<(Queue, Facts)> {
         // Our receipts count the same losses as the kernel's statistics, and more.
         if !self.receipts.has_one() {
-            self.ftrace.report_losses(&mut self.out.facts.ledger);
+            self.ftrace.iter().for_each(|(plugin, it)| it.report_losses(plugin, &mut self.out.facts.ledger));
         }
         // Upstream writes no receipts, and often a wrong digest. A capture that is under way has none yet.
         if self.receipts.is_final() && self.digests.has_unexplained_mismatch() {
@@ -172,6 +183,10 @@ impl Decoder {
         self.perf.finish(self.receipts.has_one(), &mut self.out)?;
         self.stacks.finish(&mut self.out);
         self.heap.finish(&mut self.out);
+        self.out.facts.failed = self.receipts.failed().map(String::from).collect();
+        if self.ftrace.keys().any(|plugin| self.out.facts.failed.contains(plugin)) {
+            self.out.facts.failed.extend(KERNEL_SOURCES.map(String::from));
+        }
         self.receipts.finish(&mut self.out);
         self.out.breaks.finish(&mut self.out.queue);
         self.out.facts.monotonic_offset_ns = self.out.time_of(Stamp { clock_id: 1, time_ns: 0 });
@@ -183,18 +198,13 @@ impl Decoder {
         let malformed = || Undecodable::Misfit(String::new());
         let (out, message) = (&mut self.out, self.schemas.message_of(envelope.name));
         let kind = message.as_ref().map(|message| message.full_name());
+        let plugin = envelope.name.split_once('.').map_or(envelope.name, |(plugin, _stream)| plugin);
         match envelope.name {
-            ftrace::RECORD | ftrace::NAMES_RECORD => {
-                self.ftrace.record(envelope.data, &self.schemas, out).ok_or_else(malformed)
-            }
-            generic::RECORD => generic::record(envelope.data, out).ok_or_else(malformed),
             record_name::SCHEMA => {
                 self.receipts.expect_one();
                 for record in self.schemas.learn(envelope.data)? {
-                    let message = self.schemas.message_of(&record).filter(|it| !OF_STACKS.contains(&it.full_name()));
-                    if let Some(message) =
-                        message.filter(|_| ![ftrace::RECORD, ftrace::NAMES_RECORD, generic::RECORD].contains(&&*record))
-                    {
+                    let is_plain = |name: &str| !OF_STACKS.contains(&name) && !OF_KERNEL_EVENTS.contains(&name);
+                    if let Some(message) = self.schemas.message_of(&record).filter(|it| is_plain(it.full_name())) {
                         self.plugins.declare(&record, &message, out);
                     }
                 }
@@ -203,11 +213,18 @@ impl Decoder {
             record_name::RECEIPT => {
                 self.receipts.receipt(envelope.data, &mut out.facts.ledger).ok_or_else(malformed)?;
                 if self.receipts.is_final() {
-                    out.interrupt("one capture had ended, and the next had not begun");
+                    out.interrupt("capture", "one capture had ended, and the next had not begun");
                 }
                 Ok(())
             }
-            record_name::GAP => self.receipts.gap(envelope.data, out).ok_or_else(malformed),
+            record_name::GAP => {
+                let gap = self.receipts.gap(envelope.data).ok_or_else(malformed)?;
+                let streams = self.schemas.messages_of(&gap.plugin);
+                if streams.iter().any(|message| OF_KERNEL_EVENTS.contains(&message.full_name())) {
+                    out.interrupt(&gap.plugin, &gap.cause);
+                }
+                Ok(())
+            }
             name if name.ends_with(record_name::CONFIG_SUFFIX) && envelope.stamp.is_none() => {
                 if let (Some(plugin), Some(heap::CONFIG_MESSAGE)) =
                     (name.strip_suffix(record_name::CONFIG_SUFFIX), kind)
@@ -217,6 +234,11 @@ impl Decoder {
                 self.receipts.config(name, self.schemas.decode(envelope).ok().as_ref(), out);
                 Ok(())
             }
+            _ if let Some(result) = message.as_ref().filter(|it| it.full_name() == ftrace::MESSAGE) => {
+                let batch = ftrace::Batch { plugin, result, data: envelope.data };
+                self.ftrace.entry(plugin.into()).or_default().record(batch, out).ok_or_else(malformed)
+            }
+            name if kind == Some(generic::MESSAGE) => generic::record(name, envelope.data, out).ok_or_else(malformed),
             name if kind == Some(heap::MESSAGE) => self.heap.record(name, envelope.data, out).ok_or_else(malformed),
             name if kind == Some(PIECE_MESSAGE) => self.perf.piece(name, envelope.data, out).ok_or_else(malformed),
             name if kind == Some(STACKS_MESSAGE) => {
@@ -226,7 +248,7 @@ impl Decoder {
             name => {
                 let message = self.schemas.decode(envelope)?;
                 self.latest_ts = envelope.stamp.map_or(self.latest_ts, |stamp| out.time_of(stamp));
-                self.system.record(name, &message, self.latest_ts, out);
+                self.system.record(plugin, &message, self.latest_ts, out);
                 self.plugins.record(name, &message, self.latest_ts, out);
                 Ok(())
             }
@@ -284,7 +306,7 @@ impl Visitor for Decoder {
 
     fn damage(&mut self, damage: Damage<'_>) {
         self.digests.is_damaged = true;
-        self.out.interrupt("the file is damaged or cut short");
+        self.out.interrupt("file", "the file is damaged or cut short");
         let ledger = &mut self.out.facts.ledger;
         ledger.warn(damage.to_string());
         ledger.lose("file", Some(1), "places", "the file is damaged or cut short");

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hiprofiler_columns::{Layout, NULL, Word};
+use hiprofiler_columns::{NULL, Word};
 use hiprofiler_htrace::Header;
 use hiprofiler_protos::record_name::CONFIG_SUFFIX;
 use hiprofiler_protos::v1::plugin_receipt::State;
@@ -12,7 +12,9 @@ use prost::Message;
 use prost_reflect::DynamicMessage;
 
 use super::Output;
+use crate::declare::begin;
 use crate::ledger::{Dating, Ledger};
+use crate::tables;
 use crate::time::TimeRange;
 
 #[derive(Debug, Default)]
@@ -57,13 +59,14 @@ impl Receipts {
         Some(())
     }
 
-    pub fn gap(&mut self, data: &[u8], out: &mut Output) -> Option<()> {
-        let gap = Gap::decode(data).ok()?;
-        if gap.plugin == super::ftrace::RECORD {
-            out.interrupt(&gap.cause);
-        }
-        self.gaps.push(gap);
-        Some(())
+    pub fn gap(&mut self, data: &[u8]) -> Option<&Gap> {
+        Some(self.gaps.push_mut(Gap::decode(data).ok()?))
+    }
+
+    /// The plugins that stopped early.
+    pub fn failed(&self) -> impl Iterator<Item = &str> {
+        let plugins = self.kept.iter().flat_map(|receipt| &receipt.plugins);
+        plugins.filter(|plugin| plugin.state() == State::Failed).map(|plugin| &*plugin.plugin)
     }
 
     pub fn config(&mut self, record: &str, config: Option<&DynamicMessage>, out: &Output) {
@@ -75,11 +78,10 @@ impl Receipts {
     /// Writes the tables `config`, `receipt`, `meta` and `record_gap`, and enters the losses in the ledger.
     pub fn finish(mut self, out: &mut Output) {
         let (writer, ledger) = (&out.writer, &mut out.facts.ledger);
-        let mut configs = writer.table(Layout::new("config").texts("plugin json"));
+        let mut configs = begin::<tables::Config>(writer);
         self.configs.iter().for_each(|(plugin, json)| _ = configs.push(&[writer.text(plugin), *json]));
 
-        let layout = Layout::new("receipt").texts("plugin version digest state failure grants log");
-        let mut table = writer.table(layout.ints("records bytes cpu_ns peak_memory_bytes"));
+        let mut table = begin::<tables::Receipt>(writer);
         for plugin in self.kept.iter().flat_map(|receipt| &receipt.plugins) {
             let counts = [plugin.records, plugin.bytes, plugin.cpu_ns, plugin.peak_memory_bytes].map(u64::cast_signed);
             table.push(&[&texts_of(plugin).map(|text| writer.text(text))[..], &counts].concat());
@@ -96,7 +98,7 @@ impl Receipts {
             ledger.lose("capture", None, "records", cause);
         }
 
-        let mut meta = writer.table(Layout::new("meta").texts("name value"));
+        let mut meta = begin::<tables::Meta>(writer);
         if out.clocks.boot != 0 && out.clocks.real > out.clocks.boot {
             meta.push(&[writer.text("booted_at_ns"), writer.text((out.clocks.real - out.clocks.boot).to_string())]);
         }
@@ -109,8 +111,7 @@ impl Receipts {
         }
 
         self.gaps.sort_by_key(|gap| gap.from_ns);
-        let mut table =
-            writer.table(Layout::new("record_gap").ints("ts dur").texts("plugin cause").ints("records bytes"));
+        let mut table = begin::<tables::RecordGap>(writer);
         for gap in &self.gaps {
             let [ts, dur, records, bytes] =
                 [gap.from_ns, gap.to_ns.saturating_sub(gap.from_ns), gap.records, gap.bytes].map(u64::cast_signed);

@@ -1,13 +1,15 @@
-//! SmartPerf's tables for upstream's system plugins. In each, `dur` is the time since the sample before.
+//! SmartPerf's tables for the messages of upstream's system plugins. In each, `dur` is the time since the sample before.
 
-use hiprofiler_columns::{Layout, NULL, Type, real};
+use hiprofiler_columns::{NULL, real};
 use hiprofiler_htrace::Stamp;
-use prost_reflect::DynamicMessage;
+use prost_reflect::{DynamicMessage, ReflectMessage};
 use rustc_hash::FxHashMap;
 
 use super::message::ByName;
 use super::{Output, memory};
+use crate::declare::layout;
 use crate::queue::Item;
+use crate::tables;
 
 const NETWORK_FIELDS: [&str; 4] = ["tx_bytes", "rx_bytes", "rx_packets", "tx_packets"];
 
@@ -18,47 +20,41 @@ pub struct System {
     network: usize,
     live_process: usize,
     log: usize,
+    /// By plugin and message.
+    previous_ts: FxHashMap<(String, String), i64>,
     /// By plugin.
-    previous_ts: FxHashMap<String, i64>,
-    network_totals: [i64; 4],
+    network_totals: FxHashMap<String, [i64; 4]>,
 }
 
 impl System {
     pub fn new(out: &mut Output) -> Self {
-        let timed = |name| Layout::new(name).ints("ts dur");
-        let diskio = timed("diskio").ints("rd wr").reals("rd_speed wr_speed").ints("rd_count wr_count");
-        let network = timed("network").ints("tx rx").reals("tx_speed rx_speed").ints("packet_in");
-        let network = network.reals("packet_in_sec").ints("packet_out").reals("packet_out_sec");
-        let live =
-            timed("live_process").ints("cpu_time process_id").texts("process_name").ints("parent_process_id uid");
-        let live = live.texts("user_name").reals("cpu_usage").ints("pss_info thread_num disk_writes disk_reads");
-        let log = Layout::new("log").row_number("seq").ints("ts pid tid").texts("level tag context").ints("origints");
         Self {
-            cpu_usage: out.add_table(timed("cpu_usage").reals("total_load user_load system_load").ints("process_num")),
-            diskio: out.add_table(diskio.reals("rd_count_speed wr_count_speed")),
-            network: out.add_table(network.constant("net_type", Type::Text, out.writer.text("undefined"))),
-            live_process: out.add_table(live),
-            log: out.add_table(log),
+            cpu_usage: out.add_table(layout::<tables::CpuUsage>(&out.writer)),
+            diskio: out.add_table(layout::<tables::Diskio>(&out.writer)),
+            network: out.add_table(layout::<tables::Network>(&out.writer)),
+            live_process: out.add_table(layout::<tables::LiveProcess>(&out.writer)),
+            log: out.add_table(layout::<tables::Log>(&out.writer)),
             previous_ts: FxHashMap::default(),
-            network_totals: [0; 4],
+            network_totals: FxHashMap::default(),
         }
     }
 
-    pub fn record(&mut self, name: &str, data: &DynamicMessage, ts: i64, out: &mut Output) {
-        let previous = self.previous_ts.insert(name.into(), ts);
+    pub fn record(&mut self, plugin: &str, data: &DynamicMessage, ts: i64, out: &mut Output) {
+        let message = data.descriptor();
+        let previous = self.previous_ts.insert((plugin.into(), message.full_name().into()), ts);
         let dur = previous.map(|previous| ts.saturating_sub(previous)).filter(|&dur| dur > 0);
-        match (name, dur) {
-            (memory::RECORD, _) => memory::record(data, ts, out),
-            ("cpu-plugin", Some(dur)) => self.cpu(data, ts, dur, out),
-            ("diskio-plugin", Some(dur)) => self.disk(data, ts, dur, out),
-            ("network-plugin", _) => self.network(data, ts, dur, out),
-            ("process-plugin", _) => data.children("processesinfo").for_each(|entry| self.process(entry, ts, dur, out)),
-            ("hilog-plugin", _) => data.children("info").for_each(|line| self.log(line, ts, out)),
+        match (message.full_name(), dur) {
+            ("MemoryData", _) => memory::record(plugin, data, ts, out),
+            ("CpuData", Some(dur)) => self.cpu(plugin, data, ts, dur, out),
+            ("DiskioData", Some(dur)) => self.disk(plugin, data, ts, dur, out),
+            ("NetworkDatas" | "NetworkFlowData", _) => self.network(plugin, data, ts, dur, out),
+            ("ProcessData", _) => data.children("processesinfo").for_each(|entry| self.process(entry, ts, dur, out)),
+            ("HilogInfo", _) => data.children("info").for_each(|line| self.log(plugin, line, ts, out)),
             _ => {}
         }
     }
 
-    fn cpu(&self, data: &DynamicMessage, ts: i64, dur: i64, out: &mut Output) {
+    fn cpu(&self, plugin: &str, data: &DynamicMessage, ts: i64, dur: i64, out: &mut Output) {
         if data.child("cpu_usage_info").is_none() {
             return;
         }
@@ -68,12 +64,12 @@ impl System {
         // Without `report_process_info` the loads are not measured.
         if data.int("process_num") > 0 {
             for (name, load) in [("cpu.total_load", total), ("cpu.user_load", user), ("cpu.system_load", system)] {
-                out.real_sample(ts, "cpu-plugin", name, "%", load);
+                out.real_sample(ts, plugin, name, "%", load);
             }
         }
     }
 
-    fn disk(&self, data: &DynamicMessage, ts: i64, dur: i64, out: &mut Output) {
+    fn disk(&self, plugin: &str, data: &DynamicMessage, ts: i64, dur: i64, out: &mut Output) {
         let [read, written] = ["rd_sectors_kb", "wr_sectors_kb"].map(|name| data.int(name));
         let read_speed = per_second(read, data.int("prev_rd_sectors_kb"), dur);
         let write_speed = per_second(written, data.int("prev_wr_sectors_kb"), dur);
@@ -84,13 +80,14 @@ impl System {
         let speeds = [dur, read, written, real(read_speed), real(write_speed)];
         let sums = [sum("rd_kb") as i64, sum("wr_kb") as i64, real(sum("rd_per_sec")), real(sum("wr_per_sec"))];
         out.queue.push(ts, Item::Row { table: self.diskio, words: &[&speeds[..], &sums].concat() });
-        out.real_sample(ts, "diskio-plugin", "disk.read", "kB/s", read_speed);
-        out.real_sample(ts, "diskio-plugin", "disk.written", "kB/s", write_speed);
+        out.real_sample(ts, plugin, "disk.read", "kB/s", read_speed);
+        out.real_sample(ts, plugin, "disk.written", "kB/s", write_speed);
     }
 
-    fn network(&mut self, data: &DynamicMessage, ts: i64, dur: Option<i64>, out: &mut Output) {
-        let before = self.network_totals;
-        self.network_totals = match data.child("network_system_info") {
+    fn network(&mut self, plugin: &str, data: &DynamicMessage, ts: i64, dur: Option<i64>, out: &mut Output) {
+        let totals = self.network_totals.entry(plugin.into()).or_default();
+        let before = *totals;
+        *totals = match data.child("network_system_info") {
             Some(totals) => NETWORK_FIELDS.map(|name| totals.int(name)),
             None if data.children("networkinfo").next().is_some() => NETWORK_FIELDS
                 .map(|name| data.children("networkinfo").fold(0i64, |sum, app| sum.saturating_add(app.int(name)))),
@@ -98,13 +95,13 @@ impl System {
             None => std::array::from_fn(|at| before[at].saturating_add(data.int(NETWORK_FIELDS[at]))),
         };
         let Some(dur) = dur else { return };
-        let [tx, rx, packets_in, packets_out] = self.network_totals;
-        let speeds: [f64; 4] = std::array::from_fn(|at| per_second(self.network_totals[at], before[at], dur));
+        let [tx, rx, packets_in, packets_out] = *totals;
+        let speeds: [f64; 4] = std::array::from_fn(|at| per_second(totals[at], before[at], dur));
         let [tx_speed, rx_speed, in_speed, out_speed] = speeds.map(real);
         let words = &[dur, tx, rx, tx_speed, rx_speed, packets_in, in_speed, packets_out, out_speed];
         out.queue.push(ts, Item::Row { table: self.network, words });
-        out.real_sample(ts, "network-plugin", "network.sent", "bytes/s", speeds[0]);
-        out.real_sample(ts, "network-plugin", "network.received", "bytes/s", speeds[1]);
+        out.real_sample(ts, plugin, "network.sent", "bytes/s", speeds[0]);
+        out.real_sample(ts, plugin, "network.received", "bytes/s", speeds[1]);
     }
 
     fn process(&self, process: &DynamicMessage, ts: i64, dur: Option<i64>, out: &mut Output) {
@@ -129,7 +126,7 @@ impl System {
         out.queue.push(ts, Item::Process { pid, name, parent_pid });
     }
 
-    fn log(&self, line: &DynamicMessage, record_ts: i64, out: &mut Output) {
+    fn log(&self, plugin: &str, line: &DynamicMessage, record_ts: i64, out: &mut Output) {
         let int = |name| line.child("detail").map_or(0, |detail| detail.int(name));
         let real_ns = int("tv_sec").saturating_mul(1_000_000_000).saturating_add(int("tv_nsec"));
         let ts = if real_ns > 0 { out.time_of(Stamp { clock_id: 0, time_ns: real_ns as u64 }) } else { record_ts };
@@ -139,9 +136,12 @@ impl System {
             number => *b"?EIDWF".get(usize::from(number)).unwrap_or(&b'?'),
         };
         let tag = line.child("detail").map_or("", |detail| detail.text("tag"));
-        let [level, tag, text] =
-            [&[level], tag.as_bytes(), line.text("context").as_bytes()].map(|text| out.writer.text(text));
-        out.queue.push(ts, Item::Row { table: self.log, words: &[int("pid"), int("tid"), level, tag, text, real_ns] });
+        let [level, tag, text, plugin] = [&[level], tag.as_bytes(), line.text("context").as_bytes(), plugin.as_bytes()]
+            .map(|text| out.writer.text(text));
+        out.queue.push(
+            ts,
+            Item::Row { table: self.log, words: &[int("pid"), int("tid"), level, tag, text, real_ns, plugin] },
+        );
     }
 }
 

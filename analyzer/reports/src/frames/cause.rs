@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::iter;
 
-use hiprofiler_columns::Value;
-use hiprofiler_model::{Thread, ThreadState, TimeRange, Trace};
+use hiprofiler_columns::{Column, Value};
+use hiprofiler_model::{Thread, ThreadState, TimeRange, Trace, tables};
 use serde::Serialize;
 
 use crate::Task;
@@ -75,7 +75,8 @@ pub struct Explanation {
 
 /// Explains a stretch of the thread `itid`. `threads` are those of the trace.
 pub fn explain(trace: &Trace, threads: &[Thread<'_>], itid: usize, span: TimeRange, budget_ns: i64) -> Explanation {
-    let states = rows_from(trace, "thread_state", "itid", itid as i64, span.from).iter();
+    let it: tables::ThreadState = trace.table();
+    let states = rows_from([it.itid, it.ts], itid as i64, span.from).iter();
     let mut states = states.map(|&row| row as usize).map(trace.thread_state()).peekable();
     let (mut times, mut on_threads_ns) = (Times::default(), 0);
     // By waker: the sum of the waits, and the longest.
@@ -139,21 +140,21 @@ fn largest<T>(all: impl IntoIterator<Item = T>, ns: impl Fn(&T) -> i64, span: Ti
 }
 
 /// The rows that have `key`, and how many of them begin at or before `ts`.
-fn rows_of<'a>(trace: &'a Trace, table: &str, column: &str, key: i64, ts: i64) -> (&'a [u32], usize) {
-    let [keys, times] = trace.columns(table, [column, "ts"]);
+fn rows_of([keys, times]: [Column<'_>; 2], key: i64, ts: i64) -> (&[u32], usize) {
     let rows = keys.rows_with(Value::Int(key));
     (rows, rows.partition_point(|&row| times.word(row as usize) <= ts))
 }
 
 /// For a table whose rows of one key follow each other without overlap: those from the one that holds at `ts`.
-fn rows_from<'a>(trace: &'a Trace, table: &str, column: &str, key: i64, ts: i64) -> &'a [u32] {
-    let (rows, earlier) = rows_of(trace, table, column, key, ts);
+fn rows_from(columns: [Column<'_>; 2], key: i64, ts: i64) -> &[u32] {
+    let (rows, earlier) = rows_of(columns, key, ts);
     &rows[earlier.saturating_sub(1)..]
 }
 
 /// Each thread that a CPU ran in a range, and for how long.
 fn running_on(trace: &Trace, cpu: i64, range: TimeRange) -> impl Iterator<Item = (usize, i64)> {
-    let rows = rows_from(trace, "sched_slice", "cpu", cpu, range.from).iter().map(|&row| row as usize);
+    let it: tables::SchedSlice = trace.table();
+    let rows = rows_from([it.cpu, it.ts], cpu, range.from).iter().map(|&row| row as usize);
     let slices = rows.map(trace.sched_slice()).take_while(move |slice| slice.ts < range.to);
     slices
         .filter(|slice| slice.itid != 0)
@@ -161,8 +162,8 @@ fn running_on(trace: &Trace, cpu: i64, range: TimeRange) -> impl Iterator<Item =
 }
 
 fn slices_of(trace: &Trace, itid: usize, range: TimeRange) -> Vec<Total> {
-    let read = trace.slice();
-    let (rows, earlier) = rows_of(trace, "callstack", "callid", itid as i64, range.from);
+    let (read, tables::Callstack { callid, ts, .. }) = (trace.slice(), trace.table());
+    let (rows, earlier) = rows_of([callid, ts], itid as i64, range.from);
     // Whatever is open at the start of the range is the last slice that began before it, or encloses that one.
     let last = rows[..earlier].iter().rev().map(|&row| read(row as usize)).find(|slice| slice.cookie.is_none());
     let open: Vec<_> = iter::successors(last, |slice| slice.parent_id.map(read)).collect();

@@ -6,7 +6,7 @@ use std::iter;
 
 use anyhow::{Result, ensure};
 use hiprofiler_marker_format::{Vsync, plain_name};
-use hiprofiler_model::{Slice, TimeRange, Trace};
+use hiprofiler_model::{Slice, TimeRange, Trace, tables};
 use hiprofiler_text::{for_terminal, suggestion};
 use rustc_hash::FxHashMap;
 
@@ -52,7 +52,7 @@ pub struct Listed {
 pub fn list(trace: &Trace, rule: &Rule) -> Result<Vec<Listed>> {
     let (gaps, read, mut listed) = (Gaps::of(trace), trace.slice(), Vec::new());
     let traced_end = trace.traced_part(trace.span()).map_or(0, |traced| traced.to);
-    let [thread_end] = trace.columns("thread", ["end_ts"]);
+    let tables::Thread { end_ts: thread_end, .. } = trace.table();
     for (series, slices) in find(trace, rule).into_values().enumerate() {
         let span_of = |slice: &Slice<'_>| {
             let end = slice.dur.map_or_else(|| thread_end.int(slice.itid).unwrap_or(traced_end), |dur| slice.ts + dur);
@@ -90,7 +90,7 @@ fn find<'a>(trace: &'a Trace, rule: &Rule) -> BTreeMap<(usize, String), Vec<Slic
     };
     let mut found = BTreeMap::<_, Vec<Slice<'a>>>::new();
     let mut latest = FxHashMap::<usize, Slice<'a>>::default();
-    let slices = (0..trace.table("callstack").rows()).map(trace.slice());
+    let slices = (0..trace.rows::<tables::Callstack>()).map(trace.slice());
     for slice in slices.filter(|slice| slice.cookie.is_none() && is_frame(slice.name)) {
         // When the end of a frame was lost, the next one seems to be inside it.
         let is_inside = |outer: &Slice<'_>| match outer.dur {
@@ -111,7 +111,7 @@ pub(super) fn why_none(trace: &Trace, rule: &Rule) -> String {
     totals.sort_by_key(|total| Reverse(total.total_ns));
     let names = totals.iter().map(|total| &total.name);
     let is_async = |wanted: &str| {
-        let slices = (0..trace.table("callstack").rows()).map(trace.slice());
+        let slices = (0..trace.rows::<tables::Callstack>()).map(trace.slice());
         let mut named = slices.filter(|slice| slice.name.starts_with(plain_name(wanted))).peekable();
         named.peek().is_some() && named.all(|slice| slice.cookie.is_some())
     };

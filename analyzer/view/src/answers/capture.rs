@@ -2,18 +2,18 @@
 
 use anyhow::Result;
 use hiprofiler_columns::{Table, Value};
+use hiprofiler_model::tables;
 use serde_json::{Map, json};
 
 use super::Nothing;
 use crate::timeline::Timeline;
 
 pub fn capture(timeline: &Timeline, _: Nothing) -> Result<serde_json::Value> {
-    let rows = |name| rows_of(timeline.trace.table(name));
     Ok(json!({
-        "receipts": rows("receipt"),
-        "configs": rows("config"),
+        "receipts": rows_of(timeline.trace.untyped::<tables::Receipt>()),
+        "configs": rows_of(timeline.trace.untyped::<tables::Config>()),
         "losses": timeline.trace.losses().iter().map(ToString::to_string).collect::<Vec<_>>(),
-        "meta": rows("meta"),
+        "meta": rows_of(timeline.trace.untyped::<tables::Meta>()),
         "warnings": timeline.trace.warnings().collect::<Vec<_>>(),
     }))
 }

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use hiprofiler_analysis::Stacks;
 use hiprofiler_model::state::State;
+use hiprofiler_model::tables;
 use hiprofiler_reports::slice_names::meaning;
 use serde::{Deserialize, Serialize};
 
@@ -72,7 +73,7 @@ pub fn details(timeline: &Timeline, asked: Asked) -> Result<Details> {
         Kind::Log => details.log(timeline, row),
         Kind::Loss => details.loss(timeline, row),
         Kind::Irq => {
-            details.text("Kind", timeline.trace.columns("irq", ["cat"])[0].text(row));
+            details.text("Kind", timeline.trace.table::<tables::Irq>().cat.text(row));
             details.text("CPU", lane.cpu);
         }
         Kind::PluginSlices => {
@@ -103,7 +104,7 @@ impl Details {
 
     fn turn(&mut self, timeline: &Timeline, row: usize) {
         let turn = timeline.trace.sched_slice()(row);
-        let [priority, end_state] = timeline.trace.columns("sched_slice", ["priority", "end_state"]);
+        let tables::SchedSlice { priority, end_state, .. } = timeline.trace.table();
         let state = waker::state_at(timeline, turn.itid, self.item.start);
         self.thread(timeline, turn.itid, state);
         self.text("CPU", Some(turn.cpu));
@@ -128,7 +129,7 @@ impl Details {
         self.text("Category", slice.category);
         self.text("Arguments", slice.arguments);
         if let Some(cookie) = slice.cookie {
-            let [starter] = timeline.trace.columns("callstack", ["child_callid"]);
+            let tables::Callstack { child_callid: starter, .. } = timeline.trace.table();
             self.text("Async id", Some(cookie));
             self.text("Begun by", starter.int(row).map(|itid| timeline.trace.threads()[itid as usize]));
             return;
@@ -166,7 +167,7 @@ impl Details {
     }
 
     fn log(&mut self, timeline: &Timeline, row: usize) {
-        let [level, tag, text, pid, tid] = timeline.trace.columns("log", ["level", "tag", "context", "pid", "tid"]);
+        let tables::Log { level, tag, context: text, pid, tid, .. } = timeline.trace.table();
         self.title = text.text(row).unwrap_or_default().into();
         self.text("Level", level.text(row));
         self.text("Tag", tag.text(row).filter(|tag| !tag.is_empty()));

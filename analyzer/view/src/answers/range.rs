@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use anyhow::{Result, ensure};
 use hiprofiler_analysis::profile::flame::FlameTree;
 use hiprofiler_analysis::{Selection, Stacks};
-use hiprofiler_model::{Slice, TimeRange};
+use hiprofiler_model::{Slice, TimeRange, tables};
 use hiprofiler_reports::sched::{Times, states_in};
 use hiprofiler_reports::slices::{Total, totals_of};
 use rustc_hash::FxHashMap;
@@ -78,7 +78,7 @@ pub struct ThreadTimes {
 /// The threads that did more than sleep, the busiest first. Without scheduling, the time comes from the samples.
 pub fn threads(timeline: &Timeline, asked: Asked) -> Result<Listing<ThreadTimes>> {
     let (trace, range) = (&timeline.trace, asked.range(timeline)?);
-    let mut rows = match (trace.table("thread_state").rows() == 0).then(|| Stacks::of(trace)) {
+    let mut rows = match (trace.rows::<tables::ThreadState>() == 0).then(|| Stacks::of(trace)) {
         Some(stacks) => sampled_threads(timeline, &stacks, range, &asked),
         None => {
             let (threads, processes, is_chosen) = (trace.threads(), trace.processes(), asked.chosen_threads(timeline));
@@ -118,10 +118,10 @@ fn sampled_threads(timeline: &Timeline, stacks: &Stacks<'_>, range: TimeRange, a
 /// self time comes first.
 pub fn slices(timeline: &Timeline, asked: Asked) -> Result<Listing<Total>> {
     let (trace, range, is_chosen) = (&timeline.trace, asked.range(timeline)?, asked.chosen_threads(timeline));
-    let [exit] = trace.columns("thread", ["end_ts"]);
+    let tables::Thread { end_ts: exit, .. } = trace.table();
     let traced_end = trace.traced_part(trace.span()).map_or(0, |traced| traced.to);
     let all = || {
-        trace.rows_in("callstack", range).map(trace.slice()).map(|slice| {
+        trace.rows_in::<tables::Callstack>(range).map(trace.slice()).map(|slice| {
             let end = || exit.int(slice.itid).filter(|_| slice.cookie.is_none()).unwrap_or(traced_end);
             Slice { dur: slice.dur.or_else(|| Some((end() - slice.ts).max(0))), ..slice }
         })
@@ -165,7 +165,7 @@ pub fn flame(timeline: &Timeline, mut asked: Asked) -> Result<FlameTree> {
     let weight = stacks.weight(asked.weight.as_deref(), asked.event.as_deref())?;
     let mut profile = Selection::new(&stacks, range).profile(weight)?;
     // A heap's sums are of whole processes.
-    if weight.measure().is_none() && timeline.trace.table("allocation").rows() == 0 {
+    if weight.measure().is_none() && timeline.trace.rows::<tables::Allocation>() == 0 {
         let chosen = timeline.lanes.iter().filter(|lane| lane.tid.is_some_and(|tid| asked.tids.contains(&tid)));
         let owners: Vec<i64> = chosen.filter_map(|lane| timeline.groups[lane.group].pid).collect();
         asked.pids.extend(owners);
@@ -186,8 +186,7 @@ pub struct LogLine {
 
 pub fn log(timeline: &Timeline, asked: Asked) -> Result<Listing<LogLine>> {
     let range = asked.range(timeline)?;
-    let [ts, pid, tid, level, tag, text] =
-        timeline.trace.columns("log", ["ts", "pid", "tid", "level", "tag", "context"]);
+    let tables::Log { ts, pid, tid, level, tag, context: text, .. } = timeline.trace.table();
     let rows =
         Listing::new(ts.rows_within(range.from..=range.to).filter(|&row| asked.has(pid.word(row), tid.word(row))));
     let line = |row| {

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use hiprofiler_model::Trace;
+use hiprofiler_model::{Trace, tables};
 use hiprofiler_reports::frames::Listed;
 
 use super::{Group, Kind, Lane};
@@ -118,9 +118,9 @@ fn sort_lanes(lanes: &mut [Lane], pid: Option<i64>) {
 
 /// By ipid: when its last thread exited, if all did.
 fn exits(trace: &Trace) -> Vec<Option<i64>> {
-    let ([ipid, end], start) = (trace.columns("thread", ["ipid", "end_ts"]), trace.span().from);
-    let mut latest = vec![None; trace.table("process").rows()];
-    for row in 0..trace.table("thread").rows() {
+    let (tables::Thread { ipid, end_ts: end, .. }, start) = (trace.table(), trace.span().from);
+    let mut latest = vec![None; trace.rows::<tables::Process>()];
+    for row in 0..trace.rows::<tables::Thread>() {
         let slot = &mut latest[ipid.word(row) as usize];
         *slot = Some(end.int(row).unwrap_or(i64::MAX)).max(*slot);
     }

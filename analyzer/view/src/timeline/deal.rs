@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::hash::Hash;
 
-use hiprofiler_model::Trace;
+use hiprofiler_model::{Trace, tables};
 use rustc_hash::FxHashMap;
 
 /// Sorts `count` rows by the lane and the depth that `place` gives each.
@@ -22,7 +22,7 @@ pub fn deal<K: Hash + Eq>(count: usize, place: impl Fn(usize) -> Option<(K, usiz
 
 /// Puts each of some rows of `callstack` on the first line that is free when it begins.
 pub fn stack_up(trace: &Trace, mut rows: Vec<u32>) -> Vec<Vec<u32>> {
-    let [ts, dur] = trace.columns("callstack", ["ts", "dur"]);
+    let tables::Callstack { ts, dur, .. } = trace.table();
     let (mut levels, mut free, mut taken) = (Vec::<Vec<u32>>::new(), BinaryHeap::new(), BinaryHeap::new());
     rows.sort_unstable();
     for row in rows {

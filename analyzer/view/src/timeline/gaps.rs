@@ -1,8 +1,11 @@
 //! Where data was lost.
 
-use hiprofiler_model::{TimeRange, Trace};
+use hiprofiler_columns::Column;
+use hiprofiler_model::{TimeRange, Trace, tables};
 
 use super::FTRACE;
+
+const KERNEL_UNIT: &str = "events";
 
 /// A stretch whose data was lost.
 pub struct Gap {
@@ -17,21 +20,32 @@ pub struct Gap {
 
 /// In order of their starts.
 pub fn gaps(trace: &Trace) -> Vec<Gap> {
+    let (cpus, samples, records): (tables::CpuGap, tables::PerfGap, tables::RecordGap) =
+        (trace.table(), trace.table(), trace.table());
     let mut gaps = Vec::new();
-    for (name, own_plugin, unit) in
-        [("cpu_gap", FTRACE, "events"), ("perf_gap", "", "samples"), ("record_gap", "", "records")]
-    {
-        let (table, [ts, dur]) = (trace.table(name), trace.columns(name, ["ts", "dur"]));
-        let [plugin, cause, cpu, count] = ["plugin", "cause", "cpu", unit].map(|name| table.column(name));
-        gaps.extend((0..table.rows()).map(|row| Gap {
+    let mut add = |rows, [ts, dur, plugin]: [Column<'_>; 3], [cpu, cause, count]: [Option<Column<'_>>; 3], unit| {
+        gaps.extend((0..rows).map(|row| Gap {
             span: TimeRange { from: ts.word(row), to: ts.word(row).saturating_add(dur.word(row)) },
-            plugin: plugin.and_then(|plugin| plugin.text(row)).unwrap_or(own_plugin).into(),
+            plugin: plugin.text(row).unwrap_or_default().into(),
             cpu: cpu.and_then(|cpu| cpu.int(row)),
             cause: cause.and_then(|cause| cause.text(row)).unwrap_or("the kernel's buffer overflowed").into(),
             unit,
             count: count.and_then(|count| count.int(row)),
         }));
-    }
+    };
+    let (of_cpus, of_samples) =
+        ([Some(cpus.cpu), Some(cpus.cause), None], [Some(samples.cpu), None, Some(samples.samples)]);
+    add(trace.rows::<tables::CpuGap>(), [cpus.ts, cpus.dur, cpus.plugin], of_cpus, KERNEL_UNIT);
+    add(trace.rows::<tables::PerfGap>(), [samples.ts, samples.dur, samples.plugin], of_samples, "samples");
+    let of_records = [None, Some(records.cause), Some(records.records)];
+    add(trace.rows::<tables::RecordGap>(), [records.ts, records.dur, records.plugin], of_records, "records");
     gaps.sort_by_key(|gap| gap.span.from);
     gaps
+}
+
+impl Gap {
+    /// That of the lanes that it hits.
+    pub fn source(&self) -> &str {
+        if self.unit == KERNEL_UNIT { FTRACE } else { &self.plugin }
+    }
 }

@@ -2,6 +2,7 @@
 
 use hiprofiler_columns::Column;
 use hiprofiler_model::state::State;
+use hiprofiler_model::tables;
 use hiprofiler_reports::slice_names::group;
 use hiprofiler_text::truncated;
 use serde::Serialize;
@@ -46,17 +47,17 @@ pub struct Labels<'a> {
 
 impl<'a> Labels<'a> {
     pub fn new(timeline: &'a Timeline, kind: Kind) -> Self {
-        let place = match kind {
-            Kind::Cpu => Some(("sched_slice", "itid")),
-            Kind::Activity => Some(("sched_slice", "ipid")),
-            Kind::State => Some(("thread_state", "state")),
-            Kind::Slices | Kind::Async => Some(("callstack", "plain_name")),
-            Kind::Irq => Some(("irq", "name")),
-            Kind::PluginSlices => Some(("track_slice", "name")),
-            Kind::Samples => Some(("stack_sample", "stack_id")),
+        let column = match kind {
+            Kind::Cpu => Some(timeline.trace.table::<tables::SchedSlice>().itid),
+            Kind::Activity => Some(timeline.trace.table::<tables::SchedSlice>().ipid),
+            Kind::State => Some(timeline.trace.table::<tables::ThreadState>().state),
+            Kind::Slices | Kind::Async => Some(timeline.trace.table::<tables::Callstack>().plain_name),
+            Kind::Irq => Some(timeline.trace.table::<tables::Irq>().name),
+            Kind::PluginSlices => Some(timeline.trace.table::<tables::TrackSlice>().name),
+            Kind::Samples => Some(timeline.trace.table::<tables::StackSample>().stack_id),
             Kind::Log | Kind::Frames | Kind::Loss | Kind::Heap | Kind::Counter => None,
         };
-        Self { timeline, kind, column: place.map(|(table, name)| timeline.trace.columns(table, [name])[0]) }
+        Self { timeline, kind, column }
     }
 
     /// Rows with the same key have the same label.
@@ -68,10 +69,10 @@ impl<'a> Labels<'a> {
     pub fn text(&self, row: u32) -> &'a str {
         let row = row as usize;
         let text = match self.kind {
-            Kind::Log => self.timeline.trace.columns("log", ["context"])[0].text(row),
+            Kind::Log => self.timeline.trace.table::<tables::Log>().context.text(row),
             Kind::Samples => {
-                let [stack, frame] = self.timeline.trace.columns("stack_link", ["stack_id", "frame_id"]);
-                let ([function], id) = (self.timeline.trace.columns("stack_frame", ["function"]), self.key(row as u32));
+                let tables::StackLink { stack_id: stack, frame_id: frame, .. } = self.timeline.trace.table();
+                let (tables::StackFrame { function, .. }, id) = (self.timeline.trace.table(), self.key(row as u32));
                 stack
                     .rows_within(id..=id)
                     .next_back()
@@ -86,7 +87,7 @@ impl<'a> Labels<'a> {
         let (trace, text, at) = (&self.timeline.trace, self.text(row), row as usize);
         match self.kind {
             Kind::Cpu => {
-                let ([name, tid], itid) = (trace.columns("thread", ["name", "tid"]), self.key(row) as usize);
+                let (tables::Thread { name, tid, .. }, itid) = (trace.table(), self.key(row) as usize);
                 let name = name.text(itid).unwrap_or_default();
                 Label::new(format!("{name} {}", tid.word(itid)).trim_start(), tone_of(name))
             }
@@ -96,7 +97,8 @@ impl<'a> Labels<'a> {
                 Label::new(state_in_words(state), Tone::Named(tone_of_state(state)))
             }
             Kind::Log => {
-                let [level, tag] = trace.columns("log", ["level", "tag"]).map(|column| column.text(at));
+                let tables::Log { level, tag, .. } = trace.table();
+                let [level, tag] = [level, tag].map(|column| column.text(at));
                 let tone = match rank_of_log(level) {
                     Rank::Urgent => "error",
                     Rank::Notable => "warning",

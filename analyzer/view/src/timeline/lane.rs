@@ -51,7 +51,7 @@ pub struct Lane {
     pub known: Option<[i64; 2]>,
     /// A counter's table.
     #[serde(skip)]
-    pub table: &'static str,
+    pub home: Option<hiprofiler_model::Home>,
     /// For each depth, its rows in time order. At 4 bytes each, they are all that a lane costs until it is looked at.
     #[serde(skip)]
     pub rows: Vec<Vec<u32>>,

@@ -1,7 +1,7 @@
 //! Deals a trace's rows out into lanes.
 
 use hiprofiler_analysis::{Meaning, Measure, heap};
-use hiprofiler_model::{Thread, Trace};
+use hiprofiler_model::{Home, KERNEL_SOURCES, Thread, Trace, tables};
 use hiprofiler_reports::frames::Listed;
 use rustc_hash::FxHashMap;
 
@@ -12,7 +12,6 @@ use super::gaps::Gap;
 use super::{FTRACE, Group, Kind, Lane};
 
 const IDLE: usize = 0;
-const COUNTER_TABLES: [&str; 4] = ["measure", "process_measure", "sys_mem_measure", "track_measure"];
 
 pub fn lay_out(trace: &Trace, frames: &[Listed], gaps: &[Gap]) -> (Vec<Group>, Vec<Lane>) {
     let mut layout = Layout { trace, threads: trace.threads(), lanes: Vec::new() };
@@ -35,10 +34,6 @@ struct Layout<'a> {
 }
 
 impl<'a> Layout<'a> {
-    fn rows(&self, table: &str) -> usize {
-        self.trace.table(table).rows()
-    }
-
     fn add_to_thread(&mut self, itid: usize, kind: Kind, source: &str, rows: Vec<Vec<u32>>) {
         let Thread { tid, name, ipid, .. } = self.threads[itid];
         let lane = Lane { tid: Some(tid), itid: Some(itid), ..Lane::new(kind, name, source, rows) };
@@ -50,12 +45,12 @@ impl<'a> Layout<'a> {
         let (trace, mut spans) = (self.trace, FxHashMap::default());
         let (turn, leads) = (trace.sched_slice(), Vec::from_iter(trace.leads(trace.span())));
         for (_, lane) in self.lanes.iter_mut().filter(|(_, lane)| lane.kind != Kind::Loss) {
-            let source = if lane.source == FTRACE { "ftrace" } else { &lane.source };
-            let Some(mut span) = *spans.entry(source.to_owned()).or_insert_with(|| trace.span_of(source)) else {
+            let Some(mut span) = *spans.entry(lane.source.clone()).or_insert_with(|| trace.span_of(&lane.source))
+            else {
                 continue;
             };
             if lane.kind == Kind::Cpu {
-                let mut turns = (0..trace.table("sched_slice").rows()).map(turn);
+                let mut turns = (0..trace.rows::<tables::SchedSlice>()).map(turn);
                 let first_ts = turns.find(|turn| Some(turn.cpu) == lane.cpu).map_or(span.from, |turn| turn.ts);
                 let idled = leads.iter().find(|lead| Some(lead.cpu) == lane.cpu && lead.itid == IDLE);
                 span.from = idled.map_or(first_ts, |lead| lead.ts.min(first_ts));
@@ -65,43 +60,47 @@ impl<'a> Layout<'a> {
     }
 
     fn losses(&mut self, gaps: &[Gap]) {
-        for ((plugin, cpu), rows) in deal(gaps.len(), |row| Some(((&*gaps[row].plugin, gaps[row].cpu), 0))) {
+        for ((plugin, cpu), rows) in deal(gaps.len(), |row| Some(((gaps[row].source(), gaps[row].cpu), 0))) {
             let name = cpu.map_or(plugin.into(), |cpu| format!("CPU {cpu} {}", gaps[rows[0][0] as usize].unit));
             self.lanes.push((Owner::Losses, Lane { cpu, ..Lane::new(Kind::Loss, name, plugin, rows) }));
         }
     }
 
     fn scheduling(&mut self) {
-        let [cpu, itid] = self.trace.columns("sched_slice", ["cpu", "itid"]);
+        let tables::SchedSlice { cpu, itid, .. } = self.trace.table();
         let running = |row| Some(itid.word(row) as usize).filter(|&itid| itid != IDLE);
-        for (cpu, rows) in deal(self.rows("sched_slice"), |row| running(row).map(|_| (cpu.word(row), 0))) {
+        for (cpu, rows) in deal(self.trace.rows::<tables::SchedSlice>(), |row| running(row).map(|_| (cpu.word(row), 0)))
+        {
             let lane = Lane::new(Kind::Cpu, format!("CPU {cpu}"), FTRACE, rows);
             self.lanes.push((Owner::Cpus, Lane { cpu: Some(cpu), ..lane }));
         }
-        for (ipid, rows) in deal(self.rows("sched_slice"), |row| Some((self.threads[running(row)?].ipid, 0))) {
+        for (ipid, rows) in
+            deal(self.trace.rows::<tables::SchedSlice>(), |row| Some((self.threads[running(row)?].ipid, 0)))
+        {
             self.lanes.push((Owner::Process(ipid), Lane::new(Kind::Activity, "", FTRACE, rows)));
         }
-        let [itid] = self.trace.columns("thread_state", ["itid"]);
-        for (itid, rows) in deal(self.rows("thread_state"), |row| Some((itid.word(row) as usize, 0))) {
+        let tables::ThreadState { itid, .. } = self.trace.table();
+        for (itid, rows) in deal(self.trace.rows::<tables::ThreadState>(), |row| Some((itid.word(row) as usize, 0))) {
             self.add_to_thread(itid, Kind::State, FTRACE, rows);
         }
-        let [cpu, depth] = self.trace.columns("irq", ["callid", "depth"]);
-        for (cpu, rows) in deal(self.rows("irq"), |row| Some((cpu.word(row), depth.word(row) as usize))) {
+        let tables::Irq { callid: cpu, depth, .. } = self.trace.table();
+        for (cpu, rows) in deal(self.trace.rows::<tables::Irq>(), |row| Some((cpu.word(row), depth.word(row) as usize)))
+        {
             let lane = Lane::new(Kind::Irq, format!("CPU {cpu} interrupts"), FTRACE, rows);
             self.lanes.push((Owner::Cpus, Lane { cpu: Some(cpu), ..lane }));
         }
     }
 
     fn slices(&mut self) {
-        let [itid, depth, cookie, name, category] =
-            self.trace.columns("callstack", ["callid", "depth", "cookie", "plain_name", "custom_category"]);
+        let tables::Callstack { callid: itid, depth, cookie, plain_name: name, custom_category: category, .. } =
+            self.trace.table();
         let place = |row| {
             let track = cookie.int(row).map(|_| category.text(row).or_else(|| name.text(row)).unwrap_or_default());
             Some(((itid.word(row) as usize, track), depth.word(row) as usize))
         };
         // An app that numbers its async slices would otherwise get a lane for each.
         let mut tracks = FxHashMap::<_, Vec<u32>>::default();
-        for ((itid, track), rows) in deal(self.rows("callstack"), place) {
+        for ((itid, track), rows) in deal(self.trace.rows::<tables::Callstack>(), place) {
             match track.map(hiprofiler_reports::slice_names::group) {
                 None => self.add_to_thread(itid, Kind::Slices, FTRACE, rows),
                 Some(track) => tracks.entry((self.threads[itid].ipid, track)).or_default().extend(rows.concat()),
@@ -126,9 +125,8 @@ impl<'a> Layout<'a> {
     /// Samples know their thread only by its numbers, and it need not be in the table `thread`.
     fn samples(&mut self) {
         let measures = Measure::all(self.trace);
-        let [ts, pid, tid, name, measure] =
-            self.trace.columns("stack_sample", ["ts", "pid", "tid", "thread", "measure_id"]);
-        let [birth] = self.trace.columns("thread", ["start_ts"]);
+        let tables::StackSample { ts, pid, tid, thread: name, measure_id: measure, .. } = self.trace.table();
+        let tables::Thread { start_ts: birth, .. } = self.trace.table();
         let mut by_tid = FxHashMap::<i64, Vec<usize>>::default();
         self.threads.iter().enumerate().for_each(|(itid, thread)| by_tid.entry(thread.tid).or_default().push(itid));
         let place = |row| {
@@ -140,7 +138,7 @@ impl<'a> Layout<'a> {
             (meaning != Meaning::Leaving).then_some((key, 0))
         };
         let ipids = self.ipids();
-        for ((itid, pid, tid, plugin, measure), rows) in deal(self.rows("stack_sample"), place) {
+        for ((itid, pid, tid, plugin, measure), rows) in deal(self.trace.rows::<tables::StackSample>(), place) {
             let sampled = rows[0].last().and_then(|&row| name.text(row as usize)).unwrap_or_default();
             let (owner, name) = match itid.map(|itid| self.threads[itid]) {
                 _ if measure.is_some() && pid == 0 => (Owner::Plugin(plugin), sampled),
@@ -159,15 +157,16 @@ impl<'a> Layout<'a> {
 
     fn tracks(&mut self) {
         let tracks = self.trace.tracks();
-        for table in COUNTER_TABLES.into_iter().chain(["track_slice"]) {
-            let is_slices = table == "track_slice";
-            let [id] = self.trace.columns(table, [if is_slices { "track_id" } else { "filter_id" }]);
-            let depth = self.trace.table(table).column("depth");
-            let place = |row| Some((id.word(row) as usize, depth.map_or(0, |depth| depth.word(row) as usize)));
-            for (id, rows) in deal(self.rows(table), place) {
+        let slices: tables::TrackSlice = self.trace.table();
+        for home in Home::COUNTERS.into_iter().chain([Home::TrackSlice]) {
+            let is_slices = home == Home::TrackSlice;
+            let id = if is_slices { slices.track_id } else { self.trace.measures(home).filter_id };
+            let place =
+                |row| Some((id.word(row) as usize, if is_slices { slices.depth.word(row) as usize } else { 0 }));
+            for (id, rows) in deal(id.rows(), place) {
                 let track = tracks[id];
-                let source = if matches!(track.source, "ftrace" | "marker") { FTRACE } else { track.source };
-                let own = track.name.strip_prefix("H:").filter(|_| track.source == "marker").unwrap_or(track.name);
+                let source = if KERNEL_SOURCES.contains(&track.source) { FTRACE } else { track.source };
+                let own = track.name;
                 let (owner, name) = match (track.cpu, track.ipid, track.itid.map(|itid| self.threads[itid])) {
                     (Some(cpu), ..) => (Owner::Cpus, format!("CPU {cpu} {own}")),
                     (_, _, Some(it)) => (Owner::Process(it.ipid), format!("{own} of {} {}", it.name, it.tid)),
@@ -175,7 +174,10 @@ impl<'a> Layout<'a> {
                     _ => (Owner::Plugin(source), own.into()),
                 };
                 let lane = Lane::new(if is_slices { Kind::PluginSlices } else { Kind::Counter }, name, source, rows);
-                self.lanes.push((owner, Lane { unit: track.unit.into(), cpu: track.cpu, table, ..lane }));
+                self.lanes.push((
+                    owner,
+                    Lane { unit: track.unit.into(), cpu: track.cpu, home: (!is_slices).then_some(home), ..lane },
+                ));
             }
         }
     }
@@ -201,11 +203,12 @@ impl<'a> Layout<'a> {
     }
 
     fn logs(&mut self) {
-        let ([pid], ipids) = (self.trace.columns("log", ["pid"]), self.ipids());
+        let (tables::Log { pid, plugin, .. }, ipids) = (self.trace.table(), self.ipids());
         let of_process =
             |row| ipids.get(&pid.word(row)).filter(|&&ipid| ipid != IDLE).map(|&ipid| Owner::Process(ipid));
-        for (owner, rows) in deal(self.rows("log"), |row| Some((of_process(row).unwrap_or(Owner::Logs), 0))) {
-            self.lanes.push((owner, Lane::new(Kind::Log, "Log", "hilog-plugin", rows)));
+        let place = |row| Some(((of_process(row).unwrap_or(Owner::Logs), plugin.text(row).unwrap_or_default()), 0));
+        for ((owner, plugin), rows) in deal(pid.rows(), place) {
+            self.lanes.push((owner, Lane::new(Kind::Log, "Log", plugin, rows)));
         }
     }
 }

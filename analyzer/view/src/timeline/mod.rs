@@ -16,7 +16,7 @@ mod summed;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
-use hiprofiler_model::{TimeRange, Trace};
+use hiprofiler_model::{TimeRange, Trace, tables};
 use hiprofiler_reports::frames::{self, Listed, Rule};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
@@ -29,7 +29,8 @@ pub use self::level::Level;
 use self::level::Span;
 pub use self::summed::Grid;
 
-const FTRACE: &str = "ftrace-plugin";
+/// The source of the lanes that come from the kernel's events and from markers.
+const FTRACE: &str = hiprofiler_model::KERNEL_SOURCES[0];
 
 /// A larger lane is made ready when the trace is opened, so that no request waits for it.
 const LARGEST_LAZY_LANE: usize = 10_000;
@@ -121,7 +122,7 @@ impl Timeline {
         if latest.0 != pids {
             let wanted: FxHashSet<_> = pids.iter().collect();
             let is_wanted: Vec<bool> = self.trace.threads().iter().map(|it| wanted.contains(&it.pid)).collect();
-            let [itid] = self.trace.columns("sched_slice", ["itid"]);
+            let tables::SchedSlice { itid, .. } = self.trace.table();
             let cpus = self.lanes.iter().enumerate().filter(|(_, lane)| lane.kind == Kind::Cpu).map(|(id, lane)| {
                 let spans = self.levels(lane).iter().flat_map(Level::spans).copied();
                 (id, Level::new(spans.filter(|span| is_wanted[itid.word(span.row as usize) as usize])))

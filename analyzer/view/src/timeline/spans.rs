@@ -1,8 +1,8 @@
 //! Reads a lane's rows as spans or as points.
 
-use hiprofiler_columns::Value;
-use hiprofiler_model::TimeRange;
+use hiprofiler_columns::{Column, Value};
 use hiprofiler_model::state::State;
+use hiprofiler_model::{TimeRange, tables};
 
 use super::curve::{Curve, Point};
 use super::level::{Level, Rank, Span};
@@ -19,7 +19,7 @@ impl Timeline {
     pub fn levels<'a>(&self, lane: &'a Lane) -> &'a [Level] {
         lane.levels.get_or_init(|| {
             let Some(read) = self.reader(lane.kind) else { return Vec::new() };
-            let [exit] = self.trace.columns("thread", ["end_ts"]);
+            let tables::Thread { end_ts: exit, .. } = self.trace.table();
             let watched_ts = lane.known.map_or(self.span.to, |[_, to]| self.span.from + to);
             let last_ts = lane.itid.and_then(|itid| exit.int(itid)).unwrap_or(watched_ts);
             let span = |&row: &u32| {
@@ -35,7 +35,8 @@ impl Timeline {
     /// Only for a counter.
     pub fn curve<'a>(&self, lane: &'a Lane) -> &'a Curve {
         lane.curve.get_or_init(|| {
-            let [ts, value] = self.trace.columns(lane.table, ["ts", "value"]);
+            let Some(home) = lane.home else { return Curve::new(std::iter::empty()) };
+            let tables::Measure { ts, value, .. } = self.trace.measures(home);
             let point = |&row: &u32| {
                 let value = match value.value(row as usize) {
                     Value::Int(NOT_IDLE) if lane.name.ends_with("cpu_idle") => -1.0,
@@ -50,18 +51,17 @@ impl Timeline {
     }
 
     fn reader(&self, kind: Kind) -> Option<Reader<'_>> {
-        let plain = |table| -> Reader<'_> {
-            let [ts, dur] = self.trace.columns(table, ["ts", "dur"]);
+        fn plain<'a>([ts, dur]: [Column<'a>; 2]) -> Reader<'a> {
             Box::new(move |row| (ts.word(row), dur.int(row), Rank::Plain))
-        };
+        }
         let whole = |span: TimeRange, rank| (span.from, Some(span.to.saturating_sub(span.from)), rank);
         Some(match kind {
-            Kind::Cpu | Kind::Activity => plain("sched_slice"),
-            Kind::Slices | Kind::Async => plain("callstack"),
-            Kind::Irq => plain("irq"),
-            Kind::PluginSlices => plain("track_slice"),
+            Kind::Cpu | Kind::Activity => plain(self.trace.times::<tables::SchedSlice>()),
+            Kind::Slices | Kind::Async => plain(self.trace.times::<tables::Callstack>()),
+            Kind::Irq => plain(self.trace.times::<tables::Irq>()),
+            Kind::PluginSlices => plain(self.trace.times::<tables::TrackSlice>()),
             Kind::State => {
-                let [ts, dur, state] = self.trace.columns("thread_state", ["ts", "dur", "state"]);
+                let tables::ThreadState { ts, dur, state, .. } = self.trace.table();
                 Box::new(move |row| match state.text(row).and_then(State::named).unwrap_or(State::Sleeping) {
                     state if state.is_gone() => (ts.word(row), Some(0), Rank::Quiet),
                     State::Sleeping | State::Idle | State::Parked => (ts.word(row), dur.int(row), Rank::Quiet),
@@ -69,11 +69,11 @@ impl Timeline {
                 })
             }
             Kind::Samples => {
-                let [ts] = self.trace.columns("stack_sample", ["ts"]);
+                let tables::StackSample { ts, .. } = self.trace.table();
                 Box::new(move |row| (ts.word(row), Some(0), Rank::Plain))
             }
             Kind::Log => {
-                let [ts, level] = self.trace.columns("log", ["ts", "level"]);
+                let tables::Log { ts, level, .. } = self.trace.table();
                 Box::new(move |row| (ts.word(row), Some(0), rank_of_log(level.text(row))))
             }
             Kind::Frames => Box::new(move |row| {

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use hiprofiler_analysis::heap::{self, Heap};
 use hiprofiler_analysis::summary::Summary;
 use hiprofiler_analysis::{Measure, Stacks, Weight, profile};
-use hiprofiler_model::{TimeRange, Trace, parse_duration};
+use hiprofiler_model::{TimeRange, Trace, parse_duration, tables};
 use hiprofiler_reports::{Chosen, frames, overview, sched};
 use hiprofiler_text::for_terminal;
 
@@ -76,7 +76,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     // A choice of threads asks for their call stacks alone, unless there are none.
     let is_narrowed = if has_stacks { options.stacks.is_narrowed() } else { options.stacks.goes_beyond_threads() };
     let is_default = !has_section && options.table == profiles::Table::default() && !is_narrowed;
-    let wants_overview = is_default && (!has_stacks || trace.table("source_table").rows() > 0);
+    let wants_overview = is_default && (!has_stacks || trace.rows::<tables::SourceTable>() > 0);
     let top = options.top.unwrap_or(if wants_overview { 10 } else { 20 }) as usize;
     let rule = frames::Rule { slice: options.frame_slice.clone(), budget_ns: options.budget };
     let chosen =

@@ -67,7 +67,12 @@ fn seeds() -> Vec<Vec<u8>> {
     let events: String = (1..).zip(KERNEL_EVENTS.lines()).map(event).collect();
     let batch = format!("ftrace_cpu_detail {{ cpu: 1 {events} }}");
     seeds.push(seed([("ftrace-plugin", written("TracePluginResult", &batch))]));
-    seeds.push(seed([0, 2, 4].map(|it| ("ftrace-plugin.generic", full("hiprofiler.v1.GenericEvents", 1, it)))));
+    let generic = "hiprofiler.v1.GenericEvents";
+    let streams = vec![StreamSchema { record_name: "own".into(), message_type: generic.into() }];
+    let descriptors = empty_message("hiprofiler.v1", "GenericEvents").into();
+    let schema = PluginSchema { plugin: "own".into(), descriptors, streams, ..Default::default() };
+    let records = [0, 2, 4].map(|it| ("own", full(generic, 1, it)));
+    seeds.push(seed([(record_name::SCHEMA, schema.encode_to_vec())].into_iter().chain(records)));
 
     let streams = vec![StreamSchema { record_name: "web".into(), message_type: "Result".into() }];
     let schema = PluginSchema { plugin: "web".into(), descriptors: TRACKS.into(), streams, ..Default::default() };
@@ -93,3 +98,12 @@ cpu_frequency_format { state: 1000 cpu_id: 1 }
 print_format { buf: 'C|7|queue|3' }
 print_format { buf: 'E|7|' }
 sched_switch_format { prev_pid: 7 prev_state: 2 next_pid: 8 }";
+
+/// Descriptors that give a message its name, for a reader that goes by nothing else.
+fn empty_message(package: &str, name: &str) -> Vec<u8> {
+    use prost_reflect::prost_types::{DescriptorProto, FileDescriptorProto, FileDescriptorSet};
+    let message_type = vec![DescriptorProto { name: Some(name.into()), ..Default::default() }];
+    let (name, package) = (Some("own.proto".into()), Some(package.into()));
+    let file = vec![FileDescriptorProto { name, package, message_type, ..Default::default() }];
+    FileDescriptorSet { file }.encode_to_vec()
+}

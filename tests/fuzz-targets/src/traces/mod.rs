@@ -12,7 +12,7 @@ use std::path::Path;
 use hiprofiler_analysis::heap::{self, Heap};
 use hiprofiler_analysis::profile::{Profile, report};
 use hiprofiler_analysis::{Selection, Stacks};
-use hiprofiler_model::{Options, Trace};
+use hiprofiler_model::{Options, Trace, tables};
 use hiprofiler_reports::{frames, overview, sched};
 
 use crate::{assert_safe_to_print, memory_file};
@@ -66,9 +66,13 @@ fn check_tables(trace: &Trace) {
             (0..table.rows()).for_each(|row| _ = column.value(row));
         }
     }
-    for table in ["sched_slice", "thread_state", "callstack"] {
-        let [ts, dur] = trace.columns(table, ["ts", "dur"]);
-        let rows = 0..trace.table(table).rows();
+    let timed = [
+        ("sched_slice", trace.times::<tables::SchedSlice>()),
+        ("thread_state", trace.times::<tables::ThreadState>()),
+        ("callstack", trace.times::<tables::Callstack>()),
+    ];
+    for (table, [ts, dur]) in timed {
+        let rows = 0..ts.rows();
         assert!(rows.clone().map(|row| ts.word(row)).is_sorted(), "{table} is out of order");
         assert!(rows.filter_map(|row| dur.int(row)).all(|dur| dur >= 0), "{table} has a negative duration");
     }

@@ -1,6 +1,6 @@
 //! Follows one recorder's samples in time order, to know how long each wait lasted and where each loss lies.
 
-use hiprofiler_columns::{Layout, NULL, Word};
+use hiprofiler_columns::{NULL, Word};
 use hiprofiler_stack_format::{Meaning, Unit};
 use rustc_hash::FxHashMap;
 
@@ -31,11 +31,6 @@ pub struct Sample {
 }
 
 impl Sample {
-    pub fn layout() -> Layout {
-        let layout = Layout::new("stack_sample").row_number("id").ints("ts dur measure_id weight stack_id cpu pid tid");
-        layout.texts("thread").ints("recorded_ts")
-    }
-
     fn push(self, dur: Option<u64>, out: &mut Output) {
         let [weight, recorded] = [self.weight, self.recorded_ns].map(|number| number.min(MOST).cast_signed());
         let (dur, cpu) = (dur.map_or(NULL, |dur| dur.min(MOST).cast_signed()), self.cpu.map_or(NULL, Word::from));

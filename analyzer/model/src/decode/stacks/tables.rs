@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use hiprofiler_columns::{Layout, NULL, TableWriter, Word, Writer};
+use hiprofiler_columns::{NULL, TableWriter, Word, Writer};
 use hiprofiler_stack_format::{Frame, FrameKind, Meaning, Measure, TRUNCATED, Unit};
 use indexmap::{IndexMap, IndexSet};
 use prost::Message;
 use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::declare::begin;
+use crate::tables;
 
 const MOST_INLINED: usize = 256;
 /// The libraries that allocate for others, by how their names begin.
@@ -109,13 +112,11 @@ impl StackTables {
     pub fn finish(mut self, writer: &Writer) {
         self.write_stacks(&self.write_frames(writer), writer);
 
-        let mut table =
-            writer.table(Layout::new("stack_binary").row_number("id").texts("path build_id").ints("path_id"));
+        let mut table = begin::<tables::StackBinary>(writer);
         for (path, build_id) in &self.binaries {
             table.push(&[writer.text(path), writer.text(hex::encode(build_id)), writer.text(path)]);
         }
-        let layout = Layout::new("stack_measure").row_number("id").texts("name unit meaning plugin");
-        let mut table = writer.table(layout.ints("type config frequency period"));
+        let mut table = begin::<tables::StackMeasure>(writer);
         for ((plugin, _), measure) in &self.measures {
             let texts = [&measure.name, unit_name(measure.unit()), meaning_name(measure.meaning()), plugin];
             let event = measure.perf_event.map(|it| [it.r#type.into(), it.config, it.frequency, it.period]);
@@ -124,14 +125,13 @@ impl StackTables {
                 &event.map_or([NULL; 4], |it| it.map(u64::cast_signed)),
             );
         }
-        let mut table = writer.table(Layout::new("stack_detail").row_number("id").texts("name value"));
+        let mut table = begin::<tables::StackDetail>(writer);
         self.details.iter().for_each(|(name, value)| _ = table.push(&[writer.text(name), writer.text(value)]));
 
-        let layout = Layout::new("perf_thread").row_number("id").ints("thread_id process_id").texts("thread_name");
-        let mut table = writer.table(layout);
+        let mut table = begin::<tables::PerfThread>(writer);
         self.threads.iter().for_each(|(&(tid, pid), &name)| _ = table.push(&[tid, pid, name]));
         self.gaps.sort_unstable();
-        let mut table = writer.table(Layout::new("perf_gap").ints("ts dur cpu samples").texts("plugin"));
+        let mut table = begin::<tables::PerfGap>(writer);
         self.gaps.iter().for_each(|row| _ = table.push(row));
     }
 
@@ -141,9 +141,7 @@ impl StackTables {
         for (&(link, _), _) in self.stacks.iter().filter(|(_, uses)| uses.is_sampled) {
             self.frames_of(link).for_each(|frame| is_sampled[frame] = true);
         }
-        let layout = Layout::new("stack_frame").row_number("id").texts("kind function source_file").ints("line");
-        let layout = layout.ints("binary_id file_offset address process_address function_offset is_call is_inlined");
-        let mut table = writer.table(layout.ints("function_id source_file_id serial_id place_id place_depth"));
+        let mut table = begin::<tables::StackFrame>(writer);
         let mut symbols = SymbolNumbers::new(writer, self.binaries.len());
         let write = |(frame, is_sampled): (&Frame, bool)| {
             let (path, place) = (&self.binaries[frame.binary as usize].0, table.rows());
@@ -177,11 +175,7 @@ impl StackTables {
     }
 
     fn write_stacks(&self, rows: &[(Range<usize>, Word)], writer: &Writer) {
-        let layout = Layout::new("stack").row_number("id").texts("cut_because");
-        let mut stacks = writer.table(layout.ints("is_sampled is_allocating last_lib_id last_symbol_id"));
-        let layout = Layout::new("stack_link").row_number("id").ints("stack_id depth frame_id call_depth");
-        let layout = layout.lookup("is_sampled", "stack_id", "stack").lookup("is_allocating", "stack_id", "stack");
-        let mut links = writer.table(layout);
+        let (mut stacks, mut links) = (begin::<tables::Stack>(writer), begin::<tables::StackLink>(writer));
         let is_runtime = |(path, _): &(String, _)| {
             RUNTIME.iter().any(|name| path.rsplit('/').next().unwrap_or_default().starts_with(name))
         };
@@ -218,8 +212,7 @@ struct SymbolNumbers {
 
 impl SymbolNumbers {
     fn new(writer: &Writer, binaries: usize) -> Self {
-        let layout = Layout::new("perf_files").row_number("id").ints("file_id serial_id").texts("symbol path");
-        Self { table: writer.table(layout), by_binary: vec![FxHashMap::default(); binaries] }
+        Self { table: begin::<tables::PerfFiles>(writer), by_binary: vec![FxHashMap::default(); binaries] }
     }
 
     fn number(&mut self, binary: u32, path: Word, function: Word) -> Word {

@@ -21,7 +21,7 @@ use crate::kinds::PRINTED;
 use crate::ledger::Skip;
 use crate::queue::Context;
 
-pub const SOURCE: &str = "text";
+const SOURCE: &str = "text";
 /// How the lines begin that trace-cmd adds of its own.
 const REMARKS: [&str; 7] =
     ["cpus=", "CPU ", "version = ", "Average wakeup", "Maximum Latency", "Minimum Latency", "RT task timings"];
@@ -81,11 +81,11 @@ impl Reader<'_> {
             self.out.facts.ledger.lose(SOURCE, Some(lost), "events", OVERFLOW);
             // Each CPU's ring has then kept another length of time.
             if lost > 0 {
-                self.out.interrupt(OVERFLOW);
+                self.out.interrupt(SOURCE, OVERFLOW);
             }
         } else if let Some((cpu, count)) = loss_in(line) {
             self.out.facts.ledger.lose(SOURCE, count, "events", OVERFLOW);
-            self.out.breaks.on_cpu(cpu, self.out.writer.text(OVERFLOW));
+            self.out.overflow(SOURCE, cpu);
         } else if line.starts_with("# tracer:") || line.starts_with("</script>") {
             self.is_among_events = line.starts_with('#');
         } else if line.starts_with("=> ") || line.ends_with("stack trace>") {
