@@ -49,7 +49,9 @@ impl ftrace::Serve for Broker {
 
     fn tracer_read(&mut self, handle: u32) -> Answer<Batch> {
         let mut bytes = Vec::with_capacity(1 << 20);
-        let batch = self.sources.get::<Tracer>(handle)?.read(&mut bytes)?;
+        let tracer = self.sources.get::<Tracer>(handle)?;
+        let batch = tracer.read(&mut bytes)?;
+        count_gaps(tracer, &self.ledger);
         if batch.lost_events > 0 {
             self.ledger.count_loss("the kernel's buffer overflowed", "events", batch.lost_events);
         }
@@ -76,6 +78,12 @@ impl ftrace::Serve for Broker {
     }
 }
 
+fn count_gaps(tracer: &mut Tracer, ledger: &Ledger) {
+    for (cause, unit, count) in tracer.take_gaps().into_iter().filter(|gap| gap.2 > 0) {
+        ledger.count_loss(cause, unit, count);
+    }
+}
+
 impl Source for Tracer {
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         Tracer::descriptors(self).collect()
@@ -95,6 +103,7 @@ impl Source for Tracer {
 
     fn close(&mut self, ledger: &Ledger) {
         Source::stop(self);
+        count_gaps(self, ledger);
         ledger.count_loss("the plugin ended before it had read them", "events", self.unread_events().unwrap_or(0));
     }
 }
