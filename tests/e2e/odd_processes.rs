@@ -178,3 +178,17 @@ fn the_memory_of_an_app_is_followed_through_a_restart() {
     let absent = site.record(&["--memory", "--duration", "50ms", "--app", "no-such-app"]).finish();
     assert_contains(&absent.stderr, "no sample found a process named \"no-such-app\"");
 }
+
+#[test]
+fn the_memory_of_a_command_is_that_of_its_children_too_and_never_the_launchers() {
+    let site = Site::new();
+    let script = "sh -c 'cat gate; true'; true";
+    assert!(site.command("mkfifo").arg("gate").status().unwrap().success());
+    let capture = site.record(&["--memory", "--interval", "20", "--", "sh", "-c", script]);
+    let gate = std::fs::File::create(site.path("gate")).unwrap();
+    await_sample(&capture);
+    drop(gate);
+    let sampled = sampled(&capture.finish());
+    assert_eq!(BTreeSet::from_iter(sampled.iter().map(|(pid, _)| pid)).len(), 3, "{sampled:?}");
+    assert_eq!(BTreeSet::from_iter(sampled.iter().map(|(_, name)| name.as_str())), ["cat", "sh"].into());
+}

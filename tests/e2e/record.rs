@@ -21,7 +21,7 @@ fn a_command_runs_once_the_plugins_are_armed_and_its_exit_ends_the_capture() {
         site.hiprofiler(&["record", "--memory", "--interval", "10", "-o", "t", "--", "sh", "-c", script]).run();
     assert_eq!(finished.status.code(), Some(3));
     assert_contains(&finished.stderr, "The command ended with exit status: 3");
-    assert_eq!(sampled_pids(&Trace::open(&site.path("t"))), [finished.stdout.trim().parse::<u64>().unwrap()]);
+    assert!(sampled_pids(&Trace::open(&site.path("t"))).contains(&finished.stdout.trim().parse().unwrap()));
 }
 
 #[test]

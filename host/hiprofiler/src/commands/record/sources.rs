@@ -134,7 +134,7 @@ fn memory_config(subject: &Subject) -> Result<String> {
         (_, Some(app)) => format!("report_process_mem_info: true process_name: {}", quoted(app)),
         ([], None) if !subject.tids.is_empty() => bail!("--memory on another machine needs -p in place of -t"),
         ([], None) => "report_process_tree: true".to_owned(),
-        (pids, None) => format!("report_process_mem_info: true pid: {pids:?}"),
+        (pids, None) => format!("report_process_mem_info: true pid: {pids:?} follow_children: {}", subject.is_launched),
     };
     Ok(format!(
         "{processes} report_sysmem_mem_info: true sys_meminfo_counters: [{MEMINFO_COUNTERS}] \
