@@ -4,6 +4,7 @@ mod annotations;
 mod browser;
 mod command;
 mod made_up;
+mod own_weight;
 
 use std::path::{Path, PathBuf};
 
