@@ -42,7 +42,8 @@ fn a_plugins_own_weight_gets_every_report_export_and_page() {
     assert!((1980.0..2020.0).contains(&change["children_change"].as_f64().unwrap()), "{diff}");
 
     run(&["export", after, "--format=pprof", "-o", "faults.pb.gz"]);
-    let top = std::process::Command::new("go").args(["tool", "pprof", "-top"]).arg(site.path("faults.pb.gz")).run().ok();
+    let top =
+        std::process::Command::new("go").args(["tool", "pprof", "-top"]).arg(site.path("faults.pb.gz")).run().ok();
     assert_contains(&top.stdout, "Type: faults\n");
     assert_contains(&top.stdout, &format!("100% of {faults} total"));
 

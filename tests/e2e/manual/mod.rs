@@ -3,6 +3,7 @@
 mod commands;
 mod examples;
 mod links;
+mod plugin_reference;
 
 use std::fs;
 
