@@ -2,17 +2,15 @@
 
 #![allow(missing_docs, reason = "described in the WIT")]
 
-pub use hiprofiler_contract::heap::{Event, EventKind as Kind, Frame};
+pub use hiprofiler_contract::heap::{Event, EventKind as Kind, Frame, Statistics, Thread};
 
 #[derive(Debug, Default)]
 pub struct Batch {
     pub frames: Vec<Frame>,
     pub stacks: Vec<Vec<u32>>,
-    /// The pid, the thread's id and its name.
-    pub threads: Vec<(u32, u32, String)>,
+    pub threads: Vec<Thread>,
     pub events: Vec<Event>,
-    /// By pid.
-    pub statistics: Vec<(u32, String)>,
+    pub statistics: Vec<Statistics>,
     /// For the receipt: the cause, the unit and the count.
     pub losses: Vec<(&'static str, &'static str, u64)>,
     /// For the receipt.

@@ -27,7 +27,8 @@ use hiprofiler_stacks::Stacks;
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::event::{EventfdFlags, eventfd};
 
-pub use batch::{Batch, Event, Frame, Kind};
+pub use batch::{Batch, Event, Frame, Kind, Statistics, Thread};
+pub use hiprofiler_contract::heap::Options;
 pub use hook::would_lose_rights;
 use keeper::Family;
 use read::{Feed, Names, Reader};
@@ -37,31 +38,8 @@ const MAX_TARGETS: usize = 64;
 const PERIOD: Duration = Duration::from_millis(100);
 const MAX_WARNINGS: usize = 256;
 
-/// What to hook, and how. `wit/heap/heap.wit` says what each field means.
-#[derive(Debug, Clone, Default)]
-#[allow(missing_docs, reason = "described in the WIT")]
-pub struct Options {
-    pub pids: Vec<u32>,
-    pub name: String,
-    pub next_launch: bool,
-    pub blocks: bool,
-    pub mappings: bool,
-    pub min_size: u64,
-    pub sample_interval: u64,
-    pub max_frames: u32,
-    pub frame_pointers: bool,
-    pub release_stacks: bool,
-    pub unmap_stacks: bool,
-    pub buffer_kib: u32,
-    pub blocked: bool,
-    pub allocator_statistics: bool,
-    pub children: bool,
-}
-
-impl Options {
-    fn ring_bytes(&self) -> u64 {
-        u64::from(if self.buffer_kib == 0 { 8 << 10 } else { self.buffer_kib.clamp(64, 256 << 10) }) << 10
-    }
+fn ring_bytes(options: &Options) -> u64 {
+    u64::from(if options.buffer_kib == 0 { 8 << 10 } else { options.buffer_kib.clamp(64, 256 << 10) }) << 10
 }
 
 /// What the probe's threads share.
@@ -82,7 +60,7 @@ struct Shared {
 struct News {
     feeds: Vec<Arc<Feed>>,
     warnings: Vec<String>,
-    statistics: Vec<(u32, String)>,
+    statistics: Vec<Statistics>,
     ended: Vec<u32>,
     /// How many processes were not recorded, or not wholly, for each cause.
     missed: FxHashMap<&'static str, u64>,

@@ -18,8 +18,9 @@ use hiprofiler_access::ProbeError;
 pub use counters::{Count, Counters, Place};
 pub use events::{Availability, Family, available_events, tracepoint_of};
 pub use groups::{Member, members};
-pub use machine::{Machine, features};
+pub use hiprofiler_contract::perf::Target;
+pub use machine::{features, machine};
 pub use sampler::{CallGraph, Entry, Event, Frame, Happening, Loss, Options, Sample, Sampler};
-pub use target::{Target, process_of, processes_named};
+pub use target::{process_of, processes_named};
 
 type Result<T> = std::result::Result<T, ProbeError>;

@@ -2,39 +2,27 @@
 
 use std::fs;
 
+use hiprofiler_contract::perf::Machine;
 use perf_event_open_sys::bindings as sys;
 
 use crate::cpus;
 use crate::events::Selector;
 use crate::sampler::ask_for_user_stack;
 
-/// The details that a perf.data file carries.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[expect(missing_docs, reason = "as in the WIT")]
-pub struct Machine {
-    pub hostname: String,
-    pub cpu_description: String,
-    pub cpus: u32,
-    pub online_cpus: u32,
-    pub memory_kib: u64,
-}
-
-impl Machine {
-    /// This one. What cannot be found out is empty.
-    pub fn read() -> Self {
-        let value = |path: &str, keys: &[&str]| {
-            let text = fs::read_to_string(path).ok()?;
-            let (_, value) =
-                text.lines().filter_map(|line| line.split_once(':')).find(|it| keys.contains(&it.0.trim()))?;
-            Some(value.trim().to_owned())
-        };
-        Self {
-            hostname: rustix::system::uname().nodename().to_string_lossy().into_owned(),
-            cpu_description: value("/proc/cpuinfo", &["model name", "Hardware", "CPU part"]).unwrap_or_default(),
-            cpus: cpus::present().len() as u32,
-            online_cpus: cpus::online().len() as u32,
-            memory_kib: memory_bytes() as u64 >> 10,
-        }
+/// This machine. What cannot be found out is empty.
+pub fn machine() -> Machine {
+    let value = |path: &str, keys: &[&str]| {
+        let text = fs::read_to_string(path).ok()?;
+        let (_, value) =
+            text.lines().filter_map(|line| line.split_once(':')).find(|it| keys.contains(&it.0.trim()))?;
+        Some(value.trim().to_owned())
+    };
+    Machine {
+        hostname: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        cpu_description: value("/proc/cpuinfo", &["model name", "Hardware", "CPU part"]).unwrap_or_default(),
+        cpus: cpus::present().len() as u32,
+        online_cpus: cpus::online().len() as u32,
+        memory_kib: memory_bytes() as u64 >> 10,
     }
 }
 

@@ -4,25 +4,9 @@ use hiprofiler_access::{Access, ErrorKind, ProbeError, task};
 use procfs::ProcError;
 use procfs::process::Process;
 
-use crate::Result;
+use crate::{Result, Target};
 
 const MOST_IDS: usize = 4096;
-
-/// What to sample or count.
-#[derive(Debug, Clone, PartialEq, Eq, Default)]
-pub enum Target {
-    /// The whole system or, under a narrower grant, every process in it.
-    #[default]
-    All,
-    /// These, with all their threads.
-    Processes(Vec<u32>),
-    /// These threads.
-    Threads(Vec<u32>),
-    /// The processes with this name.
-    Named(String),
-    /// This process, from its next `exec` on.
-    Launch(u32),
-}
 
 /// A process that has passed the checks.
 #[derive(Debug)]
@@ -32,29 +16,27 @@ pub struct Found {
     only_thread: Option<u32>,
 }
 
-impl Target {
-    /// Whether it is counted on each CPU, and not on each thread.
-    pub(crate) fn is_system_wide(&self, access: &Access) -> Result<bool> {
-        let is_system_wide = *self == Self::All && access.granted.sees_all_processes();
-        if is_system_wide { access.check_system_wide("profiling the whole system").map(|()| true) } else { Ok(false) }
-    }
+/// Whether it is counted on each CPU, and not on each thread.
+pub fn is_system_wide(target: &Target, access: &Access) -> Result<bool> {
+    let is_system_wide = *target == Target::All && access.granted.sees_all_processes();
+    if is_system_wide { access.check_system_wide("profiling the whole system").map(|()| true) } else { Ok(false) }
+}
 
-    /// A process that was given by its number must exist and be allowed. Of the others, those that are.
-    pub(crate) fn find(&self, access: &Access) -> Result<Vec<Found>> {
-        let allowed =
-            |pids: Vec<u32>| pids.into_iter().filter_map(|pid| Found::open(pid, false, access).ok()).collect();
-        match self {
-            Self::All => Ok(allowed(numbers_in("/proc"))),
-            Self::Named(name) if name.is_empty() => Err(ProbeError::new(ErrorKind::Invalid, "the name is empty")),
-            Self::Named(name) => Ok(allowed(processes_named(name))),
-            Self::Launch(pid) => Ok(vec![Found::open(*pid, false, access)?]),
-            Self::Processes(ids) | Self::Threads(ids) if !(1..=MOST_IDS).contains(&ids.len()) => {
-                Err(ProbeError::new(ErrorKind::Invalid, format!("name from 1 to {MOST_IDS} processes or threads")))
-            }
-            Self::Processes(ids) | Self::Threads(ids) => {
-                let ids = std::collections::BTreeSet::from_iter(ids).into_iter();
-                ids.map(|&id| Found::open(id, matches!(self, Self::Threads(_)), access)).collect()
-            }
+/// A process that was given by its number must exist and be allowed. Of the others, those that are.
+pub fn find(target: &Target, access: &Access) -> Result<Vec<Found>> {
+    let allowed =
+        |pids: Vec<u32>| pids.into_iter().filter_map(|pid| Found::open(pid, false, access).ok()).collect();
+    match target {
+        Target::All => Ok(allowed(numbers_in("/proc"))),
+        Target::Named(name) if name.is_empty() => Err(ProbeError::new(ErrorKind::Invalid, "the name is empty")),
+        Target::Named(name) => Ok(allowed(processes_named(name))),
+        Target::Launch(pid) => Ok(vec![Found::open(*pid, false, access)?]),
+        Target::Processes(ids) | Target::Threads(ids) if !(1..=MOST_IDS).contains(&ids.len()) => {
+            Err(ProbeError::new(ErrorKind::Invalid, format!("name from 1 to {MOST_IDS} processes or threads")))
+        }
+        Target::Processes(ids) | Target::Threads(ids) => {
+            let ids = std::collections::BTreeSet::from_iter(ids).into_iter();
+            ids.map(|&id| Found::open(id, matches!(target, Target::Threads(_)), access)).collect()
         }
     }
 }

@@ -29,7 +29,7 @@ impl Reader {
         probe::Reader::open(options).map(Self)
     }
 
-    /// Also hooks the children that they make from now on, and those of the children: at most 256 at a time.
+    /// [`open`](Self::open), with `children` set.
     pub fn open_with_children(options: &Options) -> Result<Self, ProbeError> {
         probe::Reader::open_with_children(options).map(Self)
     }
@@ -90,6 +90,7 @@ impl Default for Options {
             buffer_kib: 0,
             blocked: true,
             allocator_statistics: false,
+            children: false,
         }
     }
 }

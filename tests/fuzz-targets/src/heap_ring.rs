@@ -46,7 +46,7 @@ fn check(bytes: &[u8]) {
     assert!(ring.read(true, &mut batch), "the reading does not end");
 
     let pid = std::process::id();
-    assert!(batch.threads.iter().all(|(owner, _, name)| *owner == pid && name.chars().count() <= 16));
+    assert!(batch.threads.iter().all(|thread| thread.pid == pid && thread.name.chars().count() <= 16));
     assert!(batch.stacks.iter().flatten().all(|frame| (1..=ring.frame_count()).contains(&(*frame as usize))));
     for event in &batch.events {
         assert!(event.pid == pid && event.stack as usize <= batch.stacks.len(), "{event:?}");

@@ -3,7 +3,7 @@
 use std::os::fd::BorrowedFd;
 use std::time::Instant;
 
-use hiprofiler_contract::heap::{self, Batch, Options, Statistics, Thread};
+use hiprofiler_contract::heap::{self, Batch, Options};
 use hiprofiler_contract::{Answer, ByteBuf, ProbeError, Violation};
 use hiprofiler_heap_probe::HeapProbe;
 use hiprofiler_protos::v1::log_line::Level;
@@ -20,54 +20,29 @@ impl heap::Serve for Broker {
     }
 
     fn reader_open(&mut self, options: Options) -> Answer<u32> {
-        self.open_heap(options, false)
-    }
-
-    fn reader_open_with_children(&mut self, options: Options) -> Answer<u32> {
-        self.open_heap(options, true)
-    }
-
-    fn reader_read(&mut self, handle: u32) -> Answer<Batch> {
-        let batch = self.sources.get::<HeapProbe>(handle)?.read();
-        batch.losses.iter().for_each(|&(cause, unit, count)| self.ledger.count_loss(cause, unit, count));
-        batch.warnings.iter().for_each(|warning| self.ledger.log(Level::Warning, warning));
-        let threads = batch.threads.into_iter().map(|(pid, tid, name)| Thread { pid, tid, name }).collect();
-        let statistics = batch.statistics.into_iter().map(|(pid, text)| Statistics { pid, text }).collect();
-        Ok(Batch { frames: batch.frames, stacks: batch.stacks, threads, events: batch.events, statistics })
-    }
-
-    fn reader_build_id(&mut self, handle: u32, frame: u32) -> Result<ByteBuf, Violation> {
-        Ok(ByteBuf::from(self.sources.get::<HeapProbe>(handle)?.build_id(frame)))
-    }
-}
-
-impl Broker {
-    fn open_heap(&mut self, options: Options, children: bool) -> Answer<u32> {
         if self.capture.caller() == Caller::Anonymous {
             let message = "a client with no token may not hook a process: use the daemon's socket, or its token";
             return Err(ProbeError::denied(message).into());
         }
         self.sources.refuse_a_second::<HeapProbe>("heap reader")?;
         let stacks = Stacks::new(hiprofiler_stacks::Options { guest: self.access.guest, ..Default::default() });
-        let options = hiprofiler_heap_probe::Options {
-            pids: options.pids,
-            name: options.name,
-            next_launch: options.next_launch,
-            blocks: options.blocks,
-            mappings: options.mappings,
-            min_size: options.min_size,
-            sample_interval: options.sample_interval,
-            max_frames: options.max_frames,
-            frame_pointers: options.frame_pointers,
-            release_stacks: options.release_stacks,
-            unmap_stacks: options.unmap_stacks,
-            buffer_kib: options.buffer_kib,
-            blocked: options.blocked,
-            allocator_statistics: options.allocator_statistics,
-            children,
-        };
-        let probe = HeapProbe::open(&self.access, options, stacks)?;
-        self.sources.insert(probe)
+        self.sources.insert(HeapProbe::open(&self.access, options, stacks)?)
+    }
+
+    fn reader_open_with_children(&mut self, options: Options) -> Answer<u32> {
+        self.reader_open(Options { children: true, ..options })
+    }
+
+    fn reader_read(&mut self, handle: u32) -> Answer<Batch> {
+        let batch = self.sources.get::<HeapProbe>(handle)?.read();
+        batch.losses.iter().for_each(|&(cause, unit, count)| self.ledger.count_loss(cause, unit, count));
+        batch.warnings.iter().for_each(|warning| self.ledger.log(Level::Warning, warning));
+        let hiprofiler_heap_probe::Batch { frames, stacks, threads, events, statistics, .. } = batch;
+        Ok(Batch { frames, stacks, threads, events, statistics })
+    }
+
+    fn reader_build_id(&mut self, handle: u32, frame: u32) -> Result<ByteBuf, Violation> {
+        Ok(ByteBuf::from(self.sources.get::<HeapProbe>(handle)?.build_id(frame)))
     }
 }
 

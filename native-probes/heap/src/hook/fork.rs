@@ -50,7 +50,7 @@ impl Heritage {
         let main_stack = areas.iter().find(|area| area.path == "[stack]" && (area.start..area.end).contains(&sp));
         let mut remote = Remote::new(stopped, &memory, &Module::all(&memory, &areas))?;
         load::remove_rings(&mut remote, areas.iter().filter(|area| area.start != self.settings.ring & !4095))?;
-        let (ring, address) = load::ring(child, &mut remote, options.ring_bytes())?;
+        let (ring, address) = load::ring(child, &mut remote, crate::ring_bytes(options))?;
         let settings = Settings {
             ring: address | u64::from(ring.cell_bits),
             session: clock_ns(ClockId::Monotonic),

@@ -180,7 +180,7 @@ impl Hook {
                 memory.set(state, 0)?;
                 load::remove_old_rings(&mut remote, &memory, &areas, state)?;
             }
-            let (ring, address) = load::ring(target, &mut remote, options.ring_bytes())?;
+            let (ring, address) = load::ring(target, &mut remote, crate::ring_bytes(options))?;
             let tracer = rights::tracer_to_name(target);
             memory.set(base + HOOK.offset("tracer_to_name"), tracer)?;
             if is_from_start && tracer != 0 {

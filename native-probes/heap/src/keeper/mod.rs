@@ -18,7 +18,7 @@ use crate::hook::{Hook, launch};
 use crate::layout::Field;
 use crate::read::Feed;
 use crate::target::Target;
-use crate::{Shared, clock_ns, lock, statistics};
+use crate::{Shared, Statistics, clock_ns, lock, statistics};
 use children::{Answer, Children};
 pub use family::Family;
 use family::Place;
@@ -241,7 +241,7 @@ impl Keeper<'_> {
             return Err(error);
         } else if options.allocator_statistics && ring.get(Field::Closed) == 0 {
             match statistics::collect(&self.hook, self.target, || self.serve()) {
-                Ok(text) => lock(&self.shared.news).statistics.push((pid, text)),
+                Ok(text) => lock(&self.shared.news).statistics.push(Statistics { pid, text }),
                 Err(why) => self.shared.warn(format!("process {pid} gave no allocator statistics: {why}")),
             }
         }

@@ -18,7 +18,7 @@ use crate::hook::BlindSpots;
 use crate::layout::{Field, MAX_FRAMES, cut, kind};
 use crate::ring::{Cell, Ring};
 use crate::target::Target;
-use crate::{Batch, Event, Kind, PERIOD, clock_ns, lock};
+use crate::{Batch, Event, Kind, PERIOD, Thread, clock_ns, lock};
 use mappings::Mappings;
 pub use names::Names;
 
@@ -135,7 +135,7 @@ impl Reader {
     pub fn read(&mut self, names: &mut Names, batch: &mut Batch) -> bool {
         let (feed, start) = (self.feed.clone(), self.position);
         if self.last_measured.is_none() {
-            batch.threads.push((self.pid(), self.pid(), feed.name.clone()));
+            batch.threads.push(Thread { pid: self.pid(), tid: self.pid(), name: feed.name.clone() });
             batch.events.push(Event { time_ns: feed.began_ns, ..self.notice(Kind::Begin, 0) });
             self.measure(feed.first_resident_bytes, batch);
         }
@@ -224,7 +224,7 @@ impl Reader {
                 let name = cell.words[..2].iter().flat_map(|word| word.to_le_bytes()).take_while(|&byte| byte != 0);
                 let name = String::from_utf8_lossy(&name.collect::<Vec<_>>()).into_owned();
                 self.learn_tid(cell.tid);
-                return batch.threads.push((self.pid(), self.tid(cell.tid), name));
+                return batch.threads.push(Thread { pid: self.pid(), tid: self.tid(cell.tid), name });
             }
             _ => return batch.lose(INVALID, "events", 1),
         };

@@ -102,7 +102,7 @@ impl Counters {
         }
         let (access, is_launch) = (access.clone(), matches!(target, Target::Launch(_)));
         let mut counters = Self { access, events, places: Vec::new(), hotplug: None, is_launch, warnings: Vec::new() };
-        if !target.is_system_wide(&counters.access)? {
+        if !crate::target::is_system_wide(target, &counters.access)? {
             counters.move_to(target)?;
         } else if counters.events.iter().any(|event| event.selector.is_ok()) {
             counters.hotplug = Some(Hotplug::new());
@@ -114,7 +114,7 @@ impl Counters {
 
     /// Goes on with other processes in place of the present ones, whose counts are kept.
     pub fn move_to(&mut self, target: &Target) -> Result<()> {
-        let found = target.find(&self.access)?;
+        let found = crate::target::find(target, &self.access)?;
         let threads = Vec::from_iter(found.iter().flat_map(|it| it.threads().into_iter().map(move |tid| (it, tid))));
         if threads.is_empty() {
             return Err(ProbeError::new(ErrorKind::NotFound, "there is no such process, or none that may be observed"));

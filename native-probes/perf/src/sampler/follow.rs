@@ -33,7 +33,7 @@ impl Sampler {
         } else if matches!(target, Target::All | Target::Named(_)) {
             self.search()?;
         } else {
-            let found = target.find(&self.access)?;
+            let found = target::find(target, &self.access)?;
             found.iter().try_for_each(|process| self.attachments.attach_process(&self.plan, &self.queue, process))?;
             if matches!(target, Target::Threads(_)) {
                 found.iter().try_for_each(|it| self.attachments.attach_bystanders(&self.plan, &self.queue, it))?;
@@ -59,7 +59,7 @@ impl Sampler {
     /// Attaches to the processes that have appeared, unless they inherited the events.
     pub(super) fn search(&mut self) -> Result<()> {
         let (began, mut new) = (Instant::now(), Vec::new());
-        let found = self.plan.options.target.find(&self.access)?;
+        let found = target::find(&self.plan.options.target, &self.access)?;
         let took = began.elapsed();
         for process in found.iter().filter(|process| !self.searched.contains(&process.pid)) {
             if self.observer.is_showing(process.pid) {
@@ -127,7 +127,7 @@ impl Sampler {
             return;
         }
         for (index, record) in batch.iter().enumerate() {
-            let Body::Task { pid, tid, what: Happening::Exited { .. } } = record.body else { continue };
+            let Body::Task { pid, tid, what: Happening::Exited(_) } = record.body else { continue };
             if self.searched.contains(&pid) && pid == tid {
                 self.next_search = Some(Instant::now());
             }

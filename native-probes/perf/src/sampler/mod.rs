@@ -106,7 +106,7 @@ impl Sampler {
         {
             bytes += record.size();
             if matches!(record.body, Body::Lost(..)) || !self.attachments.is_duplicate(&record) {
-                if let Body::Task { tid, what: Happening::Forked { .. } | Happening::Exited { .. }, .. } = record.body {
+                if let Body::Task { tid, what: Happening::Forked(_) | Happening::Exited(_), .. } = record.body {
                     self.attachments.forget_thread(tid);
                 }
                 batch.push(record);

@@ -1,6 +1,7 @@
 //! Turns the kernel's records into what a plugin may see: only its processes, and stacks only as frames.
 
 use hiprofiler_access::{Access, task};
+use hiprofiler_contract::perf;
 use hiprofiler_stacks::{Address, FileId, Location, Placement, RawSample, Stacks};
 use perf_event_open_sys::bindings as sys;
 use rustc_hash::FxHashSet;
@@ -104,7 +105,7 @@ impl Observer {
             self.entries.extend(task::comm(tid).map(|name| entry(tid, Happening::Named(name))));
         }
         for (mapping, _) in self.stacks.seed(pid).unwrap_or_default() {
-            self.entries.push(entry(pid, Happening::Mapped { start: mapping.start, end: mapping.end }));
+            self.entries.push(entry(pid, Happening::Mapped(perf::Mapping { start: mapping.start, end: mapping.end })));
         }
     }
 
@@ -132,7 +133,7 @@ impl Observer {
                 }
                 Body::Mapped(mapping) => {
                     self.stacks.map(pid, time_ns, mapping);
-                    Some(Happening::Mapped { start: mapping.start, end: mapping.end })
+                    Some(Happening::Mapped(perf::Mapping { start: mapping.start, end: mapping.end }))
                 }
                 Body::Switch(what) => (pid != IDLE).then(|| what.clone()),
                 Body::Sample(sample) if pid == IDLE && Some(sample.event) == plan.off_cpu_event => None,
@@ -192,7 +193,7 @@ impl Observer {
     /// Returns whether the plugin is told.
     fn follow_task(&mut self, pid: u32, tid: u32, time_ns: u64, what: &Happening) -> bool {
         match what {
-            &Happening::Forked { pid: parent, .. } if parent != pid => {
+            &Happening::Forked(perf::Task { pid: parent, .. }) if parent != pid => {
                 let is_parent_shown = self.meet(parent, time_ns);
                 let is_shown = self.visibility.judge(pid, self.verdict(parent), None).is_shown();
                 if is_shown && !is_parent_shown {
@@ -209,7 +210,7 @@ impl Observer {
                 self.stacks.exec(pid, time_ns);
                 self.loading.insert(pid);
             }
-            Happening::Exited { .. } if pid == tid => self.stacks.exit(pid, time_ns),
+            Happening::Exited(_) if pid == tid => self.stacks.exit(pid, time_ns),
             _ => {}
         }
         self.meet(pid, time_ns)
@@ -261,7 +262,7 @@ impl Observer {
         };
         if plan.sees_kernel {
             let frames = kernel_part.iter().enumerate().map(locate).filter(|(_, place)| place.file == FileId::KERNEL);
-            sample.frames.extend(frames.map(|(address, location)| Frame { address: address.for_lookup(), location }));
+            sample.frames.extend(frames.map(|(address, location)| frame(address, location)));
         }
         add_user_frames(&mut sample, user_part.iter().enumerate().map(locate));
         sample
@@ -276,12 +277,16 @@ impl Observer {
 
 /// Stops at a return address that is in no code of the process. It is then some other word of the stack, which the
 /// plugin must not see.
+fn frame(address: Address, Location { file, offset }: Location) -> Frame {
+    Frame { address: address.for_lookup(), location: perf::Location { file: file.0, offset } }
+}
+
 fn add_user_frames(sample: &mut Sample, frames: impl Iterator<Item = (Address, Location)>) {
     for (index, (address, location)) in frames.enumerate() {
         if location.file == FileId::KERNEL || (location.file == FileId::UNKNOWN && index > 0) {
             sample.truncated = true;
             return;
         }
-        sample.frames.push(Frame { address: address.for_lookup(), location });
+        sample.frames.push(frame(address, location));
     }
 }

@@ -8,7 +8,7 @@ use super::{CallGraph, Event, Options};
 use crate::events::{Family, Selector};
 use crate::groups::{Member, members};
 use crate::kernel::{self, Descriptor, Subject};
-use crate::{Result, Target, cpus};
+use crate::{Result, Target, cpus, target};
 
 const DEFAULT_FREQUENCY: u32 = 4000;
 /// The kernel's timer for the clock events fires no sooner, whatever period it is given.
@@ -64,7 +64,7 @@ pub struct Plan {
 impl Plan {
     pub fn new(access: &Access, mut options: Options, warnings: &mut Vec<String>) -> Result<Self> {
         check(access, &options)?;
-        let is_system_wide = options.target.is_system_wide(access)?;
+        let is_system_wide = target::is_system_wide(&options.target, access)?;
         if is_system_wide && !hiprofiler_access::task::proc_has_kernel_ids() {
             warnings
                 .push("processes outside this container have pid 0, and no names or stacks: record on the host".into());

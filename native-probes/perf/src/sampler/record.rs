@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
+use hiprofiler_contract::perf::Task;
 use hiprofiler_stacks::{Arch, Inode, Mapping, Registers};
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 
@@ -111,12 +112,12 @@ impl Record {
             sys::PERF_RECORD_FORK | sys::PERF_RECORD_EXIT => {
                 let [own_pid, pid, own_tid, tid] = [fields.half()?, fields.half()?, fields.half()?, fields.half()?];
                 let is_fork = kind == sys::PERF_RECORD_FORK;
-                let what = if is_fork { Happening::Forked { pid, tid } } else { Happening::Exited { pid, tid } };
+                let what = if is_fork { Happening::Forked(Task { pid, tid }) } else { Happening::Exited(Task { pid, tid }) };
                 Body::Task { pid: own_pid, tid: own_tid, what }
             }
             sys::PERF_RECORD_SWITCH | sys::PERF_RECORD_SWITCH_CPU_WIDE => {
                 Body::Switch(match has(sys::PERF_RECORD_MISC_SWITCH_OUT) {
-                    true => Happening::SwitchedOut { preempted: has(sys::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT) },
+                    true => Happening::SwitchedOut(has(sys::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT)),
                     false => Happening::SwitchedIn,
                 })
             }
@@ -132,7 +133,7 @@ impl Record {
     /// A mapped file must be opened while it can be, and a process that ends may have an heir to look for.
     pub fn is_urgent(&self) -> bool {
         match self.body {
-            Body::Task { pid, tid, what: Happening::Exited { .. } } => pid == tid,
+            Body::Task { pid, tid, what: Happening::Exited(_) } => pid == tid,
             _ => matches!(self.body, Body::Mapped(_)),
         }
     }

@@ -87,6 +87,7 @@ impl Settings {
             buffer_kib: (config.smb_pages.max(0) as u32).saturating_mul(4),
             blocked: config.blocked,
             allocator_statistics: config.dump_nmd,
+            ..Options::default()
         };
         let mode = match (config.malloc_free_matching_interval.min(MAX_MATCHING_SECONDS), config.statistics_interval) {
             (0, 0) => Mode::Everything,

@@ -25,7 +25,7 @@ impl perf::Serve for Broker {
         if !self.access.granted.samples && !self.access.granted.counters {
             return Err(ProbeError::denied("the plugin was granted neither samples nor counters").into());
         }
-        Ok(replies::machine(hiprofiler_perf_probe::Machine::read()))
+        Ok(hiprofiler_perf_probe::machine())
     }
 
     fn sampler_open(&mut self, options: Options) -> Answer<u32> {
@@ -34,7 +34,7 @@ impl perf::Serve for Broker {
         needs(self.declared().stacks || options.call_graph == CallGraph::None, "asked for call stacks")?;
         self.sources.refuse_a_second::<Sampler>("sampler")?;
         self.check_symbol_folders(&options.symbol_folders)?;
-        let mut sampler = Sampler::open(&self.access, replies::options(options))?;
+        let mut sampler = Sampler::open(&self.access, options)?;
         note_in_receipt(&mut sampler, &self.ledger);
         self.sources.insert(sampler)
     }
@@ -44,7 +44,7 @@ impl perf::Serve for Broker {
     }
 
     fn sampler_read(&mut self, handle: u32) -> Answer<Vec<Entry>> {
-        self.with_sampler(handle, |sampler| Ok(sampler.read()?.into_iter().map(replies::entry).collect()))
+        self.with_sampler(handle, |sampler| Ok(sampler.read()?))
     }
 
     fn sampler_stop(&mut self, handle: u32) -> Answer<()> {
@@ -68,7 +68,7 @@ impl perf::Serve for Broker {
     fn counters_open(&mut self, events: Vec<String>, target: Target) -> Answer<u32> {
         self.check_tracepoints(&events)?;
         needs(self.declared().counters, "opened counters")?;
-        self.sources.insert(Counters::open(&self.access, &events, &replies::target(target))?)
+        self.sources.insert(Counters::open(&self.access, &events, &target)?)
     }
 
     fn counters_read(&mut self, handle: u32) -> Answer<Vec<Count>> {
