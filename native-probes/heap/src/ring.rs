@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 
+use hiprofiler_maps::Inode;
 use memmap2::MmapRaw;
 use rustix::fs::{FallocateFlags, SealFlags, fallocate, fcntl_add_seals};
 use rustix::thread::futex;
@@ -76,8 +77,8 @@ impl Ring {
     /// Whether that mapping is of this ring.
     pub fn is_at(&self, area: &Area) -> bool {
         let (major, minor) = (rustix::fs::major, rustix::fs::minor);
-        let name = |it: std::fs::Metadata| format!("{:02x}:{:02x} {}", major(it.dev()), minor(it.dev()), it.ino());
-        area.path.starts_with("/memfd:") && self.file.metadata().is_ok_and(|metadata| name(metadata) == area.file)
+        let inode = |it: std::fs::Metadata| Inode { major: major(it.dev()), minor: minor(it.dev()), number: it.ino() };
+        area.path.starts_with("/memfd:") && self.file.metadata().is_ok_and(|metadata| inode(metadata) == area.inode)
     }
 
     /// Shows that the reader is alive. Another daemon can tell the heartbeat's age, as it is a time.

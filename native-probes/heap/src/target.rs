@@ -20,17 +20,7 @@ pub struct Target {
 }
 
 /// A line of /proc/PID/maps.
-pub struct Area {
-    pub start: u64,
-    pub end: u64,
-    pub offset: u64,
-    pub is_readable: bool,
-    pub is_code: bool,
-    pub is_writable: bool,
-    /// The device and inode, as text.
-    pub file: String,
-    pub path: String,
-}
+pub type Area = hiprofiler_maps::Area<String>;
 
 impl Target {
     pub fn open(pid: u32) -> Result<Self, ProbeError> {
@@ -121,23 +111,8 @@ impl Target {
     }
 
     pub fn areas(&self) -> Vec<Area> {
-        let parse = |line: &str| {
-            let fields: Vec<&str> = line.splitn(6, ' ').collect();
-            let [range, rights, offset, device, inode, path @ ..] = &fields[..] else { return None };
-            let hex = |text| u64::from_str_radix(text, 16).ok();
-            let (start, end) = range.split_once('-')?;
-            Some(Area {
-                start: hex(start)?,
-                end: hex(end)?,
-                offset: hex(offset)?,
-                is_readable: rights.contains('r'),
-                is_code: rights.contains('x'),
-                is_writable: rights.contains('w'),
-                file: format!("{device} {inode}"),
-                path: path.first().map_or("", |path| path.trim_start()).to_owned(),
-            })
-        };
-        self.text(&self.of_program("maps")).lines().filter_map(parse).collect()
+        let maps = self.read(&self.of_program("maps")).unwrap_or_default();
+        hiprofiler_maps::parse(&maps).map(hiprofiler_maps::Area::into_text).collect()
     }
 
     /// The memory of the program that it runs now. After an `exec`, nothing can be read or written through it.

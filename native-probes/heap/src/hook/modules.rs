@@ -48,7 +48,7 @@ pub struct Definition {
 impl Module {
     /// Those of the files that have code mapped.
     pub fn all(memory: &Memory, areas: &[Area]) -> Vec<Self> {
-        let has_code = |at: usize| areas[at..].iter().take(8).any(|area| area.is_code && area.file == areas[at].file);
+        let has_code = |at: usize| areas[at..].iter().take(8).any(|area| area.is_code && area.inode == areas[at].inode);
         let is_file = |area: &Area| area.path.starts_with('/') || area.path == "[vdso]";
         let starts = (0..areas.len()).filter(|&at| areas[at].offset == 0 && is_file(&areas[at]) && has_code(at));
         starts.take(MAX_MODULES).filter_map(|at| Self::read(memory, areas[at].start)).collect()

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use hiprofiler_proc::text::{self, lossy};
+use hiprofiler_proc::text;
 
 use crate::messages::{AppSummary, SmapsInfo};
 
@@ -61,19 +61,15 @@ pub fn parse(smaps: &[u8]) -> Vec<SmapsInfo> {
     mappings
 }
 
-/// `START-END PERMISSIONS OFFSET DEVICE INODE   PATH`. The kernel writes a newline in the path as `\012`.
 fn parse_heading(line: &[u8]) -> Option<SmapsInfo> {
-    let mut columns = line.splitn(6, |&byte| byte == b' ');
-    let (start, end) = text::split_once(columns.next()?, b'-')?;
-    let permission = columns.next()?.get(..3)?;
-    let has_inode = columns.nth(2)? != b"0";
-    let path = lossy(columns.next().unwrap_or_default().trim_ascii_start());
+    let area = hiprofiler_maps::parse_line(line)?.into_text();
+    let rights = [(area.is_readable, 'r'), (area.is_writable, 'w'), (area.is_code, 'x')];
     Some(SmapsInfo {
-        start_addr: lossy(start),
-        end_addr: lossy(end),
-        permission: lossy(permission),
-        category: category(&path, has_inode).into(),
-        path,
+        start_addr: format!("{:08x}", area.start),
+        end_addr: format!("{:08x}", area.end),
+        permission: rights.iter().map(|&(is_given, letter)| if is_given { letter } else { '-' }).collect(),
+        category: category(&area.path, area.inode.number != 0).into(),
+        path: area.path,
         ..SmapsInfo::default()
     })
 }
@@ -121,14 +117,14 @@ mod tests {
     use super::*;
 
     const SMAPS: &[u8] = b"\
-1000-3000 r-xp 00000000 fe:00 24    /opt/my app\xff\nSize: 8 kB\nRss: 6 kB\nPss: 5 kB\nPss_Dirty: 99 kB\nPrivate_Clean: 4 kB
+00001000-00003000 r-xp 00000000 fe:00 24    /opt/my app\xff\nSize: 8 kB\nRss: 6 kB\nPss: 5 kB\nPss_Dirty: 99 kB\nPrivate_Clean: 4 kB
 a000-b000 rw-p 00000000 00:00 0     [heap]\nPss: 30 kB\nPrivate_Clean: 1 kB\nPrivate_Dirty: 29 kB\nSwap: 8 kB\nSwapPss: 2 kB
 c000-d000 rw-s 00000000 00:00 0 \nPss: 7 kB\nShared_Dirty: 8 kB\nPrivate_Dirty: 3 kB\nVmFlags: rd wr\n";
 
     #[test]
     fn each_mapping_keeps_its_own_figures() {
         let [program, heap, anonymous] = &parse(SMAPS)[..] else { panic!() };
-        assert_eq!((&*program.start_addr, &*program.end_addr, &*program.permission), ("1000", "3000", "r-x"));
+        assert_eq!((&*program.start_addr, &*program.end_addr, &*program.permission), ("00001000", "00003000", "r-x"));
         assert_eq!((&*program.path, program.pss, program.reside), ("/opt/my app\u{fffd}", 5, 75.0));
         assert_eq!((&*heap.category, heap.swapper), (NATIVE_HEAP, 10));
         assert_eq!((&*anonymous.path, &*anonymous.category, anonymous.dirty), ("", "AnonPage other", 11));
