@@ -5,13 +5,15 @@
 
 pub mod flat;
 
-use std::io::{self, IoSlice};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
-use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags};
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +23,8 @@ const READ_AHEAD_BYTES: usize = 4096;
 /// Frames are held back until this much waits, or until a flush.
 const SEND_AT_BYTES: usize = 32 << 10;
 const SOCKET_BUFFER_BYTES: usize = 1 << 20;
+/// Linux's limit for one call.
+const MAX_SLICES: usize = 1024;
 /// How often a blocked call looks at its deadline.
 const DEADLINE_TICK: Duration = Duration::from_millis(500);
 /// No type is nested so deeply, but a decoder also descends into the fields that it skips.
@@ -102,17 +106,25 @@ impl Channel {
     /// Likewise, for what [`encode`] made.
     pub fn send_encoded(&mut self, message: &[u8], bulk: &[u8]) -> Result<(), ChannelError> {
         self.unsent.extend(sizes(message.len(), bulk.len())?);
-        self.send_unsent_with(&[message, bulk])
+        self.send_unsent_with(&[message, bulk], None)
+    }
+
+    /// Sends a frame whose bulk lies in many places, and with it an open file.
+    pub fn send_gathered(
+        &mut self,
+        message: &impl Serialize,
+        bulk: &[&[u8]],
+        file: Option<BorrowedFd>,
+    ) -> Result<(), ChannelError> {
+        self.hold_back(message, bulk.iter().map(|part| part.len()).sum())?;
+        self.send_unsent_with(bulk, file)
     }
 
     /// Sends a frame, or holds a small one back so that many share a system call.
     pub fn queue(&mut self, message: &impl Serialize, bulk: &[u8]) -> Result<(), ChannelError> {
-        self.message.clear();
-        encode_into(&mut self.message, message);
-        self.unsent.extend(sizes(self.message.len(), bulk.len())?);
-        self.unsent.extend_from_slice(&self.message);
+        self.hold_back(message, bulk.len())?;
         if self.unsent.len() + bulk.len() >= SEND_AT_BYTES {
-            return self.send_unsent_with(&[bulk]);
+            return self.send_unsent_with(&[bulk], None);
         }
         self.unsent.extend_from_slice(bulk);
         Ok(())
@@ -120,7 +132,7 @@ impl Channel {
 
     /// Sends the frames that were held back.
     pub fn flush(&mut self) -> Result<(), ChannelError> {
-        self.send_unsent_with(&[])
+        self.send_unsent_with(&[], None)
     }
 
     /// Receives a message of at most `limit` bytes, and the size of its bulk, which must be [`read`](Self::read) next.
@@ -135,6 +147,22 @@ impl Channel {
         self.read(size, &mut bytes)?;
         self.message = bytes;
         Ok((decode(&self.message[SIZES_BYTES..])?, bulk_size))
+    }
+
+    /// Waits for a frame, and returns the file that comes with it, which `receive` alone would close. The two ends must
+    /// take turns, so that nothing has been read ahead.
+    pub fn receive_file(&mut self) -> Result<Option<OwnedFd>, ChannelError> {
+        let (mut start, mut space) = ([0; SIZES_BYTES], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))]);
+        let mut files = RecvAncillaryBuffer::new(&mut space);
+        let count = self.retry(|| {
+            let slices = &mut [IoSliceMut::new(&mut start)];
+            rustix::net::recvmsg(&self.socket, slices, &mut files, RecvFlags::CMSG_CLOEXEC).map(|got| got.bytes)
+        })?;
+        self.ahead.extend_from_slice(&start[..count]);
+        Ok(files.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut files) => files.next(),
+            _ => None,
+        }))
     }
 
     /// Appends the next `size` bytes to `to`. The caller has checked `size`.
@@ -171,14 +199,27 @@ impl Channel {
         Ok(())
     }
 
-    fn send_unsent_with(&mut self, more: &[&[u8]]) -> Result<(), ChannelError> {
+    fn hold_back(&mut self, message: &impl Serialize, bulk_size: usize) -> Result<(), ChannelError> {
+        self.message.clear();
+        encode_into(&mut self.message, message);
+        self.unsent.extend(sizes(self.message.len(), bulk_size)?);
+        self.unsent.extend_from_slice(&self.message);
+        Ok(())
+    }
+
+    fn send_unsent_with(&mut self, more: &[&[u8]], file: Option<BorrowedFd>) -> Result<(), ChannelError> {
         let parts = [&self.unsent[..]].into_iter().chain(more.iter().copied());
         let mut slices: Vec<_> = parts.filter(|part| !part.is_empty()).map(IoSlice::new).collect();
         let mut rest = &mut slices[..];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut files = SendAncillaryBuffer::new(&mut space);
+        if file.is_some() {
+            files.push(SendAncillaryMessage::ScmRights(file.as_slice()));
+        }
         while !rest.is_empty() {
-            let mut no_descriptors = SendAncillaryBuffer::default();
-            let count =
-                self.retry(|| rustix::net::sendmsg(&self.socket, rest, &mut no_descriptors, SendFlags::NOSIGNAL))?;
+            let some = &rest[..rest.len().min(MAX_SLICES)];
+            let count = self.retry(|| rustix::net::sendmsg(&self.socket, some, &mut files, SendFlags::NOSIGNAL))?;
+            files.clear();
             IoSlice::advance_slices(&mut rest, count);
         }
         self.unsent.clear();
@@ -244,6 +285,21 @@ mod tests {
         }
         sender.join().unwrap();
         assert!(matches!(ours.receive::<String>(100), Err(ChannelError::Closed)));
+    }
+
+    #[test]
+    fn a_file_and_a_bulk_in_more_parts_than_one_call_takes_arrive() {
+        let (mut ours, theirs) = Channel::pair().unwrap();
+        let (mut theirs, (reader, mut writer)) = (Channel::new(theirs), io::pipe().unwrap());
+        for file in [Some(reader.as_fd()), None] {
+            ours.send_gathered(&7, &[&b"ab"[..]; 3000], file).unwrap();
+            let (received, mut bulk) = (theirs.receive_file().unwrap(), Vec::new());
+            assert_eq!(theirs.receive::<u32>(100).unwrap(), (7, 6000));
+            theirs.read(6000, &mut bulk).unwrap();
+            assert_eq!((bulk, received.is_some()), (b"ab".repeat(3000), file.is_some()));
+            io::Write::write_all(&mut writer, b"x").unwrap();
+            assert!(received.is_none_or(|file| rustix::io::read(file, &mut [0; 8]) == Ok(1)));
+        }
     }
 
     #[test]
