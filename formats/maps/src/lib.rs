@@ -57,7 +57,8 @@ impl Area<&[u8]> {
 
 #[test]
 fn a_path_is_any_bytes_or_none() {
-    let maps = b"00400000-00401000 r-xs 0000a000 fe:1f 77        /a b\xff (deleted)\nRss: 4 kB\n10-20 rw-p 0 00:00 0 \n";
+    let maps =
+        b"00400000-00401000 r-xs 0000a000 fe:1f 77        /a b\xff (deleted)\nRss: 4 kB\n10-20 rw-p 0 00:00 0 \n";
     let [file, anonymous] = parse(maps).collect::<Vec<_>>()[..] else { panic!("two lines are areas") };
     assert_eq!((file.start, file.end, file.offset), (0x400000, 0x401000, 0xa000));
     assert_eq!([file.is_readable, file.is_writable, file.is_code, file.is_shared], [true, false, true, true]);

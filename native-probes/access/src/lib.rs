@@ -2,14 +2,13 @@
 //! right, and every probe asks [`Access`] for them.
 
 pub mod clock;
-mod error;
 pub mod task;
 
 use hiprofiler_ftrace_format::is_comm_of;
 use hiprofiler_manifest::{Capabilities, ProcessScope};
 use procfs::process::Process;
 
-pub use error::{ErrorKind, ProbeError};
+pub use hiprofiler_contract::{ErrorKind, ProbeError};
 
 /// The user behind a call who is neither root nor the daemon's owner.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

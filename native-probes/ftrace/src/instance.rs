@@ -11,33 +11,17 @@ use procfs::process::Process;
 use rustix::fs::{AtFlags, Mode};
 use rustix::io::Errno;
 
-use crate::{Folder, Result, Tracefs};
+use crate::{Clock, Folder, Result, Tracefs};
 
 const PREFIX: &str = "hiprofiler-";
 
-/// The clock of an instance's timestamps.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Clock {
-    /// CLOCK_BOOTTIME.
-    #[default]
-    Boot,
-    /// CLOCK_MONOTONIC.
-    Monotonic,
-    /// The scheduler's clock, kept in step across CPUs.
-    Global,
-    /// The scheduler's clock, as each CPU has it.
-    Local,
-}
-
-impl Clock {
-    /// Its name in `trace_clock`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Boot => "boot",
-            Self::Monotonic => "mono",
-            Self::Global => "global",
-            Self::Local => "local",
-        }
+/// Its name in `trace_clock`.
+fn name_of(clock: Clock) -> &'static str {
+    match clock {
+        Clock::Boot => "boot",
+        Clock::Monotonic => "mono",
+        Clock::Global => "global",
+        Clock::Local => "local",
     }
 }
 
@@ -60,7 +44,7 @@ impl Instance {
         let folder = instances.open_folder(&name).inspect_err(|_| _ = remove(&instances, &name))?;
         let instance = Self { folder, instances, name };
         instance.set_tracing(false)?;
-        instance.write("trace_clock", clock.name())?;
+        instance.write("trace_clock", name_of(clock))?;
         // A new instance has the options of the top level, which anyone may have changed.
         for (option, on) in [("overwrite", true), ("stacktrace", false), ("userstacktrace", false)] {
             instance.set_option(option, on)?;

@@ -17,13 +17,14 @@ mod tracer;
 
 pub use buffers::affordable_kib;
 pub use conceal::Concealer;
+pub use hiprofiler_contract::ftrace::{Clock, Options, PageSpan, Thread};
 pub use hiprofiler_ftrace_format::tables::CpuStatistics;
-pub use instance::{Clock, Instance, remove_stale_instances};
-pub use pages::{Batch, PageReader, PageSpan};
+pub use instance::{Instance, remove_stale_instances};
+pub use pages::{Batch, PageReader};
 pub use task_events::{TaskEvent, TaskEvents};
-pub use threads::{Remembered, Thread};
+pub use threads::Remembered;
 pub use tracefs::{Folder, Tracefs};
-pub use tracer::{Options, Tracer, list_events};
+pub use tracer::{Tracer, list_events};
 
 use hiprofiler_access::ProbeError;
 

@@ -16,7 +16,7 @@ use hiprofiler_ftrace_format::{Page, PageBuilder, PageError, PageLayout, Record}
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use crate::cpu::{self, Cpu, cpus_that_are, possible_cpus};
-use crate::{Instance, Result};
+use crate::{Instance, PageSpan, Result};
 
 /// A batch ends with the read that takes it past this size. Each wakes four threads, which costs more than its bytes
 /// do at half this size.
@@ -31,15 +31,6 @@ const BRIEF_CPU_CHECK: Duration = Duration::from_secs(1);
 const FASTEST_KIB_PER_MS: u32 = 100;
 /// Before Linux 6.1, `poll` ignores the fill mark. Waking at each event would make events of its own, for ever.
 const EARLY_WAKES_TO_DISTRUST_POLL: u32 = 3;
-
-/// One page in a batch's bytes. The next follows at once.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct PageSpan {
-    /// The CPU that wrote it.
-    pub cpu: u32,
-    /// Its size. It may lack its unused end.
-    pub length: u32,
-}
 
 /// What one [`PageReader::read`] gave.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -6,18 +6,7 @@ use hiprofiler_access::task::{KERNEL_NAME_BYTES, Status, proc_has_kernel_ids};
 use hiprofiler_ftrace_format::tables;
 use rustc_hash::FxHashMap;
 
-use crate::Tracefs;
-
-/// A thread, by the numbers that its events carry.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Thread {
-    /// Its own id.
-    pub tid: i32,
-    /// Its process. Zero when that is not known.
-    pub tgid: i32,
-    /// Its name, in whatever bytes it chose. Empty when that is not known.
-    pub name: Vec<u8>,
-}
+use crate::{Thread, Tracefs};
 
 /// The names in a folder that are numbers.
 pub fn numbers_in(folder: &str) -> impl Iterator<Item = i32> + use<> {

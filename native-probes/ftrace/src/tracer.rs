@@ -7,14 +7,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hiprofiler_access::{Access, ErrorKind, ProbeError};
-use hiprofiler_ftrace_format::EventFormat;
-use hiprofiler_ftrace_format::tables::{self, CpuStatistics};
+use hiprofiler_contract::ftrace::{Batch, Constant, CpuStatistics};
+use hiprofiler_ftrace_format::{EventFormat, tables};
 use rustix::fs::OFlags;
 
 use crate::conceal::Concealer;
 use crate::scope::{self, Scope};
 use crate::threads::{self, Remembered};
-use crate::{Batch, Clock, Instance, PageReader, Result, Thread, Tracefs, buffers};
+use crate::{Instance, Options, PageReader, Result, Thread, Tracefs, buffers};
 
 /// It carries each line of the kernel's log, which has a grant of its own.
 const KERNEL_LOG_EVENT: &str = "printk/console";
@@ -23,17 +23,6 @@ const DEFAULT_PERIOD_MS: u32 = 250;
 const SHORTEST_PERIOD_MS: u32 = 5;
 const MOST_LIVING_THREADS: usize = 1 << 16;
 const MOST_THREADS: usize = 4096;
-
-/// How to record. Zero means the default.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Options {
-    /// The size of each CPU's buffer. [`Tracer::buffer_kib`] is what the limits leave of it.
-    pub buffer_kib: u32,
-    /// The clock of the timestamps.
-    pub clock: Clock,
-    /// The longest that an event waits to be read.
-    pub period_ms: u32,
-}
 
 /// The events that this kernel has and the plugin was granted, as `group/name`, sorted.
 pub fn list_events(access: &Access) -> Result<Vec<String>> {
@@ -184,21 +173,23 @@ impl Tracer {
         self.reader.is_drained()
     }
 
-    /// Replaces `bytes` with the next pages, under 1 MiB. Never waits.
-    pub fn read(&mut self, bytes: &mut Vec<u8>) -> Result<Batch> {
+    /// The next pages, under 1 MiB. Never waits.
+    pub fn read(&mut self) -> Result<Batch> {
         if self.is_running && self.scope.as_ref().is_some_and(Scope::is_due) {
             self.late_processes += self.apply_scope()?;
         }
         self.remembered.expire();
-        let mut batch = self.reader.read(bytes)?;
+        let mut bytes = Vec::with_capacity(1 << 20);
+        let mut batch = self.reader.read(&mut bytes)?;
         if let Some(sieve) = self.scope.as_mut().and_then(Scope::sieve_mut) {
-            self.late_processes += sieve.sift(&self.instance, self.reader.layout(), &mut batch, bytes)?;
+            self.late_processes += sieve.sift(&self.instance, self.reader.layout(), &mut batch, &mut bytes)?;
         }
         if let Some(concealer) = &mut self.concealer {
             // How many events a fault hid is not known. It was at least one.
-            batch.lost_events += concealer.rewrite(self.reader.layout(), &mut batch.pages, bytes);
+            batch.lost_events += concealer.rewrite(self.reader.layout(), &mut batch.pages, &mut bytes);
         }
-        Ok(batch)
+        let crate::Batch { pages, complete_until_ns, lost_events, caught_up, stopped } = batch;
+        Ok(Batch { bytes, pages, complete_until_ns, lost_events, caught_up, stopped })
     }
 
     /// What the scope has missed since the last call: a cause, a unit and a count, which may be zero.
@@ -219,8 +210,19 @@ impl Tracer {
     }
 
     /// The statistics of each CPU that has been online.
-    pub fn statistics(&self) -> Result<Vec<(u32, CpuStatistics)>> {
-        self.reader.statistics()
+    pub fn statistics(&self) -> Result<Vec<CpuStatistics>> {
+        let with_cpu = |(cpu, of): (u32, tables::CpuStatistics)| CpuStatistics {
+            cpu,
+            entries: of.entries,
+            overrun: of.overrun,
+            commit_overrun: of.commit_overrun,
+            bytes: of.bytes,
+            oldest_event_ns: of.oldest_event_ns,
+            now_ns: of.now_ns,
+            dropped_events: of.dropped_events,
+            read_events: of.read_events,
+        };
+        Ok(self.reader.statistics()?.into_iter().map(with_cpu).collect())
     }
 
     /// The living threads in scope, up to 65,536 of them.
@@ -243,10 +245,10 @@ impl Tracer {
     }
 
     /// The kernel's constant strings, under the values that `const char *` fields have for them.
-    pub fn constant_strings(&self) -> Result<Vec<(u64, String)>> {
+    pub fn constant_strings(&self) -> Result<Vec<Constant>> {
         let token = |address| self.concealer.as_ref().map_or(address, |concealer| concealer.token(address));
         let text = self.tracefs.read("printk_formats")?;
-        Ok(tables::printk_formats(&text).map(|(address, text)| (token(address), text)).collect())
+        Ok(tables::printk_formats(&text).map(|(address, text)| Constant { address: token(address), text }).collect())
     }
 
     fn traced(&self, tids: Vec<i32>) -> Result<Vec<i32>> {

@@ -42,11 +42,11 @@ struct Event {
 /// The events that are left, and the count of those that were lost.
 fn drain(tracer: &mut Tracer) -> (Vec<Event>, u64) {
     let layout = PageLayout::parse(&tracer.page_header().unwrap()).unwrap();
-    let (mut merger, mut bytes, mut events, mut lost, mut latest_ns) = (Merger::default(), vec![], vec![], 0, 0);
+    let (mut merger, mut events, mut lost, mut latest_ns) = (Merger::default(), vec![], 0, 0);
     tracer.stop().unwrap();
     while !tracer.is_drained() {
-        let batch = tracer.read(&mut bytes).unwrap();
-        let (pages, mut at) = (Rc::new(bytes.clone()), 0);
+        let batch = tracer.read().unwrap();
+        let (pages, mut at) = (Rc::new(batch.bytes), 0);
         for span in batch.pages {
             merger.push(span.cpu as u16, layout, &pages, at..at + span.length as usize).unwrap();
             at += span.length as usize;
@@ -127,7 +127,7 @@ fn gaps(tracer: &mut Tracer) -> u64 {
 fn await_scope(tracer: &mut Tracer) {
     while tracer.living_threads().unwrap().is_empty() {
         std::thread::sleep(tracer.deadline().unwrap().saturating_duration_since(std::time::Instant::now()));
-        tracer.read(&mut Vec::new()).unwrap();
+        tracer.read().unwrap();
     }
 }
 
@@ -177,13 +177,12 @@ fn a_noisy_process_outside_is_muted_and_is_counted_if_it_comes_in() {
         std::io::Read::read_exact(shell.stdout.as_mut().unwrap(), &mut [0]).unwrap();
     };
     let (mut tracer, _) = started(&format!("processes = ['name:{name}']"), KILL, 0);
-    let written = |tracer: &Tracer| {
-        tracer.statistics().unwrap().iter().map(|(_, cpu)| cpu.entries + cpu.read_events).sum::<u64>()
-    };
+    let written =
+        |tracer: &Tracer| tracer.statistics().unwrap().iter().map(|cpu| cpu.entries + cpu.read_events).sum::<u64>();
     let is_muted = |_| {
         let before = written(&tracer);
         run("n=0; while [ $((n += 1)) -le 30000 ]; do kill -0 $$; done");
-        while !tracer.read(&mut Vec::new()).unwrap().caught_up {}
+        while !tracer.read().unwrap().caught_up {}
         written(&tracer) - before < 30_000
     };
     // A scan in the middle of a round halves its count.
@@ -234,7 +233,7 @@ fn kernel_addresses_need_their_grant() {
             assert_eq!(format.field("call_site").unwrap().integer(&event.data).unwrap() < 0, granted);
             assert!(granted || format.field("ptr").unwrap().integer(&event.data).unwrap() >= 0);
         }
-        assert!(tracer.constant_strings().unwrap().iter().all(|(address, _)| (address >> 63 == 1) == granted));
+        assert!(tracer.constant_strings().unwrap().iter().all(|it| (it.address >> 63 == 1) == granted));
     }
 }
 
@@ -245,7 +244,7 @@ fn a_guest_who_may_trace_the_system_sees_the_kernel_addresses_that_were_granted(
         let mut access = access(&format!("processes = ['all']\nkernel_addresses = {granted}"));
         access.guest = Some(Guest { uid: 1000, gid: 1000, may_trace_system: true });
         let constants = Tracer::open(&access, Options::default()).unwrap().constant_strings().unwrap();
-        assert_eq!(constants.iter().any(|(address, _)| address >> 63 == 1), granted);
+        assert_eq!(constants.iter().any(|it| it.address >> 63 == 1), granted);
     }
 }
 

@@ -3,8 +3,10 @@
 use hiprofiler_access::ProbeError;
 use hiprofiler_access::clock::ClockId;
 pub use hiprofiler_access::clock::{boot_ns as boot_time_ns, now_ns as clock_ns};
+use hiprofiler_contract::ftrace;
+use hiprofiler_contract::markers::Clock;
 use hiprofiler_ftrace_format::tables::CpuStatistics;
-use hiprofiler_ftrace_probe::{Clock, Folder, Instance, Tracefs};
+use hiprofiler_ftrace_probe::{Folder, Instance, Tracefs};
 use rustix::fs::OFlags;
 
 const READINGS: usize = 5;
@@ -57,6 +59,7 @@ impl Output {
             Clock::Boot => Self::Boot,
             Clock::Monotonic => Self::Monotonic(Offset::default()),
             Clock::Global | Clock::Local => {
+                let clock = if clock == Clock::Global { ftrace::Clock::Global } else { ftrace::Clock::Local };
                 let instance = Instance::create(&Tracefs::open()?, clock)?;
                 instance.write("buffer_size_kb", 1)?;
                 Self::OfInstance(instance, Offset::default())

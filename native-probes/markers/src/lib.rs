@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use hiprofiler_access::{Access, ProbeError};
 
 pub use batch::{Batch, Loss, Marker};
-pub use hiprofiler_ftrace_probe::Clock;
+pub use hiprofiler_contract::markers::{Clock, Options};
 use kernel::Kernel;
 use library::Library;
 use selection::Selection;
@@ -27,19 +27,6 @@ const IDLE_PERIOD: Duration = Duration::from_millis(100);
 const BUSY_PERIOD: Duration = Duration::from_millis(3);
 /// About how much each of the two sources adds to a batch.
 const SOURCE_BYTES: usize = 128 << 10;
-
-/// Which markers to take.
-#[derive(Debug, Clone, Default)]
-pub struct Options {
-    /// A mask of hitrace's tags. Markers that carry no tag, or the tag `ALWAYS`, are taken whatever it is.
-    pub tags: u64,
-    /// The names of processes. Empty for every process that [`Access`] allows.
-    pub apps: Vec<String>,
-    /// The clock of the times.
-    pub clock: Clock,
-    /// Reads `trace_marker` as on a kernel that lacks the `copy_trace_marker` option.
-    pub without_copy_trace_marker: bool,
-}
 
 /// How soon a source wants to be read again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,9 +52,14 @@ pub struct MarkerProbe {
 impl MarkerProbe {
     /// Begins to capture. When it returns, the tags are on in the apps that are running.
     pub fn open(access: &Access, options: Options) -> Result<Self, ProbeError> {
+        Self::open_with(access, options, false)
+    }
+
+    /// Likewise. `without_copy` reads `trace_marker` as on a kernel that lacks the `copy_trace_marker` option.
+    pub fn open_with(access: &Access, options: Options, without_copy: bool) -> Result<Self, ProbeError> {
         let selection = Arc::new(Selection::new(access, options.tags, options.apps)?);
         let (clock, mut batch) = (clock::Output::new(options.clock)?, Batch::default());
-        let kernel = Kernel::open(selection.clone(), options.without_copy_trace_marker)
+        let kernel = Kernel::open(selection.clone(), without_copy)
             .inspect_err(|error| batch.warn(format!("writes to trace_marker will be missing: {error}")))
             .ok();
         let library = Library::open(selection, &mut batch)?;

@@ -13,8 +13,7 @@ use crate::sampler::ask_for_user_stack;
 pub fn machine() -> Machine {
     let value = |path: &str, keys: &[&str]| {
         let text = fs::read_to_string(path).ok()?;
-        let (_, value) =
-            text.lines().filter_map(|line| line.split_once(':')).find(|it| keys.contains(&it.0.trim()))?;
+        let (_, value) = text.lines().filter_map(|line| line.split_once(':')).find(|it| keys.contains(&it.0.trim()))?;
         Some(value.trim().to_owned())
     };
     Machine {

@@ -24,8 +24,7 @@ pub fn is_system_wide(target: &Target, access: &Access) -> Result<bool> {
 
 /// A process that was given by its number must exist and be allowed. Of the others, those that are.
 pub fn find(target: &Target, access: &Access) -> Result<Vec<Found>> {
-    let allowed =
-        |pids: Vec<u32>| pids.into_iter().filter_map(|pid| Found::open(pid, false, access).ok()).collect();
+    let allowed = |pids: Vec<u32>| pids.into_iter().filter_map(|pid| Found::open(pid, false, access).ok()).collect();
     match target {
         Target::All => Ok(allowed(numbers_in("/proc"))),
         Target::Named(name) if name.is_empty() => Err(ProbeError::new(ErrorKind::Invalid, "the name is empty")),

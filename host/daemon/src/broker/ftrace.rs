@@ -3,9 +3,9 @@
 use std::os::fd::BorrowedFd;
 use std::time::Instant;
 
-use hiprofiler_contract::ftrace::{self, Batch, Constant, CpuStatistics, Layout, Options, PageSpan, Thread};
+use hiprofiler_contract::ftrace::{self, Batch, Constant, CpuStatistics, Layout, Options, Thread};
 use hiprofiler_contract::{Answer, Violation};
-use hiprofiler_ftrace_probe::{self as probe, Tracer, list_events};
+use hiprofiler_ftrace_probe::{Tracer, list_events};
 
 use super::sources::Source;
 use super::{Broker, needs};
@@ -22,13 +22,6 @@ impl ftrace::Serve for Broker {
 
     fn tracer_open(&mut self, options: Options) -> Answer<u32> {
         self.sources.refuse_a_second::<Tracer>("tracer")?;
-        let clock = match options.clock {
-            ftrace::Clock::Boot => probe::Clock::Boot,
-            ftrace::Clock::Monotonic => probe::Clock::Monotonic,
-            ftrace::Clock::Global => probe::Clock::Global,
-            ftrace::Clock::Local => probe::Clock::Local,
-        };
-        let options = probe::Options { buffer_kib: options.buffer_kib, clock, period_ms: options.period_ms };
         self.sources.insert(Tracer::open(&self.access, options)?)
     }
 
@@ -48,33 +41,29 @@ impl ftrace::Serve for Broker {
     }
 
     fn tracer_read(&mut self, handle: u32) -> Answer<Batch> {
-        let mut bytes = Vec::with_capacity(1 << 20);
         let tracer = self.sources.get::<Tracer>(handle)?;
-        let batch = tracer.read(&mut bytes)?;
+        let batch = tracer.read()?;
         count_gaps(tracer, &self.ledger);
         if batch.lost_events > 0 {
             self.ledger.count_loss("the kernel's buffer overflowed", "events", batch.lost_events);
         }
-        let probe::Batch { pages, complete_until_ns, lost_events, caught_up, stopped } = batch;
-        let pages = pages.into_iter().map(|page| PageSpan { cpu: page.cpu, length: page.length }).collect();
-        Ok(Batch { bytes, pages, complete_until_ns, lost_events, caught_up, stopped })
+        Ok(batch)
     }
 
     fn tracer_statistics(&mut self, handle: u32) -> Answer<Vec<CpuStatistics>> {
-        Ok(self.sources.get::<Tracer>(handle)?.statistics()?.into_iter().map(statistics).collect())
+        Ok(self.sources.get::<Tracer>(handle)?.statistics()?)
     }
 
     fn tracer_living_threads(&mut self, handle: u32) -> Answer<Vec<Thread>> {
-        Ok(self.sources.get::<Tracer>(handle)?.living_threads()?.into_iter().map(thread).collect())
+        Ok(self.sources.get::<Tracer>(handle)?.living_threads()?)
     }
 
     fn tracer_find_threads(&mut self, handle: u32, tids: Vec<i32>) -> Answer<Vec<Thread>> {
-        Ok(self.sources.get::<Tracer>(handle)?.find_threads(&tids)?.into_iter().map(thread).collect())
+        Ok(self.sources.get::<Tracer>(handle)?.find_threads(&tids)?)
     }
 
     fn tracer_constants(&mut self, handle: u32) -> Answer<Vec<Constant>> {
-        let constants = self.sources.get::<Tracer>(handle)?.constant_strings()?;
-        Ok(constants.into_iter().map(|(address, text)| Constant { address, text }).collect())
+        Ok(self.sources.get::<Tracer>(handle)?.constant_strings()?)
     }
 }
 
@@ -106,22 +95,4 @@ impl Source for Tracer {
         count_gaps(self, ledger);
         ledger.count_loss("the plugin ended before it had read them", "events", self.unread_events().unwrap_or(0));
     }
-}
-
-fn statistics((cpu, of): (u32, probe::CpuStatistics)) -> CpuStatistics {
-    CpuStatistics {
-        cpu,
-        entries: of.entries,
-        overrun: of.overrun,
-        commit_overrun: of.commit_overrun,
-        bytes: of.bytes,
-        oldest_event_ns: of.oldest_event_ns,
-        now_ns: of.now_ns,
-        dropped_events: of.dropped_events,
-        read_events: of.read_events,
-    }
-}
-
-fn thread(probe::Thread { tid, tgid, name }: probe::Thread) -> Thread {
-    Thread { tid, tgid, name }
 }

@@ -4,7 +4,7 @@ use std::os::fd::BorrowedFd;
 use std::time::Instant;
 
 use hiprofiler_contract::{Answer, Violation, markers};
-use hiprofiler_markers_probe::{Batch, Clock, Marker, MarkerProbe, Options};
+use hiprofiler_markers_probe::{Batch, Marker, MarkerProbe, Options};
 use hiprofiler_protos::v1::log_line::Level;
 
 use super::sources::Source;
@@ -22,20 +22,13 @@ impl markers::Serve for Broker {
         needs(self.declared().markers, "read markers")
     }
 
-    fn reader_open(&mut self, open: markers::Options) -> Answer<u32> {
+    fn reader_open(&mut self, options: Options) -> Answer<u32> {
         self.marker_opens += 1;
         if self.marker_opens > MAX_OPENS {
             return Err(Violation(format!("it opened markers more than its limit of {MAX_OPENS} times")).into());
         }
-        let clock = match open.clock {
-            markers::Clock::Boot => Clock::Boot,
-            markers::Clock::Monotonic => Clock::Monotonic,
-            markers::Clock::Global => Clock::Global,
-            markers::Clock::Local => Clock::Local,
-        };
-        let without_copy_trace_marker = std::env::var_os(NO_COPY_VARIABLE).is_some_and(|value| value == "1");
-        let options = Options { tags: open.tags, apps: open.apps, clock, without_copy_trace_marker };
-        self.sources.insert(MarkerProbe::open(&self.access, options)?)
+        let without_copy = std::env::var_os(NO_COPY_VARIABLE).is_some_and(|value| value == "1");
+        self.sources.insert(MarkerProbe::open_with(&self.access, options, without_copy)?)
     }
 
     fn reader_read(&mut self, handle: u32) -> Answer<Vec<Marker>> {

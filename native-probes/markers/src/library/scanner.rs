@@ -76,11 +76,8 @@ impl Mapping {
     /// Only writable ones count: another capture maps the ring too, to read it.
     fn parse(line: &[u8]) -> Option<Self> {
         let name = [RING, SWITCH].into_iter().find(|name| line.trim_ascii_end().ends_with(name.as_bytes()))?;
-        let mut fields = str::from_utf8(line).ok()?.split_ascii_whitespace();
-        let (start, end) = fields.next()?.split_once('-')?;
-        let range = format!("{}-{}", start.trim_start_matches('0'), end.trim_start_matches('0'));
-        fields.next().filter(|permissions| permissions.starts_with("rw") && permissions.ends_with('s'))?;
-        Some(Self { range, inode: fields.nth(2)?.parse().ok()?, name })
+        let area = hiprofiler_maps::parse_line(line).filter(|it| it.is_readable && it.is_writable && it.is_shared)?;
+        Some(Self { range: format!("{:x}-{:x}", area.start, area.end), inode: area.inode.number, name })
     }
 
     /// `map_files` needs root. Without that, it takes the descriptor that the app keeps open.

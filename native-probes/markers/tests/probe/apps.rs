@@ -174,7 +174,7 @@ fn a_flood_costs_only_the_flooder_and_every_marker_is_counted() {
 fn markers_that_are_never_read_are_counted() {
     let name = unique_name();
     let mut app = App::ready(&name, "count", 50);
-    let mut probe = capture(Options { without_copy_trace_marker: true, ..options(&name) });
+    let mut probe = MarkerProbe::open_with(&access("all", None), options(&name), true).unwrap();
     app.play();
     assert!(lost(&probe.abandon(), "unread") >= 50);
 }

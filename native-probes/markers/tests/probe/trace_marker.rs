@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use hiprofiler_ftrace_probe::{Instance, Tracefs};
+use hiprofiler_ftrace_probe::{self as ftrace, Instance, Tracefs};
 use hiprofiler_marker_format::tags;
 use hiprofiler_markers_probe::{Batch, Clock, MarkerProbe, Options};
 use hiprofiler_skip::require_root;
@@ -14,9 +14,9 @@ use crate::support::*;
 /// The top-level buffer's text has microseconds, and its clock is measured against ours.
 const TOLERANCE_NS: u64 = 20_000;
 
-fn capture_self(without_copy_trace_marker: bool, clock: Clock) -> MarkerProbe {
-    let options = Options { tags: tags::by_name("ace").unwrap(), apps: Vec::new(), clock, without_copy_trace_marker };
-    MarkerProbe::open(&access(&format!("pid:{}", std::process::id()), None), options).unwrap()
+fn capture_self(without_copy: bool, clock: Clock) -> MarkerProbe {
+    let options = Options { tags: tags::by_name("ace").unwrap(), apps: Vec::new(), clock };
+    MarkerProbe::open_with(&access(&format!("pid:{}", std::process::id()), None), options, without_copy).unwrap()
 }
 
 fn write(marker: impl AsRef<[u8]>) {
@@ -49,7 +49,7 @@ fn each_spelling_arrives_once_as_written_and_a_dangerous_one_is_made_safe() {
 #[test]
 fn times_are_on_the_clock_that_was_asked_for() {
     require_root!();
-    let local = Instance::create(&Tracefs::open().unwrap(), Clock::Local).unwrap();
+    let local = Instance::create(&Tracefs::open().unwrap(), ftrace::Clock::Local).unwrap();
     let now = |clock| match clock {
         Clock::Boot => now_ns(ClockId::Boottime),
         Clock::Monotonic => now_ns(ClockId::Monotonic),
@@ -72,7 +72,7 @@ fn other_tracers_keep_every_marker_and_their_settings() {
     let settings =
         || ["tracing_on", "trace_clock", "trace_options", "set_event"].map(|file| tracefs.read(file).unwrap());
     // Older than the capture's instance, so that it is served after it.
-    let other = Instance::create(&tracefs, Clock::Boot).unwrap();
+    let other = Instance::create(&tracefs, ftrace::Clock::Boot).unwrap();
     other.set_tracing(true).unwrap();
     let other_copies = other.set_option("copy_trace_marker", true).unwrap();
     for without_copy in [false, true] {

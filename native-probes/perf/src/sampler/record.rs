@@ -112,7 +112,8 @@ impl Record {
             sys::PERF_RECORD_FORK | sys::PERF_RECORD_EXIT => {
                 let [own_pid, pid, own_tid, tid] = [fields.half()?, fields.half()?, fields.half()?, fields.half()?];
                 let is_fork = kind == sys::PERF_RECORD_FORK;
-                let what = if is_fork { Happening::Forked(Task { pid, tid }) } else { Happening::Exited(Task { pid, tid }) };
+                let what =
+                    if is_fork { Happening::Forked(Task { pid, tid }) } else { Happening::Exited(Task { pid, tid }) };
                 Body::Task { pid: own_pid, tid: own_tid, what }
             }
             sys::PERF_RECORD_SWITCH | sys::PERF_RECORD_SWITCH_CPU_WIDE => {

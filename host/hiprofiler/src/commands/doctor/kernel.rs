@@ -78,7 +78,7 @@ pub fn events() -> Outcome {
     tracer.stop()?;
     let mut pages = 0;
     while pages == 0 && !tracer.is_drained() {
-        pages += tracer.read(&mut Vec::new())?.pages.len();
+        pages += tracer.read()?.pages.len();
     }
     ensure!(pages > 0, "tracefs opens and records nothing: see whether `dmesg` says that tracing was disabled");
     let count = hiprofiler_ftrace_probe::list_events(&access)?.len();
