@@ -110,7 +110,7 @@ fn no_input_and_no_earlier_cassette_is_lost_to_a_slip() {
     fs::write(site.path("kept"), "pid: 1").unwrap();
     plugin_test(&site, "cpu-plugin", &["--config", "kept", "--record", "./kept"]).run().fails_with("named twice");
     plugin_test(&site, "cpu-plugin", &["--config", "pid: x", "--record", "kept"]).run().fails_with("`pid` takes");
-    plugin_test(&site, "cpu-plugin", &["--record", "home"]).run().fails_with("name a regular file");
+    plugin_test(&site, "cpu-plugin", &["--record", "home"]).run().fails_with("it is a folder");
     assert_eq!(fs::read_to_string(site.path("kept")).unwrap(), "pid: 1");
 }
 

@@ -3,10 +3,11 @@
 use std::ffi::CString;
 use std::process::Command;
 
+use prost::Message;
 use rustix::process::getppid;
 use rustix::thread::{CpuSet, gettid, sched_getcpu, sched_setaffinity};
 
-use super::events::{Name, events, generic_events, records};
+use super::events::{Name, Record, events, generic_events, records};
 use super::*;
 
 /// The events of the manual's scheduling example.
@@ -152,7 +153,9 @@ fn each_part_of_a_split_capture_stands_alone() {
     for part in parts().iter().map(|path| Trace::open(path)) {
         let records: Vec<_> = records(&part).collect();
         assert_eq!((records[0].clocks.len(), records[1].statistics[0].trace_clock.as_str()), (6, "mono"));
-        let named: Vec<_> = records.iter().flat_map(|record| &record.names).map(|name| name.tid).collect();
+        let of_names = part.envelopes().filter(|record| record.name == format!("{PLUGIN}.names"));
+        let of_names: Vec<_> = of_names.map(|record| Record::decode(record.data).unwrap()).collect();
+        let named: Vec<_> = records.iter().chain(&of_names).flat_map(|record| &record.names).map(|it| it.tid).collect();
         let own = events(&part).iter().filter(|(head, _)| head.common.tid == ping).count();
         assert!(own == 0 || named.contains(&ping));
         switches += own;

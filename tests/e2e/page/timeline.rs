@@ -284,7 +284,7 @@ fn a_senseless_question_is_refused_with_its_reason() {
         ("details?lane=0&depth=3&row=0".into(), "no such line"),
         ("details?lane=0&depth=0&row=999".into(), "no such row"),
         ("threads?from=9&to=0".into(), "ends before it begins"),
-        ("flame?from=0&to=9&weight=gold".into(), "no weight called gold"),
+        ("flame?from=0&to=9&weight=gold".into(), "no weight is called `gold`"),
     ] {
         let answer = viewer.call("GET", &format!("traces/1/{question}"), None);
         assert_eq!(answer.status, 400, "{question}");

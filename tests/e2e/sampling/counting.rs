@@ -69,7 +69,7 @@ fn stat_counts_each_thread_or_cpu_by_itself_and_as_it_goes() {
     assert_eq!(launched[0]["thread"], "true");
 
     std::os::unix::fs::symlink("precious", site.path("link")).unwrap();
-    site.hiprofiler(&["stat", "-o", "link", "touch", "ran"]).run().fails_with("name a regular file");
+    site.hiprofiler(&["stat", "-o", "link", "touch", "ran"]).run().fails_with("it is a symbolic link");
     assert!(!site.path("precious").exists() && !site.path("ran").exists());
 
     site.hiprofiler(&["stat", "--per-core", "-e", "cpu-clock", "--duration", "0.05", "--csv", "-o", "csv"]).run().ok();
