@@ -192,3 +192,36 @@ fn the_memory_of_a_command_is_that_of_its_children_too_and_never_the_launchers()
     assert_eq!(BTreeSet::from_iter(sampled.iter().map(|(pid, _)| pid)).len(), 3, "{sampled:?}");
     assert_eq!(BTreeSet::from_iter(sampled.iter().map(|(_, name)| name.as_str())), ["cat", "sh"].into());
 }
+
+#[test]
+fn a_plugin_that_was_granted_a_name_may_watch_the_command_that_will_have_it() {
+    let site = Site::new();
+    let narrowing = ["--replace-built-in", "--processes", "name:cat"];
+    site.install(&repository("plugins-wasm/dist/memory-plugin.wasm"), &narrowing);
+    assert!(site.command("mkfifo").arg("gate").status().unwrap().success());
+    let capture = site.record(&["--memory", "--interval", "20", "--", "cat", "gate"]);
+    let gate = std::fs::File::create(site.path("gate")).unwrap();
+    await_sample(&capture);
+    drop(gate);
+    assert_eq!(Vec::from_iter(sampled(&capture.finish()).into_iter().map(|(_, name)| name)), ["cat"]);
+}
+
+#[test]
+fn a_recording_with_a_duration_outlasts_its_app_and_samples_the_next_instance() {
+    require_root!();
+    let site = Site::new();
+    let name = format!("restarted{}", std::process::id());
+    let start = || Loads::from(site.command(workload("loads")).arg0(&name));
+    let first = start();
+    let mut capture = site.record(&["-e", "task-clock", "--memory", "--interval", "20", "--duration", "3600", "--app", &name]);
+    drop(first);
+    await_sample(&capture);
+    assert!(capture.process.child.try_wait().unwrap().is_none());
+    let mut second = start();
+    await_sample(&capture);
+    second.run("spin 50");
+    let path = capture.path.clone();
+    capture.stop();
+    let sql = format!("SELECT count(*) > 0 FROM stack_sample WHERE pid = {}", second.pid());
+    assert!(site.hiprofiler(&["query", "--format", "csv"]).arg(path).arg(sql).run().ok().stdout.trim_end().ends_with('1'));
+}

@@ -1,6 +1,6 @@
 //! The command of `record -- COMMAND`. It gets its pid at once, and is held before `exec` until the plugins are armed.
 
-use std::ffi::OsString;
+use std::ffi::{CString, OsString};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::net::UnixStream;
@@ -110,6 +110,8 @@ pub fn launcher_main() -> ExitCode {
         }
         // Looked for now, so that a mistyped command does not cost the user an old trace.
         let path = find_program(Path::new(&program))?;
+        // As `exec` will, so that a plugin that was granted the command by its name can attach before it runs.
+        rustix::thread::set_name(&CString::new(path.file_name().unwrap_or_default().as_encoded_bytes())?)?;
         (&socket).write_all(&[READY])?;
         (&socket).read_exact(&mut [0])?;
         Err(Command::new(path).arg0(&program).args(arguments).exec())

@@ -87,7 +87,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
         let own_duration = options.duration.filter(|_| sampled_app.is_some() && subject.pids.is_empty());
         let exited = async {
             match sampled_app {
-                Some(name) => processes::app_ended(name, own_duration.map(Duration::from_millis)).await,
+                Some(name) => processes::app_ended(name, options.duration.map(Duration::from_millis)).await,
                 None if is_local && !options.tid.is_empty() => processes::threads_ended(&options.tid).await,
                 None => exited.await,
             }
