@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use hiprofiler_stacks::{cache_path, find_binary};
+use hiprofiler_symbols::{cache_path, find_binary};
 
 use crate::Stacks;
 

@@ -7,7 +7,7 @@ use hiprofiler_analysis::{Frame, Selection, Stacks, Weight};
 use hiprofiler_model::tables;
 use hiprofiler_perf_data::{Assembler, PerfDataPiece, PerfEvent, PerfFeature, feature};
 use hiprofiler_perf_data::{CONTEXT_KERNEL, CONTEXT_USER, EventAttributes, Mapping, Origin, Rate, Record, Sample};
-use hiprofiler_stacks::{FileId, Location, Region, Space};
+use hiprofiler_symbols::{FileId, Location, Region, Space};
 use prost::Message;
 use rustc_hash::FxHashMap;
 

@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::path::PathBuf;
 
-use hiprofiler_stacks::{Binary, Detail, find_binary, own_vdso};
+use hiprofiler_symbols::{Binary, Detail, find_binary, own_vdso};
 
 use crate::stacks::{Site, Stacks};
 
@@ -42,7 +42,7 @@ impl<'a> Binaries<'a> {
         } else if build_id.is_empty() {
             return Err(NO_BUILD_ID);
         }
-        let vdso = || Binary::from_file(&own_vdso().ok()?).ok().filter(|vdso| vdso.has_build_id(build_id));
+        let vdso = || Binary::parse(own_vdso()?).ok().filter(|vdso| vdso.has_build_id(build_id));
         find_binary(self.symfs, path, build_id, false).or_else(|| (*path == "[vdso]").then(vdso)?).ok_or(NOT_FOUND)
     }
 

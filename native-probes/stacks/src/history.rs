@@ -4,62 +4,11 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::Location;
-
-/// A range of addresses that shows part of a file.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Region {
-    /// Its first address.
-    pub start: u64,
-    /// The address after its last.
-    pub end: u64,
-    /// Where `start` is.
-    pub location: Location,
-}
-
-impl Region {
-    fn locate(&self, address: u64) -> Location {
-        Location { offset: self.location.offset.wrapping_add(address - self.start), ..self.location }
-    }
-}
-
-/// One process's code at one time.
-#[derive(Debug, Clone, Default)]
-pub struct Space {
-    /// Sorted, and never overlapping.
-    regions: Vec<Region>,
-}
-
-impl Space {
-    /// Adds a region, and keeps only those parts of earlier ones that it does not cover.
-    pub fn insert(&mut self, new: Region) {
-        if new.start >= new.end {
-            return;
-        }
-        let first = self.regions.partition_point(|old| old.end <= new.start);
-        let after = self.regions.partition_point(|old| old.start < new.end);
-        let covered = &self.regions[first..after];
-        let head = covered.first().filter(|old| old.start < new.start).map(|old| Region { end: new.start, ..*old });
-        let tail = covered.last().filter(|old| old.end > new.end);
-        let tail = tail.map(|old| Region { start: new.end, end: old.end, location: old.locate(new.end) });
-        self.regions.splice(first..after, head.into_iter().chain([new]).chain(tail));
-    }
-
-    /// Where an address is, if it is mapped.
-    pub fn locate(&self, address: u64) -> Option<Location> {
-        let region = self.regions.get(self.regions.partition_point(|region| region.end <= address))?;
-        (region.start <= address).then(|| region.locate(address))
-    }
-
-    /// In the order of their addresses.
-    pub fn regions(&self) -> &[Region] {
-        &self.regions
-    }
-}
+use crate::{Region, Space};
 
 /// Every process's spaces over time. A change that is given out of order counts from the time of the one before it.
 #[derive(Debug, Default)]
-pub struct History {
+pub(crate) struct History {
     /// Each space holds from its time until the next one's.
     processes: FxHashMap<u32, Vec<(u64, Arc<Space>)>>,
 }
@@ -120,7 +69,7 @@ impl History {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::FileId;
+    use crate::{FileId, Location};
 
     fn region(start: u64, end: u64, file: u32) -> Region {
         Region { start, end, location: Location { file: FileId(file), offset: 0 } }

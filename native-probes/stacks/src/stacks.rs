@@ -9,10 +9,10 @@ use rustc_hash::FxHashMap;
 
 use crate::helper::Placement;
 use crate::helper::wire::{self, NameRequest, Request, UnwindRequest, request};
-use crate::history::{History, Region, Space};
+use crate::history::History;
 use crate::target::{Files, Viewpoints, proc_path};
 use crate::tops::Tops;
-use crate::{Address, Detail, FileId, FileInfo, FileKind, Frame, Location, Mapping, Name, RawSample, Stack};
+use crate::{Address, Detail, FileId, FileInfo, FileKind, Frame, Location, Mapping, Name, RawSample, Region, Space, Stack};
 
 const MAX_BATCH_BYTES: usize = 1 << 20;
 const MAX_BATCH_NAMES: usize = 1024;

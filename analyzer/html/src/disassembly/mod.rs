@@ -6,7 +6,7 @@ mod x86_64;
 use std::collections::BTreeMap;
 
 use hiprofiler_analysis::profile::Interner;
-use hiprofiler_stacks::{Binary, Detail, Symbol};
+use hiprofiler_symbols::{Binary, Detail, Symbol};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 

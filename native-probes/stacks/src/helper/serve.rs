@@ -130,7 +130,7 @@ impl Library {
                 Some(self.binaries.get(&id).filter(is_intact).map(|watched| (&watched.binary, location.offset)))
             };
             let mut registers = Registers::from_words(&sample.registers)?;
-            Some(wire::Stack::new(crate::unwind::walk(&mut registers, stack, code_at), registers.sp()))
+            Some(wire::Stack::new(crate::walk(&mut registers, stack, code_at), registers.sp()))
         };
         request.samples.iter().map(&mut unwind).collect()
     }

@@ -1,22 +1,25 @@
 //! Gives each version of each mapped file an id, and hands it to the helper.
 
 use std::fs::File;
+use std::io::{self, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
 use super::Stamp;
-use super::kernel::{in_memory, kernel_build_id, own_vdso};
 use super::link::Link;
 use super::rights::Rights;
 use super::viewpoint::Viewpoint;
 use crate::helper::wire::request::Kind;
 use crate::helper::wire::{LoadRequest, Loaded, NameRequest, Reply, Request};
-use crate::{FileId, FileInfo, FileKind, Location, Mapping, Name, Options, SymbolTable, search};
+use crate::{FileId, FileInfo, FileKind, Location, Mapping, Name, Options, SymbolTable};
+use crate::{kernel_build_id, own_vdso, search};
 
 const VDSO: &str = "[vdso]";
+static OWN_VDSO: LazyLock<Option<&[u8]>> = LazyLock::new(own_vdso);
 
 /// An archive holds several binaries, each in its range of the file.
 type Members = Vec<(Range<u64>, FileId)>;
@@ -46,8 +49,8 @@ struct Entry {
 enum Source {
     /// With the reason, which is told only if a name is asked for.
     Nothing(Option<String>),
-    Vdso,
-    Injected(&'static [u8]),
+    /// The vDSO, or code that we have injected.
+    Own(&'static [u8]),
     Mapped {
         viewpoint: Viewpoint,
         time_ns: u64,
@@ -107,11 +110,11 @@ impl Files {
         }
         // A 32-bit process has another vDSO than ours.
         if mapping.path == Path::new(VDSO) && mapping.start >> 32 != 0 {
-            return Location { file: self.by_path(Path::new(VDSO), &[], Source::Vdso), offset: 0 };
+            return Location { file: self.by_path(Path::new(VDSO), &[], (*OWN_VDSO).map_or(Source::Nothing(None), Source::Own)), offset: 0 };
         }
         let memfd = mapping.path.to_str().and_then(|path| path.strip_prefix("/memfd:")).unwrap_or_default();
         if let Some((name, image)) = self.injected.filter(|(name, _)| memfd.starts_with(name)) {
-            let file = self.by_path(Path::new(&format!("[{name}]")), &[], Source::Injected(image));
+            let file = self.by_path(Path::new(&format!("[{name}]")), &[], Source::Own(image));
             return Location { file, offset: mapping.offset };
         }
         let opened = viewpoint.open_mapped(time_ns, mapping).and_then(|file| Ok((Stamp::of(&file)?, file)));
@@ -157,7 +160,7 @@ impl Files {
 
     fn by_path(&mut self, path: &Path, build_id: &[u8], source: Source) -> FileId {
         // The root keeps our vDSO apart from another that is unreadable.
-        let key = (if matches!(source, Source::Vdso) { "/".into() } else { path.to_owned() }, build_id.to_vec());
+        let key = (if matches!(source, Source::Own(_)) { Path::new("/").join(path) } else { path.to_owned() }, build_id.to_vec());
         if let Some(&file) = self.by_path.get(&key) {
             return file;
         }
@@ -207,8 +210,7 @@ impl Files {
         let opened = match &mut self.entry(file).source {
             Source::Nothing(_) => return,
             Source::Jit(_, stamp) => return *stamp = None,
-            Source::Vdso => own_vdso(),
-            Source::Injected(image) => in_memory(image),
+            Source::Own(image) => in_memory(image),
             Source::Mapped { viewpoint, time_ns, mapping } => viewpoint.open_mapped(*time_ns, mapping),
         };
         match opened {
@@ -297,4 +299,10 @@ impl Files {
     pub(crate) fn helper_cpu_time(&self) -> Duration {
         self.link.cpu_time()
     }
+}
+
+/// A file with these bytes, for the helper.
+fn in_memory(bytes: &[u8]) -> io::Result<File> {
+    let mut copy = File::from(rustix::fs::memfd_create("code", rustix::fs::MemfdFlags::CLOEXEC)?);
+    copy.write_all(bytes).map(|()| copy)
 }

@@ -2,7 +2,6 @@
 
 mod files;
 mod identity;
-mod kernel;
 mod link;
 mod rights;
 mod viewpoint;
@@ -12,7 +11,6 @@ use rustix::time::Timespec;
 
 pub(crate) use files::Files;
 pub(crate) use identity::Stamp;
-pub use kernel::{kernel_build_id, own_vdso};
 pub(crate) use viewpoint::{Viewpoints, proc_path};
 
 pub(crate) fn nanoseconds(time: Timespec) -> u64 {

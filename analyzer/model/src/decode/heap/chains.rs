@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use hiprofiler_columns::{NULL, Word, Writer};
 use hiprofiler_stack_format::FrameKind;
-use hiprofiler_stacks::demangle;
+use hiprofiler_symbols::demangle;
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 

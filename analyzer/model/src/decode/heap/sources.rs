@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use hiprofiler_stack_format::Frame;
-use hiprofiler_stacks::{Binary, Detail, find_binary};
+use hiprofiler_symbols::{Binary, Detail, find_binary};
 use rustc_hash::FxHashMap;
 
 use crate::decode::stacks::named;
@@ -24,7 +24,7 @@ impl<'a> Sources<'a> {
         let Some(binary) = self.binaries.entry((path.into(), build_id.into())).or_insert_with(find) else {
             return recorded;
         };
-        let into = |segment: &hiprofiler_stacks::Segment| recorded.address.wrapping_sub(segment.address);
+        let into = |segment: &hiprofiler_symbols::Segment| recorded.address.wrapping_sub(segment.address);
         let Some(segment) = binary.segments().iter().find(|segment| into(segment) < segment.size) else {
             return recorded;
         };

@@ -1,7 +1,7 @@
 //! The symbols that hiprofiler, hiperf and simpleperf put in a file.
 
 use hiprofiler_perf_data::{PerfSourceFrame, PerfSources, feature};
-use hiprofiler_stacks::{Binary, Detail, Line, Name, SymbolTable};
+use hiprofiler_symbols::{Binary, Detail, Line, Name, SymbolTable};
 use linux_perf_data::simpleperf_dso_type::{DSO_ELF_FILE, DSO_SYMBOL_MAP_FILE};
 use linux_perf_data::{Feature, SimpleperfFileRecord, SimpleperfTypeSpecificInfo};
 use prost::Message;

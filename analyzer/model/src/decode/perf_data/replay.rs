@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use hiprofiler_columns::Word;
 use hiprofiler_htrace::Stamp;
 use hiprofiler_perf_data::{CONTEXT_KERNEL, TRUNCATED_FRAME, feature};
-use hiprofiler_stacks::{Address, Arch, Inode, Mapping, Region, Registers, Space, unwind};
+use hiprofiler_symbols::{Address, Arch, Inode, Mapping, Region, Registers, Space, unwind};
 use linux_perf_data::linux_perf_event_reader::constants::{PERF_RECORD_MISC_FORK_EXEC, PERF_RECORD_MISC_MMAP_BUILD_ID};
 use linux_perf_data::linux_perf_event_reader::{
     AttrFlags, BranchSampleFormat, ContextSwitchRecord, CpuMode, EventRecord, Mmap2FileId, RawData, RawEventRecord,

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use hiprofiler_perf_data::feature;
 use hiprofiler_stack_format::{Frame, FrameKind};
-use hiprofiler_stacks::{Address, Detail, FileId, Location, Mapping, Name, Space, Symbol, SymbolTable};
-use hiprofiler_stacks::{Binary as Elf, find_binary, kernel_build_id, own_vdso};
+use hiprofiler_symbols::{Address, Detail, FileId, Location, Mapping, Name, Space, Symbol, SymbolTable};
+use hiprofiler_symbols::{Binary as Elf, find_binary, kernel_build_id, own_vdso};
 use rustc_hash::FxHashMap;
 
 use super::embedded::{self, Embedded};
@@ -90,7 +90,7 @@ impl<'a> Resolver<'a> {
         let build_id =
             known.into_iter().flatten().find(|id| id.iter().any(|&byte| byte != 0)).cloned().unwrap_or_default();
         let has_inode =
-            |inode: hiprofiler_stacks::Inode| Path::new(&path).metadata().is_ok_and(|it| it.ino() == inode.number);
+            |inode: hiprofiler_symbols::Inode| Path::new(&path).metadata().is_ok_and(|it| it.ino() == inode.number);
         let is_here = self.is_this_machine && build_id.is_empty() && mapping.inode.is_some_and(has_inode);
         let file = *self.ids.entry((Binary { path, build_id }, is_here)).or_insert_with_key(|(binary, _)| {
             let (elf, jit_map) = Default::default();
@@ -105,7 +105,7 @@ impl<'a> Resolver<'a> {
     /// The binary itself, if it can be found.
     pub fn elf(&self, file: FileId) -> Option<&Elf> {
         let Mapped { binary: Binary { path, build_id }, is_here, elf, .. } = &self.mapped[file.0 as usize];
-        let vdso = || Elf::from_file(&own_vdso().ok()?).ok().filter(|vdso| vdso.has_build_id(build_id));
+        let vdso = || Elf::parse(own_vdso()?).ok().filter(|vdso| vdso.has_build_id(build_id));
         let find = || find_binary(self.symfs, path, build_id, *is_here).or_else(|| (path == "[vdso]").then(vdso)?);
         let is_sure = *is_here || !build_id.is_empty();
         elf.get_or_init(|| find().filter(|found| is_sure || self.may_be(&self.mapped[file.0 as usize], found))).as_ref()
@@ -163,7 +163,7 @@ impl<'a> Resolver<'a> {
     }
 
     fn read_jit_map(&self, path: &str) -> SymbolTable {
-        let in_symfs = self.symfs.iter().map(|folder| hiprofiler_stacks::cache_path(folder, path, &[]));
+        let in_symfs = self.symfs.iter().map(|folder| hiprofiler_symbols::cache_path(folder, path, &[]));
         let mut places = in_symfs.chain(self.is_this_machine.then(|| path.into())).filter(|place| place.is_file());
         let text = places.find_map(|place| std::fs::read(place).ok()).unwrap_or_default();
         SymbolTable::from_perf_map(&String::from_utf8_lossy(&text))

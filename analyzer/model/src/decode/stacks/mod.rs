@@ -6,7 +6,7 @@ mod sampling;
 mod tables;
 
 use hiprofiler_stack_format::{Frame, Line};
-use hiprofiler_stacks::Name;
+use hiprofiler_symbols::Name;
 pub use records::Streams;
 pub use sampling::{Sample, Sampling};
 pub use tables::StackTables;

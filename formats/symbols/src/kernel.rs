@@ -1,23 +1,13 @@
 //! The code that the running kernel brings.
 
-use std::fs::File;
-use std::io::{self, Write};
-
 use crate::Mapping;
 
-/// A copy of this process's vDSO, which is that of every 64-bit process.
-pub fn own_vdso() -> io::Result<File> {
-    let mappings = Mapping::parse_maps(&std::fs::read("/proc/self/maps")?);
-    let vdso = mappings.iter().find(|mapping| mapping.path.as_os_str() == "[vdso]").ok_or(io::ErrorKind::NotFound)?;
+/// This process's vDSO, which is that of every 64-bit process.
+pub fn own_vdso() -> Option<&'static [u8]> {
+    let mappings = Mapping::parse_maps(&std::fs::read("/proc/self/maps").ok()?);
+    let vdso = mappings.iter().find(|mapping| mapping.path.as_os_str() == "[vdso]")?;
     // SAFETY: the kernel maps the vDSO readable for the life of the process, and nothing here unmaps or writes it.
-    let bytes = unsafe { std::slice::from_raw_parts(vdso.start as *const u8, (vdso.end - vdso.start) as usize) };
-    in_memory(bytes)
-}
-
-/// A file with these bytes, for the helper.
-pub(super) fn in_memory(bytes: &[u8]) -> io::Result<File> {
-    let mut copy = File::from(rustix::fs::memfd_create("code", rustix::fs::MemfdFlags::CLOEXEC)?);
-    copy.write_all(bytes).map(|()| copy)
+    Some(unsafe { std::slice::from_raw_parts(vdso.start as *const u8, (vdso.end - vdso.start) as usize) })
 }
 
 /// The running kernel's build id.

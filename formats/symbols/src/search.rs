@@ -25,7 +25,7 @@ pub fn cache_path(folder: &Path, path: &str, build_id: &[u8]) -> PathBuf {
 }
 
 /// The places in symfs folders: by build id, by the whole path, and by the file's name.
-pub(crate) fn in_symfs(folders: &[PathBuf], path: &Path, build_id: &[u8]) -> Vec<PathBuf> {
+pub fn in_symfs(folders: &[PathBuf], path: &Path, build_id: &[u8]) -> Vec<PathBuf> {
     let in_folder = |folder: &PathBuf| {
         let by_name = path.file_name().map(|name| folder.join(name));
         by_build_id(folder, build_id).into_iter().chain([under(folder, path)]).chain(by_name)
@@ -34,7 +34,7 @@ pub(crate) fn in_symfs(folders: &[PathBuf], path: &Path, build_id: &[u8]) -> Vec
 }
 
 /// The places where a distribution or a build puts debug files, as gdb knows them.
-pub(crate) fn installed(path: &Path, build_id: &[u8], debug_link: &str) -> Vec<PathBuf> {
+pub fn installed(path: &Path, build_id: &[u8], debug_link: &str) -> Vec<PathBuf> {
     let by_id = by_build_id(Path::new(DEBUG_FOLDER), build_id).map(|place| place.with_extension("debug"));
     let mut places = Vec::from_iter(by_id);
     if let (Some(folder), Some(link)) = (path.parent(), Path::new(debug_link).file_name()) {

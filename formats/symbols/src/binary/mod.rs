@@ -87,7 +87,7 @@ impl Binary {
     }
 
     /// From a file that a process mapped at `offset`. For an archive, also gives the member's name and place.
-    pub(crate) fn from_mapped(file: &File, offset: u64) -> Result<(Self, String, Range<usize>), BinaryError> {
+    pub fn from_mapped(file: &File, offset: u64) -> Result<(Self, String, Range<usize>), BinaryError> {
         let bytes = data::map(file)?;
         let (member, range) = match bytes.starts_with(b"PK") {
             true => data::archive_member(&bytes, |_, range| range.contains(&offset)).ok_or(BinaryError::NoMember)?,

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 /// Demangles a Rust or C++ name. Rust names lose their hash. Any other name stays as it is.
 ///
 /// ```
-/// use hiprofiler_stacks::demangle;
+/// use hiprofiler_symbols::demangle;
 /// assert_eq!(demangle("_ZN5shape4areaEii"), "shape::area(int, int)");
 /// assert_eq!(demangle("_ZN4core3fmt5write17h0123456789abcdefE"), "core::fmt::write");
 /// assert_eq!(demangle("_ZN5shape4areaEii@plt"), "shape::area(int, int)@plt");

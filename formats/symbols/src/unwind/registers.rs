@@ -102,11 +102,13 @@ impl Registers {
         self.known &= !(1 << number);
     }
 
-    pub(crate) fn to_words(self) -> Vec<u64> {
+    /// For another process on this machine.
+    pub fn to_words(self) -> Vec<u64> {
         [&self.values[..], &[self.known]].concat()
     }
 
-    pub(crate) fn from_words(words: &[u64]) -> Option<Self> {
+    /// The reverse of [`Self::to_words`].
+    pub fn from_words(words: &[u64]) -> Option<Self> {
         let (&known, values) = words.split_last()?;
         Some(Self { arch: Arch::HOST, values: values.try_into().ok()?, known })
     }

@@ -31,7 +31,7 @@ pub fn unwind<'a>(
 }
 
 /// The same, and leaves the registers as they were in the outermost frame.
-pub(crate) fn walk<'a>(
+pub fn walk<'a>(
     registers: &mut Registers,
     stack: &[u8],
     mut code_at: impl FnMut(u64) -> Option<Option<(&'a Binary, u64)>>,

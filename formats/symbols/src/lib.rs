@@ -1,0 +1,23 @@
+//! From an address to its function, its lines and its caller: ELF, DWARF, and the symbol tables of kernels and JITs.
+//!
+//! It parses what it is handed. Only [`find_binary`], [`own_vdso`] and [`kernel_build_id`] look at this machine.
+
+mod binary;
+mod demangle;
+mod kernel;
+mod mapping;
+mod place;
+pub mod search;
+mod space;
+mod table;
+mod unwind;
+
+pub use binary::{Binary, BinaryError};
+pub use demangle::demangle;
+pub use kernel::{kernel_build_id, own_vdso};
+pub use mapping::{Inode, Mapping};
+pub use place::*;
+pub use search::{cache_path, find_binary};
+pub use space::{Region, Space};
+pub use table::SymbolTable;
+pub use unwind::{Arch, Registers, unwind, walk};
