@@ -4,6 +4,9 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use hiprofiler_maps::Area;
+pub use hiprofiler_maps::Inode;
+
 /// An executable range of a process's memory: a `PERF_RECORD_MMAP2`, or a line of /proc/PID/maps.
 ///
 /// Give `inode` or `build_id`. With neither, the file cannot be told from one that took its place, and gives no names.
@@ -23,38 +26,14 @@ pub struct Mapping {
     pub build_id: Vec<u8>,
 }
 
-/// A file's identity on this machine.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Inode {
-    /// Of the device.
-    pub major: u32,
-    /// Of the device.
-    pub minor: u32,
-    /// The inode's number.
-    pub number: u64,
-}
-
 impl Mapping {
     /// The executable mappings in the text of /proc/PID/maps.
     pub fn parse_maps(text: &[u8]) -> Vec<Self> {
-        text.split(|&byte| byte == b'\n').filter_map(Self::parse_line).collect()
-    }
-
-    fn parse_line(line: &[u8]) -> Option<Self> {
-        let mut fields = line.splitn(6, |&byte| byte == b' ');
-        let mut field = || str::from_utf8(fields.next()?).ok();
-        let (range, rights, offset, device, number) = (field()?, field()?, field()?, field()?, field()?);
-        let hex = |text| u64::from_str_radix(text, 16).ok();
-        let ((start, end), (major, minor)) = (range.split_once('-')?, device.split_once(':')?);
-        let inode = Inode { major: hex(major)? as u32, minor: hex(minor)? as u32, number: number.parse().ok()? };
-        rights.contains('x').then_some(Self {
-            start: hex(start)?,
-            end: hex(end)?,
-            offset: hex(offset)?,
-            path: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
-            inode: (inode.number != 0).then_some(inode),
-            build_id: Vec::new(),
-        })
+        let mapping = |Area { start, end, offset, inode, path, .. }| {
+            let (path, inode) = (OsStr::from_bytes(path).into(), (inode.number != 0).then_some(inode));
+            Self { start, end, offset, path, inode, build_id: Vec::new() }
+        };
+        hiprofiler_maps::parse(text).filter(|area| area.is_code).map(mapping).collect()
     }
 
     /// Whether it is memory that a JIT could have filled.

@@ -1,5 +1,7 @@
 //! Places in code, and what is known of them.
 
+use serde::{Deserialize, Serialize};
+
 /// A file that holds code, or something that stands for one. Ids are small, and are never reused.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FileId(pub u32);
@@ -55,60 +57,47 @@ pub enum Detail {
 }
 
 /// What is known of a location. Its text comes from the target: escape it before showing it.
-#[derive(Clone, PartialEq, Eq, prost::Message)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Name {
     /// The location as the ELF file's own virtual address. For other code, the location's offset.
-    #[prost(uint64, tag = "1")]
     pub address: u64,
     /// The function that holds it.
-    #[prost(message, optional, tag = "2")]
     pub symbol: Option<Symbol>,
     /// Innermost first: every entry but the last was inlined into the next. Empty without debug info.
-    #[prost(message, repeated, tag = "3")]
     pub lines: Vec<Line>,
 }
 
 /// A function.
-#[derive(Clone, PartialEq, Eq, Hash, prost::Message)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Symbol {
     /// Demangled.
-    #[prost(string, tag = "1")]
     pub name: String,
     /// Its start, in the terms of [`Name::address`].
-    #[prost(uint64, tag = "2")]
     pub address: u64,
     /// In bytes.
-    #[prost(uint64, tag = "3")]
     pub size: u64,
 }
 
 /// A line of source code.
-#[derive(Clone, PartialEq, Eq, Hash, prost::Message)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Line {
     /// Demangled.
-    #[prost(string, tag = "1")]
     pub function: String,
     /// Empty if unknown.
-    #[prost(string, tag = "2")]
     pub file: String,
     /// 0 if unknown.
-    #[prost(uint32, tag = "3")]
     pub line: u32,
 }
 
 /// A part of an ELF file that is loaded.
-#[derive(Clone, Copy, PartialEq, Eq, prost::Message)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Segment {
     /// Its virtual address in the file's own terms.
-    #[prost(uint64, tag = "1")]
     pub address: u64,
     /// Its offset in the file.
-    #[prost(uint64, tag = "2")]
     pub offset: u64,
     /// Its bytes in the file.
-    #[prost(uint64, tag = "3")]
     pub size: u64,
     /// Whether it holds code.
-    #[prost(bool, tag = "4")]
     pub is_executable: bool,
 }

@@ -8,11 +8,13 @@ use hiprofiler_access::Guest;
 use rustc_hash::FxHashMap;
 
 use crate::helper::Placement;
-use crate::helper::wire::{self, NameRequest, Request, UnwindRequest, request};
+use crate::helper::wire::{self, NameRequest, Request, UnwindRequest};
 use crate::history::History;
 use crate::target::{Files, Viewpoints, proc_path};
 use crate::tops::Tops;
-use crate::{Address, Detail, FileId, FileInfo, FileKind, Frame, Location, Mapping, Name, RawSample, Region, Space, Stack};
+use crate::{
+    Address, Detail, FileId, FileInfo, FileKind, Frame, Location, Mapping, Name, RawSample, Region, Space, Stack,
+};
 
 const MAX_BATCH_BYTES: usize = 1 << 20;
 const MAX_BATCH_NAMES: usize = 1024;
@@ -160,7 +162,7 @@ impl Stacks {
             request.samples.push(wire::Sample { space: index, registers, stack_bytes: sample.stack.len() as u32 });
         }
         let bulk: Vec<&[u8]> = samples.iter().map(|sample| sample.stack).collect();
-        let reply = self.files.ask(&Request::from(request::Kind::Unwind(request)), &bulk);
+        let reply = self.files.ask(&Request::Unwind(request), &bulk);
         let mut unwound = reply.unwrap_or_default().stacks.into_iter();
         for sample in samples {
             let (addresses, is_whole) = match unwound.next() {

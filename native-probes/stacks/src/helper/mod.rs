@@ -9,10 +9,11 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use hiprofiler_channel::{Channel, ChannelError};
 pub use serve::helper_main;
-use wire::{Reply, Request};
+use wire::{MAX_FRAME_BYTES, Reply, Request};
 
 /// The first argument with which one of our programs becomes the helper, by calling [`helper_main`].
 pub const HELPER_FLAG: &str = "--internal-stacks-helper";
@@ -33,38 +34,46 @@ pub enum Placement {
 }
 
 pub(crate) struct Helper {
-    socket: UnixStream,
+    channel: Channel,
     child: Option<Child>,
-    buffer: Vec<u8>,
 }
 
 impl Helper {
     pub(crate) fn start(placement: &Placement) -> io::Result<Self> {
-        let (socket, theirs) = UnixStream::pair()?;
-        socket.set_read_timeout(Some(PATIENCE))?;
-        socket.set_write_timeout(Some(PATIENCE))?;
-        rustix::net::sockopt::set_socket_send_buffer_size(&socket, 1 << 20)?;
+        let (channel, theirs) = Channel::pair()?;
         let child = match placement {
             Placement::ThisProgram => Some(spawn(Path::new("/proc/self/exe"), theirs)?),
             Placement::Program(program) => Some(spawn(program, theirs)?),
-            Placement::Thread => std::thread::Builder::new().spawn(move || serve::serve(&theirs)).map(|_| None)?,
+            Placement::Thread => {
+                std::thread::Builder::new().spawn(|| serve::serve(Channel::new(theirs))).map(|_| None)?
+            }
         };
-        let mut helper = Self { socket, child, buffer: Vec::new() };
+        let mut helper = Self { channel, child };
+        helper.channel.set_deadline(Instant::now() + PATIENCE);
         // It speaks first, to say whether it could confine itself.
-        match helper.receive()?.failure {
+        match helper.receive().map_err(io::Error::other)?.failure {
             failure if failure.is_empty() => Ok(helper),
             failure => Err(io::Error::other(failure)),
         }
     }
 
     /// After an error, drop the helper.
-    pub(crate) fn ask(&mut self, request: &Request, bulk: &[&[u8]], file: Option<BorrowedFd>) -> io::Result<Reply> {
-        wire::send(&self.socket, request, bulk, file)?;
+    pub(crate) fn ask(
+        &mut self,
+        request: &Request,
+        bulk: &[&[u8]],
+        file: Option<BorrowedFd>,
+    ) -> Result<Reply, ChannelError> {
+        self.channel.set_deadline(Instant::now() + PATIENCE);
+        self.channel.send_gathered(request, bulk, file)?;
         self.receive()
     }
 
-    fn receive(&mut self) -> io::Result<Reply> {
-        Ok(wire::receive(&self.socket, &mut self.buffer)?.0)
+    fn receive(&mut self) -> Result<Reply, ChannelError> {
+        match self.channel.receive(MAX_FRAME_BYTES)? {
+            (reply, 0) => Ok(reply),
+            (_, size) => Err(ChannelError::TooLarge { size, limit: 0 }),
+        }
     }
 
     pub(crate) fn pid(&self) -> Option<u32> {

@@ -1,19 +1,19 @@
 //! The helper's side: it parses what it is handed, and can open nothing.
 
+use std::convert::Infallible;
 use std::error::Error;
 use std::fs::File;
-use std::io;
 use std::os::fd::FromRawFd;
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 
+use hiprofiler_channel::{Channel, ChannelError};
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::process::{Resource, Rlimit};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::wire::request::Kind;
-use super::wire::{self, LoadRequest, Loaded, NameRequest, Reply, Request, UnwindRequest};
+use super::wire::{self, LoadRequest, Loaded, MAX_FRAME_BYTES, NameRequest, Reply, Request, UnwindRequest};
 use crate::target::{Stamp, nanoseconds};
 use crate::{Binary, Detail, Name, Registers, Space, SymbolTable};
 
@@ -25,33 +25,29 @@ const MORE_CALLS: &[libc::c_long] = &[libc::SYS_recvmsg, libc::SYS_fstat, libc::
 /// Confines this process, and serves the daemon on standard input until that closes.
 pub fn helper_main() -> ExitCode {
     // SAFETY: the daemon passes the socket as standard input, and nothing else in this process uses that.
-    let socket = unsafe { UnixStream::from_raw_fd(0) };
+    let mut channel = Channel::new(unsafe { UnixStream::from_raw_fd(0) });
     // Or `top` and our own reports would call it `exe`.
     let _ = rustix::thread::set_name(c"hiprofiler-stacks");
     let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
     let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    let result = match hiprofiler_confine::confine(DATA_BYTES, MORE_CALLS) {
-        Ok(()) => serve(&socket),
-        Err(error) => wire::send(
-            &socket,
-            &Reply { failure: format!("it cannot be confined: {error}"), ..Reply::default() },
-            &[],
-            None,
-        ),
-    };
-    if result.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if let Err(error) = hiprofiler_confine::confine(DATA_BYTES, MORE_CALLS) {
+        let _ = channel.send(&Reply { failure: format!("it cannot be confined: {error}"), ..Reply::default() }, &[]);
+        return ExitCode::FAILURE;
+    }
+    if matches!(serve(channel), Err(ChannelError::Closed)) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-pub(super) fn serve(socket: &UnixStream) -> io::Result<()> {
-    let (mut library, mut buffer, mut reply) = (Library::default(), Vec::new(), Reply::default());
+/// Answers until the channel fails, which is how a helper is told to end.
+pub(super) fn serve(mut channel: Channel) -> Result<Infallible, ChannelError> {
+    let (mut library, mut bulk, mut reply) = (Library::default(), Vec::new(), Reply::default());
     loop {
         reply.cpu_time_ns = nanoseconds(clock_gettime(ClockId::ThreadCPUTime));
-        wire::send(socket, &reply, &[], None)?;
-        let (request, bulk, file) = match wire::receive(socket, &mut buffer) {
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(()),
-            received => received?,
-        };
-        let answer = library.answer(request, bulk, file.map(File::from));
+        channel.send(&reply, &[])?;
+        let file = channel.receive_file()?;
+        let (request, size) = channel.receive(MAX_FRAME_BYTES)?;
+        bulk.clear();
+        channel.read(size, &mut bulk)?;
+        let answer = library.answer(request, &bulk, file.map(File::from));
         reply = answer.unwrap_or_else(|error| Reply { failure: error.to_string(), ..Reply::default() });
     }
 }
@@ -78,9 +74,9 @@ impl Library {
     fn answer(&mut self, request: Request, bulk: &[u8], file: Option<File>) -> Result<Reply, Box<dyn Error>> {
         let file = file.ok_or("too many files are open: raise `ulimit -Hn`");
         let mut reply = Reply::default();
-        match request.kind.ok_or("the request is empty")? {
-            Kind::Load(request) => reply.loaded = Some(self.load(&request, file?)?),
-            Kind::Attach(id) => {
+        match request {
+            Request::Load(request) => reply.loaded = Some(self.load(&request, file?)?),
+            Request::Attach(id) => {
                 let (file, watched) = (file?, self.binaries.get_mut(&id).ok_or("the binary is not loaded")?);
                 let (stamp, before) = (Stamp::of(&file)?, watched.binary.companions().len());
                 watched.binary.attach(Binary::from_file(&file)?);
@@ -88,14 +84,14 @@ impl Library {
                     watched.files.push((file, stamp));
                 }
             }
-            Kind::LoadJitMap(id) => {
+            Request::LoadJitMap(id) => {
                 let file = file?;
                 let mut text = vec![0; Stamp::of(&file)?.size.min(MAX_JIT_MAP_BYTES) as usize];
                 file.read_exact_at(&mut text, 0)?;
                 self.jit_maps.insert(id, SymbolTable::from_perf_map(&String::from_utf8_lossy(&text)));
             }
-            Kind::Unwind(request) => reply.stacks = self.unwind(&request, bulk).ok_or("the samples are damaged")?,
-            Kind::Name(request) => reply.names = self.names(&request)?,
+            Request::Unwind(request) => reply.stacks = self.unwind(&request, bulk).ok_or("the samples are damaged")?,
+            Request::Name(request) => reply.names = self.names(&request)?,
         }
         Ok(reply)
     }

@@ -13,7 +13,6 @@ use super::Stamp;
 use super::link::Link;
 use super::rights::Rights;
 use super::viewpoint::Viewpoint;
-use crate::helper::wire::request::Kind;
 use crate::helper::wire::{LoadRequest, Loaded, NameRequest, Reply, Request};
 use crate::{FileId, FileInfo, FileKind, Location, Mapping, Name, Options, SymbolTable};
 use crate::{kernel_build_id, own_vdso, search};
@@ -110,7 +109,10 @@ impl Files {
         }
         // A 32-bit process has another vDSO than ours.
         if mapping.path == Path::new(VDSO) && mapping.start >> 32 != 0 {
-            return Location { file: self.by_path(Path::new(VDSO), &[], (*OWN_VDSO).map_or(Source::Nothing(None), Source::Own)), offset: 0 };
+            return Location {
+                file: self.by_path(Path::new(VDSO), &[], (*OWN_VDSO).map_or(Source::Nothing(None), Source::Own)),
+                offset: 0,
+            };
         }
         let memfd = mapping.path.to_str().and_then(|path| path.strip_prefix("/memfd:")).unwrap_or_default();
         if let Some((name, image)) = self.injected.filter(|(name, _)| memfd.starts_with(name)) {
@@ -160,7 +162,10 @@ impl Files {
 
     fn by_path(&mut self, path: &Path, build_id: &[u8], source: Source) -> FileId {
         // The root keeps our vDSO apart from another that is unreadable.
-        let key = (if matches!(source, Source::Own(_)) { Path::new("/").join(path) } else { path.to_owned() }, build_id.to_vec());
+        let key = (
+            if matches!(source, Source::Own(_)) { Path::new("/").join(path) } else { path.to_owned() },
+            build_id.to_vec(),
+        );
         if let Some(&file) = self.by_path.get(&key) {
             return file;
         }
@@ -181,7 +186,7 @@ impl Files {
         };
         let request = LoadRequest { file: file.0, offset: mapping.offset, build_id: mapping.build_id.clone() };
         let Loaded { build_id, segments, debug_link, member, start, end } =
-            match self.link.ask(&Kind::Load(request).into(), &[], Some(opened)) {
+            match self.link.ask(&Request::Load(request), &[], Some(opened)) {
                 Ok(reply) => reply.loaded?,
                 Err(reason) => {
                     self.entry(file).source = Source::Nothing(Some(reason));
@@ -199,7 +204,7 @@ impl Files {
             given.filter_map(|place| self.callers_rights.open(None, &place, |_| true).ok()).chain(installed)
         {
             // What is not a debug file for this binary is simply not used.
-            let _ = self.link.ask(&Kind::Attach(file.0).into(), &[], Some(&companion));
+            let _ = self.link.ask(&Request::Attach(file.0), &[], Some(&companion));
         }
         let source = if self.link.is_alive() { source } else { Source::Nothing(None) };
         *self.entry(file) = Entry { info: FileInfo { path, kind: FileKind::Elf, build_id, segments }, source };
@@ -271,12 +276,12 @@ impl Files {
                     if let Ok(map) = viewpoint.open_jit_map()
                         && std::mem::replace(stamp, Stamp::of(&map).ok()) != *stamp
                     {
-                        let _ = self.link.ask(&Kind::LoadJitMap(file.0).into(), &[], Some(&map));
+                        let _ = self.link.ask(&Request::LoadJitMap(file.0), &[], Some(&map));
                     }
                 }
                 Some(_) => {}
             }
-            match self.link.ask(&Kind::Name(request.clone()).into(), &[], None) {
+            match self.link.ask(&Request::Name(request.clone()), &[], None) {
                 Ok(reply) => return reply.names,
                 Err(reason) if is_last_try || self.link.is_alive() => {
                     self.link.warn(format!("{} gives no names: {reason}", self.info(file).path));
