@@ -1,6 +1,5 @@
 //! What is left to a worker if a plugin breaks out of wasmtime, and to the stacks helper if a binary subverts it.
 
-use std::error::Error;
 use std::io;
 
 use landlock::{ABI, Access, AccessFs, AccessNet, Ruleset, RulesetAttr, Scope};
@@ -37,9 +36,25 @@ const ALLOWED: &[libc::c_long] = &[
     libc::SYS_exit_group,
 ];
 
+/// Why a process could not confine itself.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "their sources say it")]
+pub enum ConfineError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Call(#[from] Errno),
+    #[error(transparent)]
+    Landlock(#[from] landlock::RulesetError),
+    #[error(transparent)]
+    Filter(#[from] seccompiler::BackendError),
+    #[error("{0}: plugins need a kernel with CONFIG_SECCOMP_FILTER")]
+    Seccomp(#[from] seccompiler::Error),
+}
+
 /// Confines this process, which must have one thread, for good. `data_bytes` caps all of its writable memory.
 /// `more_calls` are the system calls that it needs beyond a worker's.
-pub fn confine(data_bytes: u64, more_calls: &[libc::c_long]) -> Result<(), Box<dyn Error>> {
+pub fn confine(data_bytes: u64, more_calls: &[libc::c_long]) -> Result<(), ConfineError> {
     close_inherited_descriptors();
     for (resource, wanted) in [(Resource::Data, data_bytes), (Resource::Stack, STACK_BYTES), (Resource::Core, 0)] {
         let limit = Some(wanted.min(rustix::process::getrlimit(resource).maximum.unwrap_or(u64::MAX)));
@@ -62,8 +77,7 @@ pub fn confine(data_bytes: u64, more_calls: &[libc::c_long]) -> Result<(), Box<d
     let rules = ALLOWED.iter().chain(more_calls).map(|&call| (call, Vec::new())).collect();
     let refusal = SeccompAction::Errno(libc::EPERM as u32);
     let filter = SeccompFilter::new(rules, refusal, SeccompAction::Allow, std::env::consts::ARCH.try_into()?)?;
-    seccompiler::apply_filter(&BpfProgram::try_from(filter)?)
-        .map_err(|error| format!("{error}: plugins need a kernel with CONFIG_SECCOMP_FILTER").into())
+    Ok(seccompiler::apply_filter(&BpfProgram::try_from(filter)?)?)
 }
 
 /// The daemon's own are close-on-exec, but it may have inherited others.

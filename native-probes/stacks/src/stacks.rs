@@ -11,7 +11,7 @@ use crate::helper::Placement;
 use crate::helper::wire::{self, NameRequest, Request, UnwindRequest};
 use crate::history::History;
 use crate::target::{Files, Viewpoints, proc_path};
-use crate::tops::Tops;
+use crate::tops::StackTops;
 use crate::{
     Address, Detail, FileId, FileInfo, FileKind, Frame, Location, Mapping, Name, RawSample, Region, Space, Stack,
 };
@@ -41,7 +41,7 @@ pub struct Stacks {
     history: History,
     viewpoints: Viewpoints,
     files: Files,
-    tops: Tops,
+    tops: StackTops,
 }
 
 impl Stacks {

@@ -13,9 +13,9 @@ const MOST_TOPS: usize = 1 << 16;
 
 /// Each a process, and the stack pointer in one of its threads' first frames. Only a guess, since stacks come and go.
 #[derive(Default)]
-pub(crate) struct Tops(BTreeSet<(u32, u64)>);
+pub(crate) struct StackTops(BTreeSet<(u32, u64)>);
 
-impl Tops {
+impl StackTops {
     fn above(&self, sample: &RawSample) -> Option<u64> {
         let start = sample.registers.sp();
         let end = start.saturating_add(sample.stack.len() as u64);

@@ -106,8 +106,7 @@ impl TopLevel {
         into: &mut Vec<Written>,
         notes: &mut Batch,
     ) -> Result<(), ProbeError> {
-        let clock = usable_clock(&tracefs.read("trace_clock")?, &tracefs.read("trace_options")?)
-            .map_err(|reason| ProbeError::new(ErrorKind::Unsupported, reason))?;
+        let clock = usable_clock(&tracefs.read("trace_clock")?, &tracefs.read("trace_options")?)?;
         self.offset.follow_buffer(tracefs);
         let offset_ns = self.offset.ns();
         if std::mem::replace(&mut self.clock, clock) != self.clock {
@@ -185,16 +184,17 @@ fn written(statistics: &CpuStatistics) -> u64 {
 }
 
 /// The buffer's clock, if its text can be read and timed.
-fn usable_clock(clocks: &str, options: &str) -> Result<String, String> {
+fn usable_clock(clocks: &str, options: &str) -> Result<String, ProbeError> {
+    let unusable = |reason: &str| Err(ProbeError::new(ErrorKind::Unsupported, reason));
     let clock = clocks.split_once('[').and_then(|(_, rest)| rest.split_once(']')).map_or("", |(clock, _)| clock);
     if !NANOSECOND_CLOCKS.contains(&clock) {
-        return Err(format!("the top-level trace_clock is {clock:?}, which does not count time: set it to boot"));
+        return unusable(&format!("the top-level trace_clock is {clock:?}, which does not count time: set it to boot"));
     }
     if !options.contains("pause-on-trace") {
-        return Err("before Linux 5.7, reading the top-level buffer would stop it: use the marker library".into());
+        return unusable("before Linux 5.7, reading the top-level buffer would stop it: use the marker library");
     }
     match options.lines().find(|option| OBSTACLES.contains(option)) {
-        Some(option) => Err(format!("the top-level trace_options has {option}: undo that")),
+        Some(option) => unusable(&format!("the top-level trace_options has {option}: undo that")),
         None => Ok(clock.to_owned()),
     }
 }
@@ -209,6 +209,6 @@ fn a_buffer_that_reading_would_stop_or_that_has_no_times_is_left_alone() {
         ("[local]\n", "raw\nnopause-on-trace\n", "has raw"),
         ("[local]\n", "noraw\n", "5.7"),
     ] {
-        assert!(usable_clock(clocks, options).unwrap_err().contains(reason), "{reason}");
+        assert!(usable_clock(clocks, options).unwrap_err().message.contains(reason), "{reason}");
     }
 }

@@ -1,7 +1,6 @@
 //! The helper's side: it parses what it is handed, and can open nothing.
 
 use std::convert::Infallible;
-use std::error::Error;
 use std::fs::File;
 use std::os::fd::FromRawFd;
 use std::os::unix::fs::FileExt;
@@ -52,6 +51,25 @@ pub(super) fn serve(mut channel: Channel) -> Result<Infallible, ChannelError> {
     }
 }
 
+/// Why a request failed, as a phrase for the user.
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error("too many files are open: raise `ulimit -Hn`")]
+    NoDescriptor,
+    #[error("the binary is not loaded")]
+    NotLoaded,
+    #[error("the samples are damaged")]
+    DamagedSamples,
+    #[error("another file has taken its place")]
+    Replaced,
+    #[error("it was overwritten during the capture")]
+    Overwritten,
+    #[error(transparent)]
+    Binary(#[from] crate::BinaryError),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+}
+
 #[derive(Default)]
 struct Library {
     binaries: FxHashMap<u32, Watched>,
@@ -71,13 +89,13 @@ impl Watched {
 }
 
 impl Library {
-    fn answer(&mut self, request: Request, bulk: &[u8], file: Option<File>) -> Result<Reply, Box<dyn Error>> {
-        let file = file.ok_or("too many files are open: raise `ulimit -Hn`");
+    fn answer(&mut self, request: Request, bulk: &[u8], file: Option<File>) -> Result<Reply, Failure> {
+        let file = file.ok_or(Failure::NoDescriptor);
         let mut reply = Reply::default();
         match request {
             Request::Load(request) => reply.loaded = Some(self.load(&request, file?)?),
             Request::Attach(id) => {
-                let (file, watched) = (file?, self.binaries.get_mut(&id).ok_or("the binary is not loaded")?);
+                let (file, watched) = (file?, self.binaries.get_mut(&id).ok_or(Failure::NotLoaded)?);
                 let (stamp, before) = (Stamp::of(&file)?, watched.binary.companions().len());
                 watched.binary.attach(Binary::from_file(&file)?);
                 if watched.binary.companions().len() > before {
@@ -90,17 +108,17 @@ impl Library {
                 file.read_exact_at(&mut text, 0)?;
                 self.jit_maps.insert(id, SymbolTable::from_perf_map(&String::from_utf8_lossy(&text)));
             }
-            Request::Unwind(request) => reply.stacks = self.unwind(&request, bulk).ok_or("the samples are damaged")?,
+            Request::Unwind(request) => reply.stacks = self.unwind(&request, bulk).ok_or(Failure::DamagedSamples)?,
             Request::Name(request) => reply.names = self.names(&request)?,
         }
         Ok(reply)
     }
 
-    fn load(&mut self, request: &LoadRequest, file: File) -> Result<Loaded, Box<dyn Error>> {
+    fn load(&mut self, request: &LoadRequest, file: File) -> Result<Loaded, Failure> {
         let stamp = Stamp::of(&file)?;
         let (binary, member, range) = Binary::from_mapped(&file, request.offset)?;
         if !request.build_id.is_empty() && !binary.has_build_id(&request.build_id) {
-            return Err("another file has taken its place".into());
+            return Err(Failure::Replaced);
         }
         let loaded = Loaded {
             build_id: binary.build_id().into(),
@@ -131,18 +149,17 @@ impl Library {
         request.samples.iter().map(&mut unwind).collect()
     }
 
-    fn names(&self, request: &NameRequest) -> Result<Vec<Name>, &'static str> {
-        const OVERWRITTEN: &str = "it was overwritten during the capture";
+    fn names(&self, request: &NameRequest) -> Result<Vec<Name>, Failure> {
         let offsets = request.offsets.iter().copied();
         if let Some(map) = self.jit_maps.get(&request.file) {
             return Ok(offsets.map(|address| Name { address, symbol: map.find(address), lines: Vec::new() }).collect());
         }
         let Some(watched) = self.binaries.get(&request.file) else { return Ok(Vec::new()) };
         if !watched.is_intact() {
-            return Err(OVERWRITTEN);
+            return Err(Failure::Overwritten);
         }
         let detail = if request.wants_lines { Detail::Lines } else { Detail::Symbols };
         let names = offsets.map(|offset| watched.binary.name(offset, detail)).collect();
-        watched.is_intact().then_some(names).ok_or(OVERWRITTEN)
+        watched.is_intact().then_some(names).ok_or(Failure::Overwritten)
     }
 }

@@ -189,7 +189,7 @@ impl Files {
             match self.link.ask(&Request::Load(request), &[], Some(opened)) {
                 Ok(reply) => reply.loaded?,
                 Err(reason) => {
-                    self.entry(file).source = Source::Nothing(Some(reason));
+                    self.entry(file).source = Source::Nothing(Some(reason.to_string()));
                     return None;
                 }
             };

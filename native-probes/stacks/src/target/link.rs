@@ -14,6 +14,18 @@ const MAX_DEATHS: u32 = 8;
 const MAX_WARNINGS: usize = 32;
 const MAX_WARNING_BYTES: usize = 512;
 
+/// Why there is no reply, as a phrase for the user.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Unanswered {
+    #[error("the stacks helper is not running")]
+    NotRunning,
+    #[error("the stacks helper died while reading it")]
+    Died,
+    /// In the helper's words.
+    #[error("{0}")]
+    Failed(String),
+}
+
 #[derive(Default)]
 pub(super) struct Link {
     placement: Placement,
@@ -45,9 +57,8 @@ impl Link {
         self.helper.is_some()
     }
 
-    /// Fails with a phrase for the user.
-    pub(super) fn ask(&mut self, request: &Request, bulk: &[&[u8]], file: Option<&File>) -> Result<Reply, String> {
-        let helper = self.helper.as_mut().ok_or("the stacks helper is not running")?;
+    pub(super) fn ask(&mut self, request: &Request, bulk: &[&[u8]], file: Option<&File>) -> Result<Reply, Unanswered> {
+        let helper = self.helper.as_mut().ok_or(Unanswered::NotRunning)?;
         let Ok(reply) = helper.ask(request, bulk, file.map(File::as_fd)) else {
             self.helper = None;
             self.deaths += 1;
@@ -55,10 +66,10 @@ impl Link {
             let cost =
                 if self.deaths < MAX_DEATHS { "some stacks or names are" } else { "all later stacks and names are" };
             self.warn(format!("the stacks helper was killed, or went over its time or memory: {cost} missing"));
-            return Err("the stacks helper died while reading it".into());
+            return Err(Unanswered::Died);
         };
         self.cpu_times[1] = Duration::from_nanos(reply.cpu_time_ns);
-        if reply.failure.is_empty() { Ok(reply) } else { Err(reply.failure) }
+        if reply.failure.is_empty() { Ok(reply) } else { Err(Unanswered::Failed(reply.failure)) }
     }
 
     pub(super) fn is_alive(&self) -> bool {
