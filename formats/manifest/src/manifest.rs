@@ -11,7 +11,7 @@ pub const MANIFEST_FILE: &str = "plugin.toml";
 
 const NEWEST_FORMAT: u32 = 1;
 const MAX_STREAMS: usize = 16;
-const SECTION_MESSAGE: &str = "hiprofiler.v1.PerfDataPiece";
+const SECTION_MESSAGES: [&str; 2] = ["hiprofiler.v1.Stacks", "hiprofiler.v1.PerfDataPiece"];
 
 /// Who a plugin is and what it needs.
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
@@ -123,8 +123,8 @@ impl Manifest {
     }
 
     fn check_section(&self, section: &Section) -> Result<(), String> {
-        if !self.all_streams().any(|stream| stream == (&section.stream, SECTION_MESSAGE)) {
-            return Err(format!("the section's stream {:?} must be declared, as {SECTION_MESSAGE}", section.stream));
+        if !self.all_streams().any(|(stream, message)| stream == section.stream && SECTION_MESSAGES.contains(&message)) {
+            return Err(format!("the section's stream {:?} must be declared, as {}", section.stream, SECTION_MESSAGES.join(" or ")));
         }
         let copy = |field: &String| SideFile { field: field.clone(), default: String::new() }.check(&self.name);
         copy(&section.copy_field).and(copy(&section.split_copy_field))

@@ -14,7 +14,7 @@ const UPSTREAM_FOLDER: &str = "/data/local/tmp";
 const FIELD_PREFIX: &str = "output";
 const LONGEST_VALUE: usize = 100;
 
-/// A manifest's `[section]` table: the stream of `hiprofiler.v1.PerfDataPiece` that becomes the perf.data section.
+/// A manifest's `[section]` table: the stream of stacks, or of perf.data's own pieces, that becomes the perf.data section.
 #[derive(Debug, Clone, PartialEq, Eq, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Section {

@@ -19,7 +19,7 @@ const MOST_SYMBOL_BYTES: usize = 1 << 30;
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[expect(missing_docs, reason = "the messages say it")]
 pub enum PieceError {
-    #[error("a piece is not a PerfDataPiece")]
+    #[error("a record is not of its stream's type")]
     Malformed,
     #[error("samples came before their events were defined")]
     NoEvents,
@@ -48,8 +48,11 @@ pub struct Assembler {
 impl Assembler {
     /// Takes an encoded [`PerfDataPiece`], and returns what it adds to the data.
     pub fn add(&mut self, piece: &[u8]) -> Result<Vec<u8>, PieceError> {
-        let PerfDataPiece { events, features, records, files } =
-            PerfDataPiece::decode(piece).map_err(|_| PieceError::Malformed)?;
+        self.join(PerfDataPiece::decode(piece).map_err(|_| PieceError::Malformed)?)
+    }
+
+    /// The same, for one that is not encoded.
+    pub fn join(&mut self, PerfDataPiece { events, features, records, files }: PerfDataPiece) -> Result<Vec<u8>, PieceError> {
         if events.is_empty() && self.events.is_empty() {
             return Err(PieceError::NoEvents);
         } else if !events.is_empty() && !self.events.is_empty() && events != self.events {

@@ -2,6 +2,8 @@
 
 use crate::{PerfFeature, Put};
 
+/// Linux's list of build ids.
+pub const BUILD_IDS: u32 = 2;
 /// A string.
 pub const HOSTNAME: u32 = 3;
 /// A string.
@@ -20,12 +22,16 @@ pub const COMMAND_LINE: u32 = 11;
 pub const EVENT_DESCRIPTIONS: u32 = 12;
 /// hiperf's symbol tables.
 pub const SYMBOLS: u32 = 192;
+/// A string: the launched program.
+pub const WORKLOAD: u32 = 193;
 /// A 64-bit 1, when the samples of `sched:sched_switch` stand for time off the CPU.
 pub const OFF_CPU: u32 = 195;
 /// An encoded [`PerfSources`](crate::PerfSources).
 pub const SOURCES: u32 = 240;
 /// A 64-bit time, on the file's clock, up to which the file has every switch. An open wait lasted until then.
 pub const SAMPLED_UNTIL: u32 = 241;
+/// A 64-bit 1, in a section whose trace has its samples as records too, with all that perf.data has no place for.
+pub const KEPT_AS_RECORDS: u32 = 242;
 
 /// A feature that holds one string.
 pub fn text(number: u32, text: &str) -> PerfFeature {

@@ -1,15 +1,19 @@
-//! Writes perf.data in hiperf's dialect, which SmartPerf reads.
+//! The one writer of perf.data.
 //!
-//! A plugin encodes [`Record`]s into [`PerfDataPiece`]s. An [`Assembler`] joins the pieces into a file, and
-//! [`assemble`] does that in memory for the pieces that a killed capture has left among its records.
+//! A [`Composer`] turns the stack model's records into [`PerfDataPiece`]s, which a plugin may also make of [`Record`]s
+//! by itself. An [`Assembler`] joins the pieces into a file, and [`assemble`] does that in memory.
 
 mod assembler;
+mod code;
+mod composer;
 mod event;
 pub mod feature;
+mod heading;
 mod record;
 mod symbols;
 
 pub use assembler::{Assembler, PieceError, assemble};
+pub use composer::{Composer, Dialect};
 pub use event::{EventAttributes, Rate};
 pub use messages::*;
 pub use record::{CONTEXT_KERNEL, CONTEXT_USER, Mapping, Origin, Record, Sample, TRUNCATED_FRAME};

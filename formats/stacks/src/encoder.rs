@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, HashMap};
 use prost::Message;
 
 use crate::events::Columns;
-use crate::{Binary, Event, Frame, Measure, Stack, Stacks, Thread};
+use crate::{Binary, Event, Frame, Measure, Stack, Stacks, Thread, flat_bytes};
+
+/// For a thread's name and its first mappings.
+const FLAT_THREAD_BYTES: u64 = 1024;
 
 #[derive(Debug, Default)]
 struct Table<T> {
@@ -104,7 +107,11 @@ impl Encoder {
     /// Adds an event to the next record.
     pub fn push(&mut self, event: &Event<'_>) {
         let record = &mut self.record;
-        self.threads.define(event.thread, &mut record.threads);
+        let frames = self.stacks.get(event.stack).map_or(0, |(stack, _)| stack.frames.len());
+        record.flat_bytes += flat_bytes(frames, event.payload.len());
+        if self.threads.define(event.thread, &mut record.threads).is_some() {
+            record.flat_bytes += FLAT_THREAD_BYTES;
+        }
         for &id in self.stacks.define(event.stack, &mut record.stacks).into_iter().flat_map(|stack| &stack.frames) {
             if let Some(frame) = self.frames.define(id, &mut record.frames) {
                 self.binaries.define(frame.binary, &mut record.binaries);

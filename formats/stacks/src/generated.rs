@@ -27,6 +27,10 @@ pub struct Stacks {
     /// Every switch up to this time has been written, so a wait that is still open has lasted until then.
     #[prost(uint64, tag = "9")]
     pub watched_until_ns: u64,
+    /// For a section's stream: about how many bytes its events take in perf.data, where each has its whole stack. They
+    /// count towards the limits of buffers and files.
+    #[prost(uint64, tag = "10")]
+    pub flat_bytes: u64,
 }
 /// Nested message and enum types in `Stacks`.
 pub mod stacks {

@@ -17,6 +17,23 @@ pub const MESSAGE: &str = "hiprofiler.v1.Stacks";
 /// The function under which readers show a stack whose outer frames are missing.
 pub const TRUNCATED: &str = "[truncated]";
 
+/// About what an event takes in perf.data, for [`Stacks::flat_bytes`].
+pub fn flat_bytes(frames: usize, payload_bytes: usize) -> u64 {
+    let markers = if frames > 1 { 2 } else { 0 };
+    (72 + 8 * (frames + markers) + payload_bytes) as u64
+}
+
+/// The [`Stacks::flat_bytes`] of an encoded record, without decoding the rest.
+pub fn flat_bytes_of(record: &[u8]) -> u64 {
+    #[derive(prost::Message)]
+    struct Only {
+        #[prost(uint64, tag = "10")]
+        flat_bytes: u64,
+    }
+    // A plugin's word, which must overflow no sum.
+    <Only as prost::Message>::decode(record).map_or(0, |only| only.flat_bytes.min(1 << 30))
+}
+
 impl Frame {
     /// A frame that has only a name.
     pub fn named(function: impl Into<String>) -> Self {

@@ -6,6 +6,7 @@ mod error;
 mod file;
 mod outputs;
 mod room;
+mod samples;
 mod section;
 mod shortage;
 

@@ -16,6 +16,7 @@ use prost_reflect::DynamicMessage;
 
 use crate::draft::Draft;
 use crate::file::TraceFile;
+use crate::samples::{Pieces, Stream, kept_as_records};
 use crate::section::PerfData;
 use crate::{Destination, WriteError};
 
@@ -50,14 +51,16 @@ pub struct Outputs {
 #[derive(Debug)]
 struct Section {
     plugin: String,
-    record_name: String,
+    stream: Stream,
+    /// How much longer the present file's records are in perf.data.
+    growth: u64,
     /// Whether the present file has any of its pieces.
     has_pieces: bool,
     /// Each copy has a destination until the first file ends.
     copy_to: Option<Destination>,
-    copy: Option<(Draft, PerfData)>,
+    copy: Option<(Draft, PerfData, Pieces)>,
     split_copy_to: Option<Destination>,
-    split_copy: Option<(Draft, PerfData)>,
+    split_copy: Option<(Draft, PerfData, Pieces)>,
 }
 
 #[derive(Debug)]
@@ -90,23 +93,25 @@ impl Outputs {
         section.has_pieces = false;
         let mut report = |result: Result<(), WriteError>| self.failures.extend(result.err().map(|it| it.to_string()));
         if let Some(destination) = section.copy_to.take() {
-            report(Draft::create(&destination).map(|copy| section.copy = Some((copy, PerfData::bare()))));
+            report(Draft::create(&destination).map(|copy| section.copy = Some((copy, PerfData::bare(), Pieces::new(&section.stream)))));
         }
         if let Some(destination) = section.split_copy_to.take() {
             let config = format!("{}{}", section.plugin, record_name::CONFIG_SUFFIX);
             report(file.copy(&destination, |name| name == config).map(|copy| {
                 let offset = copy.size();
-                section.split_copy = Some((copy.disk, PerfData::section(offset, &section.plugin)));
+                section.split_copy = Some((copy.disk, PerfData::section(offset, &section.plugin), Pieces::new(&section.stream)));
             }));
         }
         for slot in [&mut section.copy, &mut section.split_copy] {
-            let Some((disk, data)) = slot else { continue };
-            let added = add_pieces(file, &section.record_name, disk, data).and_then(|()| disk.publish());
+            let Some((disk, data, pieces)) = slot else { continue };
+            let added = pieces.survey(file).and_then(|_| add_pieces(file, pieces, disk, data, false)).and_then(|()| disk.publish());
             report(added.inspect_err(|_| *slot = None));
         }
-        let replaced = file.copy(trace, |name| name != section.record_name).and_then(|mut copy| {
+        let mut pieces = Pieces::new(&section.stream);
+        let replaced = pieces.survey(file).and_then(|is_lossless| {
+            let mut copy = file.copy(trace, |name| !is_lossless || name != section.stream.record_name)?;
             let mut data = PerfData::section(copy.size(), &section.plugin);
-            add_pieces(file, &section.record_name, &copy.disk, &mut data)?;
+            add_pieces(file, &mut pieces, &copy.disk, &mut data, !is_lossless)?;
             copy.disk.publish_as(name)
         });
         let kept = "The samples stay among the trace's records, where hiprofiler reads them and SmartPerf does not";
@@ -118,7 +123,7 @@ impl Outputs {
         self.section.as_ref().map_or(0, |section| {
             let bare = section.copy_to.is_some() || section.copy.is_some();
             let split = section.split_copy_to.is_some() || section.split_copy.is_some();
-            file_size * (1 + u64::from(bare) + u64::from(split))
+            (file_size + section.growth) * (1 + u64::from(bare) + u64::from(split))
         })
     }
 
@@ -140,7 +145,7 @@ impl Outputs {
         // Its pieces will be read again.
         if let Some(section) = &mut self.section {
             section.has_pieces = true;
-            section.copy.iter_mut().for_each(|(_, data)| *data = PerfData::bare());
+            section.copy.iter_mut().for_each(|(_, data, pieces)| (*data, *pieces) = (PerfData::bare(), Pieces::new(&section.stream)));
         }
     }
 
@@ -151,7 +156,7 @@ impl Outputs {
             Side::Open { file, .. } => Some(file),
             _ => None,
         });
-        copies.map(|(file, _)| file).chain(sides).filter(|file| file.is_published()).map(|file| file.path().into())
+        copies.map(|(file, ..)| file).chain(sides).filter(|file| file.is_published()).map(|file| file.path().into())
     }
 
     /// Returns whether the record has gone elsewhere.
@@ -161,8 +166,9 @@ impl Outputs {
             self.learn(&PluginSchema::decode(record.data).unwrap_or_default(), trace);
         } else if record.name == record_name::RECEIPT {
             self.receipt = Receipt::decode(record.data).ok();
-        } else if let Some(section) = self.section.as_mut().filter(|section| section.record_name == record.name) {
-            section.has_pieces = true;
+        } else if let Some(section) = self.section.as_mut().filter(|section| section.stream.record_name == record.name) {
+            let earlier = if std::mem::replace(&mut section.has_pieces, true) { section.growth } else { 0 };
+            section.growth = earlier + section.stream.growth_of(record.data);
         } else if let Some((name, side)) = self.side_files.remove_entry(record.name) {
             let side = self.append(side, record.data, trace).unwrap_or_else(|fault| {
                 self.failures.push(format!(
@@ -204,7 +210,8 @@ impl Outputs {
         });
         self.section = Some(Section {
             plugin: schema.plugin.clone(),
-            record_name: declared.record_name.clone(),
+            stream: Stream::new(schema, &declared.record_name),
+            growth: 0,
             has_pieces: false,
             copy_to,
             copy: None,
@@ -235,7 +242,10 @@ impl Outputs {
     }
 }
 
-fn add_pieces(from: &TraceFile, record_name: &str, to: &Draft, data: &mut PerfData) -> Result<(), WriteError> {
-    from.for_each_record(|record, _| if record.name == record_name { data.add(to, record.data) } else { Ok(()) })?;
+fn add_pieces(from: &TraceFile, pieces: &mut Pieces, to: &Draft, data: &mut PerfData, keeps_records: bool) -> Result<(), WriteError> {
+    pieces.for_each(from, |piece| data.add(to, piece))?;
+    if keeps_records {
+        data.add(to, kept_as_records())?;
+    }
     data.complete(to)
 }

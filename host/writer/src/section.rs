@@ -4,7 +4,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 
 use hiprofiler_htrace::{HEADER_SIZE, Header, SectionKind};
-use hiprofiler_perf_data::Assembler;
+use hiprofiler_perf_data::{Assembler, PerfDataPiece};
 use sha2::{Digest, Sha256};
 
 use crate::WriteError;
@@ -28,8 +28,8 @@ impl PerfData {
         Self { assembler: Assembler::default(), section: Some((offset, plugin.to_owned())) }
     }
 
-    pub fn add(&mut self, file: &Draft, piece: &[u8]) -> Result<(), WriteError> {
-        let data = self.assembler.add(piece).map_err(|error| file.error(io::Error::other(error)))?;
+    pub fn add(&mut self, file: &Draft, piece: PerfDataPiece) -> Result<(), WriteError> {
+        let data = self.assembler.join(piece).map_err(|error| file.error(io::Error::other(error)))?;
         file.ensure_room(data.len() as u64)?;
         file.write_at(&data, self.offset() + self.assembler.tail_offset() - data.len() as u64)
     }

@@ -21,6 +21,6 @@ pub use groups::{Member, members};
 pub use hiprofiler_contract::perf::Target;
 pub use machine::{features, machine};
 pub use sampler::{CallGraph, Entry, Event, Frame, Happening, Loss, Options, Sample, Sampler};
-pub use target::{process_of, processes_named};
+pub use target::process_of;
 
 type Result<T> = std::result::Result<T, ProbeError>;

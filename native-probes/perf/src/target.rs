@@ -28,7 +28,7 @@ pub fn find(target: &Target, access: &Access) -> Result<Vec<Found>> {
     match target {
         Target::All => Ok(allowed(numbers_in("/proc"))),
         Target::Named(name) if name.is_empty() => Err(ProbeError::new(ErrorKind::Invalid, "the name is empty")),
-        Target::Named(name) => Ok(allowed(processes_named(name))),
+        Target::Named(name) => Ok(allowed(task::processes_named(name))),
         Target::Launch(pid) => Ok(vec![Found::open(*pid, false, access)?]),
         Target::Processes(ids) | Target::Threads(ids) if !(1..=MOST_IDS).contains(&ids.len()) => {
             Err(ProbeError::new(ErrorKind::Invalid, format!("name from 1 to {MOST_IDS} processes or threads")))
@@ -105,13 +105,4 @@ pub fn numbers_in(folder: &str) -> Vec<u32> {
 /// The process that a thread belongs to.
 pub fn process_of(tid: u32) -> Option<u32> {
     task::Status::read(tid)?.tgid()
-}
-
-/// The other processes whose comm or argv[0], with or without its folder, is `name`.
-pub fn processes_named(name: &str) -> Vec<u32> {
-    let is_named = |&pid: &u32| {
-        let arguments = task::read_text(pid, "cmdline").unwrap_or_default();
-        task::is_named(name, &task::comm(pid).unwrap_or_default(), arguments.split('\0').next().unwrap_or_default())
-    };
-    task::numbers_in("/proc").filter(|&pid| pid != std::process::id()).filter(is_named).collect()
 }

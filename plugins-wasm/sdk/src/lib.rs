@@ -39,6 +39,7 @@ pub mod markers;
 mod output;
 pub mod perf;
 pub mod recorder;
+pub mod sampling;
 pub mod stacks;
 pub mod wire;
 

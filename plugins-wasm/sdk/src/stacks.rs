@@ -14,7 +14,7 @@ use std::cell::{RefCell, RefMut};
 use std::rc::Rc;
 
 pub use hiprofiler_stack_format::{
-    Binary, Encoder, Event, EventKind, Frame, FrameKind, Line, Meaning, Measure, PerfEvent, Thread, Unit,
+    Binary, Encoder, Event, EventKind, Frame, FrameKind, Line, Meaning, Measure, PerfEvent, Thread, Unit, flat_bytes,
 };
 
 use crate::Output;
@@ -61,6 +61,16 @@ impl StackWriter {
     /// Adds any event, such as an allocation.
     pub fn push(&self, event: &Event<'_>) {
         self.encoder().push(event);
+        self.flush_if_full();
+    }
+
+    /// Gives a frame a function or lines that took longer to find than its first events could wait.
+    pub fn name_frame(&self, id: u32, name: impl FnOnce(&mut Frame)) {
+        self.encoder().name_frame(id, name);
+        self.flush_if_full();
+    }
+
+    fn flush_if_full(&self) {
         if self.encoder().waiting() >= RECORD_ENTRIES {
             self.0.flush();
         }

@@ -1,7 +1,7 @@
 //! Where the samples end up, however a capture ends.
 
 use hiprofiler_htrace::{Envelope, Frames, HEADER_SIZE};
-use hiprofiler_perf_data::assemble;
+use hiprofiler_perf_data::{Assembler, Composer, Dialect, PieceError};
 
 use super::*;
 use crate::support::grpc::Grpc;
@@ -11,6 +11,15 @@ use crate::support::grpc::Grpc;
 fn assert_stands_alone(profile: &Profile) {
     assert!(profile.count("burn") > 0, "{profile:?}");
     assert!(profile.samples.iter().all(|sample| sample.thread == "spin" && sample.has("main")), "{profile:?}");
+}
+
+/// The perf.data that a writer would have made of these records.
+fn compose<'a>(records: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
+    let (mut composer, mut assembler, mut data) = (Composer::new(Dialect::Hiperf), Assembler::default(), Vec::new());
+    for record in records {
+        composer.add::<PieceError>(record, |piece| assembler.join(piece).map(|records| data.extend(records))).unwrap();
+    }
+    [assembler.head(), data, assembler.tail()].concat()
 }
 
 fn spin_config(spinner: &Running, more: &str) -> String {
@@ -50,7 +59,21 @@ fn a_killed_capture_keeps_its_samples_with_their_names() {
     let bytes = std::fs::read(&capture.path).unwrap();
     let records = Frames::new(&bytes[HEADER_SIZE..]).filter_map(Envelope::parse);
     let pieces = records.filter(|record| record.name == "hiperf-plugin").map(|record| record.data);
-    assert_stands_alone(&Profile::read(&assemble(pieces).unwrap()));
+    assert_stands_alone(&Profile::read(&compose(pieces)));
+    assert_contains(&site.hiprofiler(&["report"]).arg(&capture.path).run().ok().stdout, "burn");
+}
+
+#[test]
+fn the_section_counts_towards_the_size_of_a_file() {
+    require_root!();
+    let (site, mut caller) = (Site::new(), caller(20_000));
+    let config = hiperf_config(&format!("-p {} -e {GETPPID} -s fp -m 1024", caller.pid()), "");
+    let mut capture = site.capture(&format!("session_config {{ result_max_size: 512 }} {config}"));
+    caller.signal(Signal::USR1);
+    caller.wait().ok();
+    capture.process.wait();
+    let size = capture.path.metadata().unwrap().len();
+    assert!((256 << 10..=512 << 10).contains(&size), "{size} bytes");
 }
 
 #[test]
@@ -111,7 +134,7 @@ fn upstreams_clients_get_samples_online_and_files_only_in_the_output_folder() {
     }
     drop(stream);
     grpc.destroy(online).unwrap();
-    assert_stands_alone(&Profile::read(&assemble(pieces.iter().map(|piece| &piece.data[..])).unwrap()));
+    assert_stands_alone(&Profile::read(&compose(pieces.iter().map(|piece| &piece.data[..]))));
 
     let outside = site.path("outside.data");
     for outfile in [Path::new("/data/local/tmp/perf.data"), &outside] {

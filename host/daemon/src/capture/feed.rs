@@ -164,7 +164,7 @@ impl Feed {
                 .min_by_key(|(_, entry)| entry.time_ns);
             let (index, size) = match (unsent_preamble, oldest) {
                 (Some(index), _) => (index, lanes[index].preamble[self.preamble_sent[index]].len()),
-                (None, Some((index, entry))) => (index, entry.frame.len()),
+                (None, Some((index, entry))) => (index, entry.frame.len() + lanes[index].growth_of(&entry.frame)),
                 (None, None) => break,
             };
             if (bytes + size) as u64 > room {
@@ -187,7 +187,10 @@ impl Feed {
                 }
                 record
             };
-            bytes += record.as_ref().map_or(0, Bytes::len);
+            let growth = record.as_ref().map_or(0, |record| lanes[index].growth_of(record));
+            self.file_bytes += growth as u64;
+            self.capture.fed_bytes.fetch_add(growth as u64, Ordering::Relaxed);
+            bytes += record.as_ref().map_or(0, Bytes::len) + growth;
             records.extend(record);
         }
         drop(buffers);

@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use hiprofiler_htrace::{Envelope, LENGTH_SIZE};
 use hiprofiler_protos::record_name;
 use hiprofiler_protos::upstream::profiler_session_config::buffer_config::Policy;
 use hiprofiler_protos::v1::Gap;
@@ -32,6 +33,8 @@ pub struct Lane {
     plugin: String,
     ledger: Arc<Ledger>,
     pub capacity: usize,
+    /// The name of its records of stacks that will become a perf.data section.
+    pub flattened: Option<String>,
     policy: Policy,
     pub preamble: Vec<Bytes>,
     pub queue: VecDeque<Entry>,
@@ -56,6 +59,7 @@ impl Lane {
             plugin: plugin.to_owned(),
             ledger,
             capacity,
+            flattened: None,
             policy,
             preamble: Vec::new(),
             queue: VecDeque::new(),
@@ -72,7 +76,7 @@ impl Lane {
 
     /// A record larger than the whole buffer is admitted alone, or it could never be.
     pub fn has_room_for(&self, frame: &[u8]) -> bool {
-        self.queue.is_empty() || self.bytes + cost(frame) <= self.capacity
+        self.queue.is_empty() || self.bytes + self.cost(frame) <= self.capacity
     }
 
     /// Queues a record, or drops records as the policy says.
@@ -88,8 +92,9 @@ impl Lane {
         if let Some(cause) = self.dropping {
             return self.drop_newest(&frame, time_ns, cause);
         }
-        self.bytes += cost(&frame);
-        self.segment_bytes += cost(&frame);
+        let cost = self.cost(&frame);
+        self.bytes += cost;
+        self.segment_bytes += cost;
         self.segment_began_ns.get_or_insert(time_ns);
         self.queue.push_back(Entry { frame, segment: self.segment, time_ns, gap_before: self.gap_at_end.take() });
     }
@@ -214,17 +219,23 @@ impl Lane {
     }
 
     fn take_front(&mut self) -> Option<Entry> {
-        self.queue.pop_front().inspect(|entry| self.bytes -= cost(&entry.frame))
+        self.queue.pop_front().inspect(|entry| self.bytes -= self.cost(&entry.frame))
+    }
+
+    fn cost(&self, frame: &[u8]) -> usize {
+        frame.len() + self.growth_of(frame) + ENTRY_OVERHEAD_BYTES
+    }
+
+    /// How much longer a record says that it will be in a finished file.
+    pub fn growth_of(&self, frame: &[u8]) -> usize {
+        let record = self.flattened.as_ref().and_then(|name| Envelope::parse(&frame[LENGTH_SIZE..]).filter(|it| it.name == name));
+        record.map_or(0, |record| hiprofiler_stack_format::flat_bytes_of(record.data) as usize)
     }
 
     fn gap_of(&self, frame: &[u8], time_ns: u64, cause: &str) -> Box<Gap> {
         let (plugin, cause) = (self.plugin.clone(), cause.to_owned());
         Box::new(Gap { plugin, cause, from_ns: time_ns, to_ns: time_ns, records: 1, bytes: frame.len() as u64 })
     }
-}
-
-fn cost(frame: &[u8]) -> usize {
-    frame.len() + ENTRY_OVERHEAD_BYTES
 }
 
 fn joined(earlier: Option<Box<Gap>>, later: Box<Gap>) -> Box<Gap> {
@@ -237,7 +248,6 @@ fn joined(earlier: Option<Box<Gap>>, later: Box<Gap>) -> Box<Gap> {
 
 #[cfg(test)]
 mod tests {
-    use hiprofiler_htrace::{Envelope, LENGTH_SIZE};
     use prost::Message;
 
     use super::*;
@@ -246,7 +256,7 @@ mod tests {
     fn run(policy: Policy, script: &str) -> (String, u64) {
         let ledger = Arc::new(Ledger::with_receipt(Default::default(), &Default::default()));
         let frame = |name: char| Bytes::from(Envelope { name: &name.to_string(), ..Envelope::default() }.to_frame());
-        let mut lane = Lane::new("p", ledger.clone(), 4 * cost(&frame('a')), policy);
+        let mut lane = Lane::new("p", ledger.clone(), 4 * (frame('a').len() + ENTRY_OVERHEAD_BYTES), policy);
         let mut read = Vec::new();
         for step in script.chars() {
             match step {

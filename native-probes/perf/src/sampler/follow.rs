@@ -18,7 +18,6 @@ const SEARCH_INTERVALS: [Duration; 2] = [Duration::from_millis(10), Duration::fr
 const SEARCH_PAUSES: [u32; 2] = [4, 50];
 /// The kernel gives a process's CPU time in ticks, and this little cannot be told from none.
 const UNCERTAIN_MS: u64 = 20;
-const CPU_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 /// Processes that take longer than this to read at the start are read at their first sample.
 const DESCRIBING_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -92,9 +91,6 @@ impl Sampler {
     /// A thread's events outlast a CPU's absence, and are on the offline ones from the start. The system's do not.
     pub(super) fn follow_cpus(&mut self) -> Result<()> {
         const CAUSE: &str = "a CPU came online";
-        if self.is_stopped || self.cpus_checked.elapsed() < CPU_CHECK_INTERVAL {
-            return Ok(());
-        }
         self.cpus_checked = Instant::now();
         let Some(hotplug) = &mut self.hotplug else {
             let mut unknown = cpus::online();
@@ -204,9 +200,12 @@ mod tests {
         sampler.attachments.set_enabled(false, |_| true);
         assert_eq!(samples_of(&mut sampler, 300), 0);
         sampler.hotplug.as_mut().unwrap().pretend_absence(0);
-        sampler.cpus_checked -= CPU_CHECK_INTERVAL;
-        sampler.read().unwrap();
+        sampler.follow_cpus().unwrap();
         assert_eq!(samples_of(&mut sampler, 300), 300);
+        assert_eq!(arrivals(&mut sampler), 1);
+
+        sampler.hotplug.as_mut().unwrap().pretend_absence(0);
+        sampler.stop();
         assert_eq!(arrivals(&mut sampler), 1);
     }
 }

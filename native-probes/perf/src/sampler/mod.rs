@@ -33,6 +33,7 @@ pub use types::*;
 /// How long a record may take from its timestamp to its ring. Younger ones wait, so that the order holds.
 const SETTLING: Duration = Duration::from_millis(10);
 const READ_INTERVAL: Duration = Duration::from_millis(200);
+const CPU_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 const BATCH_RECORDS: usize = 1024;
 const BATCH_BYTES: usize = 2 << 20;
 const MOST_NAMES: usize = 1024;
@@ -115,7 +116,9 @@ impl Sampler {
         self.queue.release(bytes);
         self.observer.observe(&self.plan, &batch);
         self.follow_exits(&batch);
-        self.follow_cpus()?;
+        if !self.is_stopped && self.cpus_checked.elapsed() >= CPU_CHECK_INTERVAL {
+            self.follow_cpus()?;
+        }
 
         let is_behind = self.pending.front().is_some_and(|record| record.time_ns <= settled_ns);
         if !is_behind && self.next_search.is_some_and(|due| due <= Instant::now()) {
@@ -151,6 +154,10 @@ impl Sampler {
     pub fn stop(&mut self) {
         if std::mem::replace(&mut self.is_stopped, true) {
             return;
+        }
+        // A CPU may have come since the last read, however long ago a busy plugin made that.
+        if let Err(error) = self.follow_cpus() {
+            self.observer.warnings.push(error.message);
         }
         self.attachments.set_enabled(false, |_| true);
         let lost = self.attachments.lost();

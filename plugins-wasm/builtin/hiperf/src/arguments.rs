@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use hiprofiler_sdk::perf::{CallGraph, Options, Target};
+use hiprofiler_sdk::sampling::Clock;
 
 /// The options that have no effect here: each with whether it takes a value, and what happens in its place.
 const NOT_HONOURED: [(&str, bool, &str); 17] = [
@@ -29,15 +30,6 @@ const ALWAYS: [&str; 4] =
     ["--kernel-callchain", "--disable-callstack-expand", "--enable-debuginfo-symbolic", "--parallel-symbolic"];
 const MOST_FREQUENCY: u32 = 100_000;
 
-/// The clock of the file's times, by Linux's number.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
-pub enum Clock {
-    Real = 0,
-    Monotonic = 1,
-    #[default]
-    Boot = 7,
-}
-
 #[derive(Debug, Default)]
 pub struct Arguments {
     pub options: Options,
@@ -50,13 +42,15 @@ pub struct Arguments {
     pub is_verbose: bool,
     pub warnings: Vec<String>,
     /// The option that named the target.
-    target_option: Option<String>,
+    pub target_option: Option<String>,
 }
 
 impl Arguments {
-    pub fn parse(text: &str) -> Result<Self, String> {
-        let mut parsed = Self::default();
-        parsed.options.events.clear();
+    /// The options apply on top of the typed settings.
+    pub fn parse(text: &str, typed: Option<Self>) -> Result<Self, String> {
+        let is_typed = typed.is_some();
+        let no_events = || Self { options: Options { events: Vec::new(), ..Options::default() }, ..Self::default() };
+        let mut parsed = typed.unwrap_or_else(no_events);
         let mut words = split(text).into_iter().peekable();
         while let Some(option) = words.next() {
             if let Some(&(_, takes_value, instead)) = NOT_HONOURED.iter().find(|known| known.0 == option) {
@@ -77,7 +71,7 @@ impl Arguments {
         } else if parsed.options.events.is_empty() {
             parsed.options.events.push("hw-cpu-cycles".into());
         }
-        if parsed.target_option.is_none() {
+        if parsed.target_option.is_none() && !is_typed {
             parsed.warnings.push("record_args names no target, so the whole system is sampled, as with -a".into());
         }
         Ok(parsed)
@@ -211,7 +205,7 @@ mod tests {
     fn the_manuals_example_is_read_whole() {
         let text = "-f 1000 -a --cpu-limit 100 -e hw-cpu-cycles,sched:sched_waking --call-stack dwarf \
                     --clockid monotonic --offcpu -m 256";
-        let Arguments { options, clock, warnings, .. } = Arguments::parse(text).unwrap();
+        let Arguments { options, clock, warnings, .. } = Arguments::parse(text, None).unwrap();
         let events = vec!["hw-cpu-cycles".into(), "sched:sched_waking".into()];
         let (call_graph, off_cpu) = (CallGraph::Dwarf, true);
         assert_eq!(
@@ -224,7 +218,7 @@ mod tests {
 
     #[test]
     fn every_option_without_effect_is_named_and_takes_only_its_own_value() {
-        let parsed = Arguments::parse("-j any -z --new 5 --newer\r\n-p 1,2  -p 3 --data-limit 2k").unwrap();
+        let parsed = Arguments::parse("-j any -z --new 5 --newer\r\n-p 1,2  -p 3 --data-limit 2k", None).unwrap();
         let named: Vec<_> = parsed.warnings.iter().map(|warning| warning.split(' ').next().unwrap()).collect();
         assert_eq!(named, ["-j", "-z", "--new", "--newer"]);
         assert_eq!((parsed.options.target, parsed.data_limit), (Target::Processes(vec![1, 2, 3]), Some(2048)));
@@ -233,7 +227,7 @@ mod tests {
     #[test]
     fn a_name_may_hold_a_space() {
         assert_eq!(
-            Arguments::parse(r"--app Web\ Content").unwrap().options.target,
+            Arguments::parse(r"--app Web\ Content", None).unwrap().options.target,
             Target::Named("Web Content".into())
         );
     }
@@ -250,7 +244,7 @@ mod tests {
             ("-a -e", "needs a value"),
             ("sleep 1", "launches nothing"),
         ] {
-            let error = Arguments::parse(text).unwrap_err();
+            let error = Arguments::parse(text, None).unwrap_err();
             assert!(error.contains(fault), "{text}: {error}");
         }
     }

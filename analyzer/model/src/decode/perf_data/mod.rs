@@ -16,7 +16,7 @@ use std::io::{BufReader, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use hiprofiler_perf_data::Assembler;
+use hiprofiler_perf_data::{Assembler, feature};
 use hiprofiler_text::for_terminal;
 use rustc_hash::FxHashMap;
 
@@ -82,6 +82,9 @@ impl PerfData {
         out: &mut Output,
     ) -> Result<()> {
         let framed = Framed::read(source, parts, out.scratch_file()?)?;
+        if plugin != SOURCE && framed.features.contains_key(&feature::KEPT_AS_RECORDS) {
+            return Ok(());
+        }
         if let Some(flaw) = framed.flaw {
             let cause = match flaw {
                 Flaw::Unfinished => "the perf.data is unfinished, as its recorder was killed or still runs",

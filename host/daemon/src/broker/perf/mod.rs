@@ -72,7 +72,10 @@ impl perf::Serve for Broker {
     }
 
     fn counters_read(&mut self, handle: u32) -> Answer<Vec<Count>> {
-        Ok(self.sources.get::<Counters>(handle)?.read()?.into_iter().map(replies::count).collect())
+        let counters = self.sources.get::<Counters>(handle)?;
+        let counts = counters.read()?;
+        counters.take_warnings().iter().for_each(|warning| self.ledger.log(Level::Warning, warning));
+        Ok(counts.into_iter().map(replies::count).collect())
     }
 }
 

@@ -28,7 +28,7 @@ pub struct Sampling {
     stacks: bool,
     /// Sample call stacks by frame pointers, or by unwind tables from at most SIZE bytes of each stack
     #[arg(long, value_name = "fp|dwarf[,SIZE]", value_parser = call_graph)]
-    call_graph: Option<String>,
+    call_graph: Option<CallGraph>,
     /// Also record the time that threads spend off the CPU, with their stacks
     #[arg(long)]
     trace_offcpu: bool,
@@ -39,11 +39,11 @@ pub struct Sampling {
     #[arg(long, value_name = "CPUS", value_delimiter = ',', value_parser = cpu_range)]
     cpu: Vec<RangeInclusive<u16>>,
     /// The size of each CPU's buffer, in pages of 4 KiB: a power of two up to 1024 [default: 1024 with DWARF stacks, or else 256]
-    #[arg(short = 'm', long, value_name = "PAGES")]
+    #[arg(short = 'm', long, value_name = "PAGES", value_parser = clap::value_parser!(u32).range(2..=1024))]
     mmap_pages: Option<u32>,
     /// Stop sampling at this many bytes of samples, such as 500K or 20M
-    #[arg(long, value_name = "SIZE")]
-    size_limit: Option<String>,
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    size_limit: Option<u64>,
     /// Leave out hiprofiler's own processes
     #[arg(long)]
     exclude_perf: bool,
@@ -52,12 +52,28 @@ pub struct Sampling {
     symfs: Vec<PathBuf>,
 }
 
-fn call_graph(text: &str) -> Result<String, String> {
-    let is_size = |size: &str| size.parse::<u32>().is_ok_and(|size| (8..=65528).contains(&size) && size % 8 == 0);
-    let is_valid = matches!(text, "fp" | "dwarf") || text.strip_prefix("dwarf,").is_some_and(is_size);
-    is_valid
-        .then(|| text.to_owned())
-        .ok_or_else(|| "write fp, dwarf, or dwarf,SIZE with a multiple of 8 up to 65528".into())
+#[derive(Clone, Copy, PartialEq)]
+enum CallGraph {
+    FramePointers,
+    /// With the bytes of a stack to copy, or zero for the most.
+    Dwarf(u32),
+}
+
+fn call_graph(text: &str) -> Result<CallGraph, &'static str> {
+    let size = text.strip_prefix("dwarf,").and_then(|size| size.parse().ok());
+    match (text, size) {
+        ("fp", _) => Ok(CallGraph::FramePointers),
+        ("dwarf", _) => Ok(CallGraph::Dwarf(0)),
+        (_, Some(size @ 8..=65528)) if size % 8 == 0 => Ok(CallGraph::Dwarf(size)),
+        _ => Err("write fp, dwarf, or dwarf,SIZE with a multiple of 8 up to 65528"),
+    }
+}
+
+fn size(text: &str) -> Result<u64, &'static str> {
+    let upper = text.to_ascii_uppercase();
+    let scaled = |(unit, shift): (&str, u32)| upper.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(1 << shift);
+    let bytes = [("K", 10), ("M", 20), ("G", 30), ("", 0)].into_iter().find_map(scaled);
+    bytes.filter(|&bytes| bytes > 0).ok_or("write a size such as 500K, 20M or 1G")
 }
 
 fn cpu_range(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
@@ -73,41 +89,36 @@ impl Sampling {
 
     /// `for_frames` adds the stacks on and off the CPU that explain a late frame.
     pub fn config(&self, subject: &Subject, for_frames: bool) -> Result<String> {
-        let pids = listed(&subject.pids);
-        let mut words = match &subject.app {
-            Some(app) => vec!["--app".into(), app.clone()],
-            None if subject.is_launched => vec!["--launch".into(), pids],
-            None if !subject.tids.is_empty() => vec!["-t".into(), listed(&subject.tids)],
-            None if pids.is_empty() => vec!["-a".into()],
-            None => vec!["-p".into(), pids],
+        let target = match (&subject.app, &subject.pids[..]) {
+            (Some(app), _) => format!("app: {}", quoted(app)),
+            (None, [pid]) if subject.is_launched => format!("launched_pid: {pid}"),
+            (None, _) if !subject.tids.is_empty() => format!("tids: {:?}", subject.tids),
+            (None, pids) => format!("pids: {pids:?}"),
         };
         let off_cpu = self.trace_offcpu || for_frames;
-        let call_graph = self.call_graph.clone().or((self.stacks || off_cpu).then(|| "dwarf".into()));
-        let mut valued = vec![
-            ("-e", (!self.events.is_empty()).then(|| self.events.join(","))),
-            ("-f", self.frequency.map(|hertz| hertz.to_string())),
-            ("--period", self.period.map(|events| events.to_string())),
-            ("--call-stack", call_graph),
-            ("-c", (!self.cpu.is_empty()).then(|| listed(self.cpu.iter().cloned().flatten()))),
-            ("-m", self.mmap_pages.map(|pages| pages.to_string())),
-            ("--data-limit", self.size_limit.clone()),
-        ];
-        valued.extend(self.groups.iter().map(|events| ("-g", Some(events.clone()))));
+        let call_graph = match self.call_graph.or((self.stacks || off_cpu).then_some(CallGraph::Dwarf(0))) {
+            None => "NONE".into(),
+            Some(CallGraph::FramePointers) => "FRAME_POINTERS".into(),
+            Some(CallGraph::Dwarf(bytes)) => format!("DWARF stack_bytes: {bytes}"),
+        };
+        let events = self.events.iter().cloned().chain(self.groups.iter().map(|events| format!("{{{events}}}")));
+        let mut lists = Vec::from_iter(events.filter(|it| !it.is_empty()).map(|it| format!("events: {}", quoted(&it))));
         for folder in &self.symfs {
             // The daemon may have another working folder.
-            valued.push(("--symbol-dir", Some(std::path::absolute(folder)?.to_string_lossy().into())));
+            lists.push(format!("symbol_folders: {}", quoted(&std::path::absolute(folder)?.to_string_lossy())));
         }
-        words.extend(valued.into_iter().filter_map(|(option, value)| Some([option.into(), value?])).flatten());
-        let flags = [("--offcpu", off_cpu), ("--no-inherit", self.no_inherit), ("--exclude-hiperf", self.exclude_perf)];
-        words.extend(flags.into_iter().filter(|flag| flag.1).map(|flag| flag.0.into()));
-
-        let keep_in_word = |c: char| (c.is_whitespace() || c == '\\').then_some('\\').into_iter().chain([c]);
-        let words: Vec<String> = words.iter().map(|word| word.chars().flat_map(keep_in_word).collect()).collect();
-        let escaped: String = words.join(" ").bytes().map(|byte| format!("\\{byte:03o}")).collect();
-        Ok(format!("record_args: \"{escaped}\""))
+        let (lists, cpus) = (lists.join(" "), Vec::from_iter(self.cpu.iter().cloned().flatten()));
+        let [frequency, pages] = [self.frequency, self.mmap_pages].map(Option::unwrap_or_default);
+        let [period, size_limit] = [self.period, self.size_limit].map(Option::unwrap_or_default);
+        let Self { no_inherit, exclude_perf, .. } = self;
+        Ok(format!(
+            "sampling {{ {target} {lists} frequency: {frequency} period: {period} call_graph: {call_graph} \
+             off_cpu: {off_cpu} no_inherit: {no_inherit} cpus: {cpus:?} buffer_pages: {pages} size_limit: {size_limit} \
+             exclude_profiler: {exclude_perf} }}"
+        ))
     }
 }
 
-fn listed(numbers: impl IntoIterator<Item = impl ToString>) -> String {
-    Vec::from_iter(numbers.into_iter().map(|number| number.to_string())).join(",")
+fn quoted(text: &str) -> String {
+    format!("\"{}\"", String::from_iter(text.bytes().map(|byte| format!("\\{byte:03o}"))))
 }
