@@ -7,6 +7,7 @@ pub mod profile;
 mod selection;
 mod stacks;
 pub mod summary;
+mod summing;
 mod weight;
 
 pub use gather::{Gathered, gather};

@@ -202,3 +202,7 @@ impl Frame<'_> {
         self.function == TRUNCATED
     }
 }
+
+pub fn has_allocations(trace: &Trace) -> bool {
+    trace.rows::<tables::Allocation>() > 0 || trace.rows::<tables::NativeHookStatistic>() > 0
+}

@@ -4,8 +4,8 @@ use anyhow::{Context, Result, bail, ensure};
 use hiprofiler_stack_format::Meaning;
 use hiprofiler_text::{for_terminal, none_called};
 
-use crate::heap::Heap;
 use crate::profile::Unit;
+use crate::stacks::has_allocations;
 use crate::{Measure, Stacks};
 
 /// What a stack weighs. Its numbers are indices into [`Stacks::measures`].
@@ -67,14 +67,14 @@ impl<'a> Stacks<'a> {
     pub fn weights(&self) -> Vec<Weight> {
         let wall = self.weight(Some("wall"), None).ok();
         let wall = wall.filter(|wall| matches!(wall, Weight::Wall { running, waiting } if running != waiting));
-        let of_heap = Weight::OF_HEAP.into_iter().filter(|_| Heap::is_in(self.trace));
+        let of_heap = Weight::OF_HEAP.into_iter().filter(|_| has_allocations(self.trace));
         (0..self.measures.len()).map(Weight::Of).chain(wall).chain(of_heap).collect()
     }
 
     /// The one that `--weight` and `--event` name. With neither, the first that is no wait.
     pub fn weight(&self, name: Option<&str>, event: Option<&str>) -> Result<Weight> {
         let first = |test: fn(&Measure) -> bool| self.measures.iter().position(test);
-        let (event, has_heap) = (event.map(|event| self.find_event(event)).transpose()?, Heap::is_in(self.trace));
+        let (event, has_heap) = (event.map(|event| self.find_event(event)).transpose()?, has_allocations(self.trace));
         let waiting = || {
             let first = event.filter(|&event| self.measures[event].is_off_cpu()).or(first(|it| it.is_off_cpu()));
             first.context("the trace has no time off the CPU: record with --trace-offcpu")

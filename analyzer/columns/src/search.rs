@@ -3,13 +3,10 @@
 use std::hash::BuildHasher;
 use std::ops::{Range, RangeInclusive};
 
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxBuildHasher;
 
-use crate::store::Column;
+use crate::store::{Column, Index};
 use crate::word::Value;
-
-/// The rows of each integer, or of each text's hash, in order.
-pub type Index = FxHashMap<i64, Vec<u32>>;
 
 impl<'a> Column<'a> {
     /// The rows of a [sorted](Column::is_sorted) column whose values lie in `values`.

@@ -5,13 +5,16 @@ use std::io;
 use std::sync::OnceLock;
 
 use memmap2::Mmap;
+use rustc_hash::FxHashMap;
 
 use crate::block::{ENTRY_SIZE, Entry, ROWS};
 use crate::layout::Source;
-use crate::search::Index;
 use crate::strings;
 use crate::word::{NULL, Type, Value, Word, unmix};
 use crate::writer::{Catalog, MAGIC};
+
+/// The rows of each integer, or of each text's hash, in order.
+pub type Index = FxHashMap<i64, Vec<u32>>;
 
 /// A file of tables, mapped into memory.
 #[derive(Debug)]

@@ -6,43 +6,21 @@
 mod binaries;
 mod disassembly;
 mod file;
+mod options;
 mod recording;
 mod sources;
 mod stacks;
+mod text;
 
-use std::borrow::Cow;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
 
 use hiprofiler_analysis::profile::Profile;
-use hiprofiler_model::TimeRange;
-use hiprofiler_text::for_terminal;
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
 use binaries::Binaries;
+pub use options::Options;
 pub use sources::SourceFolders;
 use stacks::Stacks;
-
-/// What goes into a report besides its profiles.
-#[derive(Debug, Clone)]
-pub struct Options<'a> {
-    /// The trace's file.
-    pub file: &'a Path,
-    /// The part of it that the profiles are of.
-    pub range: TimeRange,
-    /// How the stacks were chosen, as the user typed it.
-    pub filters: Vec<String>,
-    /// Folders with binaries.
-    pub symfs: &'a [PathBuf],
-    /// Where source files may be taken from. `None` adds no source.
-    pub sources: Option<SourceFolders>,
-    /// Whether to add the instructions of the sampled functions.
-    pub disassembly: bool,
-    /// Only binaries whose path has one of these are annotated. Empty for all.
-    pub binary_filter: &'a [String],
-    /// Only functions with this share of some profile are annotated.
-    pub least_percent: f64,
-}
 
 /// All that the page shows.
 #[derive(Serialize)]
@@ -95,31 +73,5 @@ impl<'a> Report<'a> {
     /// Writes the file.
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         file::write(self, out)
-    }
-}
-
-/// Text from outside. The page gets it with its control characters spelled out, since some of them reorder a line.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-struct Text<'a>(Cow<'a, str>);
-
-impl<'a, T: Into<Cow<'a, str>>> From<T> for Text<'a> {
-    fn from(text: T) -> Self {
-        Self(text.into())
-    }
-}
-
-impl Serialize for Text<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&for_terminal(&self.0))
-    }
-}
-
-/// `a, b, c and 4 more`.
-fn some_of(names: &[&str]) -> String {
-    const SHOWN: usize = 3;
-    let shown: Vec<_> = names.iter().take(SHOWN).map(|name| for_terminal(name)).collect();
-    match names.len().saturating_sub(SHOWN) {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
     }
 }

@@ -8,7 +8,8 @@ use hiprofiler_model::{Trace, tables};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use crate::{Options, Text};
+use crate::options::Options;
+use crate::text::Text;
 
 const DETAILS: [(&str, &str); 6] = [
     ("Command", "cmdline"),

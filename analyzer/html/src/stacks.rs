@@ -4,7 +4,8 @@ use hiprofiler_analysis::profile::{Frame, FrameId, Interner, Profile, Thread, Un
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use crate::{Options, Text};
+use crate::options::Options;
+use crate::text::Text;
 
 /// A place in a function.
 #[derive(Debug, Clone, Copy)]

@@ -2,35 +2,22 @@
 
 use std::cell::Cell;
 use std::fs::File;
-use std::path::Path;
-use std::{fmt, io};
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use hiprofiler_columns::{Sorter, Writer};
 
-use crate::Options;
 use crate::build::Builder;
 use crate::decode::{Decoder, perf_data};
+use crate::storage_error::StorageError;
 
 /// How much of the queue is sorted in memory at once.
 const RUN_SIZE: usize = 24 << 20;
 /// How many items are built between two looks at the progress and the disk.
 const STRIDE: u64 = 1 << 16;
 
-/// The tables could not be written. The trace is not at fault.
-#[derive(Debug)]
-pub struct StorageError(pub io::Error);
-
-impl fmt::Display for StorageError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "cannot write the imported tables: {}", self.0)
-    }
-}
-
-impl std::error::Error for StorageError {}
-
 /// Imports the trace at `path` to the end of the file `to`, with scratch space in `folder`.
-pub fn import(path: &Path, to: &File, folder: &Path, Options { progress, symfs, .. }: Options<'_>) -> Result<()> {
+pub fn import(path: &Path, to: &File, folder: &Path, symfs: &[PathBuf], progress: &dyn Fn(f64)) -> Result<()> {
     let writer = Writer::new(to.try_clone().map_err(StorageError)?, "data_dict");
     let sorter = tempfile::tempfile_in(folder).and_then(|file| Sorter::new(file, RUN_SIZE)).map_err(StorageError)?;
 

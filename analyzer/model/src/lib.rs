@@ -18,15 +18,15 @@ mod queue;
 mod rows;
 mod series;
 pub mod state;
+mod storage_error;
 pub mod tables;
 mod time;
 mod trace;
 
 pub use build::SOFTIRQS;
-pub use coverage::KERNEL_SOURCES;
 pub use declare::Declared;
 pub use events::{KernelEvent, KernelEvents};
 pub use rows::{Loss, Process, Sample, SchedSlice, Slice, Thread, ThreadState, Track, TrackSlice};
-pub use series::Home;
-pub use time::{Moment, TimeRange, parse_duration};
+pub use series::{Home, KERNEL_SOURCES};
+pub use time::{Moment, ParseTimeError, TimeRange, parse_duration};
 pub use trace::{Options, Trace};

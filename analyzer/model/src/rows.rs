@@ -9,9 +9,9 @@ use hiprofiler_columns::{Column, Value};
 use hiprofiler_text::for_terminal;
 use rustc_hash::FxHashMap;
 
-use crate::coverage::KERNEL_SOURCES;
 use crate::declare::Declared;
 use crate::series::Home;
+use crate::series::KERNEL_SOURCES;
 use crate::state::State;
 use crate::tables;
 use crate::time::TimeRange;
@@ -195,6 +195,17 @@ impl Trace {
     pub fn sched_slice(&self) -> impl Fn(usize) -> SchedSlice + Copy {
         let tables::SchedSlice { ts, dur, cpu, itid, .. } = self.table();
         move |row| SchedSlice { ts: ts.word(row), dur: dur.int(row), cpu: cpu.word(row), itid: itid.word(row) as usize }
+    }
+
+    /// The rows of `sched_lead` that overlap a range: what CPUs were running before a switch showed it.
+    pub fn leads(&self, range: TimeRange) -> impl Iterator<Item = SchedSlice> {
+        let tables::SchedLead { ts, dur, cpu, itid } = self.table();
+        range.rows_of([ts, dur]).map(move |row| SchedSlice {
+            ts: ts.word(row),
+            dur: dur.int(row),
+            cpu: cpu.word(row),
+            itid: itid.word(row) as usize,
+        })
     }
 
     /// Reads `thread_state` by row number.

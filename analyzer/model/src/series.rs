@@ -4,6 +4,9 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+/// The values of `track.source` for what comes from the kernel's events and from markers, whichever plugin read them.
+pub const KERNEL_SOURCES: [&str; 2] = ["ftrace", MARKER_SOURCE];
+pub const MARKER_SOURCE: &str = "marker";
 const MOST_SERIES: usize = 100_000;
 const LONGEST_NAME: usize = 512;
 

@@ -76,20 +76,30 @@ pub enum Moment {
     Timestamp(i64),
 }
 
-impl FromStr for Moment {
-    type Err = String;
+/// Text that is not what was asked for.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[expect(missing_docs, reason = "the messages say it")]
+pub enum ParseTimeError {
+    #[error("expected a time after the trace's start, such as 1.5 or 200ms, or @ and a ts")]
+    NoMoment,
+    #[error("expected a number that is not negative, with ns, us, ms, s, min or h after it if you like")]
+    NoDuration,
+}
 
-    fn from_str(text: &str) -> Result<Self, String> {
+impl FromStr for Moment {
+    type Err = ParseTimeError;
+
+    fn from_str(text: &str) -> Result<Self, ParseTimeError> {
         let moment = match text.trim().strip_prefix('@') {
             Some(ts) => ts.parse().ok().map(Self::Timestamp),
             None => parse_duration(text, "s").ok().map(Self::AfterStart),
         };
-        moment.ok_or_else(|| "expected a time after the trace's start, such as 1.5 or 200ms, or @ and a ts".into())
+        moment.ok_or(ParseTimeError::NoMoment)
     }
 }
 
 /// Reads a duration such as `16.6ms` as nanoseconds. A bare number is in `default_unit`.
-pub fn parse_duration(text: &str, default_unit: &str) -> Result<i64, String> {
+pub fn parse_duration(text: &str, default_unit: &str) -> Result<i64, ParseTimeError> {
     let (number, unit) = text.trim().split_at(text.trim().trim_end_matches(char::is_alphabetic).len());
     let scale = match if unit.is_empty() { default_unit } else { unit } {
         "ns" => Some(1.0),
@@ -102,7 +112,7 @@ pub fn parse_duration(text: &str, default_unit: &str) -> Result<i64, String> {
     };
     match (number.trim().parse::<f64>(), scale) {
         (Ok(number), Some(scale)) if number >= 0.0 => Ok((number * scale).round() as i64),
-        _ => Err("expected a number that is not negative, with ns, us, ms, s, min or h after it if you like".into()),
+        _ => Err(ParseTimeError::NoDuration),
     }
 }
 

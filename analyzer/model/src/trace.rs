@@ -9,8 +9,9 @@ use hiprofiler_columns::{Column, Store, Table};
 
 use crate::cache::{self, Entry};
 use crate::declare::{Declared, position};
-use crate::import::{StorageError, import};
+use crate::import::import;
 use crate::series::Home;
+use crate::storage_error::StorageError;
 use crate::tables;
 use crate::time::TimeRange;
 
@@ -133,7 +134,7 @@ fn through_cache(path: &Path, folder: &Path, options: Options<'_>) -> Result<Opt
         return Ok(Some(store));
     }
     let Ok(draft) = entry.draft(folder) else { return Ok(None) };
-    match import(path, &draft, folder, options) {
+    match import(path, &draft, folder, options.symfs, options.progress) {
         Err(error) if error.is::<StorageError>() => return Ok(None),
         outcome => outcome?,
     }
@@ -150,7 +151,7 @@ fn without_cache(path: &Path, options: Options<'_>) -> Result<Store> {
     let folder = env::temp_dir();
     let remedy = || format!("{} cannot hold the import: free some space there, or set TMPDIR", folder.display());
     let file = tempfile::tempfile_in(&folder).with_context(remedy)?;
-    match import(path, &file, &folder, options) {
+    match import(path, &file, &folder, options.symfs, options.progress) {
         Err(error) if error.is::<StorageError>() => Err(error.context(remedy())),
         outcome => Ok(outcome.map(|()| Store::open(&file))??),
     }

@@ -3,7 +3,6 @@
 use std::io::Write;
 
 use anyhow::{Result, anyhow, ensure};
-use hiprofiler_columns::{Column, Table, Type};
 use hiprofiler_model::Trace;
 use hiprofiler_text::for_terminal;
 use rusqlite::fallible_iterator::FallibleIterator;
@@ -13,12 +12,26 @@ use rusqlite::vtab::read_only_module;
 use rusqlite::{Batch, Connection, Error, ErrorCode, Statement};
 
 use crate::output::{self, Format};
-use crate::virtual_table::VirtualTable;
+use crate::virtual_table::{VirtualTable, quoted};
 
 /// The statements that create the views over the tables.
 pub const VIEWS: &str = concat!(include_str!("views.sql"), include_str!("stacks.sql"));
 
 const READ_ONLY: &str = "a trace is read-only: to add tables or views, work on `hiprofiler export --format sqlite`";
+
+/// Why a sound query did not finish.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Stopped {
+    /// By the connection's progress handler.
+    #[error("the query was interrupted")]
+    Interrupted,
+    /// For the sake of the disk's reserve.
+    #[error(
+        "the query was stopped before its temporary files filled the disk: narrow what it sorts or groups, check that \
+         each join has a condition, or set TMPDIR to a larger disk"
+    )]
+    DiskFull,
+}
 
 /// A trace as a SQLite database. No statement can change it, or reach a file.
 #[derive(Debug)]
@@ -70,11 +83,10 @@ impl Database {
     }
 
     fn explain(&self, error: Error) -> anyhow::Error {
-        if error.sqlite_error_code() == Some(ErrorCode::DiskFull) {
-            return anyhow!(
-                "the query was stopped before its temporary files filled the disk: narrow what it sorts or groups, \
-                 check that each join has a condition, or set TMPDIR to a larger disk"
-            );
+        match error.sqlite_error_code() {
+            Some(ErrorCode::DiskFull) => return Stopped::DiskFull.into(),
+            Some(ErrorCode::OperationInterrupted) => return Stopped::Interrupted.into(),
+            _ => {}
         }
         let message = match error {
             Error::SqlInputError { msg, .. } | Error::SqliteFailure(_, Some(msg)) => msg,
@@ -108,23 +120,4 @@ impl Database {
 
 fn is_listing(pragma: &str) -> bool {
     ["table_info", "table_xinfo", "table_list", "function_list"].iter().any(|name| name.eq_ignore_ascii_case(pragma))
-}
-
-/// The `CREATE TABLE` statement for a table's columns.
-pub fn declaration(table: Table<'_>) -> String {
-    let declare = |column: Column<'_>| {
-        let kind = match column.kind() {
-            Type::Int => " INTEGER",
-            Type::Real => " REAL",
-            Type::Text => " TEXT",
-            Type::Mixed => "",
-        };
-        quoted(column.name()) + kind
-    };
-    format!("CREATE TABLE {} ({})", quoted(table.name()), table.columns().map(declare).collect::<Vec<_>>().join(", "))
-}
-
-/// A name as it is written in a statement.
-pub fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
 }

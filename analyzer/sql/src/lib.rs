@@ -7,7 +7,7 @@ mod plan;
 mod room;
 mod virtual_table;
 
-pub use database::{Database, VIEWS, declaration, quoted};
-pub use output::Format;
+pub use database::{Database, Stopped, VIEWS};
+pub use output::{Format, UnknownFormat};
 pub use room::keep_a_reserve;
-pub use virtual_table::sql_value;
+pub use virtual_table::{declaration, quoted, sql_value};

@@ -26,15 +26,20 @@ pub enum Format {
     Json,
 }
 
+/// A name that is no format's.
+#[derive(Debug, thiserror::Error)]
+#[error("expected table, csv or json")]
+pub struct UnknownFormat;
+
 impl FromStr for Format {
-    type Err = &'static str;
+    type Err = UnknownFormat;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
         match name {
             "table" => Ok(Self::Table),
             "csv" => Ok(Self::Csv),
             "json" => Ok(Self::Json),
-            _ => Err("expected table, csv or json"),
+            _ => Err(UnknownFormat),
         }
     }
 }

@@ -3,12 +3,11 @@
 use std::ffi::c_int;
 use std::sync::Arc;
 
-use hiprofiler_columns::{Column, Store, Table, Value};
+use hiprofiler_columns::{Column, Store, Table, Type, Value};
 use rusqlite::types::{ToSqlOutput, ValueRef};
 use rusqlite::vtab::{Context, CreateVTab, Filters, IndexInfo, VTab, VTabConfig, VTabConnection, VTabCursor, VTabKind};
 use rusqlite::{Error, Result, ffi};
 
-use crate::database::declaration;
 use crate::plan::{self, Rows};
 
 /// Is made by `CREATE VIRTUAL TABLE name USING ...`, for the store's table of that name.
@@ -98,4 +97,23 @@ pub fn sql_value(value: Value<'_>) -> ToSqlOutput<'_> {
         Value::Real(number) => ValueRef::Real(number),
         Value::Text(text) => ValueRef::Text(text.as_bytes()),
     })
+}
+
+/// The `CREATE TABLE` statement for a table's columns.
+pub fn declaration(table: Table<'_>) -> String {
+    let declare = |column: Column<'_>| {
+        let kind = match column.kind() {
+            Type::Int => " INTEGER",
+            Type::Real => " REAL",
+            Type::Text => " TEXT",
+            Type::Mixed => "",
+        };
+        quoted(column.name()) + kind
+    };
+    format!("CREATE TABLE {} ({})", quoted(table.name()), table.columns().map(declare).collect::<Vec<_>>().join(", "))
+}
+
+/// A name as it is written in a statement.
+pub fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use hiprofiler_model::{TimeRange, Trace, tables};
 
-use super::site::Amount;
+use super::amount::Amount;
 
 /// A block that is released within this time is short-lived.
 pub const SHORT_LIFE_NS: i64 = 1_000_000;

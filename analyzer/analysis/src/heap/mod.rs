@@ -1,5 +1,6 @@
 //! What a heap profile says: leaks, the peak, all allocations, short-lived ones, and which stacks keep growing.
 
+mod amount;
 mod caveats;
 mod changes;
 mod peak;
@@ -9,13 +10,14 @@ mod site;
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use hiprofiler_model::{Process, TimeRange, Trace, tables};
+use hiprofiler_model::{Process, TimeRange, Trace};
 
 pub use self::changes::recorders;
 use self::changes::{Changes, Key};
 pub use self::report::Report;
 use self::site::{SLICES, Site};
 use crate::profile::Thread;
+use crate::stacks::has_allocations;
 use crate::{Selection, Weight};
 
 /// A change in what a process holds.
@@ -55,7 +57,7 @@ pub struct Heap<'s, 'a> {
 impl<'s, 'a> Heap<'s, 'a> {
     /// Whether the trace has a heap profile.
     pub fn is_in(trace: &Trace) -> bool {
-        trace.rows::<tables::Allocation>() > 0 || trace.rows::<tables::NativeHookStatistic>() > 0
+        has_allocations(trace)
     }
 
     /// With a process's threads together, since a leak may be spread over many. What was allocated before the range

@@ -7,8 +7,9 @@ use std::io::{self, Write};
 use hiprofiler_text::{for_terminal, size, truncated};
 use serde::Serialize;
 
+use super::amount::Amount;
 use super::changes::SHORT_LIFE_NS;
-use super::site::{Amount, SLICES, Site};
+use super::site::{SLICES, Site};
 use super::{Heap, caveats};
 
 /// The text shows this many different functions of a stack. The JSON has them all.

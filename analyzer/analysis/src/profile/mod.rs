@@ -18,8 +18,10 @@ mod keys;
 pub mod report;
 mod sums;
 pub mod tree;
+mod unit;
 
 pub use hiprofiler_stack_format::TRUNCATED;
 pub use interner::Interner;
 pub use keys::{Key, Label};
-pub use sums::{Frame, FrameId, Profile, StackId, Sum, Thread, ThreadId, Unit, file_name, percent};
+pub use sums::{Frame, FrameId, Profile, StackId, Sum, Thread, ThreadId, file_name, percent};
+pub use unit::Unit;

@@ -10,9 +10,7 @@ mod stacks;
 mod tracks;
 
 #[allow(clippy::all, reason = "generated")]
-mod proto {
-    include!(concat!(env!("OUT_DIR"), "/perfetto.rs"));
-}
+mod proto;
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};

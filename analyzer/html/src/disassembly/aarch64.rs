@@ -3,7 +3,7 @@
 use yaxpeax_arch::{Decoder, U8Reader};
 use yaxpeax_arm::armv8::a64::{InstDecoder, Opcode, Operand};
 
-use super::Instruction;
+use super::instruction::Instruction;
 
 pub fn decode(code: &[u8], address: u64) -> Vec<Instruction> {
     code.as_chunks().0.iter().zip(0..).map(|(word, index)| instruction(*word, address + 4 * index)).collect()

@@ -1,6 +1,7 @@
 //! The instructions of the sampled functions.
 
 mod aarch64;
+mod instruction;
 mod x86_64;
 
 use std::collections::BTreeMap;
@@ -10,9 +11,10 @@ use hiprofiler_symbols::{Binary, Detail, Symbol};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
+use self::instruction::Instruction;
 use crate::binaries::{Binaries, NO_FILE, offset_of};
 use crate::stacks::Stacks;
-use crate::{Text, some_of};
+use crate::text::{Text, some_of};
 
 /// A longer function is shown only around its samples.
 const MOST_SHOWN_WHOLE: usize = 1000;
@@ -25,15 +27,6 @@ const NO_SYMBOL: &str = "no symbol says where the function begins: give its debu
 const OTHER_MACHINE: &str = "it is neither x86_64 nor aarch64 code";
 const UNREADABLE: &str = "the function is damaged, or longer than 4 MiB";
 const FULL: &str = "the report has its limit of 300,000 instructions: choose binaries with --binary-filter";
-
-/// What a decoder gives.
-#[derive(Debug, PartialEq, Eq)]
-struct Instruction {
-    address: u64,
-    text: String,
-    /// Where it jumps to or calls, if that is fixed.
-    target: Option<u64>,
-}
 
 /// One symbol's code.
 #[derive(Serialize)]

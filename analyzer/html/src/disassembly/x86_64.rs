@@ -2,7 +2,7 @@
 
 use iced_x86::{Decoder, DecoderOptions, Formatter, GasFormatter, OpKind};
 
-use super::Instruction;
+use super::instruction::Instruction;
 
 pub fn decode(code: &[u8], address: u64) -> Vec<Instruction> {
     let mut formatter = GasFormatter::new();

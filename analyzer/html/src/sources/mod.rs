@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use crate::disassembly::Listing;
 use crate::stacks::Stacks;
-use crate::{Text, some_of};
+use crate::text::{Text, some_of};
 use quote::{Wanted, quote};
 use search::Found;
 pub use search::SourceFolders;

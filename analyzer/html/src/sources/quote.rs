@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::Text;
+use crate::text::Text;
 
 /// A report is often passed on, so it quotes only the lines near its samples.
 const AROUND_A_SAMPLE: u32 = 12;

@@ -2,7 +2,7 @@
 
 use hiprofiler_columns::{NULL, Word};
 
-use super::Builder;
+use super::builder::Builder;
 use super::irq::SOFTIRQS;
 use super::meaning::{Arguments, Meaning};
 use super::sched::{Wake, Waker};

@@ -3,26 +3,17 @@
 use hiprofiler_columns::{NULL, Word};
 use hiprofiler_marker_format::{Kind, Marker, plain_name};
 
-use super::Builder;
+use super::builder::{Arrival, Builder};
 use super::frames::{Begun, QUEUED};
 use super::slices::{self, Title};
 use super::tracks::Owner;
 use crate::ledger::Skip;
-use crate::series::{Home, Series};
+use crate::series::{Home, MARKER_SOURCE as SOURCE, Series};
 
-pub const SOURCE: &str = "marker";
 /// `TF_ONE_WAY`: the caller does not wait.
 const ONE_WAY: Word = 1;
 /// Calls that are never seen to arrive would otherwise pile up.
 const MOST_CALLS_IN_FLIGHT: usize = 100_000;
-
-/// What the arrival of a binder message does on the thread that receives it.
-#[derive(Debug, Clone, Copy)]
-pub enum Arrival {
-    BeginsReply,
-    EndsCall,
-    IsInstant,
-}
 
 impl Builder {
     pub(super) fn marker(&mut self, ts: i64, itid: usize, text: Word) {

@@ -1,5 +1,6 @@
 //! The second pass: from items in time order to rows.
 
+mod builder;
 mod by_number;
 mod frames;
 mod heap;
@@ -18,43 +19,18 @@ mod tracks;
 use hiprofiler_columns::{TableWriter, Word, Writer};
 use rustc_hash::FxHashMap;
 
+pub use self::builder::Builder;
 pub use self::irq::SOFTIRQS;
 use self::meaning::Meaning;
 pub use self::raw::COMMON_COLUMNS;
 use self::tracks::Owner;
 use crate::declare::begin;
 use crate::decode::Facts;
-use crate::ledger::{Dating, Ledger, Skip};
+use crate::ledger::{Dating, Skip};
 use crate::queue::Item;
-use crate::series::{Home, Series};
+use crate::series::Home;
 use crate::tables;
 use crate::time::TimeRange;
-
-#[derive(Debug)]
-pub struct Builder {
-    writer: Writer,
-    ledger: Ledger,
-    span: Option<TimeRange>,
-    waits_end_ts: Option<i64>,
-    threads: threads::Threads,
-    sched: sched::Sched,
-    slices: slices::Slices,
-    frames: frames::Frames,
-    spans: spans::Spans,
-    heap: heap::Heap,
-    irqs: irq::Irqs,
-    tracks: tracks::Tracks,
-    raw: raw::RawEvents,
-    /// Those of [`Item::Row`].
-    tables: Vec<TableWriter>,
-    plugin_tables: Vec<(usize, String, String)>,
-    symbols: Vec<(u64, Word)>,
-    comms: FxHashMap<Word, Word>,
-    cpu_series: FxHashMap<&'static str, Option<usize>>,
-    binder_in_flight: FxHashMap<Word, markers::Arrival>,
-    /// Without `sched_wakeup`, a thread is runnable from its `sched_waking`.
-    sees_wakeups: bool,
-}
 
 impl Builder {
     pub fn new(writer: &Writer, facts: Facts) -> Self {
@@ -143,12 +119,6 @@ impl Builder {
             Owner::Process(self.threads.process(pid))
         } else {
             Owner::System
-        }
-    }
-
-    fn sample(&mut self, ts: i64, series: Series, owner: Owner, value: Word) {
-        if let Some(series) = self.tracks.series.number(series) {
-            self.tracks.sample(ts, series, owner, value);
         }
     }
 

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use hiprofiler_columns::Writer;
 
-use crate::coverage::KERNEL_SOURCES;
 use crate::declare::begin;
+use crate::series::KERNEL_SOURCES;
 use crate::series::SeriesList;
 use crate::tables;
 use crate::time::TimeRange;

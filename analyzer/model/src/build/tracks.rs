@@ -8,10 +8,9 @@ use hiprofiler_marker_format::plain_name;
 use rustc_hash::FxHashMap;
 
 use super::lanes::Lanes;
-use super::markers::SOURCE as MARKER_SOURCE;
 use super::threads::Threads;
 use crate::declare::{begin, layout_named, position};
-use crate::series::{Home, SeriesList};
+use crate::series::{Home, MARKER_SOURCE, SeriesList};
 use crate::tables;
 
 const DUR: usize = position::<tables::Measure>("dur");

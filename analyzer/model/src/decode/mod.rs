@@ -7,6 +7,7 @@ mod generic;
 pub mod heap;
 mod memory;
 mod message;
+mod output;
 pub mod perf_data;
 mod plugin;
 mod receipts;
@@ -16,120 +17,30 @@ mod text;
 mod wire;
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io::{BufRead, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use hiprofiler_columns::{Layout, Sorter, TableWriter, Word, Writer};
+use hiprofiler_columns::{Sorter, Writer};
 use hiprofiler_htrace::{Clocks, Envelope, Header, SectionKind, Stamp};
 use hiprofiler_perf_data::PIECE_MESSAGE;
 use hiprofiler_protos::record_name;
-use hiprofiler_records::{Damage, Record, Schemas, Undecodable, Visitor, boot_time, is_too_heavy};
+use hiprofiler_records::{Damage, Record, Schemas, Undecodable, Visitor, is_too_heavy};
 use hiprofiler_stack_format::MESSAGE as STACKS_MESSAGE;
-use rustc_hash::FxHashMap;
 
-use crate::coverage::KERNEL_SOURCES;
+pub use self::output::Facts;
+use self::output::Output;
 use crate::declare::layout;
-use crate::import::StorageError;
-use crate::kinds::Kinds;
-use crate::ledger::{Ledger, Skip};
+use crate::ledger::Skip;
 use crate::names::Names;
-use crate::queue::{Context, Item, Queue};
-use crate::series::{Home, Series, SeriesList};
+use crate::queue::Queue;
+use crate::series::KERNEL_SOURCES;
 use crate::tables;
 
 /// These fill the stack model's tables, and get none of their own.
 const OF_STACKS: [&str; 3] = [STACKS_MESSAGE, PIECE_MESSAGE, heap::MESSAGE];
 /// These get a table for each kind of event in them.
 const OF_KERNEL_EVENTS: [&str; 2] = [ftrace::MESSAGE, generic::MESSAGE];
-
-/// What the first pass learned, besides the items.
-#[derive(Debug, Default)]
-pub struct Facts {
-    pub kinds: Kinds,
-    pub series: SeriesList,
-    /// The tables that [`Item::Row`] refers to.
-    pub tables: Vec<TableWriter>,
-    /// For the tables of plugins: their number, their name and the name of their records.
-    pub plugin_tables: Vec<(usize, String, String)>,
-    /// The kernel's functions, by address.
-    pub symbols: Vec<(u64, Word)>,
-    /// Thread names by tid, for threads that no event names.
-    pub comms: FxHashMap<Word, Word>,
-    pub heap: heap::HeapFacts,
-    /// When the last wait that outlasted its capture was cut off. The trace lasts at least until then.
-    pub waits_end_ts: Option<i64>,
-    /// What turns a time of the monotonic clock in a marker into one of the tables.
-    pub monotonic_offset_ns: i64,
-    /// The sources of tracks whose plugins stopped early.
-    pub failed: Vec<String>,
-    pub ledger: Ledger,
-}
-
-/// Where decoders put what they find.
-#[derive(Debug)]
-struct Output {
-    writer: Writer,
-    queue: Queue,
-    facts: Facts,
-    stacks: stacks::StackTables,
-    samples_table: usize,
-    scratch_folder: PathBuf,
-    table_names: Names,
-    clocks: Clocks,
-    breaks: breaks::Breaks,
-}
-
-impl Output {
-    #[inline]
-    fn event(&mut self, ts: i64, kind: usize, context: Context, fields: &[Word]) {
-        self.breaks.before_event(context.cpu, ts, &mut self.queue);
-        self.queue.push(ts, Item::Event { kind, context, fields });
-    }
-
-    /// Any CPU's events may be missing at this place in the file.
-    fn interrupt(&mut self, source: &str, cause: &str) {
-        self.breaks.on_all_cpus([source, cause].map(|text| self.writer.text(text)));
-    }
-
-    fn overflow(&mut self, source: &str, cpu: Word) {
-        self.breaks.on_cpu(cpu, [source, breaks::OVERFLOW].map(|text| self.writer.text(text)));
-    }
-
-    /// Begins a table whose first stored column is `ts`, and returns its number for [`Item::Row`].
-    fn add_table(&mut self, layout: Layout) -> usize {
-        self.facts.tables.push(self.writer.table(layout));
-        self.facts.tables.len() - 1
-    }
-
-    fn sample(&mut self, ts: i64, series: Series, pid: Word, value: Word) {
-        if let Some(series) = self.facts.series.number(series) {
-            self.queue.push(ts, Item::Sample { series, pid, tid: 0, value });
-        }
-    }
-
-    fn real_sample(&mut self, ts: i64, source: &str, name: &str, unit: &str, value: f64) {
-        self.sample(ts, Series::new(Home::TrackMeasure, source, name, unit), 0, hiprofiler_columns::real(value));
-    }
-
-    /// A stamp on the trace's timeline. Old files have no clocks, and then their times are taken as they are.
-    fn time_of(&self, stamp: Stamp) -> i64 {
-        boot_time(stamp, &self.clocks).unwrap_or(i64::try_from(stamp.time_ns).unwrap_or(i64::MAX))
-    }
-
-    fn skip(&mut self, source: &str, why: Skip, unit: &'static str, cause: &'static str) {
-        self.facts.ledger.skip(source, why, 1, unit, cause);
-    }
-
-    fn scratch_file(&self) -> Result<File, StorageError> {
-        tempfile::tempfile_in(&self.scratch_folder).map_err(StorageError)
-    }
-
-    fn check(&self) -> Result<(), StorageError> {
-        self.writer.check().and_then(|()| self.queue.0.check()).map_err(StorageError)
-    }
-}
 
 pub struct Decoder {
     out: Output,

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use hiprofiler_text::{for_terminal, size};
 
-use super::Survey;
+use super::survey::Survey;
 use crate::receipt;
 
 pub fn write(survey: &Survey, out: &mut dyn Write) -> io::Result<()> {

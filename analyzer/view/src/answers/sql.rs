@@ -4,7 +4,7 @@ use std::sync::Weak;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use hiprofiler_sql::Database;
+use hiprofiler_sql::{Database, Stopped};
 use rusqlite::Statement;
 use rusqlite::limits::Limit;
 use rusqlite::types::ValueRef;
@@ -47,9 +47,11 @@ pub fn run(timeline: &Timeline, asked: &Asked, listener: Weak<()>) -> Result<Row
     database.connection().set_limit(Limit::SQLITE_LIMIT_LIKE_PATTERN_LENGTH, LONGEST_PATTERN_BYTES)?;
     let must_stop = move || Instant::now() >= deadline || listener.strong_count() == 0;
     database.connection().progress_handler(STEPS_BETWEEN_CHECKS, Some(must_stop));
-    database.with_statement(&asked.sql, read).map_err(|error| match error.to_string().ends_with("interrupted") {
-        true => anyhow!("the query was stopped after {seconds} s: narrow it, or run it with `hiprofiler query`"),
-        false => error,
+    database.with_statement(&asked.sql, read).map_err(|error| match error.downcast_ref() {
+        Some(Stopped::Interrupted) => {
+            anyhow!("the query was stopped after {seconds} s: narrow it, or run it with `hiprofiler query`")
+        }
+        _ => error,
     })
 }
 

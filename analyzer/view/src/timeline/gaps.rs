@@ -3,7 +3,7 @@
 use hiprofiler_columns::Column;
 use hiprofiler_model::{TimeRange, Trace, tables};
 
-use super::FTRACE;
+use super::lane::FTRACE;
 
 const KERNEL_UNIT: &str = "events";
 

@@ -87,3 +87,6 @@ pub struct Group {
     /// Whether the page begins with its lanes shown.
     pub is_open: bool,
 }
+
+/// The source of the lanes that come from the kernel's events and from markers.
+pub const FTRACE: &str = hiprofiler_model::KERNEL_SOURCES[0];

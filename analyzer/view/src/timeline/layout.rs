@@ -9,7 +9,7 @@ use super::arrange::{Owner, arrange};
 use super::curve::{Curve, Point};
 use super::deal::{deal, stack_up};
 use super::gaps::Gap;
-use super::{FTRACE, Group, Kind, Lane};
+use super::lane::{FTRACE, Group, Kind, Lane};
 
 const IDLE: usize = 0;
 

@@ -29,9 +29,6 @@ pub use self::level::Level;
 use self::level::Span;
 pub use self::summed::Grid;
 
-/// The source of the lanes that come from the kernel's events and from markers.
-const FTRACE: &str = hiprofiler_model::KERNEL_SOURCES[0];
-
 /// A larger lane is made ready when the trace is opened, so that no request waits for it.
 const LARGEST_LAZY_LANE: usize = 10_000;
 

@@ -8,7 +8,7 @@ use hiprofiler_symbols::demangle;
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::later;
+use super::facts::later;
 use super::sources::Sources;
 use crate::decode::stacks::StackTables;
 use crate::decode::wire::{Wire, each_field, first_fields};

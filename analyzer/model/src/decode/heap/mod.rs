@@ -1,9 +1,9 @@
 //! The records of nativehook, in each of upstream's encodings.
 
 mod chains;
+mod facts;
 mod sources;
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use hiprofiler_columns::{NULL, Word};
@@ -15,6 +15,8 @@ use super::wire::{Wire, each_field, first_fields};
 use crate::ledger::Skip;
 use crate::queue::Item;
 use chains::Chains;
+use facts::later;
+pub use facts::{HeapFacts, kind};
 use sources::Sources;
 
 pub const MESSAGE: &str = "BatchNativeHookData";
@@ -25,33 +27,6 @@ const ESTIMATES_FIELD: u32 = 1000;
 const CLOCK_FIELD: u32 = 23;
 /// No machine has been up for this long. Not every recorder heeds the config's clock, so a later time is a real one.
 const LONGEST_UPTIME_NS: u64 = 1_000_000_000_000_000_000;
-
-/// The first word of an [`Item::Heap`].
-pub mod kind {
-    /// These go on with the pid, tid, thread name, stack, address, size and sub type.
-    pub const ALLOCATE: i64 = 0;
-    pub const RELEASE: i64 = 1;
-    pub const MAP: i64 = 2;
-    pub const UNMAP: i64 = 3;
-    /// This goes on with the pid, stack, type, the four sums, and their four estimates.
-    pub const SUMS: i64 = 4;
-    /// This goes on with the pid.
-    pub const EXIT: i64 = 5;
-}
-
-/// What an item's stack and thread name are, where it has them as [`later`] gives them.
-#[derive(Debug, Default)]
-pub struct HeapFacts {
-    pub stacks: Vec<Word>,
-    pub thread_names: Vec<Word>,
-    /// Those that recorded allocations.
-    pub plugins: BTreeSet<String>,
-}
-
-/// Stands for an entry of a list in [`HeapFacts`], since upstream's definitions may come after their first use.
-fn later(index: usize) -> Word {
-    !(index as Word)
-}
 
 /// What a plugin's config says of its records.
 #[derive(Clone, Copy, Default)]

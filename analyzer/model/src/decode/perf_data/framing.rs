@@ -15,7 +15,7 @@ use linux_perf_data::Feature;
 use zstd::stream::raw::{Decoder, Operation};
 
 use super::bytes::Fields;
-use crate::import::StorageError;
+use crate::storage_error::StorageError;
 
 /// The first of the record types that tools, and not the kernel, write.
 const PIPED_ATTRIBUTES: u32 = 64;
@@ -27,6 +27,8 @@ const COMPRESSED: u32 = 81;
 const COMPRESSED_WITH_SIZE: u32 = 83;
 const SIMPLEPERF_FIRST: u32 = 32768;
 const SIMPLEPERF_EVENT_IDS: u32 = 32774;
+/// What the losses of a file with no plugin are put down to.
+pub const SOURCE: &str = "perf.data";
 const RECORD_HEADER_SIZE: usize = 8;
 const PIPE_HEADER_SIZE: u64 = 16;
 const FILE_HEADER_SIZE: u64 = 104;

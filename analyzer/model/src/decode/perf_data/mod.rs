@@ -20,13 +20,12 @@ use hiprofiler_perf_data::{Assembler, feature};
 use hiprofiler_text::for_terminal;
 use rustc_hash::FxHashMap;
 
+use self::framing::SOURCE;
 use self::framing::{Flaw, Framed};
 use self::replay::Replay;
 use super::Output;
-use crate::import::StorageError;
 use crate::ledger::Skip;
-
-const SOURCE: &str = "perf.data";
+use crate::storage_error::StorageError;
 
 #[derive(Default)]
 pub struct PerfData {
