@@ -213,7 +213,8 @@ fn a_recording_with_a_duration_outlasts_its_app_and_samples_the_next_instance() 
     let name = format!("restarted{}", std::process::id());
     let start = || Loads::from(site.command(workload("loads")).arg0(&name));
     let first = start();
-    let mut capture = site.record(&["-e", "task-clock", "--memory", "--interval", "20", "--duration", "3600", "--app", &name]);
+    let mut capture =
+        site.record(&["-e", "task-clock", "--memory", "--interval", "20", "--duration", "3600", "--app", &name]);
     drop(first);
     await_sample(&capture);
     assert!(capture.process.child.try_wait().unwrap().is_none());
@@ -223,5 +224,7 @@ fn a_recording_with_a_duration_outlasts_its_app_and_samples_the_next_instance() 
     let path = capture.path.clone();
     capture.stop();
     let sql = format!("SELECT count(*) > 0 FROM stack_sample WHERE pid = {}", second.pid());
-    assert!(site.hiprofiler(&["query", "--format", "csv"]).arg(path).arg(sql).run().ok().stdout.trim_end().ends_with('1'));
+    assert!(
+        site.hiprofiler(&["query", "--format", "csv"]).arg(path).arg(sql).run().ok().stdout.trim_end().ends_with('1')
+    );
 }

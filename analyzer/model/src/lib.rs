@@ -10,6 +10,7 @@ mod coverage;
 mod declare;
 mod decode;
 mod events;
+pub mod histogram;
 mod import;
 mod kinds;
 mod ledger;

@@ -22,6 +22,8 @@ pub enum Item<'a> {
     Slice { series: usize, pid: Word, tid: Word, dur: Word, name: Word },
     /// An event of a heap, as `decode::heap::kind` lays it out.
     Heap { words: &'a [Word] },
+    /// A thread that a plugin named.
+    Thread { pid: Word, tid: Word, name: Word },
     /// A process that a plugin saw.
     Process { pid: Word, name: Word, parent_pid: Word },
 }
@@ -67,6 +69,7 @@ impl Queue {
                 push(&[4, series as Word, pid, tid, dur.clamp(0, LATEST), name], &[]);
             }
             Item::Heap { words } => push(&[8], words),
+            Item::Thread { pid, tid, name } => push(&[20, pid, tid, name], &[]),
             Item::Process { pid, name, parent_pid } => push(&[5, pid, name, parent_pid], &[]),
         }
     }
@@ -85,6 +88,7 @@ impl Queue {
                 [2, table, ref words @ ..] => Item::Row { table: table as usize, words },
                 [3, series, pid, tid, value] => Item::Sample { series: series as usize, pid, tid, value },
                 [4, series, pid, tid, dur, name] => Item::Slice { series: series as usize, pid, tid, dur, name },
+                [20, pid, tid, name] => Item::Thread { pid, tid, name },
                 [5, pid, name, parent_pid] => Item::Process { pid, name, parent_pid },
                 [8, ref words @ ..] => Item::Heap { words },
                 _ => return Err(io::Error::new(io::ErrorKind::InvalidData, "the scratch file has changed")),

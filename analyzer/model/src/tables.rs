@@ -41,6 +41,7 @@ tables! {
 
     Track "track" { id: RowNumber, name unit source table_name: Text, cpu ipid itid: Int, plain_name: Text }
     TrackSlice "track_slice" { id: RowNumber, ts dur track_id depth: Int, name: Text }
+    Histogram "histogram" { ts: Int, name unit source: Text, pid tid: Int, bound: Real, count: Int }
     // `process_measure` and `sys_mem_measure` are the same as this.
     Measure "measure" { r#type: Always("measure"), ts dur value filter_id: Int }
     TrackMeasure "track_measure" { r#type: Always("measure"), ts dur: Int, value: Real, filter_id: Int }

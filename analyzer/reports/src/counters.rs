@@ -109,7 +109,7 @@ fn write_resident(title: &str, resident: &[&Counter], top: usize, out: &mut dyn 
     layout::table(&layout::titled(title, top, resident.len()), ">Peak|>Last|>Growth|Process", rows, out)
 }
 
-fn figure(value: f64, unit: &str) -> String {
+pub fn figure(value: f64, unit: &str) -> String {
     let (base, rate) = unit.strip_suffix("/s").map_or((unit, ""), |base| (base, "/s"));
     let sized = |bytes: f64| {
         format!("{}{}{rate}", if bytes < 0.0 { "-" } else { "" }, hiprofiler_text::size(bytes.abs() as u64))

@@ -4,6 +4,7 @@ mod chosen;
 mod counters;
 pub mod frames;
 mod gaps;
+mod histograms;
 mod layout;
 pub mod overview;
 pub mod sched;

@@ -10,9 +10,10 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 pub use crate::counters::Counter;
+pub use crate::histograms::Histogram;
 use crate::layout::{self, duration, moment};
 use crate::slices::{self, Total};
-use crate::{Chosen, counters, frames, sched};
+use crate::{Chosen, counters, frames, histograms, sched};
 
 /// Writes what every report begins with: the losses, which may make any figure wrong, and then the time that it covers.
 pub fn write_heading(trace: &Trace, range: TimeRange, out: &mut dyn Write) -> io::Result<()> {
@@ -62,6 +63,8 @@ pub struct Report {
     pub slice_tracks: BTreeMap<String, SliceTrack>,
     /// Every counter.
     pub counters: Vec<Counter>,
+    /// Every histogram.
+    pub histograms: Vec<Histogram>,
     /// How many lines the log has at each level.
     pub log_levels: BTreeMap<String, u64>,
     /// The log's last errors.
@@ -99,11 +102,8 @@ impl Report {
             itids.insert((thread.pid, thread.tid), itid);
             ipids.insert(thread.pid, thread.ipid);
         }
-        let lines = || {
-            ts.rows_within(range.from..=range.to).filter(|&row| {
-                chosen.owns(itids.get(&(pid.word(row), tid.word(row))).copied(), ipids.get(&pid.word(row)).copied())
-            })
-        };
+        let owns = |pid: i64, tid: i64| chosen.owns(itids.get(&(pid, tid)).copied(), ipids.get(&pid).copied());
+        let lines = || ts.rows_within(range.from..=range.to).filter(|&row| owns(pid.word(row), tid.word(row)));
         let mut log_levels = BTreeMap::new();
         lines().filter_map(|row| level.text(row)).for_each(|level| *log_levels.entry(level.into()).or_default() += 1);
         let errors = lines().rev().filter(|&row| matches!(level.text(row), Some("E" | "F")));
@@ -116,6 +116,7 @@ impl Report {
             slices: slices::totals(trace, range, chosen),
             slice_tracks,
             counters: counters::summarise(trace, range, chosen),
+            histograms: histograms::summarise(trace, range, owns),
             log_levels,
             log_errors,
             sources: chosen.is_all().then_some(sources),
@@ -147,6 +148,7 @@ impl Report {
             rows,
             out,
         )?;
+        histograms::write(&self.histograms, top, out)?;
         counters::write(&self.counters, top, out)?;
 
         if !self.log_levels.is_empty() {

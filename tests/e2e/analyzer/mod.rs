@@ -14,6 +14,7 @@ mod plugins;
 mod query;
 mod recorded;
 mod reports;
+mod roles;
 mod stacks;
 
 use std::path::Path;

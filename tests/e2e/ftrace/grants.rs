@@ -23,6 +23,7 @@ fn the_example_counts_one_wait_for_each_switch() {
     let capture = site.capture(&plugin_config(EXAMPLE, 50, "thread_names: ['ping', 'pong']"));
     release(&mut pingpong);
     let output = pingpong.wait().ok().stdout;
+    let path = capture.path.clone();
     let trace = capture.stop();
 
     assert!(trace.plugin(EXAMPLE).losses.iter().all(|loss| loss.unit != "events"));
@@ -32,6 +33,8 @@ fn the_example_counts_one_wait_for_each_switch() {
     let switches: usize = players(&output).iter().map(|player| player.2).sum();
     // A thread may be switched before it has its name, and after it has read its count.
     assert!(waits.abs_diff(switches as u64) < 20, "{waits} waits and {switches} switches");
+    let report = site.hiprofiler(&["report", "--json"]).arg(path).run().ok().stdout;
+    assert_eq!(serde_json::from_str::<serde_json::Value>(&report).unwrap()["histograms"][0]["count"], waits);
 }
 
 #[test]

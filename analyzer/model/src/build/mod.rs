@@ -98,6 +98,11 @@ impl Builder {
                 self.tracks.slice(ts, dur, series, owner, name);
             }
             Item::Heap { words } => self.heap.take(ts, words, &mut self.threads),
+            Item::Thread { pid, tid, name } => {
+                if let Owner::Thread(itid) = self.owner(pid, tid) {
+                    self.threads.threads[itid].name = name;
+                }
+            }
             Item::Process { pid: ..=0, .. } => {}
             Item::Process { pid, name, parent_pid } => {
                 let ipid = self.threads.process(pid);

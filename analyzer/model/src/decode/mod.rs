@@ -73,7 +73,8 @@ impl Decoder {
         };
         out.samples_table = out.add_table(layout::<tables::StackSample>(writer));
         let (system, receipts) = (system::System::new(&mut out), receipts::Receipts::default());
-        let (schemas, digests, ftrace, plugins, stacks) = Default::default();
+        let (schemas, digests, ftrace, stacks) = Default::default();
+        let plugins = plugin::Plugins::new(system.log, &mut out);
         let (heap, perf) = (heap::Heap::new(symfs), perf_data::PerfData::new(symfs));
         Self { out, schemas, digests, ftrace, heap, perf, stacks, system, plugins, receipts, latest_ts: 0 }
     }

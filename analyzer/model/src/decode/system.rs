@@ -19,7 +19,7 @@ pub struct System {
     diskio: usize,
     network: usize,
     live_process: usize,
-    log: usize,
+    pub log: usize,
     /// By plugin and message.
     previous_ts: FxHashMap<(String, String), i64>,
     /// By plugin.

@@ -1,15 +1,14 @@
-//! Derives tables and tracks from a plugin's schema.
+//! Derives tables from a plugin's schema.
 //!
 //! A record is a row. A singular message's fields join its parent's row, and each repeated message gets a table of its
 //! own. What cannot be laid out so, such as a list of numbers or a message that contains itself, is a column of JSON.
 
 use hiprofiler_columns::{Layout, Type};
-use prost_reflect::{DynamicMessage, FieldDescriptor, Kind, MessageDescriptor, Value};
+use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor};
 
+use super::marks::Marks;
 use crate::decode::Output;
-use crate::decode::message::{ByName, int_of};
 use crate::names::Names;
-use crate::series::{Home, Series};
 
 const MOST_TABLES: usize = 1024;
 const MOST_COLUMNS: usize = 256;
@@ -28,9 +27,7 @@ pub struct TablePlan {
 #[derive(Debug, Default)]
 pub struct MessagePlan {
     pub steps: Vec<(FieldDescriptor, Step)>,
-    pub roles: Vec<(FieldDescriptor, Role)>,
-    /// Counters and slices. The names of their series lack the keys.
-    pub tracks: Vec<(FieldDescriptor, Series)>,
+    pub marks: Marks,
 }
 
 #[derive(Debug)]
@@ -39,16 +36,6 @@ pub enum Step {
     Json(usize),
     Inline(MessagePlan),
     Rows(TablePlan),
-}
-
-/// `hiprofiler.v1.Role`.
-#[derive(Debug, Clone, Copy)]
-pub enum Role {
-    Time,
-    Key,
-    Name,
-    Pid,
-    Tid,
 }
 
 pub struct Planner<'a> {
@@ -101,9 +88,8 @@ impl<'a> Planner<'a> {
                 break;
             }
             let step = self.step(&field, &name, draft);
-            if matches!(step, Step::Column(..)) {
-                self.read_options(&field, &name, &mut plan);
-            }
+            let plugin = self.record.split('.').next().unwrap_or_default();
+            plan.marks.read(&field, &name, plugin, &mut self.out.facts.ledger);
             plan.steps.push((field, step));
         }
         self.path.pop();
@@ -128,37 +114,5 @@ impl<'a> Planner<'a> {
         draft.columns.push((draft.names.unique(name), kind.unwrap_or(Type::Text)));
         let slot = ID_COLUMNS + draft.columns.len() - 1;
         kind.map_or(Step::Json(slot), |kind| Step::Column(slot, kind))
-    }
-
-    fn read_options(&mut self, field: &FieldDescriptor, name: &str, plan: &mut MessagePlan) {
-        let plugin = self.record.split('.').next().unwrap_or_default();
-        let series = |home, option: &DynamicMessage| {
-            let name = Some(option.text("name")).filter(|name| !name.is_empty()).unwrap_or(name);
-            let is_cumulative = option.int("cumulative") != 0;
-            let unit = format!("{}{}", option.text("unit"), if is_cumulative { "/s" } else { "" });
-            Series { is_cumulative, ..Series::new(home, plugin, name, &unit) }
-        };
-        let is_number = !matches!(field.kind(), Kind::String | Kind::Bytes);
-        for (option, value) in field.options().extensions() {
-            match (option.full_name(), value) {
-                ("hiprofiler.v1.counter", Value::Message(option)) if is_number => {
-                    plan.tracks.push((field.clone(), series(Home::TrackMeasure, option)));
-                }
-                ("hiprofiler.v1.slice", Value::Message(option)) if is_number => {
-                    plan.tracks.push((field.clone(), series(Home::TrackSlice, option)));
-                }
-                ("hiprofiler.v1.counter" | "hiprofiler.v1.slice", _) => {
-                    let field = hiprofiler_text::for_terminal(field.full_name());
-                    self.out.facts.ledger.warn(format!("{field} is marked as a track, but is not a number"));
-                }
-                ("hiprofiler.v1.role", role) => {
-                    let roles =
-                        [None, Some(Role::Time), Some(Role::Key), Some(Role::Name), Some(Role::Pid), Some(Role::Tid)];
-                    let role = int_of(role).and_then(|number| *roles.get(usize::try_from(number).ok()?)?);
-                    plan.roles.extend(role.map(|role| (field.clone(), role)));
-                }
-                _ => {}
-            }
-        }
     }
 }
