@@ -44,6 +44,22 @@ pub struct UpstreamPlugin {
     pub result: &'static str,
 }
 
+/// Upstream's plugins that write files of their own. Whatever runs under such a name keeps upstream's folder and fields.
+pub const UPSTREAM_FILE_WRITERS: [&str; 2] = ["hiperf-plugin", "nativehook"];
+
+/// Upstream's other plugins. Its readers take records with these names for theirs, whether or not we have such a plugin.
+pub const UPSTREAM_OTHER_NAMES: [&str; 9] = [
+    "arkts-plugin",
+    "ffrt-profiler",
+    "gpu-plugin",
+    "hidump-plugin",
+    "hiebpf-plugin",
+    "hisysevent-plugin",
+    "hookdaemon",
+    "network-profiler",
+    "xpower-plugin",
+];
+
 /// The plugins whose schemas are in [`UPSTREAM_DESCRIPTORS`].
 pub const UPSTREAM_PLUGINS: &[UpstreamPlugin] = &[
     UpstreamPlugin { name: "cpu-plugin", config: "CpuConfig", result: "CpuData" },

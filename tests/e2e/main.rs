@@ -27,6 +27,7 @@ mod other_clients;
 mod packaging;
 mod page;
 mod plugin_install;
+mod presets;
 mod profiles;
 mod record;
 mod remote;

@@ -6,9 +6,11 @@ mod manifest;
 mod outputs;
 mod package;
 mod pattern;
+mod preset;
 
 pub use capabilities::{Capabilities, ProcessScope};
 pub use manifest::{MANIFEST_FILE, Manifest, ManifestError, Schema};
 pub use outputs::{Place, Section, SideFile};
 pub use package::{Package, PackageError, digest};
 pub use pattern::Pattern;
+pub use preset::{Preset, Presets};

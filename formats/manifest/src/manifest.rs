@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use crate::{Capabilities, Section, SideFile};
+use crate::{Capabilities, Presets, Section, SideFile};
 
 /// The manifest's name in a plugin's source folder.
 pub const MANIFEST_FILE: &str = "plugin.toml";
@@ -42,6 +42,9 @@ pub struct Manifest {
     /// The outputs that go to files of their own, by name.
     #[serde(default)]
     pub side_files: BTreeMap<String, SideFile>,
+    /// The configs that users can choose by name.
+    #[serde(default)]
+    pub presets: Presets,
     /// What it asks for.
     #[serde(default)]
     pub capabilities: Capabilities,
@@ -140,10 +143,24 @@ impl Manifest {
         })
     }
 
+    fn check_presets(&self) -> Result<(), String> {
+        if self.presets.len() > MAX_STREAMS {
+            return Err(format!("it has {} presets, and the limit is {MAX_STREAMS}", self.presets.len()));
+        }
+        let is_line = |text: &str, most| text.len() <= most && !text.chars().any(char::is_control);
+        self.presets.iter().try_for_each(|(name, preset)| {
+            if preset.title.is_empty() || !is_line(&preset.title, 48) || !is_line(&preset.help, 256) {
+                return Err(format!("the preset {name:?} needs a title of 1 to 48 bytes, and help of one line up to 256"));
+            }
+            check_word("the preset", name)
+        })
+    }
+
     fn check(&self) -> Result<(), String> {
         Self::check_name(&self.name)?;
         self.section.iter().try_for_each(|section| self.check_section(section))?;
         self.check_side_files()?;
+        self.check_presets()?;
         self.streams.keys().try_for_each(|stream| check_word("the stream", stream))?;
         if self.streams.len() > MAX_STREAMS {
             return Err(format!("it has {} streams, and the limit is {MAX_STREAMS}", self.streams.len()));

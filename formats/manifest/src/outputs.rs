@@ -5,11 +5,13 @@
 
 use std::path::PathBuf;
 
+use hiprofiler_protos::UPSTREAM_FILE_WRITERS;
 use prost_reflect::{DynamicMessage, Value};
 use serde::Deserialize;
 
-/// These keep upstream's field names and folder. Installing a plugin under either name takes a flag of its own.
-const UPSTREAM_WRITERS: [&str; 2] = ["hiperf-plugin", "nativehook"];
+/// The fields of upstream's configs that name an output. Any manifest may declare them, so that a copy of a built-in
+/// plugin loads. They count only under upstream's own names, which take a flag of their own to install.
+const UPSTREAM_FIELDS: [&str; 3] = ["outfile_name", "split_outfile_name", "file_name"];
 const UPSTREAM_FOLDER: &str = "/data/local/tmp";
 const FIELD_PREFIX: &str = "output";
 const LONGEST_VALUE: usize = 100;
@@ -47,8 +49,12 @@ pub enum Place {
 
 impl SideFile {
     pub(crate) fn check(&self, plugin: &str) -> Result<(), String> {
+        self.check_allowing(UPSTREAM_FILE_WRITERS.contains(&plugin) || UPSTREAM_FIELDS.contains(&&*self.field))
+    }
+
+    fn check_allowing(&self, any_field: bool) -> Result<(), String> {
         let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.{|}".contains(&byte);
-        if !self.field.is_empty() && !self.field.starts_with(FIELD_PREFIX) && !UPSTREAM_WRITERS.contains(&plugin) {
+        if !self.field.is_empty() && !self.field.starts_with(FIELD_PREFIX) && !any_field {
             let field = &self.field;
             Err(format!(
                 "the field {field:?} names a file that will be replaced, so it must begin with {FIELD_PREFIX:?}"
@@ -65,6 +71,7 @@ impl SideFile {
     pub fn place(&self, plugin: &str, config: &DynamicMessage) -> Result<Option<Place>, String> {
         self.check(plugin)?;
         if let Some(path) = value_of(config, &self.field) {
+            self.check_allowing(UPSTREAM_FILE_WRITERS.contains(&plugin))?;
             return Ok(Some(Place::Path(path.into())));
         } else if self.default.is_empty() {
             return Ok(None);
@@ -78,7 +85,7 @@ impl SideFile {
             }
         });
         let name: String = filled.collect();
-        Ok(Some(match UPSTREAM_WRITERS.contains(&plugin) {
+        Ok(Some(match UPSTREAM_FILE_WRITERS.contains(&plugin) {
             true => Place::Path(format!("{UPSTREAM_FOLDER}/{name}").into()),
             false => Place::BesideTrace(name),
         }))
@@ -123,6 +130,8 @@ mod tests {
     fn a_strangers_manifest_cannot_choose_a_path() {
         assert_eq!(place("other", "", "profile", ""), Ok(Some(Place::BesideTrace("profile".into()))));
         assert_eq!(place("other", "output_file", "", ""), Ok(None));
+        assert_eq!(place("other", "outfile_name", "", ""), Ok(None));
+        assert!(place("other", "outfile_name", "", "outfile_name: '/x'").unwrap_err().contains("begin with"));
         for default in ["/etc/x", "../x", "a/b", ".."] {
             assert!(place("other", "", default, "").unwrap_err().contains("no folder"));
         }

@@ -53,9 +53,9 @@ pub fn digest(bytes: &[u8]) -> String {
     hex::encode(Sha256::digest(bytes))
 }
 
-impl Package {
-    /// Reads a plugin's sections. Its code is not validated, and neither is its schema: see [`Self::pool`].
-    pub fn read(file: &[u8]) -> Result<Self, PackageError> {
+impl Manifest {
+    /// The one in a plugin's file.
+    pub fn of_plugin(file: &[u8]) -> Result<Self, PackageError> {
         if file.is_empty() {
             return Err(PackageError::Empty);
         } else if Parser::is_core_wasm(file) {
@@ -63,9 +63,16 @@ impl Package {
         } else if !Parser::is_component(file) {
             return Err(PackageError::NotWasm);
         }
-        let manifest = custom_section(file, MANIFEST_SECTION, MAX_MANIFEST_BYTES)?;
+        let text = custom_section(file, MANIFEST_SECTION, MAX_MANIFEST_BYTES)?;
+        Self::parse(&String::from_utf8_lossy(text)).map_err(PackageError::Manifest)
+    }
+}
+
+impl Package {
+    /// Reads a plugin's sections. Its code is not validated, and neither is its schema: see [`Self::pool`].
+    pub fn read(file: &[u8]) -> Result<Self, PackageError> {
         Ok(Self {
-            manifest: Manifest::parse(&String::from_utf8_lossy(manifest)).map_err(PackageError::Manifest)?,
+            manifest: Manifest::of_plugin(file)?,
             descriptors: custom_section(file, SCHEMA_SECTION, hiprofiler_schema::MAX_BYTES)?.to_vec(),
             digest: digest(file),
         })

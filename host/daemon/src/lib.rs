@@ -17,7 +17,7 @@ pub mod trial;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use catalog::{built_in_file, is_reserved_name};
+pub use catalog::{built_in_file, built_in_files, is_reserved_name};
 pub use home::Home;
 pub use server::{Mode, serve};
 pub use settings::{Limits, Settings};

@@ -1,6 +1,21 @@
-//! What every plugin may do without a grant: log, count losses, and read the clocks.
+//! What every plugin may do without a grant: log, count losses, read the clocks, and ask for the capture's target.
 
-pub use crate::bindings::hiprofiler::plugin::host::{Clocks, Context, Level, count_loss, get_context, log, now};
+pub use crate::bindings::hiprofiler::plugin::host::{Clocks, Context, Level, Target, count_loss, get_context, log, now};
+use crate::bindings::hiprofiler::plugin::host::{self as imports, Aim};
+use crate::{ErrorKind, ProbeError};
+
+/// The processes that `-p`, `-t`, `--app` or a launched command chose, as far as the grant covers them. `None` means
+/// the whole system. Fails with [`ErrorKind::Denied`] when the grant covers none of them.
+pub fn get_target() -> Result<Option<Target>, ProbeError> {
+    match imports::get_target() {
+        Aim::WholeSystem => Ok(None),
+        Aim::Processes(target) => Ok(Some(target)),
+        Aim::Withheld => {
+            let message = "the capture's target is not among the processes that the plugin may observe".into();
+            Err(ProbeError { kind: ErrorKind::Denied, message })
+        }
+    }
+}
 
 /// Adds a line to the plugin's receipt, formatted as by `format!`.
 #[macro_export]

@@ -42,6 +42,14 @@ fn presets_are_the_configs_of_record_for_the_target() {
     let names: Vec<_> = entries(&configs).iter().map(|config| config["block"][0]["text"].as_str().unwrap()).collect();
     assert_eq!(names, ["hiperf", "ftrace", "memory", "cpu", "diskio", "network"].map(|name| format!("{name}-plugin")));
     control.refuses("POST config/preset", &[], r#"{"presets": ["heap"]}"#, "pick a process");
+
+    site.install(&puppet::variant(&site, &[("[capabilities]", "[presets.heap]\ntitle = 'Heap'\n[capabilities]")]), &[]);
+    let presets = control.get("plugins", &[])["presets"].take();
+    assert_eq!(entry(&presets, "id", "frames")["plugins"], json!(["ftrace-plugin", "hiperf-plugin"]));
+    assert_eq!(entry(&presets, "id", "heap")["plugins"], json!(["nativehook"]));
+    assert_eq!(entry(&presets, "id", "puppet/heap")["title"], "Heap (puppet)");
+    let configs = control.ok("POST config/preset", &[], r#"{"presets": ["puppet/heap"]}"#);
+    assert_eq!(configs[0]["block"][0]["text"], "puppet");
 }
 
 #[test]

@@ -104,7 +104,8 @@ impl Receipts {
         }
         if let Some(last) = self.kept.last() {
             let machine = [("recorder", &last.daemon_version), ("kernel", &last.kernel_release)];
-            let warnings = last.warnings.iter().map(|warning| ("warning", warning));
+            let command = Some(("command", &last.command)).filter(|(_, command)| !command.is_empty());
+            let warnings = command.into_iter().chain(last.warnings.iter().map(|warning| ("warning", warning)));
             for (name, value) in machine.into_iter().chain([("architecture", &last.architecture)]).chain(warnings) {
                 meta.push(&[writer.text(name), writer.text(value)]);
             }

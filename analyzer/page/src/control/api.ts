@@ -74,8 +74,16 @@ export interface Plugin {
   schema: Schema;
 }
 
+export interface Preset {
+  id: string;
+  title: string;
+  help: string;
+  plugins: string[];
+}
+
 export interface PluginList {
   plugins: Plugin[];
+  presets: Preset[];
   warnings: string[];
 }
 

@@ -14,6 +14,7 @@ mod plugin;
 mod recorder;
 mod records;
 mod sources;
+mod target;
 
 use std::sync::Arc;
 use std::time::Duration;

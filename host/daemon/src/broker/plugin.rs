@@ -1,10 +1,11 @@
 //! The calls of `hiprofiler:plugin`, which need no grant.
 
-use hiprofiler_contract::host::{self, Clocks, Context};
+use hiprofiler_contract::host::{self, Aim, Clocks, Context};
 use hiprofiler_contract::{Violation, outputs};
 use hiprofiler_protos::v1::ClockSnapshot;
+use hiprofiler_protos::v1::log_line::Level;
 
-use super::{Broker, undeclared};
+use super::{Broker, target, undeclared};
 use crate::clock;
 
 impl host::Serve for Broker {
@@ -14,6 +15,15 @@ impl host::Serve for Broker {
 
     fn now(&mut self) -> Result<Clocks, Violation> {
         Ok(clocks(clock::snapshot()))
+    }
+
+    fn get_target(&mut self) -> Result<Aim, Violation> {
+        let Some(whole) = &self.capture.plan().target else { return Ok(Aim::WholeSystem) };
+        let Some((target, withheld)) = target::within_grant(whole, &self.access) else { return Ok(Aim::Withheld) };
+        if withheld > 0 {
+            self.ledger.log(Level::Warning, &format!("it may not observe {withheld} of the target's processes"));
+        }
+        Ok(Aim::Processes(target))
     }
 
     fn get_context(&mut self) -> Result<Context, Violation> {

@@ -157,6 +157,7 @@ impl Capture {
             time_ns: clock::boot_ns(),
             plugins,
             warnings,
+            command: self.plan.command(),
             daemon_version: VERSION.to_owned(),
             kernel_release: system.release().to_string_lossy().into_owned(),
             architecture: system.machine().to_string_lossy().into_owned(),

@@ -9,7 +9,7 @@ use hiprofiler_protos::UPSTREAM_PLUGINS;
 use hiprofiler_protos::upstream::profiler_session_config::BufferConfig;
 use hiprofiler_protos::upstream::profiler_session_config::buffer_config::Policy;
 use hiprofiler_protos::upstream::{CreateSessionRequest, ProfilerPluginConfig};
-use hiprofiler_protos::v1::KeepLast;
+use hiprofiler_protos::v1::{KeepLast, Target};
 use tonic::Status;
 
 use super::Ledger;
@@ -23,6 +23,9 @@ const DEFAULT_PAGES: u32 = 16384;
 const MAX_PAGES: u32 = 131_072;
 const DEFAULT_SPLIT_MIB: u32 = 200;
 const MAX_PLUGINS: usize = 256;
+const MAX_TARGET_LENGTH: usize = 4096;
+/// Every receipt repeats it.
+const MAX_COMMAND_BYTES: usize = 512;
 const MAX_KEPT_BYTES: u64 = 16 << 30;
 const MAX_GUEST_KEPT_BYTES: u64 = 512 << 20;
 /// A flight recorder with no limit of its own may take one part in this many.
@@ -36,6 +39,8 @@ pub struct Plan {
     /// The plugins that were asked for and that this daemon does not have.
     pub missing: Vec<String>,
     pub warnings: Vec<String>,
+    /// `None` for the whole system.
+    pub target: Option<Target>,
     pub duration: Option<Duration>,
     pub keep_last: Option<KeepLast>,
     pub split_at_bytes: Option<u64>,
@@ -115,6 +120,7 @@ impl Plan {
             seats: Vec::new(),
             missing: Vec::new(),
             warnings: Vec::new(),
+            target: None,
             duration: None,
             keep_last: None,
             split_at_bytes: None,
@@ -176,6 +182,26 @@ impl Plan {
             plan.warnings.push("the config names no plugin, so the trace will be empty".into());
         }
         Ok(plan)
+    }
+
+    pub fn set_target(&mut self, target: Option<Target>) -> Result<(), Status> {
+        if target.as_ref().is_some_and(|it| it.pids.len().max(it.tids.len()).max(it.app.len()) > MAX_TARGET_LENGTH) {
+            let most = MAX_TARGET_LENGTH;
+            return Err(Status::invalid_argument(format!("a target may have {most} ids, or a name of {most} bytes")));
+        }
+        self.target = target.filter(|it| !it.pids.is_empty() || !it.tids.is_empty() || !it.app.is_empty());
+        Ok(())
+    }
+
+    /// The launched command, for the receipt. A word that is not plain is quoted.
+    pub fn command(&self) -> String {
+        let shown = |word: &String| {
+            let word = hiprofiler_text::truncated(word, MAX_COMMAND_BYTES);
+            let is_plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./=:,+@%".contains(c));
+            if is_plain { word.to_owned() } else { format!("{word:?}") }
+        };
+        let words = self.target.iter().flat_map(|target| &target.command).take(MAX_COMMAND_BYTES / 2);
+        hiprofiler_text::truncated(&Vec::from_iter(words.map(shown)).join(" "), MAX_COMMAND_BYTES).to_owned()
     }
 
     /// Makes the capture a flight recorder. `has_buffers` says that the config gives their sizes.

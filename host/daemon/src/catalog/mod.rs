@@ -6,8 +6,8 @@ mod store;
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use hiprofiler_manifest::{Capabilities, Manifest, Package};
-use hiprofiler_protos::v1;
+use hiprofiler_manifest::{Capabilities, Manifest, Package, Preset};
+use hiprofiler_protos::{UPSTREAM_FILE_WRITERS, UPSTREAM_OTHER_NAMES, v1};
 use hiprofiler_sandbox::Failure;
 use tonic::Status;
 
@@ -17,20 +17,10 @@ use store::{Installed, Store};
 
 const BUILT_IN: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/built_in.rs"));
 
-/// Readers take records with these names for upstream's, whether or not we have such a plugin.
-const UPSTREAM_NAMES: [&str; 11] = [
-    "arkts-plugin",
-    "ffrt-profiler",
-    "gpu-plugin",
-    "hidump-plugin",
-    "hiebpf-plugin",
-    "hiperf-plugin",
-    "hisysevent-plugin",
-    "hookdaemon",
-    "nativehook",
-    "network-profiler",
-    "xpower-plugin",
-];
+/// The files of the built-in plugins, by name.
+pub fn built_in_files() -> impl Iterator<Item = &'static [u8]> {
+    BUILT_IN.iter().map(|&(_, file)| file)
+}
 
 /// The file of the built-in plugin with this name.
 pub fn built_in_file(name: &str) -> Option<&'static [u8]> {
@@ -39,7 +29,7 @@ pub fn built_in_file(name: &str) -> Option<&'static [u8]> {
 
 /// Whether the name belongs to a built-in plugin, or to one of upstream's.
 pub fn is_reserved_name(name: &str) -> bool {
-    built_in_file(name).is_some() || UPSTREAM_NAMES.contains(&name)
+    built_in_file(name).is_some() || UPSTREAM_FILE_WRITERS.contains(&name) || UPSTREAM_OTHER_NAMES.contains(&name)
 }
 
 /// One version of a plugin. A capture holds it whole, so an upgrade or removal does not reach that capture.
@@ -73,6 +63,7 @@ impl Plugin {
             built_in: self.built_in,
             granted: self.granted.to_toml(),
             requested: manifest.capabilities.to_toml(),
+            presets: Preset::all_to_toml(&manifest.presets),
             schema: with_schema.then(|| self.package.schema()),
         }
     }

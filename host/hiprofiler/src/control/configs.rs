@@ -1,6 +1,6 @@
 //! Checks the text of a config against a device's plugins, and writes the configs of presets.
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use axum::Json;
 use axum::body::Body;
 use clap::Parser;
@@ -14,22 +14,11 @@ use super::form::{self, Entry};
 use super::http::{Answer, read_body};
 use super::links::Connected;
 use crate::client::{Client, config_type};
+use crate::commands::record::presets::PresetError;
 use crate::commands::record::processes;
 use crate::commands::record::sources::{Sources, Subject};
 use crate::messages::refusal;
 use crate::upstream_cmd::config::MAX_BYTES;
-
-/// Each preset is some flags of `hiprofiler record`.
-const PRESETS: [(&str, &[&str]); 8] = [
-    ("scheduling", &["--sched"]),
-    ("samples", &["-g"]),
-    ("frames", &["--frames"]),
-    ("markers", &["--markers"]),
-    ("memory", &["--memory"]),
-    ("heap", &["--heap"]),
-    ("load", &["--plugin=cpu-plugin", "--plugin=diskio-plugin", "--plugin=network-plugin"]),
-    ("log", &["--plugin=hilog-plugin"]),
-];
 
 #[derive(Serialize)]
 pub struct Finding {
@@ -98,33 +87,24 @@ pub struct Wish {
 
 pub async fn preset(device: Device, Connected(mut client): Connected, Json(wish): Json<Wish>) -> Answer<Vec<Entry>> {
     let Wish { presets, subjects } = wish;
-    check_subjects(&presets, &subjects)?;
-    if let Some(unknown) = presets.iter().find(|wanted| PRESETS.iter().all(|(name, _)| name != wanted)) {
-        return Err(anyhow!("there is no preset {unknown:?}").into());
-    }
-    let wanted = PRESETS.iter().filter(|(name, _)| presets.iter().any(|wanted| wanted == name));
-    let flags: Vec<&str> = wanted.flat_map(|(_, flags)| flags.iter().copied()).collect();
-    if flags.is_empty() {
+    if presets.is_empty() {
         return Ok(Json(Vec::new()));
     }
-    let request = request_of(&flags, subjects, device.target.remote.is_none(), &mut client).await?;
+    let flags = Vec::from_iter(presets.iter().map(|preset| format!("--preset={preset}")));
+    let request = request_of(&flags, subjects, device.target.remote.is_none(), &mut client).await;
+    // `record` says the same in terms of its flags.
+    let request = request.map_err(|error| match error.downcast_ref::<PresetError>() {
+        Some(PresetError::NeedsProcesses(id)) => anyhow!("Recording {id} needs a target: pick a process, or give a name."),
+        Some(PresetError::NeedsPids(id)) => anyhow!("Recording {id} needs pids: pick the process from the list."),
+        _ => error,
+    })?;
     let plugins = client.plugins(request.plugin_configs.iter().map(|config| config.name.clone()).collect()).await?;
     Ok(Json(form::entries(&request, &plugins)?))
 }
 
-/// `record` would refuse the same, but in terms of its flags.
-fn check_subjects(presets: &[String], Subjects { pids, app }: &Subjects) -> Result<()> {
-    let has = |preset: &str| presets.iter().any(|wanted| wanted == preset);
-    ensure!(
-        !has("heap") || app.is_some() || !pids.is_empty(),
-        "The heap is recorded in chosen processes: pick a process, or give a name."
-    );
-    Ok(())
-}
-
 /// What `hiprofiler record` asks of the daemon when it is given these flags.
 pub async fn request_of(
-    flags: &[&str],
+    flags: &[String],
     Subjects { pids, app }: Subjects,
     is_local: bool,
     client: &mut Client,
@@ -137,5 +117,5 @@ pub async fn request_of(
     }
     let Flags { sources } = Flags::try_parse_from(flags).context("the preset does not fit `record`")?;
     let pids = app.as_ref().filter(|_| is_local).map_or(pids, |name| processes::named(name));
-    sources.to_request(&Subject { pids, tids: Vec::new(), app, is_launched: false }, client).await
+    sources.with_flags_of_presets().to_request(&Subject { pids, tids: Vec::new(), app, is_launched: false }, client).await
 }

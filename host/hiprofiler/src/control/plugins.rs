@@ -13,6 +13,7 @@ use super::form;
 use super::http::{Answer, Done, read_body};
 use super::links::Connected;
 use crate::client::{Client, config_type};
+use crate::commands::record::presets::Presets;
 use crate::installation::{self, Installation};
 use crate::messages::refusal;
 
@@ -49,7 +50,8 @@ pub async fn list(Connected(mut client): Connected) -> Answer<Value> {
             "schema": config_type(&listed.plugins, name).map_or(vec![Vec::new()], form::schema),
         })
     };
-    Ok(Json(json!({"plugins": Vec::from_iter(listed.plugins.iter().map(describe)), "warnings": listed.warnings})))
+    let (plugins, presets) = (Vec::from_iter(listed.plugins.iter().map(describe)), Presets::new(&listed.plugins));
+    Ok(Json(json!({"plugins": plugins, "presets": presets.summaries(), "warnings": listed.warnings})))
 }
 
 /// Says what the file asks for, and what the grant, or else the offer, would allow.

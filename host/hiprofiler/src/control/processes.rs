@@ -16,17 +16,13 @@ use serde_json::Value;
 use super::configs::{Subjects, request_of};
 use super::http::Answer;
 use super::links::Connected;
+use crate::commands::record::presets::built_in_taking;
 use crate::messages::refusal;
 
 /// The label of that capture, which the list of sessions leaves out.
 pub const LABEL: &str = "the control page's list of processes";
 /// CPU use is measured from the sample at the start to the one at the end.
 const DURATION_MS: u64 = 500;
-const FLAGS: [&str; 3] = [
-    "--plugin=process-plugin:report_cpu: true",
-    "--plugin=memory-plugin:report_process_tree: true",
-    "--interval=60000",
-];
 
 #[derive(Serialize)]
 pub struct Process {
@@ -42,7 +38,13 @@ pub struct Process {
 }
 
 pub async fn list(Connected(mut client): Connected) -> Answer<Vec<Process>> {
-    let request = Some(request_of(&FLAGS, Subjects::default(), true, &mut client).await?);
+    let [of_cpu, of_memory] = ["ProcessConfig", "MemoryConfig"].map(built_in_taking);
+    let flags = [
+        format!("--plugin={of_cpu}:report_cpu: true"),
+        format!("--plugin={of_memory}:report_process_tree: true"),
+        "--interval=60000".into(),
+    ];
+    let request = Some(request_of(&flags, Subjects::default(), true, &mut client).await?);
     let start = Start { request, duration_ms: DURATION_MS, label: LABEL.into(), ..Start::default() };
     let requests = tokio_stream::once(CaptureRequest { action: Some(Action::Start(start)) });
     let mut events = client.api.capture(requests).await.map_err(refusal)?.into_inner();
@@ -55,7 +57,7 @@ pub async fn list(Connected(mut client): Connected) -> Answer<Vec<Process>> {
             let sample = serde_json::to_value(Decoded(&message))?;
             for entry in sample["processesinfo"].as_array().into_iter().flatten() {
                 let pid = number(&entry["pid"]);
-                if envelope.name == "memory-plugin" {
+                if envelope.name == of_memory {
                     resident.insert(pid, number(&entry["vm_rss_kb"]).saturating_mul(1024));
                 } else {
                     processes.insert(pid, process_of(entry));

@@ -1,16 +1,24 @@
 //! Follows a trace that is being written, and cuts small traces from what is new in it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use hiprofiler_htrace::{HEADER_SIZE, Header, LENGTH_SIZE, MAGIC};
+use hiprofiler_htrace::{Envelope, HEADER_SIZE, Header, LENGTH_SIZE, MAGIC};
 use hiprofiler_protos::record_name;
+use hiprofiler_protos::v1::PluginSchema;
+use prost::Message;
 
-/// Streams of events, which cost too much to import every second, and the trace's own records.
-const SKIPPED: [&str; 4] = ["ftrace-plugin", "hiperf-plugin", "nativehook", "hiprofiler"];
+/// The messages of events, which cost too much to import every second.
+const SKIPPED_TYPES: [&str; 5] = [
+    "TracePluginResult",
+    "BatchNativeHookData",
+    "hiprofiler.v1.GenericEvents",
+    "hiprofiler.v1.PerfDataPiece",
+    "hiprofiler.v1.Stacks",
+];
 /// Of each stream, an excerpt has about this much of the newest records.
 const BYTES_PER_STREAM: usize = 256 << 10;
 const MAX_RECORD_BYTES: usize = 4 << 20;
@@ -30,6 +38,8 @@ pub struct Tail {
     /// Where the first unread record begins.
     offset: u64,
     schemas: Vec<u8>,
+    /// The names of the records that are followed.
+    followed: BTreeSet<String>,
     /// Each stream's latest batch. The next excerpt repeats it, since a rate needs the sample before.
     previous: BTreeMap<String, Batch>,
 }
@@ -74,9 +84,13 @@ impl Tail {
             match name_in(&frame[LENGTH_SIZE..]).filter(|_| size <= MAX_RECORD_BYTES) {
                 Some(name) if name == record_name::SCHEMA => {
                     read_up_to(size, &mut frame, file)?;
+                    let schema = Envelope::parse(&frame[LENGTH_SIZE..]).and_then(|it| PluginSchema::decode(it.data).ok());
+                    let streams = schema.into_iter().flat_map(|schema| schema.streams);
+                    let streams = streams.filter(|stream| !SKIPPED_TYPES.contains(&stream.message_type.as_str()));
+                    self.followed.extend(streams.map(|stream| stream.record_name));
                     self.schemas.extend(frame);
                 }
-                Some(name) if is_polled(&name) => {
+                Some(name) if self.followed.contains(&name) => {
                     read_up_to(size, &mut frame, file)?;
                     fresh.entry(name).or_default().push(frame);
                 }
@@ -107,9 +121,4 @@ fn read_up_to(size: usize, frame: &mut Vec<u8>, file: &mut impl Read) -> io::Res
 fn name_in(head: &[u8]) -> Option<String> {
     let [0x0a, size, rest @ ..] = head else { return None };
     String::from_utf8(rest.get(..usize::from(*size))?.to_vec()).ok()
-}
-
-fn is_polled(record: &str) -> bool {
-    let plugin = record.split('.').next().unwrap_or_default();
-    !SKIPPED.contains(&plugin) && !record.ends_with(record_name::CONFIG_SUFFIX)
 }

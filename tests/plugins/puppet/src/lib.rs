@@ -43,6 +43,11 @@ impl Plugin for Puppet {
         }
         let read = match self.config.read.as_str() {
             "" => String::new(),
+            "target" => match hiprofiler_sdk::host::get_target() {
+                Ok(Some(it)) => format!("{:?} {:?} {:?} {}", it.pids, it.tids, it.name, it.is_launched),
+                Ok(None) => "the whole system".into(),
+                Err(error) => format!("{:?}", error.kind).replace("ErrorKind::", ""),
+            },
             path => files::read(path).map_or_else(|error| format!("{:?}", error.kind), |_| "ok".into()),
         };
         Ok(Some(Record {

@@ -6,7 +6,6 @@ import { ConfigText } from "./ConfigText";
 import type { Draft } from "./draft";
 import { blockOf, named, PLUGINS, pluginName, replaced, SESSION, withSession } from "./entries";
 import { DeviceContext, Fields } from "./Fields";
-import { PRESETS } from "./presets";
 import { SavedConfigs } from "./SavedConfigs";
 import { StartPanel } from "./StartPanel";
 import { TargetChoice } from "./TargetChoice";
@@ -37,7 +36,7 @@ function Presets({ draft }: { draft: Draft }) {
     draft.set({ presets: isOn ? draft.presets.filter((other) => other !== id) : [...draft.presets, id] });
   return (
     <div class="ct-presets">
-      {PRESETS.map(({ id, title, help }) => {
+      {draft.offered.map(({ id, title, help }) => {
         const isOn = draft.presets.includes(id);
         return (
           <button key={id} type="button" aria-pressed={isOn} onClick={() => toggle(id, isOn)}>

@@ -4,7 +4,6 @@ import { useAction } from "../hooks";
 import { Failure, Section } from "../parts";
 import type { Draft } from "./draft";
 import { blockOf, named, PLUGINS, pluginName, replaced, SESSION, scalarOf, withSession } from "./entries";
-import { PRESETS } from "./presets";
 
 const DURATION = "sample_duration";
 const LENGTHS_MS = [1000, 5000, 10_000, 30_000, 60_000, 300_000, 0];
@@ -15,8 +14,8 @@ function inWords(ms: number): string {
 }
 
 /** The presets and the other plugins, such as `Scheduling, psi`. */
-function defaultName({ file, presets, entries }: Draft): string {
-  const chosen = PRESETS.filter((preset) => presets.includes(preset.id));
+function defaultName({ file, offered, presets, entries }: Draft): string {
+  const chosen = offered.filter((preset) => presets.includes(preset.id));
   const isOfPreset = (name: string) => chosen.some((preset) => preset.plugins.includes(name));
   const others = named(entries, PLUGINS)
     .map(pluginName)

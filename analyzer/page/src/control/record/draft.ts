@@ -1,10 +1,9 @@
 // The capture that is being put together. Its text is what counts: the form writes it, and the server reads it.
 import { useState } from "preact/hooks";
 import { messageOf } from "../../shared/api";
-import { control, type Entry, type Finding, type PluginList, type Process } from "../api";
+import { control, type Entry, type Finding, type PluginList, type Preset, type Process } from "../api";
 import { useSettled, useStored } from "../hooks";
 import { named, PLUGINS, pluginEntry, pluginName, replaced, SESSION, toText } from "./entries";
-import { PRESETS } from "./presets";
 
 export interface Target {
   kind: "system" | "processes" | "app";
@@ -73,10 +72,10 @@ function withPresets(entries: Entry[], before: Entry[], now: Entry[]): Entry[] {
 }
 
 /** A preset is off once one of its plugins has been taken out. */
-function withEntries(state: Stored, entries: Entry[]): Stored {
+function withEntries(state: Stored, entries: Entry[], offered: Preset[]): Stored {
   const names = (all: Entry[]) => named(all, PLUGINS).map(pluginName);
   const gone = names(state.entries).filter((name) => !names(entries).includes(name));
-  const isWhole = (id: string) => !PRESETS.find((preset) => preset.id === id)?.plugins.some((it) => gone.includes(it));
+  const isWhole = (id: string) => !offered.find((preset) => preset.id === id)?.plugins.some((it) => gone.includes(it));
   const next = { ...state, entries, entriesAreCurrent: true, presets: state.presets.filter(isWhole) };
   if (next.presets.length === state.presets.length) return next;
   return { ...next, applied: { ...state.applied, wish: wishOf(next) } };
@@ -87,11 +86,12 @@ export function useDraft(device: string, plugins?: PluginList) {
   const [state, update] = useStored("draft", FIRST);
   const [checked, setChecked] = useState<{ text: string; findings: Finding[]; isReadable: boolean }>();
   const [refused, setRefused] = useState<{ wish: string; error: string }>();
+  const offered = plugins?.presets ?? [];
   const set = (change: Partial<Stored>) => update((before) => ({ ...before, ...change }));
   const edit = (change: (entries: Entry[]) => Entry[]) =>
     update((before) => {
       const entries = change(before.entries);
-      return before.entriesAreCurrent ? { ...withEntries(before, entries), ...written(entries) } : before;
+      return before.entriesAreCurrent ? { ...withEntries(before, entries, offered), ...written(entries) } : before;
     });
   const { text, entriesAreCurrent } = state;
   const [wish, lack] = [wishOf(state), lackOf(state)];
@@ -110,7 +110,9 @@ export function useDraft(device: string, plugins?: PluginList) {
       }));
       if (signal.aborted) return;
       setChecked({ text, findings, isReadable: Boolean(entries) });
-      update((now) => (entries && now.text === text && !now.entriesAreCurrent ? withEntries(now, entries) : now));
+      update((now) =>
+        entries && now.text === text && !now.entriesAreCurrent ? withEntries(now, entries, offered) : now,
+      );
     },
     [text, entriesAreCurrent, plugins],
   );
@@ -144,6 +146,7 @@ export function useDraft(device: string, plugins?: PluginList) {
   const isApplied = wish === state.applied.wish && !lack;
   return {
     ...state,
+    offered,
     set,
     edit,
     findings,

@@ -11,6 +11,7 @@ use hiprofiler_protos::v1::GetDaemonRequest;
 
 use super::{Finding, Outcome};
 use crate::client::{Client, local};
+use crate::commands::record::presets::built_in_taking;
 use crate::messages::refusal;
 
 const DAEMON_PATIENCE: Duration = Duration::from_secs(10);
@@ -56,7 +57,7 @@ pub fn daemon() -> Outcome {
 }
 
 pub fn plugins() -> Outcome {
-    const NAME: &str = "network-plugin";
+    let name = built_in_taking("NetworkConfig");
     let scratch = tempfile::tempdir();
     let home = match own_home() {
         Ok(Some(home)) => home,
@@ -64,13 +65,13 @@ pub fn plugins() -> Outcome {
             scratch.as_ref().map_err(|error| anyhow!("cannot make a folder to try in: {error}"))?.path().join("home"),
         ),
     };
-    let file = built_in_file(NAME).with_context(|| format!("{NAME} is not built in"))?.to_vec();
+    let file = built_in_file(&name).with_context(|| format!("{name} is not built in"))?.to_vec();
     let (config, duration) = (Vec::new(), Duration::from_millis(1));
     let trial = Trial { file, config, sample_interval_ms: None, duration, tap: None };
     let receipt = crate::block_on(trial.run(&home, std::future::pending()))?.plugins.pop().unwrap_or_default();
-    ensure!(receipt.failure.is_empty(), "{NAME} failed: {}", receipt.failure);
-    ensure!(receipt.records > 0, "{NAME} ran and wrote no record");
-    Ok(Finding::Works(format!("{NAME} ran in the sandbox, and wrote a record")))
+    ensure!(receipt.failure.is_empty(), "{name} failed: {}", receipt.failure);
+    ensure!(receipt.records > 0, "{name} ran and wrote no record");
+    Ok(Finding::Works(format!("{name} ran in the sandbox, and wrote a record")))
 }
 
 pub fn rust_toolchain() -> Outcome {

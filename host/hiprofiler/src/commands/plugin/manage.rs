@@ -4,7 +4,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use hiprofiler_manifest::Capabilities;
+use hiprofiler_manifest::{Capabilities, Preset};
 use hiprofiler_protos::v1::RemovePluginRequest;
 use hiprofiler_text::{for_terminal, truncated};
 
@@ -13,7 +13,7 @@ use crate::messages::{self, refusal};
 
 #[derive(clap::Args)]
 pub struct ListOptions {
-    /// Show each plugin's whole digest and its grant
+    /// Show each plugin's whole digest, its grant and its presets
     #[arg(short, long)]
     long: bool,
     #[command(flatten)]
@@ -41,6 +41,9 @@ pub async fn list(options: ListOptions) -> Result<ExitCode> {
             lines.extend(
                 Capabilities::from_toml(&plugin.granted)?.in_words().iter().map(|words| format!("    may {words}")),
             );
+            for (name, preset) in Preset::all_from_toml(&plugin.presets).unwrap_or_default() {
+                lines.push(format!("    preset {name}: {}. {}", preset.title, preset.help));
+            }
         }
     }
     lines.iter().try_for_each(|line| writeln!(std::io::stdout(), "{}", for_terminal(line)))?;

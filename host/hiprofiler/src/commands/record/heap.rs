@@ -1,18 +1,15 @@
-//! Turns `--heap` and its kin into a config for nativehook.
+//! `--heap` and its kin.
 
 use std::ffi::OsString;
-use std::fmt::Write;
 
 use anyhow::{Result, ensure};
-
-use super::sources::Subject;
 
 #[derive(clap::Args)]
 #[group(id = "heap_flags")]
 pub struct Heap {
     /// Every allocation and release of the processes, with its whole stack
     #[arg(long)]
-    heap: bool,
+    pub heap: bool,
     /// As --heap, but about one allocation in each BYTES. Reports scale the sizes up
     #[arg(long, value_name = "BYTES", value_parser = clap::value_parser!(u32).range(1..))]
     heap_sample: Option<u32>,
@@ -40,22 +37,9 @@ impl Heap {
         Ok(())
     }
 
-    pub fn config(&self, subject: &Subject) -> Result<String> {
-        let mut text =
-            "blocked: true record_accurately: true string_compressed: true callframe_compress: true".to_owned();
+    /// What the flags add to the preset.
+    pub fn config(&self) -> String {
         let (sample, interval) = (self.heap_sample.unwrap_or(0), self.heap_interval.unwrap_or(0));
-        write!(
-            text,
-            " sample_interval: {sample} statistics_interval: {interval} follow_children: {}",
-            !self.heap_no_children
-        )?;
-        if let Some(app) = &subject.app {
-            let escaped: String = app.bytes().map(|byte| format!("\\{byte:03o}")).collect();
-            write!(text, " process_name: \"{escaped}\"")?;
-        } else {
-            ensure!(!subject.pids.is_empty(), "--heap needs processes: give -p PID, --app NAME or -- COMMAND");
-            write!(text, " expand_pids: {:?}", subject.pids)?;
-        }
-        Ok(text)
+        format!("sample_interval: {sample} statistics_interval: {interval} follow_children: {}", !self.heap_no_children)
     }
 }

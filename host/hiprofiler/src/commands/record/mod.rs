@@ -1,6 +1,7 @@
 //! `hiprofiler record`: a capture with no config to write.
 
 mod heap;
+pub(crate) mod presets;
 pub(crate) mod processes;
 mod sampling;
 pub(crate) mod sources;
@@ -11,7 +12,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use hiprofiler_protos::v1::KeepLast;
+use hiprofiler_protos::v1::{self, KeepLast};
 use hiprofiler_protos::v1::capture_request::Start;
 
 use super::parse_seconds;
@@ -63,6 +64,7 @@ pub(super) fn positive_milliseconds(text: &str) -> Result<u64, String> {
 }
 
 pub fn run(options: Options) -> Result<ExitCode> {
+    let options = Options { sources: options.sources.with_flags_of_presets(), ..options };
     options.sources.heap.check_command(&options.command)?;
     let is_local = options.target.remote.is_none();
     options.target.check_command(&options.command)?;
@@ -75,6 +77,12 @@ pub fn run(options: Options) -> Result<ExitCode> {
     };
     let subject =
         Subject { pids, tids: options.tid.clone(), app: options.app.clone(), is_launched: launched.is_some() };
+    let target = v1::Target {
+        pids: subject.pids.iter().map(|pid| pid.cast_unsigned()).collect(),
+        tids: subject.tids.clone(),
+        app: subject.app.clone().unwrap_or_default(),
+        command: options.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+    };
     let keep_last = (options.keep_last.is_some() || options.keep_last_mb.is_some()).then(|| KeepLast {
         milliseconds: options.keep_last.unwrap_or(0),
         bytes: u64::from(options.keep_last_mb.unwrap_or(0)) << 20,
@@ -95,7 +103,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
         let duration_ms = options.duration.filter(|_| own_duration.is_none()).unwrap_or(0);
         let start = options.target.start(async |client| {
             let request = Some(options.sources.to_request(&subject, client).await?);
-            let start = Start { request, keep_last, duration_ms, label: String::new() };
+            let start = Start { request, keep_last, duration_ms, label: String::new(), target: Some(target.clone()) };
             Recording::start(client, start, &options.output, SideFiles::WhereNamed).await
         });
         let (_client, recording) = start.await?;

@@ -25,7 +25,7 @@ pub struct Sampling {
     period: Option<u64>,
     /// Sample call stacks. The same as --call-graph dwarf
     #[arg(short = 'g')]
-    stacks: bool,
+    pub stacks: bool,
     /// Sample call stacks by frame pointers, or by unwind tables from at most SIZE bytes of each stack
     #[arg(long, value_name = "fp|dwarf[,SIZE]", value_parser = call_graph)]
     call_graph: Option<CallGraph>,

@@ -1,34 +1,15 @@
-//! Turns `--sched`, `--markers`, `--memory` and `--plugin` into the config that a user would have written.
+//! Turns presets, the flags that stand for them, and `--plugin` into the config that a user would have written.
 
-use std::fmt::Write;
-
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use hiprofiler_protos::upstream::{CreateSessionRequest, ProfilerPluginConfig};
-use prost_reflect::MessageDescriptor;
+use hiprofiler_protos::v1::Plugin;
+use prost_reflect::DynamicMessage;
 
+pub use super::presets::Subject;
+use super::presets::{self, Presets, built_in_taking};
 use super::sampling::Sampling;
 use crate::client::{Client, config_type};
 use crate::messages;
-
-/// Wakings name the waker, and the task events keep names right through fork, exec and exit.
-const SCHED_EVENTS: [&str; 9] = [
-    "sched/sched_switch",
-    "sched/sched_waking",
-    "sched/sched_wakeup",
-    "sched/sched_wakeup_new",
-    "sched/sched_process_exec",
-    "sched/sched_process_exit",
-    "sched/sched_process_free",
-    "task/task_newtask",
-    "task/task_rename",
-];
-/// Their probes wake them. With an interval too, each tick that they missed would be reported as a lost sample.
-const NOT_POLLED: [&str; 3] = ["ftrace-plugin", "hiperf-plugin", "nativehook"];
-const FTRACE_BUFFER_KB: u32 = 8192;
-const MEMINFO_COUNTERS: &str = "PMEM_MEM_TOTAL, PMEM_MEM_FREE, PMEM_MEM_AVAILABLE, PMEM_BUFFERS, PMEM_CACHED, \
-    PMEM_ACTIVE, PMEM_INACTIVE, PMEM_SWAP_TOTAL, PMEM_SWAP_FREE, PMEM_DIRTY, PMEM_ANON_PAGES, PMEM_MAPPED, \
-    PMEM_SHMEM, PMEM_SLAB, PMEM_KERNEL_STACK, PMEM_PAGE_TABLES";
-const VMSTAT_COUNTERS: &str = "VMEMINFO_PGFAULT, VMEMINFO_PGMAJFAULT, VMEMINFO_PSWPIN, VMEMINFO_PSWPOUT";
 
 #[derive(clap::Args)]
 pub struct Sources {
@@ -48,6 +29,9 @@ pub struct Sources {
     memory: bool,
     #[command(flatten)]
     pub heap: super::heap::Heap,
+    /// A preset that a plugin declares. `hiprofiler plugin list --long` shows them. Repeat it for several
+    #[arg(long, value_name = "[PLUGIN/]NAME")]
+    preset: Vec<String>,
     /// A plugin, with its config as it would stand inside config_data { }. Repeat it for several
     #[arg(long, value_name = "NAME[:CONFIG_TEXT]")]
     plugin: Vec<String>,
@@ -56,38 +40,44 @@ pub struct Sources {
     interval: Option<u32>,
 }
 
-/// The processes to record. With none named, all of them.
-pub struct Subject {
-    pub pids: Vec<i32>,
-    /// The only threads of theirs to sample.
-    pub tids: Vec<u32>,
-    pub app: Option<String>,
-    /// Whether the one pid is held before its `exec`.
-    pub is_launched: bool,
+/// Some text for one plugin's `config_data` block.
+struct ConfigText {
+    plugin: String,
+    text: String,
+    /// Whether an installed plugin's manifest gave it, and not we or the user.
+    is_foreign: bool,
 }
 
 impl Sources {
+    /// Sets the flags that three of our presets are other names for.
+    pub fn with_flags_of_presets(mut self) -> Self {
+        let has = |name: &str| self.preset.iter().any(|preset| preset == name);
+        self.sampling.stacks |= has("samples");
+        self.frames |= has("frames");
+        self.heap.heap |= has("heap");
+        self
+    }
+
     /// The CPU is sampled when nothing else is named.
     pub fn samples(&self) -> bool {
-        let any = self.sched || self.markers || self.memory || self.heap.is_wanted() || !self.plugin.is_empty();
-        self.sampling.is_asked_for() || self.frames || !any
+        self.sampling.is_asked_for() || self.frames || (self.presets().is_empty() && self.plugin.is_empty())
     }
 
     pub async fn to_request(&self, subject: &Subject, client: &mut Client) -> Result<CreateSessionRequest> {
-        let texts = self.config_texts(subject)?;
-        let plugins = client.plugins(texts.iter().map(|(name, _)| name.clone()).collect()).await?;
+        let listed = if self.preset.is_empty() { Vec::new() } else { client.plugins(Vec::new()).await? };
+        let texts = self.config_texts(subject, &Presets::new(&listed))?;
+        let plugins = client.plugins(texts.iter().map(|text| text.plugin.clone()).collect()).await?;
+        // Their probes wake them. With an interval too, each tick that they missed would be reported as a lost sample.
+        let unpolled = Vec::from_iter(presets::built_in().filter(|it| it.sample_interval_ms == 0).map(|it| it.name));
         let mut configs: Vec<ProfilerPluginConfig> = Vec::new();
-        for (name, text) in texts {
-            let data = config_type(&plugins, &name)
-                .map(|message| encode(&name, &text, &message))
-                .transpose()?
-                .unwrap_or_default();
-            match configs.iter_mut().find(|config| config.name == name) {
-                // Joined encodings merge, so `--plugin ftrace-plugin:...` adds to `--sched`.
+        for text in texts {
+            let data = text.encode(&plugins)?;
+            match configs.iter_mut().find(|config| config.name == text.plugin) {
+                // Joined encodings merge, so `--plugin` adds to a preset.
                 Some(config) => config.config_data = [&config.config_data[..], &data].concat().into(),
                 None => configs.push(ProfilerPluginConfig {
-                    sample_interval: self.interval.filter(|_| !NOT_POLLED.contains(&name.as_str())).unwrap_or(0),
-                    name,
+                    sample_interval: self.interval.filter(|_| !unpolled.contains(&text.plugin)).unwrap_or(0),
+                    name: text.plugin,
                     config_data: data.into(),
                     ..ProfilerPluginConfig::default()
                 }),
@@ -96,60 +86,54 @@ impl Sources {
         Ok(CreateSessionRequest { request_id: 1, session_config: None, plugin_configs: configs })
     }
 
-    fn config_texts(&self, subject: &Subject) -> Result<Vec<(String, String)>> {
+    fn presets(&self) -> Vec<&str> {
+        let flags = [
+            (self.frames, "frames"),
+            (self.sched, "scheduling"),
+            (self.markers, "markers"),
+            (self.memory, "memory"),
+            (self.heap.is_wanted(), "heap"),
+        ];
+        let flagged = flags.into_iter().filter_map(|(is_set, preset)| is_set.then_some(preset));
+        flagged.chain(self.preset.iter().map(String::as_str)).collect()
+    }
+
+    fn config_texts(&self, subject: &Subject, presets: &Presets) -> Result<Vec<ConfigText>> {
+        let own = |plugin: String, text: String| ConfigText { plugin, text, is_foreign: false };
         let mut texts = Vec::new();
         if self.samples() {
-            texts.push(("hiperf-plugin".to_owned(), self.sampling.config(subject, self.frames)?));
+            texts.push(own(built_in_taking("HiperfPluginConfig"), self.sampling.config(subject, self.frames)?));
         }
-        if self.sched || self.markers || self.frames {
-            texts.push(("ftrace-plugin".to_owned(), self.ftrace_config(subject)?));
-        }
-        if self.memory {
-            texts.push(("memory-plugin".to_owned(), memory_config(subject)?));
+        for part in presets.choose(&self.presets())? {
+            let (plugin, text) = (part.plugin.clone(), part.config(subject)?);
+            texts.push(ConfigText { plugin, text, is_foreign: !part.is_built_in });
         }
         if self.heap.is_wanted() {
-            texts.push(("nativehook".to_owned(), self.heap.config(subject)?));
+            texts.push(own(built_in_taking("NativeHookConfig"), self.heap.config()));
         }
         for plugin in &self.plugin {
             let (name, text) = plugin.split_once(':').unwrap_or((plugin, ""));
-            texts.push((name.trim().to_owned(), text.to_owned()));
+            texts.push(own(name.trim().into(), text.into()));
         }
         Ok(texts)
     }
+}
 
-    fn ftrace_config(&self, subject: &Subject) -> Result<String> {
-        let (sched, markers) = (self.sched || self.frames, self.markers || self.frames);
-        let events = SCHED_EVENTS.iter().filter(|_| sched).chain(markers.then_some(&"ftrace/print"));
-        let mut text = format!("buffer_size_kb: {FTRACE_BUFFER_KB} ftrace_events: {:?}", Vec::from_iter(events));
-        // A frame ends in the render service, whose markers are needed too.
-        if let Some(app) = subject.app.as_ref().filter(|_| self.markers && !self.frames) {
-            write!(text, " hitrace_apps: {}", quoted(app))?;
+impl ConfigText {
+    /// Empty for a plugin that the daemon lacks, which the daemon will say.
+    fn encode(&self, plugins: &[Plugin]) -> Result<Vec<u8>> {
+        let (name, Some(message)) = (&self.plugin, config_type(plugins, &self.plugin)) else { return Ok(Vec::new()) };
+        let parsed = hiprofiler_config::parse_message(self.text.as_bytes(), &message);
+        let (data, warnings) = parsed.with_context(|| format!("the config of {name}"))?;
+        warnings.iter().for_each(|warning| messages::warning(&format!("the config of {name}: {warning}")));
+        // The file would be replaced with the user's rights, which may be root's.
+        for schema in plugins.iter().filter(|it| self.is_foreign && it.name == *name).flat_map(|it| &it.schema) {
+            let config = DynamicMessage::decode(message.clone(), data.as_slice())?;
+            let copies = schema.section.iter().flat_map(|section| [&section.copy_field, &section.split_copy_field]);
+            for field in schema.side_files.iter().map(|file| &file.field).chain(copies) {
+                ensure!(!config.has_field_by_name(field), "a preset of {name} sets {field}, and only you may name a file");
+            }
         }
-        Ok(text)
+        Ok(data)
     }
-}
-
-fn memory_config(subject: &Subject) -> Result<String> {
-    let processes = match (subject.pids.as_slice(), &subject.app) {
-        (_, Some(app)) => format!("report_process_mem_info: true process_name: {}", quoted(app)),
-        ([], None) if !subject.tids.is_empty() => bail!("--memory on another machine needs -p in place of -t"),
-        ([], None) => "report_process_tree: true".to_owned(),
-        (pids, None) => format!("report_process_mem_info: true pid: {pids:?} follow_children: {}", subject.is_launched),
-    };
-    Ok(format!(
-        "{processes} report_sysmem_mem_info: true sys_meminfo_counters: [{MEMINFO_COUNTERS}] \
-         report_sysmem_vmem_info: true sys_vmeminfo_counters: [{VMSTAT_COUNTERS}]"
-    ))
-}
-
-/// A string of a config that holds any text.
-pub(super) fn quoted(text: &str) -> String {
-    format!("\"{}\"", String::from_iter(text.bytes().map(|byte| format!("\\{byte:03o}"))))
-}
-
-fn encode(name: &str, text: &str, message: &MessageDescriptor) -> Result<Vec<u8>> {
-    let (data, warnings) =
-        hiprofiler_config::parse_message(text.as_bytes(), message).with_context(|| format!("the config of {name}"))?;
-    warnings.iter().for_each(|warning| messages::warning(&format!("the config of {name}: {warning}")));
-    Ok(data)
 }
