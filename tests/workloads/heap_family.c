@@ -1,8 +1,10 @@
 /* Makes a child in each way, and each leaks a size of its own from leak_in_child. Usage: heap_family [MODE].
  * `crowd` makes 300 children that live at once. `rights` prints its effective user and capabilities. `each PROGRAM...`
  * runs a program in each way, the last time in its own place. `misses` fails an exec, and then must not stay traced.
+ * `large LIBRARY...` has 10,000 mappings, loads and calls each library, and then forks 20 children.
  * It runs itself as `heap_family SIZE...`, which leaks the sum of its arguments. */
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
@@ -10,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -33,6 +36,10 @@ KEEP void *fork_from_thread(void *unused) {
 }
 
 static void *exec_from_thread(void *unused) { return execl(self, self, "1010", NULL), unused; }
+KEEP int open_in_child(void *reserved) {
+    volatile int error = mprotect(reserved, 1 << 16, PROT_READ);
+    return error;
+}
 KEEP static int in_clone(void *size) { return leak_in_child((long)size), 0; }
 
 static long status_of(const char *key) {
@@ -74,11 +81,25 @@ static int crowd(void) {
     return puts("done"), 0;
 }
 
+static int large(char **libraries) {
+    char *reserved = mmap(NULL, 10000l << 16, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    for (long at = 1; at < 10000; at += 2) mprotect(reserved + (at << 16), 1 << 16, PROT_READ);
+    void (*work)(void) = NULL;
+    for (; *libraries; libraries++) (work = dlsym(dlopen(*libraries, RTLD_NOW), "library_work"))();
+    for (int round = 0; round < 20; round++) {
+        pid_t child = fork();
+        if (!child) leak_in_child(998), work(), _exit(!round && open_in_child(reserved));
+        reap(child);
+    }
+    return puts("done"), 0;
+}
+
 int main(int argc, char **argv) {
     if (argc > 1 && !strcmp(argv[1], "crowd")) return crowd();
     if (argc > 1 && !strcmp(argv[1], "rights")) return printf("%d %lx\n", geteuid(), status_of("CapEff:")), 0;
     if (argc > 1 && !strcmp(argv[1], "each")) return each(argv + 2);
     if (argc > 1 && !strcmp(argv[1], "misses")) return misses(argv);
+    if (argc > 1 && !strcmp(argv[1], "large")) return large(argv + 2);
     long sum = 0;
     for (int at = 1; at < argc; at++) sum += atol(argv[at]);
     if (argc > 1) return sum ? leak_in_child(sum), 0 : 0;

@@ -70,6 +70,8 @@ struct ring {
     uint64_t lost_in_hook, bell, left_for_seccomp;
     LINE struct request modules_request;
     uint64_t module_count, statistics_state, statistics_size, forks_under_way;
+    /* An address that is in no module. The reader clears it, having added that module if it could. */
+    uint64_t wanted_code;
     LINE uint64_t announcements[ANNOUNCEMENTS];
     __attribute__((aligned(4096))) struct module modules[MAX_MODULES];
     __attribute__((aligned(128 << 10))) char statistics[STATISTICS_BYTES];
@@ -177,7 +179,9 @@ union rule {
 };
 union rule find_rule(uint64_t eh_frame_header, uint64_t pc);
 
-/* unwind.c: fills `thread->frames`, innermost first, and `thread->trail`. */
+/* unwind.c: set by the daemon with each list of modules, and cleared by `dlclose`. A child of fork keeps it. */
+extern uint64_t code_version;
+/* Fills `thread->frames`, innermost first, and `thread->trail`. */
 uint64_t unwind(struct thread *thread, struct caller caller);
 
 /* memo.c: a stack's id, or zero. */

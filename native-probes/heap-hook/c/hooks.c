@@ -125,7 +125,9 @@ DELETE(_ZdaPv)
 
 /* Other code may come to lie at the same addresses. */
 SLOW word unload(function *real, word handle) {
+    STORE(code_version, 0);
     word error = real(handle, 0, 0, 0, 0, 0);
+    STORE(code_version, 0);
     ADD(state.unloads, 1);
     return error;
 }

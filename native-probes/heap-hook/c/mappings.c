@@ -4,9 +4,15 @@
 enum { MAP_ANONYMOUS = 0x20, MAP_NORESERVE = 0x4000, MREMAP_DONTUNMAP = 4, ANY_ACCESS = 7 };
 #define MAP_FAILED ((word)-1)
 
+/* Set for a child of fork. Most never change their mappings, so the daemon reads those only when it must. */
+uint64_t are_mappings_unlisted;
+
 /* What an allocator maps for itself is already counted as blocks. */
 static struct thread *enter_mapping(word pc) {
-    return !has(MAPPINGS) || (pc >= state.settings.allocator_start && pc < state.settings.allocator_end) ? NULL : enter();
+    if (!has(MAPPINGS) || (pc >= state.settings.allocator_start && pc < state.settings.allocator_end)) return NULL;
+    struct thread *thread = enter();
+    if (thread && LOAD(are_mappings_unlisted)) ask_reader(thread->ring, &thread->ring->modules_request), STORE(are_mappings_unlisted, false);
+    return thread;
 }
 
 word map(function *real, ARGUMENTS, struct caller caller) {

@@ -3,6 +3,8 @@
 
 enum { MAX_STACK_BYTES = 256 << 20, QUIET_NS = 100000000 };
 
+uint64_t code_version;
+
 static const struct module *find_module(const struct ring *ring, uint64_t pc) {
     uint64_t low = 0, high = LOAD(ring->module_count);
     if (high > MAX_MODULES) return NULL;
@@ -15,11 +17,21 @@ static const struct module *find_module(const struct ring *ring, uint64_t pc) {
     return NULL;
 }
 
+/* Asking for one module takes no longer in a large program. Threads that ask at once may get nothing. */
+SLOW const struct module *ask_for_module(struct ring *ring, uint64_t pc) {
+    uint64_t began = now(MONOTONIC_CLOCK);
+    struct wait wait = {0, 0, 0};
+    STORE(ring->wanted_code, pc), ring_bell(ring);
+    while (LOAD(ring->wanted_code) == pc && keep_waiting(ring, &wait) && now(MONOTONIC_CLOCK) - began < PATIENCE_NS) {}
+    return find_module(ring, pc);
+}
+
 /* The reader lists the program's code. Waiting for it also lets it open a new library while that is still there. */
 static bool learn_rule(struct ring *ring, uint64_t pc, bool is_certain, union rule *rule) {
     uint64_t unloads = LOAD(state.unloads);
     if (unloads != LOAD(state.unloads_seen)) ask_reader(ring, &ring->modules_request), STORE(state.unloads_seen, unloads);
     const struct module *module = find_module(ring, pc);
+    if (!module && is_certain && LOAD(ring->module_count)) module = ask_for_module(ring, pc);
     rule->bits = 0;
     if (!module) {
         /* A broken chain of frames gives many addresses that are not code, and those must not stall the program. */

@@ -17,6 +17,7 @@ pub enum Field {
     StatisticsState = 280,
     StatisticsSize = 288,
     ForksUnderWay = 296,
+    WantedCode = 304,
 }
 
 pub const ANNOUNCEMENTS: usize = 320;

@@ -8,9 +8,11 @@ mod clock;
 mod finder;
 #[doc(hidden)]
 pub mod fuzzing;
+mod haste;
 mod hook;
 mod keeper;
 mod layout;
+mod nearby;
 mod read;
 mod ring;
 mod statistics;

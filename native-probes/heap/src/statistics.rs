@@ -23,8 +23,16 @@ const MALLINFO: [(&str, &str); 10] = [
     ("keepcost", "bytes that could be given back"),
 ];
 
-/// `serve` answers the hook meanwhile. The error says why there are none.
-pub fn collect(hook: &Hook, target: &Target, serve: impl Fn()) -> Result<String, &'static str> {
+#[derive(Debug, thiserror::Error)]
+pub enum NoStatistics {
+    #[error("none of its threads came to a place where it is safe to ask")]
+    NoSafeThread,
+    #[error("only jemalloc, and glibc from 2.33 on, have them")]
+    OtherAllocator,
+}
+
+/// `serve` answers the hook meanwhile.
+pub fn collect(hook: &Hook, target: &Target, serve: impl Fn()) -> Result<String, NoStatistics> {
     let (ring, began, mut has_woken) = (&hook.ring, Instant::now(), false);
     ring.set(Field::StatisticsState, state::WANTED);
     loop {
@@ -38,14 +46,12 @@ pub fn collect(hook: &Hook, target: &Target, serve: impl Fn()) -> Result<String,
                 let lines = lines.map(|((name, meaning), value)| format!("{name:<9}{value:>16}  {meaning}\n"));
                 return Ok(format!("glibc malloc statistics (mallinfo2)\n{}", lines.collect::<String>()));
             }
-            _ if began.elapsed() > PATIENCE => {
-                return Err("none of its threads came to a place where it is safe to ask");
-            }
+            _ if began.elapsed() > PATIENCE => return Err(NoStatistics::NoSafeThread),
             state::WANTED if !has_woken && began.elapsed() > OWN_CALL_PATIENCE => {
                 has_woken = hook.wake_for_statistics(target).unwrap_or(false);
             }
             state::WANTED | state::BUSY => {}
-            _ => return Err("only jemalloc, and glibc from 2.33 on, have them"),
+            _ => return Err(NoStatistics::OtherAllocator),
         }
         serve();
         std::thread::sleep(Duration::from_millis(5));

@@ -110,6 +110,33 @@ fn a_service_is_followed_by_its_name_through_restarts() {
 }
 
 #[test]
+fn the_mappings_of_a_large_program_are_not_read_for_each_library_and_each_fork() {
+    require_root!();
+    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+    let version = Vec::from_iter(release.split(|it: char| !it.is_ascii_digit()).map_while(|it| it.parse::<u32>().ok()));
+    require!(version >= vec![6, 11], "it needs Linux 6.11");
+    let site = Site::new();
+    let (daemon, library) = (site.daemon(&[]), compile(&site, "cc", "heap_library.c", &["-shared", "-fPIC"]));
+    let copies = Vec::from_iter((0..40).map(|number| format!("./library{number}.so")));
+    copies.iter().for_each(|copy| _ = std::fs::copy(&library, site.path(copy)).unwrap());
+    let family = workload("heap_family");
+    let mut command = vec![text(&family), "large"];
+    command.extend(copies.iter().map(String::as_str));
+    let bytes_read = || proc_counter(&read_proc(&format!("{}/io", daemon.process.pid())), "rchar");
+    launch(&site, &["--heap"], &["true"]);
+    let before = bytes_read();
+    let trace = launch(&site, &["--heap"], &command);
+    // Each reading of them is about 0.5 MB.
+    let read = bytes_read() - before;
+    assert!(read < 16 << 20, "{read}");
+    let blocks = Blocks::of(&trace);
+    assert_eq!((child_leaks(&trace), trace.plugin(PLUGIN).losses), (vec![998; 20], vec![]));
+    let leaks = ["library_constructor", "library_work", "open_in_child"].map(|function| blocks.leaked_by(function));
+    assert_eq!(leaks, [40 * 555, 60 * 777, 1 << 16]);
+    assert!(blocks.from("library_work").all(|block| block.functions.contains(&"main".into())));
+}
+
+#[test]
 fn children_past_the_limit_are_counted_and_unharmed() {
     require_root!();
     let site = Site::new();

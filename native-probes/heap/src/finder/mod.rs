@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::haste::Haste;
 use crate::target::{Target, numbered_entries};
 use crate::{Shared, lock};
-pub use launches::Haste;
 use launches::Launches;
 
 /// How often to look without the kernel's help: while no process is hooked, and while one is.

@@ -2,8 +2,6 @@
 
 use libc::*;
 
-use super::arch::{OLD_IDLE, OLD_REPEATABLE, OLD_UNNOTICED};
-
 /// The kernel's own codes for a call that is to be made again.
 pub const RESTART: [i64; 3] = [-512, -513, RESTART_UNLESS_HANDLED];
 pub const RESTART_UNLESS_HANDLED: i64 = -514;
@@ -41,6 +39,16 @@ const UNNOTICED: &[i64] = &[
     SYS_mremap,
     SYS_mprotect,
     SYS_madvise,
+    #[cfg(target_arch = "x86_64")]
+    SYS_pause,
+    #[cfg(target_arch = "x86_64")]
+    SYS_poll,
+    #[cfg(target_arch = "x86_64")]
+    SYS_select,
+    #[cfg(target_arch = "x86_64")]
+    SYS_fork,
+    #[cfg(target_arch = "x86_64")]
+    SYS_vfork,
 ];
 /// These wait for the first of something, so they have done nothing while they sleep.
 const WAITS: &[i64] = &[
@@ -54,6 +62,10 @@ const WAITS: &[i64] = &[
     SYS_accept,
     SYS_accept4,
     SYS_openat,
+    #[cfg(target_arch = "x86_64")]
+    SYS_epoll_wait,
+    #[cfg(target_arch = "x86_64")]
+    SYS_open,
 ];
 /// These may sleep with a part of their work done, and then return that part.
 const TRANSFERS: &[i64] = &[
@@ -82,6 +94,14 @@ const IDLE: &[i64] = &[
     SYS_wait4,
     SYS_rt_sigsuspend,
     SYS_restart_syscall,
+    #[cfg(target_arch = "x86_64")]
+    SYS_pause,
+    #[cfg(target_arch = "x86_64")]
+    SYS_poll,
+    #[cfg(target_arch = "x86_64")]
+    SYS_select,
+    #[cfg(target_arch = "x86_64")]
+    SYS_epoll_wait,
 ];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -98,24 +118,24 @@ pub fn effect_of_a_stop(call: i64, arguments: &[u64]) -> Effect {
     let argument = |index: usize| arguments.get(index).map_or(u32::MAX, |&word| word as u32);
     let has_flag = |index, flag: i32| argument(index) & flag as u32 != 0;
     let has_done_nothing = match call {
-        _ if UNNOTICED.contains(&call) || OLD_UNNOTICED.contains(&call) => return Effect::Unnoticed,
+        _ if UNNOTICED.contains(&call) => return Effect::Unnoticed,
         self::SYS_recvfrom => !has_flag(3, MSG_WAITALL),
         self::SYS_recvmsg => !has_flag(2, MSG_WAITALL),
         self::SYS_recvmmsg => !has_flag(3, MSG_WAITALL) && (argument(2) <= 1 || has_flag(3, MSG_WAITFORONE)),
         self::SYS_io_getevents => argument(1) <= 1,
         // One that has submitted something returns how much, without waiting.
         self::SYS_io_uring_enter => argument(1) == 0 && argument(2) <= 1,
-        _ => WAITS.contains(&call) || OLD_REPEATABLE.contains(&call),
+        _ => WAITS.contains(&call),
     };
     if has_done_nothing { Effect::BeginsAgain } else { Effect::Unknown }
 }
 
 /// Whether the call has done nothing when it fails with EINTR.
 pub fn is_repeatable(call: i64) -> bool {
-    [WAITS, TRANSFERS, &OLD_REPEATABLE].iter().any(|calls| calls.contains(&call))
+    WAITS.contains(&call) || TRANSFERS.contains(&call)
 }
 
 /// Whether no allocator makes the call while it holds a lock.
 pub fn is_idle(call: i64) -> bool {
-    IDLE.contains(&call) || OLD_IDLE.contains(&call)
+    IDLE.contains(&call)
 }

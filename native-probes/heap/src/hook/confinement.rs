@@ -26,7 +26,18 @@ const GET_FILTER: u32 = 0x420c;
 const GET_DISPATCH: u32 = 0x4211;
 const MAX_INSTRUCTIONS: usize = 4096;
 
-pub const USES_DISPATCH: &str = "it uses syscall user dispatch, which would take the hook's system calls for its own";
+/// Why a process might not survive the hook.
+#[derive(Debug, thiserror::Error)]
+pub enum Confined {
+    #[error("it uses syscall user dispatch, which would take the hook's system calls for its own")]
+    Dispatch,
+    #[error("it runs in seccomp's strict mode, which would kill it")]
+    Strict,
+    #[error("its seccomp filter could kill it for calling {0}")]
+    Filter(&'static str),
+    #[error("it has a seccomp filter that could kill it, and that only root outside any seccomp filter can read")]
+    UnreadableFilter,
+}
 
 /// Whether `check` could find anything in this thread. A program that dispatches its own calls must catch SIGSYS.
 pub fn is_possible(target: &Target, tid: u32) -> bool {
@@ -36,20 +47,19 @@ pub fn is_possible(target: &Target, tid: u32) -> bool {
     caught >> (libc::SIGSYS - 1) & 1 == 1 || (has_filter && !shares_our_filters(target, Tracee(tid)))
 }
 
-/// The error completes "cannot hook the process: ...".
-pub fn check(target: &Target, threads: &[Tracee]) -> Result<(), String> {
+pub fn check(target: &Target, threads: &[Tracee]) -> Result<(), Confined> {
     let mut passed = HashSet::new();
     for &thread in threads {
         let mut dispatch = [0u64; 4];
         // SAFETY: the kernel writes as many bytes as `address` says. Before Linux 6.4 it fails.
         if unsafe { thread.exchange(GET_DISPATCH, size_of_val(&dispatch), &mut dispatch) }.is_ok() && dispatch[0] != 0 {
-            return Err(USES_DISPATCH.into());
+            return Err(Confined::Dispatch);
         }
         for program in filters(target, thread)? {
             if passed.insert(program.clone())
                 && let Some((name, _)) = CALLS.iter().find(|&&(_, number)| may_be_fatal(&program, number))
             {
-                return Err(format!("its seccomp filter could kill it for calling {name}"));
+                return Err(Confined::Filter(name));
             }
         }
     }
@@ -75,12 +85,12 @@ fn may_be_fatal(program: &[u64], call: i64) -> bool {
 }
 
 /// A stopped thread's filters, less those that we run under ourselves and cannot read.
-fn filters(target: &Target, thread: Tracee) -> Result<Vec<Vec<u64>>, String> {
+fn filters(target: &Target, thread: Tracee) -> Result<Vec<Vec<u64>>, Confined> {
     let mut programs = Vec::new();
     match target.status(&format!("task/{}/status", thread.0), "Seccomp").as_deref() {
         None | Some("0") => return Ok(programs),
         Some("2") => {}
-        Some(_) => return Err("it runs in seccomp's strict mode, which would kill it".into()),
+        Some(_) => return Err(Confined::Strict),
     }
     loop {
         let mut program = vec![0u64; MAX_INSTRUCTIONS];
@@ -89,11 +99,7 @@ fn filters(target: &Target, thread: Tracee) -> Result<Vec<Vec<u64>>, String> {
             Ok(length) => program.truncate(length),
             Err(error) if error.raw_os_error() == Some(libc::ENOENT) && !programs.is_empty() => return Ok(programs),
             Err(_) if shares_our_filters(target, thread) => return Ok(programs),
-            Err(_) => {
-                return Err("it has a seccomp filter that could kill it, and that only root outside any seccomp \
-                            filter can read"
-                    .into());
-            }
+            Err(_) => return Err(Confined::UnreadableFilter),
         }
         programs.push(program);
     }

@@ -21,9 +21,14 @@ use crate::{Options, clock_ns};
 pub struct Heritage {
     pub(super) base: u64,
     pub(super) settings: Settings,
+    pub(super) parents_ring: Option<u64>,
 }
 
 impl Heritage {
+    pub fn ring_address(self) -> u64 {
+        self.settings.ring & !4095
+    }
+
     pub fn hook(self, child: &Target, access: &Access, options: &Options) -> Result<Hook, ProbeError> {
         check_access(child, access)?;
         on_tracer_thread(|| {
@@ -39,17 +44,22 @@ impl Heritage {
 
     /// `None` if the child has changed since its birth.
     fn give_ring(self, child: &Target, stopped: &Stopped, options: &Options) -> io::Result<Option<Hook>> {
-        let (memory, areas, state) = (child.memory()?, child.areas(), self.base + HOOK.offset("state"));
+        let (memory, sp, state) = (child.memory()?, stopped.first()?.stack_pointer()?, self.base + HOOK.offset("state"));
+        let areas = child.areas_at(&Vec::from_iter([self.base, sp].into_iter().chain(self.parents_ring)));
         let has_image = areas.iter().any(|area| area.start == self.base && load::is_memfd(area, &HOOK.name));
-        let (true, &[thread]) = (has_image && memory.value::<Settings>(state)?.session == 0, &stopped.threads[..])
+        let (true, [_]) = (has_image && memory.value::<Settings>(state)?.session == 0, &stopped.threads[..])
         else {
             return Ok(None);
         };
         // Its one thread is on the stack of the thread that made it.
-        let sp = thread.stack_pointer()?;
         let main_stack = areas.iter().find(|area| area.path == "[stack]" && (area.start..area.end).contains(&sp));
-        let mut remote = Remote::new(stopped, &memory, &Module::all(&memory, &areas))?;
-        load::remove_rings(&mut remote, areas.iter().filter(|area| area.start != self.settings.ring & !4095))?;
+        let mut modules = Module::all(&memory, &areas);
+        // The hook's own code is padded.
+        if let Some(image) = modules.iter_mut().find(|module| module.span.start == self.base) {
+            image.code_ends.push(self.base + HOOK.code.len() as u64 - 4095);
+        }
+        let mut remote = Remote::new(stopped, &memory, &modules)?;
+        load::remove_rings(&mut remote, areas.iter().filter(|area| area.start != self.ring_address()))?;
         let (ring, address) = load::ring(child, &mut remote, crate::ring_bytes(options))?;
         let settings = Settings {
             ring: address | u64::from(ring.cell_bits),
@@ -57,8 +67,10 @@ impl Heritage {
             main_stack_top: main_stack.map_or(0, |area| area.end),
             ..self.settings
         };
+        memory.set(self.base + HOOK.offset("are_mappings_unlisted"), 1)?;
         load::switch_on(&memory, self.base, &settings, options.children)?;
         drop(remote);
-        Ok(Some(Hook { ring: Arc::new(ring), memory, base: self.base, settings, is_from_start: true }))
+        let parents_ring = Some(self.ring_address());
+        Ok(Some(Hook { ring: Arc::new(ring), memory, base: self.base, settings, parents_ring, is_from_start: true }))
     }
 }

@@ -29,7 +29,7 @@ use rustix::time::ClockId;
 
 use crate::layout::{self, Field, Settings};
 use crate::ring::Ring;
-use crate::target::{Memory, Target};
+use crate::target::{Area, Memory, Target};
 use crate::{Options, clock_ns};
 pub use fork::Heritage;
 use image::HOOK;
@@ -52,6 +52,8 @@ pub struct Hook {
     memory: Memory,
     base: u64,
     settings: Settings,
+    /// For a child of `fork`: where its parent's ring is.
+    parents_ring: Option<u64>,
     /// Whether none of the program's code ran before it was hooked.
     pub is_from_start: bool,
 }
@@ -152,7 +154,7 @@ impl Hook {
         check(target, access)?;
         let refuse = |why: &str| target.refusal(ErrorKind::Unsupported, why);
         let failed = |error| explain(target, error);
-        confinement::check(target, &stopped.threads).map_err(|why| refuse(&why))?;
+        confinement::check(target, &stopped.threads).map_err(|why| target.refusal(ErrorKind::Unsupported, why))?;
         let (memory, areas) = (target.memory().map_err(failed)?, target.areas());
         let (vdso, loader) = (target.auxiliary(libc::AT_SYSINFO_EHDR), target.auxiliary(libc::AT_BASE));
         let (vdso, files): (Vec<_>, _) = Module::all(&memory, &areas).into_iter().partition(|it| it.span.start == vdso);
@@ -207,11 +209,15 @@ impl Hook {
             Ok((ring, base, settings))
         };
         let (ring, base, settings) = load().map_err(failed)?;
-        Ok(Self { ring: Arc::new(ring), memory, base, settings, is_from_start })
+        Ok(Self { ring: Arc::new(ring), memory, base, settings, parents_ring: None, is_from_start })
     }
 
     pub fn heritage(&self) -> Heritage {
-        Heritage { base: self.base, settings: self.settings }
+        Heritage { base: self.base, settings: self.settings, parents_ring: self.parents_ring }
+    }
+
+    pub fn is_inherited(&self) -> bool {
+        self.parents_ring.is_some()
     }
 
     /// False after an exit or an `exec`, and once another daemon has taken over.
@@ -221,17 +227,36 @@ impl Hook {
             .is_ok_and(|found: Settings| found.session == self.settings.session)
     }
 
-    /// Tells the hook where the program's code is now.
-    pub fn list_code(&self, target: &Target, blind_spots: &mut BlindSpots) {
+    /// The program's areas, and each range of code with its `.eh_frame_hdr`.
+    pub fn list_code(&self, target: &Target, blind_spots: &mut BlindSpots) -> (Vec<Area>, Vec<[u64; 3]>) {
         let areas = target.areas();
         let modules = Module::all(&self.memory, &areas);
         let loader = target.auxiliary(libc::AT_BASE);
         Others { memory: &self.memory, modules: &modules, base: self.base, loader }.follow_loader(&areas, blind_spots);
         let code = areas.iter().filter(|area| area.is_code).map(|area| {
-            let module = modules.iter().rfind(|module| module.span.contains(&area.start));
+            let below = modules[..modules.partition_point(|module| module.span.start <= area.start)].last();
+            let module = below.filter(|module| module.span.contains(&area.start));
             [area.start, area.end, module.map_or(0, |module| module.eh_frame_header)]
         });
-        self.ring.set_modules(&code.collect::<Vec<_>>());
+        let code = code.collect();
+        (areas, code)
+    }
+
+    /// The area of a library's code that holds this address, and its `.eh_frame_hdr`.
+    pub fn code_at(&self, target: &Target, address: u64) -> Option<(Area, u64)> {
+        let mut areas = target.areas_up_to(address)?;
+        let module = Module::all(&self.memory, &areas).pop().filter(|module| module.span.contains(&address))?;
+        // An allocator has to be examined whole.
+        let is_plain = module.definitions(&self.memory, "malloc").is_empty();
+        areas.pop().filter(|area| area.is_code && is_plain).map(|area| (area, module.eh_frame_header))
+    }
+
+    pub fn code_version(&self) -> u64 {
+        self.memory.value(self.base + HOOK.offset("code_version")).unwrap_or(0)
+    }
+
+    pub fn set_code_version(&self, version: u64) {
+        let _ = self.memory.set(self.base + HOOK.offset("code_version"), version);
     }
 
     /// Has a sleeping thread ask the allocator for its statistics, if there is one for which that is safe.

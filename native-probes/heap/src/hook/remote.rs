@@ -7,7 +7,7 @@
 use std::io;
 
 use super::arch::Context;
-use super::confinement::USES_DISPATCH;
+use super::confinement::Confined;
 use super::modules::Module;
 use super::stopped::Stopped;
 use super::tracee::{Stop, Tracee};
@@ -15,7 +15,7 @@ use crate::target::Memory;
 
 const SCRATCH_BYTES: u64 = 256;
 /// The scratch space has the code, then the thread's signal mask here, and then a name.
-pub const MASK: u64 = 176;
+const MASK: u64 = 176;
 const NAME: u64 = 184;
 const GET_SIGNAL_MASK: u32 = 0x420a;
 const SET_SIGNAL_MASK: u32 = 0x420b;
@@ -57,7 +57,7 @@ impl<'a> Remote<'a> {
         let sequence = memory.value(place).ok().map(|value| (place, value));
         let displaced = memory.bytes(scratch, SCRATCH_BYTES as usize)?;
         // The kernel makes the instruction cache see what is written this way.
-        memory.write(scratch, &context.recovery_code(scratch))?;
+        memory.write(scratch, &context.recovery_code(scratch, MASK))?;
         memory.set(scratch + MASK, mask)?;
         Ok(Self { stopped, thread, memory, context, mask, scratch, displaced, sequence, was_told_to_stop: false })
     }
@@ -90,7 +90,7 @@ impl<'a> Remote<'a> {
             match self.stopped.wait_for_first()? {
                 Stop::SystemCall => return Ok(()),
                 Stop::Signal(libc::SIGSTOP) => self.was_told_to_stop = true,
-                Stop::Signal(libc::SIGSYS) => return Err(io::Error::other(USES_DISPATCH)),
+                Stop::Signal(libc::SIGSYS) => return Err(io::Error::other(Confined::Dispatch)),
                 Stop::Signal(signal) => {
                     return Err(io::Error::other(format!("a call made for us raised signal {signal}")));
                 }

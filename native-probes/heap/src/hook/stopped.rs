@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 use super::arch::Interruption;
 use super::threads::{self, Purpose, Sight, Thread, Verdict};
 use super::tracee::{PATIENCE, Stop, Tracee, pauses};
-use crate::finder::Haste;
+use crate::haste::Haste;
 use crate::target::Target;
 
 /// How long threads stand still for the sake of others that do not answer.

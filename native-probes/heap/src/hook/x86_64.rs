@@ -6,17 +6,11 @@ use libc::user_regs_struct as Registers;
 
 use super::calls::{RESTART, RESTART_BLOCK, RESTART_UNLESS_HANDLED, is_idle, is_repeatable};
 use super::modules::Module;
-use super::remote::MASK;
 use super::tracee::Tracee;
 use crate::target::{Memory, Target};
 
 pub const AUDIT_ARCH: u32 = 0xc000_003e;
 pub const VDSO_CLOCK: &str = "__vdso_clock_gettime";
-/// Calls of each kind in `calls.rs` that only older architectures have.
-pub const OLD_UNNOTICED: [i64; 5] =
-    [libc::SYS_pause, libc::SYS_poll, libc::SYS_select, libc::SYS_fork, libc::SYS_vfork];
-pub const OLD_REPEATABLE: [i64; 2] = [libc::SYS_epoll_wait, libc::SYS_open];
-pub const OLD_IDLE: [i64; 4] = [libc::SYS_pause, libc::SYS_poll, libc::SYS_select, libc::SYS_epoll_wait];
 const RED_ZONE: u64 = 128;
 
 fn registers(thread: Tracee) -> io::Result<Registers> {
@@ -115,7 +109,7 @@ impl Context {
     }
 
     /// `syscall`, then `rt_sigprocmask`, then each register that those change, and a jump. None of it changes the flags.
-    pub fn recovery_code(&self, at: u64) -> Vec<u8> {
+    pub fn recovery_code(&self, at: u64, mask_offset: u64) -> Vec<u8> {
         const SYSCALL: [u8; 2] = [0x0f, 0x05];
         let to = resumed(self.0);
         let [rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11] = [0u8, 1, 2, 6, 7, 8, 9, 10, 11];
@@ -125,7 +119,7 @@ impl Context {
         let unmask = [
             (rax, libc::SYS_rt_sigprocmask as u64),
             (rdi, libc::SIG_SETMASK as u64),
-            (rsi, at + MASK),
+            (rsi, at + mask_offset),
             (rdx, 0),
             (r10, 8),
         ];

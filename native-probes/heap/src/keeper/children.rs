@@ -3,14 +3,14 @@
 //! An announcement may be a lie. So a child counts only if it has its parent's ring mapped, and is then checked like
 //! any process that the plugin names.
 
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use super::code::Code;
 use super::{Family, Next, Place};
 use crate::hook::{Heritage, Hook, launch};
 use crate::layout::{ANNOUNCEMENT_COUNT, Field, news};
 use crate::lock;
-use crate::read::Feed;
 use crate::ring::Ring;
 use crate::target::{Target, numbered_entries};
 
@@ -23,7 +23,7 @@ pub struct Children {
     parent: Arc<Target>,
     ring: Arc<Ring>,
     heritage: Heritage,
-    feed: Weak<Feed>,
+    code: Arc<Mutex<Code>>,
     /// Each announcement that is being dealt with holds a copy.
     open: Arc<()>,
 }
@@ -42,9 +42,9 @@ impl Drop for Answer {
 }
 
 impl Children {
-    pub fn new(family: &Family, parent: &Arc<Target>, hook: &Hook, feed: &Arc<Feed>) -> Self {
+    pub fn new(family: &Family, parent: &Arc<Target>, hook: &Hook, code: &Arc<Mutex<Code>>) -> Self {
         let (family, parent, ring) = (family.clone(), parent.clone(), hook.ring.clone());
-        Self { family, parent, ring, heritage: hook.heritage(), feed: Arc::downgrade(feed), open: Arc::default() }
+        Self { family, parent, ring, heritage: hook.heritage(), code: code.clone(), open: Arc::default() }
     }
 
     /// Whether a child is about to announce itself, or waits for an answer.
@@ -95,13 +95,13 @@ impl Children {
     }
 
     fn follow(self, news: u64, id: u32, answer: Answer) {
-        let (mut answer, copied) = (Some(answer), self.feed.upgrade().filter(|_| news == news::FORKED));
+        let mut answer = Some(answer);
         let hooked = self.hook(news, id, &mut answer);
         // The parent's ring is freed when its last holder lets go.
-        let Self { family, parent, ring, .. } = self;
+        let Self { family, parent, ring, code, .. } = self;
         drop((parent, ring));
         if let Some((place, child, hook)) = hooked {
-            super::keep_child(child, hook, &family, place, copied, answer);
+            super::keep_child(child, hook, &family, place, code, answer);
         }
     }
 
@@ -141,7 +141,8 @@ impl Children {
 
     /// `id` is of the child's own pid namespace.
     fn find(&self, id: u32) -> Option<Target> {
-        let is_it = |it: &Target| it.own_id_of(it.pid) == id && it.areas().iter().any(|area| self.ring.is_at(area));
+        let has_ring = |it: &Target| it.areas_at(&[self.heritage.ring_address()]).iter().any(|it| self.ring.is_at(it));
+        let is_it = |it: &Target| it.own_id_of(it.pid) == id && has_ring(it);
         let open = |pid| Target::open(pid).ok().filter(is_it);
         open(id).or_else(|| numbered_entries("/proc").into_iter().rev().find_map(open))
     }

@@ -2,12 +2,12 @@
 //! children, and lets it go. None of that waits for the plugin.
 
 mod children;
+mod code;
 mod family;
 
-use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::Sender;
-use std::sync::{Arc, TryLockError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use hiprofiler_access::{ErrorKind, ProbeError};
@@ -20,6 +20,7 @@ use crate::read::Feed;
 use crate::target::Target;
 use crate::{Shared, Statistics, clock_ns, lock, statistics};
 use children::{Answer, Children};
+use code::Code;
 pub use family::Family;
 use family::Place;
 
@@ -27,7 +28,6 @@ use family::Place;
 const TICK: Duration = Duration::from_millis(100);
 /// How long a child that is on its way is waited for, once its parent's program has ended.
 const CHILD_PATIENCE: Duration = Duration::from_secs(3);
-const MAX_KEPT_LAYOUTS: usize = 256;
 
 /// `armed` gets an error, or is dropped once the process is hooked or will be at its launch.
 pub fn keep(target: Target, family: &Family, armed: Sender<ProbeError>) {
@@ -73,24 +73,24 @@ pub fn keep_found(mut finder: Finder, family: &Family) {
     }
 }
 
-/// The child waits for `answer`, if it has not had it. `copied` is of the program that `fork` copied it from.
+/// The child waits for `answer`, if it has not had it.
 fn keep_child(
     target: Target,
     first: Next,
     family: &Family,
     _place: Place,
-    copied: Option<Arc<Feed>>,
+    parents_code: Arc<Mutex<Code>>,
     answer: Option<Answer>,
 ) {
     if let Ok(Some(hook)) = &first {
         note_if_late(hook, &target, &family.shared, "was hooked late");
     }
     let answer = answer.filter(|_| first.is_ok());
-    let copied = copied.filter(|_| matches!(&first, Ok(Some(hook)) if hook.is_from_start));
-    let layout = copied.and_then(|feed| lock(&feed.layouts).back().map(|(_, layout)| (0, layout.clone())));
-    keep_programs(target, first, family, |keeper| {
-        // It may end before its own files can be opened.
-        lock(&keeper.feed.layouts).extend(layout);
+    keep_programs(target, first, family, move |keeper| {
+        if keeper.hook.is_inherited() {
+            let code = lock(&parents_code).clone();
+            keeper.inherit_code(code);
+        }
         drop(answer);
     });
 }
@@ -159,9 +159,14 @@ fn keep_programs(target: Target, mut next: Next, family: &Family, when_hooked: i
             _ => break,
         };
         let feed = Arc::new(Feed::new(target.clone(), hook.ring.clone()));
-        let children = Children::new(family, &target, &hook, &feed);
-        let keeper =
-            Keeper { target: &target, shared, hook, feed, children, seen_ns: clock_ns(ClockId::Realtime).into() };
+        let code = Arc::default();
+        let children = Children::new(family, &target, &hook, &code);
+        let has_listed_mappings = !hook.is_inherited();
+        if has_listed_mappings {
+            feed.list_mappings();
+        }
+        let (seen_ns, has_listed_mappings) = (clock_ns(ClockId::Realtime).into(), has_listed_mappings.into());
+        let keeper = Keeper { target: &target, shared, hook, feed, children, code, has_listed_mappings, seen_ns };
         lock(&shared.news).feeds.push(keeper.feed.clone());
         lock(&shared.beating).push(Arc::downgrade(&keeper.feed));
         when_hooked.take().into_iter().for_each(|when_hooked| when_hooked(&keeper));
@@ -191,6 +196,8 @@ struct Keeper<'a> {
     hook: Hook,
     feed: Arc<Feed>,
     children: Children,
+    code: Arc<Mutex<Code>>,
+    has_listed_mappings: AtomicBool,
     /// When the program was last found to be running.
     seen_ns: AtomicU64,
 }
@@ -283,39 +290,6 @@ impl Keeper<'_> {
 
     fn serve(&self) {
         self.children.take_announcements(false);
-        let asked = self.hook.ring.get(Field::ModulesAsked);
-        if asked != self.hook.ring.get(Field::ModulesAnswered) {
-            self.list_code(asked);
-        }
-    }
-
-    /// Opens the program's files while the hook waits, so that even a short-lived library gets its names.
-    fn list_code(&self, request: u64) {
-        let (began, mut has_listed) = (Instant::now(), false);
-        let layout = loop {
-            match self.shared.stacks.try_lock() {
-                Ok(mut stacks) => break stacks.seed(self.target.pid).ok(),
-                Err(TryLockError::Poisoned(_)) => break None,
-                Err(TryLockError::WouldBlock) => std::thread::sleep(tick(began)),
-            }
-            // Naming a large file holds the lock for long. The hook can unwind meanwhile.
-            if began.elapsed() > 10 * TICK && !std::mem::replace(&mut has_listed, true) {
-                self.hook.list_code(self.target, &mut lock(&self.feed.blind_spots));
-            }
-        };
-        // What was read may be of a later program, which nobody has checked the plugin's right to.
-        if let Some(layout) = layout.filter(|_| self.hook.is_present()) {
-            let layouts: &mut VecDeque<_> = &mut lock(&self.feed.layouts);
-            if layouts.len() == MAX_KEPT_LAYOUTS {
-                layouts.pop_front();
-            }
-            layouts
-                .push_back((request, layout.into_iter().map(|(code, start)| (code.start..code.end, start)).collect()));
-        } else if request > 0 && lock(&self.feed.layouts).is_empty() {
-            self.shared.miss("they ended before their files could be opened, so their frames have no names");
-        }
-        // Only now, since a hook that finds its code in the list does not wait.
-        self.hook.list_code(self.target, &mut lock(&self.feed.blind_spots));
-        self.hook.ring.set(Field::ModulesAnswered, request);
+        self.answer_about_code();
     }
 }

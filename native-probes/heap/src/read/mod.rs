@@ -41,7 +41,7 @@ pub struct Feed {
     began_ns: u64,
     timeline: Timeline,
     first_resident_bytes: Option<u64>,
-    /// Until the reader takes them.
+    /// As they were before the first event about them. The reader takes them then.
     first_mappings: Mutex<Mappings>,
     name: String,
     is_in_pid_namespace: bool,
@@ -62,7 +62,7 @@ impl Feed {
             began_ns: clock_ns(ClockId::Realtime),
             timeline: Timeline::new(),
             first_resident_bytes: target.resident_bytes(),
-            first_mappings: Mutex::new(Mappings::new(&target.areas())),
+            first_mappings: Mutex::default(),
             name: target.name(),
             is_in_pid_namespace: target.status("status", "NSpid").is_some_and(|ids| ids.contains('\t')),
             layouts: Mutex::default(),
@@ -74,6 +74,10 @@ impl Feed {
             target,
             ring,
         }
+    }
+
+    pub fn list_mappings(&self) {
+        *lock(&self.first_mappings) = Mappings::new(&self.target.areas());
     }
 
     /// A plugin that has stopped reading must not hold a blocked target for ever.
@@ -96,7 +100,7 @@ pub struct Reader {
     /// Our numbers for the hook's stacks, and for the threads of a process in another pid namespace.
     stacks: Vec<u32>,
     tids: FxHashMap<u32, u32>,
-    mappings: Mappings,
+    mappings: Option<Mappings>,
     last_measured: Option<Instant>,
     began: Instant,
     pub is_finished: bool,
@@ -105,7 +109,6 @@ pub struct Reader {
 impl Reader {
     pub fn new(feed: Arc<Feed>) -> Self {
         let ((stacks, tids), timeline) = (Default::default(), feed.timeline.clone());
-        let mappings = std::mem::take(&mut *lock(&feed.first_mappings));
         Self {
             feed,
             position: 0,
@@ -115,7 +118,7 @@ impl Reader {
             defining: None,
             stacks,
             tids,
-            mappings,
+            mappings: None,
             last_measured: None,
             began: Instant::now(),
             is_finished: false,
@@ -184,6 +187,7 @@ impl Reader {
         if self.end == Some(self.position) {
             self.is_finished = true;
             names.give_back_room(self.stacks.len());
+            names.forget(self.pid());
             let left = "the hook left when the process confined its system calls, so its later calls are missing";
             batch.lose(left, "recordings", feed.ring.get(Field::LeftForSeccomp).min(1));
             let end = self.notice(Kind::End, feed.is_last.load(Ordering::Acquire).into());
@@ -234,7 +238,11 @@ impl Reader {
         }
         let stack = self.stacks.get(cell.stack as usize).copied().unwrap_or(0);
         let event = Event { kind, pid: self.pid(), tid: self.tid(cell.tid), stack, time_ns, address, size };
-        if kind == Kind::Map { self.mappings.take(cell.kind, event, batch) } else { batch.events.push(event) }
+        if kind != Kind::Map {
+            return batch.events.push(event);
+        }
+        let first = || std::mem::take(&mut *lock(&self.feed.first_mappings));
+        self.mappings.get_or_insert_with(first).take(cell.kind, event, batch);
     }
 
     #[cold]

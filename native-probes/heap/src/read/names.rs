@@ -5,16 +5,27 @@ use rustc_hash::FxHashMap;
 
 use crate::{Batch, Frame};
 
-/// Together they bound the daemon's memory at about 200 MiB, whatever the targets write.
+/// Together they bound the daemon's memory at about 300 MiB, whatever the targets write. All but `MAX_FRAMES_EVER` are
+/// for the programs that are running.
 const MAX_FRAMES: usize = 1 << 20;
+const MAX_FRAMES_EVER: usize = 32 << 20;
 const MAX_STACK_WORDS: usize = 32 << 20;
 const WORDS_OF_AN_ENTRY: usize = 12;
 const MAX_NAME_BYTES: usize = 2048;
 
+/// The numbers of one program's frames and stacks.
+#[derive(Default)]
+struct Numbers {
+    frames: FxHashMap<(u64, Location), u32>,
+    stacks: FxHashMap<Box<[u32]>, u32>,
+}
+
 #[derive(Default)]
 pub struct Names {
-    frames: FxHashMap<(u32, u64, Location), u32>,
-    stacks: FxHashMap<Box<[u32]>, u32>,
+    /// By pid.
+    programs: FxHashMap<u32, Numbers>,
+    frame_count: usize,
+    last_stack: u32,
     stack_words: usize,
     unnamed: Vec<(u64, Location)>,
     /// The file of each frame, by its number less one.
@@ -24,14 +35,24 @@ pub struct Names {
 impl Names {
     /// The stack's number, or zero when there are too many. Each location is that of the byte before its address.
     pub fn stack(&mut self, pid: u32, frames: impl Iterator<Item = (u64, Location)>, batch: &mut Batch) -> u32 {
-        let ids: Option<Vec<u32>> = frames.map(|(address, location)| self.frame(pid, address, location)).collect();
-        match ids {
-            Some(ids) if self.stacks.contains_key(&ids[..]) => self.stacks[&ids[..]],
-            Some(ids) if self.stack_words < MAX_STACK_WORDS => {
+        let Numbers { frames: known, stacks } = self.programs.entry(pid).or_default();
+        let number = |frame: (u64, Location)| {
+            if !known.contains_key(&frame) && self.frame_count < MAX_FRAMES && self.files.len() < MAX_FRAMES_EVER {
+                self.frame_count += 1;
+                self.unnamed.push(frame);
+                self.files.push(frame.1.file);
+                known.insert(frame, self.files.len() as u32);
+            }
+            known.get(&frame).copied()
+        };
+        match frames.map(number).collect::<Option<Vec<u32>>>() {
+            Some(ids) if stacks.contains_key(&ids[..]) => stacks[&ids[..]],
+            Some(ids) if self.stack_words < MAX_STACK_WORDS && self.last_stack < u32::MAX => {
                 self.stack_words += ids.len() + WORDS_OF_AN_ENTRY;
-                self.stacks.insert(ids[..].into(), self.stacks.len() as u32 + 1);
+                self.last_stack += 1;
+                stacks.insert(ids[..].into(), self.last_stack);
                 batch.stacks.push(ids);
-                self.stacks.len() as u32
+                self.last_stack
             }
             _ => {
                 batch.lose("there were too many different stacks", "stacks", 1);
@@ -40,14 +61,11 @@ impl Names {
         }
     }
 
-    fn frame(&mut self, pid: u32, address: u64, location: Location) -> Option<u32> {
-        let key = (pid, address, location);
-        if !self.frames.contains_key(&key) && self.frames.len() < MAX_FRAMES {
-            self.frames.insert(key, self.frames.len() as u32 + 1);
-            self.unnamed.push((address, location));
-            self.files.push(location.file);
-        }
-        self.frames.get(&key).copied()
+    /// Frees the room of a program that has ended. Its numbers are not given again.
+    pub fn forget(&mut self, pid: u32) {
+        let Numbers { frames, stacks } = self.programs.remove(&pid).unwrap_or_default();
+        self.frame_count -= frames.len();
+        self.stack_words -= stacks.keys().map(|ids| ids.len() + WORDS_OF_AN_ENTRY).sum::<usize>();
     }
 
     pub fn file_of(&self, frame: u32) -> Option<FileId> {
@@ -81,4 +99,15 @@ impl Names {
         }
         batch.warnings.extend(stacks.take_warnings());
     }
+}
+
+#[test]
+fn programs_that_have_ended_leave_room_for_more() {
+    let (mut names, mut batch) = (Names::default(), Batch::default());
+    let frames = |count| (0..count).map(|offset| (offset, Location { file: FileId::UNKNOWN, offset }));
+    assert_eq!(names.stack(1, frames(MAX_FRAMES as u64), &mut batch), 1);
+    assert_eq!(names.stack(2, frames(1), &mut batch), 0);
+    names.forget(1);
+    assert_eq!(names.stack(2, frames(1), &mut batch), 2);
+    assert_eq!(batch.stacks[1], [MAX_FRAMES as u32 + 1]);
 }

@@ -17,12 +17,19 @@ enum Kind {
     Frame,
 }
 
+#[derive(Default)]
+struct Ids {
+    strings: FxHashMap<(Kind, String), u32>,
+    written: FxHashSet<(Kind, u32)>,
+}
+
 /// An id is of one process, and keeps its meaning through the capture. So it is right for a reader that keeps ids apart
 /// by process, and for one that does not.
 pub struct Definitions {
     encoding: Encoding,
-    strings: FxHashMap<(Kind, u32, String), u32>,
-    written: FxHashSet<(Kind, u32)>,
+    /// By pid.
+    processes: FxHashMap<u32, Ids>,
+    last_id: u32,
     /// By stack.
     written_stacks: Vec<bool>,
 }
@@ -35,12 +42,16 @@ pub fn append(to: &mut Vec<u8>, time_ns: u64, body: Body) {
 
 impl Definitions {
     pub fn new(encoding: Encoding) -> Self {
-        Self { encoding, strings: FxHashMap::default(), written: FxHashSet::default(), written_stacks: Vec::new() }
+        Self { encoding, processes: FxHashMap::default(), last_id: 0, written_stacks: Vec::new() }
     }
 
     pub fn begin_segment(&mut self) {
-        self.written.clear();
+        self.processes.values_mut().for_each(|ids| ids.written.clear());
         self.written_stacks.clear();
+    }
+
+    pub fn forget(&mut self, pid: u32) {
+        self.processes.remove(&pid);
     }
 
     #[inline(always)]
@@ -50,9 +61,10 @@ impl Definitions {
 
     /// The id, and whether it has yet to be defined.
     fn id(&mut self, kind: Kind, pid: u32, text: &str) -> (u32, bool) {
-        let next = self.strings.len() as u32 + 1;
-        let id = *self.strings.entry((kind, pid, text.to_owned())).or_insert(next);
-        (id, self.written.insert((kind, id)))
+        let ids = self.processes.entry(pid).or_default();
+        let id = *ids.strings.entry((kind, text.to_owned())).or_insert(self.last_id + 1);
+        self.last_id = self.last_id.max(id);
+        (id, ids.written.insert((kind, id)))
     }
 
     fn string(&mut self, to: &mut Vec<u8>, kind: Kind, pid: u32, text: &str) -> u32 {
@@ -115,7 +127,8 @@ impl Definitions {
         self.written_stacks[stack as usize] = true;
         let mut map = StackMap { id: stack, pid: pid as i32, ..StackMap::default() };
         for &id in symbols.stack(stack) {
-            let (frame, is_new) = (symbols.frame(id), self.written.insert((Kind::Frame, id)));
+            let frame = symbols.frame(id);
+            let is_new = self.processes.entry(pid).or_default().written.insert((Kind::Frame, id));
             if self.encoding == Encoding::Addresses {
                 // Again for each stack, since other code may have been at that address meanwhile.
                 self.address(to, pid, frame);

@@ -78,6 +78,7 @@ impl Plugin for NativeHook {
             let events;
             (events, rest) = rest.split_at(process.follow(rest, has_room, &mut self.writer));
             process.count_losses();
+            self.writer.symbols.assign(pid, events);
             if events.last().is_some_and(|last| last.kind == EventKind::End && last.size == 1) {
                 self.processes.remove(&pid);
                 self.writer.forget(pid);

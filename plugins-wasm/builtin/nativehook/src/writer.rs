@@ -95,6 +95,8 @@ impl Writer {
 
     pub fn forget(&mut self, pid: u32) {
         self.threads.forget(pid);
+        self.symbols.forget(pid);
+        self.definitions.forget(pid);
     }
 
     /// Returns the id of the thread's name, if the event is to have it. Readers keep it for the thread's later events.

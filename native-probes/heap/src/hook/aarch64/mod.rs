@@ -10,15 +10,11 @@ use registers::{NO_CALL, Registers, Vectors, set};
 
 use super::calls::{RESTART, RESTART_BLOCK, is_idle};
 use super::modules::Module;
-use super::remote::MASK;
 use super::tracee::Tracee;
 use crate::target::Memory;
 
 pub const AUDIT_ARCH: u32 = 0xc000_00b7;
 pub const VDSO_CLOCK: &str = "__kernel_clock_gettime";
-pub const OLD_UNNOTICED: [i64; 0] = [];
-pub const OLD_REPEATABLE: [i64; 0] = [];
-pub const OLD_IDLE: [i64; 0] = [];
 
 const SVC: u32 = 0xd400_0001;
 /// Set in PSTATE just after an indirect branch. Under BTI the next instruction must then be a landing pad.
@@ -104,7 +100,7 @@ impl Context {
     }
 
     /// `svc`, then `rt_sigprocmask`, then each register that those change, and a branch. None of it changes the flags.
-    pub fn recovery_code(&self, at: u64) -> Vec<u8> {
+    pub fn recovery_code(&self, at: u64, mask_offset: u64) -> Vec<u8> {
         const VALUES: u32 = 64;
         const CHANGED: [usize; 7] = [0, 1, 2, 3, 4, 5, 8];
         let mov = |register: u32, value: u32| 0xd280_0000 | value << 5 | register;
@@ -112,7 +108,7 @@ impl Context {
         let ldr = |register: u32, words_ahead: u32| 0x5800_0000 | words_ahead << 5 | register;
         let to = self.resumed();
 
-        let mut code = vec![SVC, adr(1, MASK as u32 / 4 - 1), mov(0, libc::SIG_SETMASK as u32), mov(2, 0), mov(3, 8)];
+        let mut code = vec![SVC, adr(1, mask_offset as u32 / 4 - 1), mov(0, libc::SIG_SETMASK as u32), mov(2, 0), mov(3, 8)];
         code.extend([mov(8, libc::SYS_rt_sigprocmask as u32), SVC]);
         for (index, register) in (0..).zip(CHANGED) {
             code.push(ldr(register as u32, VALUES / 4 + 2 * index - code.len() as u32));
