@@ -27,6 +27,9 @@ pub struct Preset {
     pub for_pids: Option<String>,
     /// Added for processes that are chosen by name, with that as a string in place of `$name`.
     pub for_name: Option<String>,
+    /// Added for a launched command, beside `for_pids`.
+    #[serde(default)]
+    pub for_launch: String,
     /// The plugin's other presets that add nothing to this one, and are left out beside it.
     #[serde(default)]
     pub replaces: Vec<String>,

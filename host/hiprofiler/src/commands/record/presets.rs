@@ -105,7 +105,7 @@ impl Presets {
 impl Part {
     /// The inside of its plugin's `config_data` block.
     pub fn config(&self, subject: &Subject) -> Result<String, PresetError> {
-        let Preset { config, for_system, for_pids, for_name, .. } = &self.preset;
+        let Preset { config, for_system, for_pids, for_name, for_launch, .. } = &self.preset;
         let is_system = subject.pids.is_empty() && subject.tids.is_empty() && subject.app.is_none();
         let aim = match (subject.app.as_ref().zip(for_name.as_ref()), for_pids, for_system) {
             (Some((app, text)), _, _) => text.replace("$name", &quoted(app)),
@@ -115,7 +115,7 @@ impl Part {
             _ if subject.pids.is_empty() => return Err(PresetError::NeedsPids(self.id.clone())),
             (_, Some(text), _) => text.replace("$pids", &format!("{:?}", subject.pids)),
         };
-        Ok(format!("{config}\n{aim}"))
+        Ok(format!("{config}\n{aim}\n{}", if subject.is_launched { for_launch } else { "" }))
     }
 
     fn full_name(&self) -> String {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::sources::Subject;
+use super::presets::{Subject, quoted};
 
 #[derive(clap::Args, Default, PartialEq)]
 #[group(id = "sampling_flags")]
@@ -117,8 +117,4 @@ impl Sampling {
              exclude_profiler: {exclude_perf} }}"
         ))
     }
-}
-
-fn quoted(text: &str) -> String {
-    format!("\"{}\"", String::from_iter(text.bytes().map(|byte| format!("\\{byte:03o}"))))
 }
