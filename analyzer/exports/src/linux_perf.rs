@@ -21,13 +21,23 @@ pub fn linux_perf(selection: &Selection, weight: Weight, out: &mut dyn Write) ->
     Ok(out.write_all(&assembler.tail())?)
 }
 
-fn for_each_piece(selection: &Selection, weight: Weight, mut take: impl FnMut(PerfDataPiece) -> Result<()>) -> Result<()> {
+fn for_each_piece(
+    selection: &Selection,
+    weight: Weight,
+    mut take: impl FnMut(PerfDataPiece) -> Result<()>,
+) -> Result<()> {
     let (stacks, mut composer) = (selection.stacks, Composer::new(Dialect::Linux));
     composer.define(definitions(stacks, weight));
     let tables::PerfGap { ts, cpu, samples, .. } = stacks.trace.table();
     for row in stacks.trace.rows_in::<tables::PerfGap>(selection.range) {
         let [time_ns, amount] = [ts.word(row), samples.word(row)].map(i64::cast_unsigned);
-        let lost = Event { kind: EventKind::Lost, time_ns, amount, cpu: cpu.int(row).map(|cpu| cpu as u32), ..Event::default() };
+        let lost = Event {
+            kind: EventKind::Lost,
+            time_ns,
+            amount,
+            cpu: cpu.int(row).map(|cpu| cpu as u32),
+            ..Event::default()
+        };
         composer.push(&lost).map_or(Ok(()), &mut take)?;
     }
     for sample in selection.samples(weight) {
@@ -35,7 +45,10 @@ fn for_each_piece(selection: &Selection, weight: Weight, mut take: impl FnMut(Pe
         let cut_because = calls.pop_if(|&mut it| stacks.frames[it].path == TRUNCATED).map_or("", |_| TRUNCATED).into();
         composer.define(model::Stacks {
             stacks: vec![model::Stack { id: ID, frames: calls.iter().map(|&it| it as u32).collect(), cut_because }],
-            threads: vec![model::Thread { id: ID, ..model::Thread::new(sample.pid as u32, sample.tid as u32, sample.thread) }],
+            threads: vec![model::Thread {
+                id: ID,
+                ..model::Thread::new(sample.pid as u32, sample.tid as u32, sample.thread)
+            }],
             ..model::Stacks::default()
         });
         let (time_ns, amount, cpu) = (sample.ts.cast_unsigned(), sample.weight, sample.cpu.map(|cpu| cpu as u32));
@@ -61,7 +74,8 @@ fn definitions(stacks: &Stacks, weight: Weight) -> model::Stacks {
         function_offset: it.function_offset.unwrap_or(0),
         ..model::Frame::named(it.function)
     });
-    let (measures, binaries, frames) = (vec![Measure { id: ID, ..measure(stacks, weight) }], binaries.collect(), frames.collect());
+    let (measures, binaries, frames) =
+        (vec![Measure { id: ID, ..measure(stacks, weight) }], binaries.collect(), frames.collect());
     model::Stacks { measures, binaries, frames, details, ..model::Stacks::default() }
 }
 
@@ -70,7 +84,8 @@ fn measure(stacks: &Stacks, weight: Weight) -> Measure {
         None => Measure::new("wall-clock", Unit::Nanoseconds),
         Some(measure) if measure.is_off_cpu() => Measure::new("off-cpu-clock", Unit::Nanoseconds),
         Some(measure) => {
-            let event = |(r#type, config)| PerfEvent { r#type, config, user: true, kernel: true, ..PerfEvent::default() };
+            let event =
+                |(r#type, config)| PerfEvent { r#type, config, user: true, kernel: true, ..PerfEvent::default() };
             Measure { perf_event: measure.perf_event.map(event), ..Measure::new(measure.name, Unit::Count) }
         }
     }

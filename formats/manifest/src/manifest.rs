@@ -126,8 +126,13 @@ impl Manifest {
     }
 
     fn check_section(&self, section: &Section) -> Result<(), String> {
-        if !self.all_streams().any(|(stream, message)| stream == section.stream && SECTION_MESSAGES.contains(&message)) {
-            return Err(format!("the section's stream {:?} must be declared, as {}", section.stream, SECTION_MESSAGES.join(" or ")));
+        if !self.all_streams().any(|(stream, message)| stream == section.stream && SECTION_MESSAGES.contains(&message))
+        {
+            return Err(format!(
+                "the section's stream {:?} must be declared, as {}",
+                section.stream,
+                SECTION_MESSAGES.join(" or ")
+            ));
         }
         let copy = |field: &String| SideFile { field: field.clone(), default: String::new() }.check(&self.name);
         copy(&section.copy_field).and(copy(&section.split_copy_field))
@@ -150,7 +155,9 @@ impl Manifest {
         let is_line = |text: &str, most| text.len() <= most && !text.chars().any(char::is_control);
         self.presets.iter().try_for_each(|(name, preset)| {
             if preset.title.is_empty() || !is_line(&preset.title, 48) || !is_line(&preset.help, 256) {
-                return Err(format!("the preset {name:?} needs a title of 1 to 48 bytes, and help of one line up to 256"));
+                return Err(format!(
+                    "the preset {name:?} needs a title of 1 to 48 bytes, and help of one line up to 256"
+                ));
             }
             check_word("the preset", name)
         })

@@ -52,7 +52,10 @@ impl Assembler {
     }
 
     /// The same, for one that is not encoded.
-    pub fn join(&mut self, PerfDataPiece { events, features, records, files }: PerfDataPiece) -> Result<Vec<u8>, PieceError> {
+    pub fn join(
+        &mut self,
+        PerfDataPiece { events, features, records, files }: PerfDataPiece,
+    ) -> Result<Vec<u8>, PieceError> {
         if events.is_empty() && self.events.is_empty() {
             return Err(PieceError::NoEvents);
         } else if !events.is_empty() && !self.events.is_empty() && events != self.events {

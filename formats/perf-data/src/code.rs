@@ -25,7 +25,8 @@ const MADE_UP_START: u64 = 1 << 60;
 const MADE_UP_BYTES: u64 = 16;
 
 /// What a reader looks up for the outermost frame of a stack that is cut.
-pub const TRUNCATED: Place = Place { file: 0, address: TRUNCATED_FRAME - 1, offset: TRUNCATED_FRAME - 1, is_in_kernel: false };
+pub const TRUNCATED: Place =
+    Place { file: 0, address: TRUNCATED_FRAME - 1, offset: TRUNCATED_FRAME - 1, is_in_kernel: false };
 
 #[derive(Debug, Clone, Copy)]
 pub struct Place {
@@ -77,7 +78,8 @@ impl Code {
     /// Where a frame will be. Its name goes into the next piece.
     pub fn place(&mut self, mut frame: Frame) -> Place {
         let Binary { path, build_id, .. } = self.binaries.get(&frame.binary).cloned().unwrap_or_default();
-        let (mut address, mut offset, is_in_kernel) = (frame.process_address, frame.offset, frame.kind() == FrameKind::Kernel);
+        let (mut address, mut offset, is_in_kernel) =
+            (frame.process_address, frame.offset, frame.kind() == FrameKind::Kernel);
         let file = match frame.kind() {
             FrameKind::Kernel => {
                 offset = address;
@@ -86,7 +88,12 @@ impl Code {
             }
             FrameKind::Native => {
                 let kind = if offset == address { OTHER_KIND } else { ELF_KIND };
-                self.file(if path.is_empty() { "[unknown]" } else { &path }, &build_id, kind, frame.address.wrapping_sub(offset))
+                self.file(
+                    if path.is_empty() { "[unknown]" } else { &path },
+                    &build_id,
+                    kind,
+                    frame.address.wrapping_sub(offset),
+                )
             }
             FrameKind::Runtime => {
                 let file = self.file(if path.is_empty() { "[runtime]" } else { &path }, &[], OTHER_KIND, 0);
@@ -114,7 +121,8 @@ impl Code {
         let is_numbered = self.dialect == Dialect::Hiperf && namesakes.len() > 1;
         let path = if is_numbered { format!("{path} ({})", namesakes.len()) } else { path.into() };
         let (text_address, text_offset) = if bias.cast_signed() < 0 { (0, bias.wrapping_neg()) } else { (bias, 0) };
-        let table = PerfFile { path, kind, text_address, text_offset, build_id: hex::encode(build_id), ..PerfFile::default() };
+        let table =
+            PerfFile { path, kind, text_address, text_offset, build_id: hex::encode(build_id), ..PerfFile::default() };
         self.files.push(File { table, build_id: build_id.into() });
         self.files.len() - 1
     }
@@ -145,7 +153,8 @@ impl Code {
     /// with the gaps to the known pages of the same load.
     pub fn map(&mut self, place: &Place, origin: &Origin, records: &mut Vec<u8>) {
         let &Place { file, address, offset, is_in_kernel } = place;
-        let (File { table: PerfFile { path, .. }, build_id }, load) = (&self.files[file], (file, offset.wrapping_sub(address)));
+        let (File { table: PerfFile { path, .. }, build_id }, load) =
+            (&self.files[file], (file, offset.wrapping_sub(address)));
         if is_in_kernel || address >= u64::MAX - PAGE_BYTES || (self.dialect == Dialect::Linux && path == "[unknown]") {
             return;
         }
@@ -154,12 +163,14 @@ impl Code {
             return;
         }
         let page = address - address % PAGE_BYTES;
-        let (mut start, mut end) = (page.max(address.saturating_sub(offset)).max(address.min(LOWEST_START)), page + PAGE_BYTES);
+        let (mut start, mut end) =
+            (page.max(address.saturating_sub(offset)).max(address.min(LOWEST_START)), page + PAGE_BYTES);
         // Generated code lies in many places, with other files between them.
         if offset != address {
             let before = mapped.overlapping(0..start).next_back().filter(|(_, other)| **other == load);
             let after = mapped.overlapping(end..u64::MAX).next().filter(|(_, other)| **other == load);
-            (start, end) = (before.map_or(start, |it| it.0.end.min(start)), after.map_or(end, |it| it.0.start.max(end)));
+            (start, end) =
+                (before.map_or(start, |it| it.0.end.min(start)), after.map_or(end, |it| it.0.start.max(end)));
         }
         mapped.insert(start..end, load);
         let file_offset = start.wrapping_add(load.1);
@@ -187,10 +198,13 @@ impl Code {
     pub fn map_kernel(&self, records: &mut Vec<u8>) {
         let (pid, start, (file_offset, anchor)) = match (self.dialect, &self.kernel) {
             (Dialect::Hiperf, _) => (0, 1 << 63, (1 << 63, String::new())),
-            (Dialect::Linux, (Some(lowest), anchor, _)) => (u32::MAX, *lowest, anchor.clone().unwrap_or((0, "_text".into()))),
+            (Dialect::Linux, (Some(lowest), anchor, _)) => {
+                (u32::MAX, *lowest, anchor.clone().unwrap_or((0, "_text".into())))
+            }
             (Dialect::Linux, _) => return,
         };
-        let mapping = Mapping { start, size: u64::MAX - start, file_offset, path: &format!("{KERNEL}{anchor}"), build_id: &[] };
+        let mapping =
+            Mapping { start, size: u64::MAX - start, file_offset, path: &format!("{KERNEL}{anchor}"), build_id: &[] };
         Record::KernelMapping(mapping).write(&Origin { pid, id: Heading::FIRST_ID, ..Origin::default() }, records);
     }
 
@@ -198,7 +212,8 @@ impl Code {
     pub fn take_kernel_build_id(&mut self) -> Option<PerfFeature> {
         let (in_kernel, size, no_pid) = (1_u16.to_le_bytes(), 100_u16, u32::MAX.to_le_bytes());
         let build_id = self.kernel.2.take()?;
-        let mut content = [&[0; 4][..], &in_kernel, &size.to_le_bytes(), &no_pid, &build_id, &[0; 4], KERNEL.as_bytes()].concat();
+        let mut content =
+            [&[0; 4][..], &in_kernel, &size.to_le_bytes(), &no_pid, &build_id, &[0; 4], KERNEL.as_bytes()].concat();
         content.resize(size.into(), 0);
         Some(PerfFeature { number: feature::BUILD_IDS, content })
     }

@@ -52,9 +52,10 @@ impl Composer {
     pub fn survey(&mut self, record: &[u8]) -> Result<(), PieceError> {
         let record = Stacks::decode(record).map_err(|_| PieceError::Malformed)?;
         let is_of_sampling = |&kind: &i32| (EventKind::Sample as i32..=EventKind::Lost as i32).contains(&kind);
-        self.is_lossless &= record.measures.iter().all(|it| it.perf_event.is_some() && it.meaning() != Meaning::Waiting)
-            && record.frames.iter().all(|frame| frame.kind() != FrameKind::Runtime)
-            && record.events.iter().flat_map(|events| &events.kind).all(is_of_sampling);
+        self.is_lossless &=
+            record.measures.iter().all(|it| it.perf_event.is_some() && it.meaning() != Meaning::Waiting)
+                && record.frames.iter().all(|frame| frame.kind() != FrameKind::Runtime)
+                && record.events.iter().flat_map(|events| &events.kind).all(is_of_sampling);
         self.heading.add_measures(record.measures);
         Ok(())
     }
@@ -112,7 +113,8 @@ impl Composer {
             EventKind::SwitchIn | EventKind::SwitchOut => {
                 self.name_thread(event.thread, &origin);
                 let out = Record::SwitchOut { preempted: event.amount != 0 };
-                if event.kind == EventKind::SwitchIn { Record::SwitchIn } else { out }.write(&origin, &mut self.records);
+                if event.kind == EventKind::SwitchIn { Record::SwitchIn } else { out }
+                    .write(&origin, &mut self.records);
             }
             EventKind::ThreadExit => {
                 if self.names.remove(&tid).is_some() {

@@ -106,7 +106,8 @@ impl Heading {
     fn event(&self, measure: &Measure, id: u64, switches: bool) -> PerfEvent {
         // Any other measure passes for the CPU clock or for a raw event, under its own name.
         let kind = if measure.unit() == Unit::Nanoseconds { SOFTWARE } else { RAW };
-        let other = model::PerfEvent { r#type: kind, user: true, kernel: true, clock_id: BOOT_CLOCK, ..Default::default() };
+        let other =
+            model::PerfEvent { r#type: kind, user: true, kernel: true, clock_id: BOOT_CLOCK, ..Default::default() };
         let model::PerfEvent { r#type, config, frequency, period, user, kernel, has_payloads: raw, clock_id, .. } =
             measure.perf_event.unwrap_or(other);
         // perf refuses a tracepoint without its format, and the model does not keep that.

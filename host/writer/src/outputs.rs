@@ -93,18 +93,25 @@ impl Outputs {
         section.has_pieces = false;
         let mut report = |result: Result<(), WriteError>| self.failures.extend(result.err().map(|it| it.to_string()));
         if let Some(destination) = section.copy_to.take() {
-            report(Draft::create(&destination).map(|copy| section.copy = Some((copy, PerfData::bare(), Pieces::new(&section.stream)))));
+            report(
+                Draft::create(&destination)
+                    .map(|copy| section.copy = Some((copy, PerfData::bare(), Pieces::new(&section.stream)))),
+            );
         }
         if let Some(destination) = section.split_copy_to.take() {
             let config = format!("{}{}", section.plugin, record_name::CONFIG_SUFFIX);
             report(file.copy(&destination, |name| name == config).map(|copy| {
                 let offset = copy.size();
-                section.split_copy = Some((copy.disk, PerfData::section(offset, &section.plugin), Pieces::new(&section.stream)));
+                section.split_copy =
+                    Some((copy.disk, PerfData::section(offset, &section.plugin), Pieces::new(&section.stream)));
             }));
         }
         for slot in [&mut section.copy, &mut section.split_copy] {
             let Some((disk, data, pieces)) = slot else { continue };
-            let added = pieces.survey(file).and_then(|_| add_pieces(file, pieces, disk, data, false)).and_then(|()| disk.publish());
+            let added = pieces
+                .survey(file)
+                .and_then(|_| add_pieces(file, pieces, disk, data, false))
+                .and_then(|()| disk.publish());
             report(added.inspect_err(|_| *slot = None));
         }
         let mut pieces = Pieces::new(&section.stream);
@@ -145,7 +152,10 @@ impl Outputs {
         // Its pieces will be read again.
         if let Some(section) = &mut self.section {
             section.has_pieces = true;
-            section.copy.iter_mut().for_each(|(_, data, pieces)| (*data, *pieces) = (PerfData::bare(), Pieces::new(&section.stream)));
+            section
+                .copy
+                .iter_mut()
+                .for_each(|(_, data, pieces)| (*data, *pieces) = (PerfData::bare(), Pieces::new(&section.stream)));
         }
     }
 
@@ -166,7 +176,8 @@ impl Outputs {
             self.learn(&PluginSchema::decode(record.data).unwrap_or_default(), trace);
         } else if record.name == record_name::RECEIPT {
             self.receipt = Receipt::decode(record.data).ok();
-        } else if let Some(section) = self.section.as_mut().filter(|section| section.stream.record_name == record.name) {
+        } else if let Some(section) = self.section.as_mut().filter(|section| section.stream.record_name == record.name)
+        {
             let earlier = if std::mem::replace(&mut section.has_pieces, true) { section.growth } else { 0 };
             section.growth = earlier + section.stream.growth_of(record.data);
         } else if let Some((name, side)) = self.side_files.remove_entry(record.name) {
@@ -242,7 +253,13 @@ impl Outputs {
     }
 }
 
-fn add_pieces(from: &TraceFile, pieces: &mut Pieces, to: &Draft, data: &mut PerfData, keeps_records: bool) -> Result<(), WriteError> {
+fn add_pieces(
+    from: &TraceFile,
+    pieces: &mut Pieces,
+    to: &Draft,
+    data: &mut PerfData,
+    keeps_records: bool,
+) -> Result<(), WriteError> {
     pieces.for_each(from, |piece| data.add(to, piece))?;
     if keeps_records {
         data.add(to, kept_as_records())?;

@@ -19,7 +19,10 @@ pub struct Stream {
 impl Stream {
     pub fn new(schema: &PluginSchema, record_name: &str) -> Self {
         let mut streams = schema.streams.iter().filter(|stream| stream.record_name == record_name);
-        Self { record_name: record_name.into(), is_stacks: streams.any(|it| it.message_type == hiprofiler_stack_format::MESSAGE) }
+        Self {
+            record_name: record_name.into(),
+            is_stacks: streams.any(|it| it.message_type == hiprofiler_stack_format::MESSAGE),
+        }
     }
 
     /// How much longer a record is in perf.data.
@@ -78,7 +81,11 @@ pub fn kept_as_records() -> PerfDataPiece {
     PerfDataPiece { features: vec![feature::number(feature::KEPT_AS_RECORDS, 1)], ..PerfDataPiece::default() }
 }
 
-fn for_each_record(file: &TraceFile, stream: &Stream, mut take: impl FnMut(&[u8]) -> Result<(), Fault>) -> Result<(), WriteError> {
+fn for_each_record(
+    file: &TraceFile,
+    stream: &Stream,
+    mut take: impl FnMut(&[u8]) -> Result<(), Fault>,
+) -> Result<(), WriteError> {
     file.for_each_record(|record, _| match (record.name == stream.record_name).then(|| take(record.data)) {
         None | Some(Ok(())) => Ok(()),
         Some(Err(Fault::Write(error))) => Err(error),

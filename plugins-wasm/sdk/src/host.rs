@@ -1,7 +1,9 @@
 //! What every plugin may do without a grant: log, count losses, read the clocks, and ask for the capture's target.
 
-pub use crate::bindings::hiprofiler::plugin::host::{Clocks, Context, Level, Target, count_loss, get_context, log, now};
 use crate::bindings::hiprofiler::plugin::host::{self as imports, Aim};
+pub use crate::bindings::hiprofiler::plugin::host::{
+    Clocks, Context, Level, Target, count_loss, get_context, log, now,
+};
 use crate::{ErrorKind, ProbeError};
 
 /// The processes that `-p`, `-t`, `--app` or a launched command chose, as far as the grant covers them. `None` means

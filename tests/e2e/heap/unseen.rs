@@ -95,7 +95,9 @@ fn releases_that_were_missed_put_the_leaks_in_doubt() {
     let copied = attached(&site, ["copied-free", ""]);
     assert_eq!(amount(&report(&site, &copied)["leaked"], "leak"), [4242, 1]);
     let confined = launch(&site, &["--heap"], &[text(&workload("heap_unseen")), "filter", "1"]);
-    for (trace, cause) in [(copied, "9 releases: an address was given out again"), (confined, "confined its system calls")] {
+    for (trace, cause) in
+        [(copied, "9 releases: an address was given out again"), (confined, "confined its system calls")]
+    {
         let shown = shown(&site, &trace);
         assert!(shown.contains("are in doubt") && !shown.contains("Leaked,"), "{shown}");
         assert_contains(report(&site, &trace)["leak_doubts"][0].as_str().unwrap(), cause);

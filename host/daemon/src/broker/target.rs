@@ -27,7 +27,8 @@ pub fn within_grant(target: &v1::Target, access: &Access) -> Option<(Target, usi
     if pids.is_empty() && (target.app.is_empty() || !access.granted.processes.iter().any(may_come)) {
         return None;
     }
-    let tids = target.tids.iter().copied().filter(|tid| process_of(tid).is_some_and(|pid| pids.contains(&pid))).collect();
+    let tids =
+        target.tids.iter().copied().filter(|tid| process_of(tid).is_some_and(|pid| pids.contains(&pid))).collect();
     let withheld = asked - pids.len();
     Some((Target { pids, tids, name: target.app.clone(), is_launched: future_name.is_some() }, withheld))
 }

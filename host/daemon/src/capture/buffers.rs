@@ -36,7 +36,8 @@ impl Buffers {
             };
             let mut lane = Lane::new(seat.plugin.name(), seat.ledger.clone(), capacity, policy);
             let manifest = &seat.plugin.package.manifest;
-            let is_stacks = |stream: &&str| manifest.all_streams().any(|it| it == (*stream, hiprofiler_stack_format::MESSAGE));
+            let is_stacks =
+                |stream: &&str| manifest.all_streams().any(|it| it == (*stream, hiprofiler_stack_format::MESSAGE));
             let stream = manifest.section.as_ref().map(|section| section.stream.as_str()).filter(is_stacks);
             lane.flattened = stream.map(|stream| manifest.record_name(stream));
             lane

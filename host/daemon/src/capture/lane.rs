@@ -228,7 +228,10 @@ impl Lane {
 
     /// How much longer a record says that it will be in a finished file.
     pub fn growth_of(&self, frame: &[u8]) -> usize {
-        let record = self.flattened.as_ref().and_then(|name| Envelope::parse(&frame[LENGTH_SIZE..]).filter(|it| it.name == name));
+        let record = self
+            .flattened
+            .as_ref()
+            .and_then(|name| Envelope::parse(&frame[LENGTH_SIZE..]).filter(|it| it.name == name));
         record.map_or(0, |record| hiprofiler_stack_format::flat_bytes_of(record.data) as usize)
     }
 

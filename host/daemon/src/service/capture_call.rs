@@ -55,7 +55,8 @@ pub async fn serve(
 }
 
 fn create(daemon: &Daemon, caller: Caller, first: Option<CaptureRequest>) -> Result<Arc<Session>, Status> {
-    let Some(Action::Start(Start { request, keep_last, label, duration_ms, target })) = first.and_then(|first| first.action)
+    let Some(Action::Start(Start { request, keep_last, label, duration_ms, target })) =
+        first.and_then(|first| first.action)
     else {
         return Err(Status::invalid_argument("the first message of a capture must be `start`"));
     };

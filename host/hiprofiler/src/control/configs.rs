@@ -94,7 +94,9 @@ pub async fn preset(device: Device, Connected(mut client): Connected, Json(wish)
     let request = request_of(&flags, subjects, device.target.remote.is_none(), &mut client).await;
     // `record` says the same in terms of its flags.
     let request = request.map_err(|error| match error.downcast_ref::<PresetError>() {
-        Some(PresetError::NeedsProcesses(id)) => anyhow!("Recording {id} needs a target: pick a process, or give a name."),
+        Some(PresetError::NeedsProcesses(id)) => {
+            anyhow!("Recording {id} needs a target: pick a process, or give a name.")
+        }
         Some(PresetError::NeedsPids(id)) => anyhow!("Recording {id} needs pids: pick the process from the list."),
         _ => error,
     })?;
@@ -117,5 +119,8 @@ pub async fn request_of(
     }
     let Flags { sources } = Flags::try_parse_from(flags).context("the preset does not fit `record`")?;
     let pids = app.as_ref().filter(|_| is_local).map_or(pids, |name| processes::named(name));
-    sources.with_flags_of_presets().to_request(&Subject { pids, tids: Vec::new(), app, is_launched: false }, client).await
+    sources
+        .with_flags_of_presets()
+        .to_request(&Subject { pids, tids: Vec::new(), app, is_launched: false }, client)
+        .await
 }

@@ -84,7 +84,8 @@ impl Tail {
             match name_in(&frame[LENGTH_SIZE..]).filter(|_| size <= MAX_RECORD_BYTES) {
                 Some(name) if name == record_name::SCHEMA => {
                     read_up_to(size, &mut frame, file)?;
-                    let schema = Envelope::parse(&frame[LENGTH_SIZE..]).and_then(|it| PluginSchema::decode(it.data).ok());
+                    let schema =
+                        Envelope::parse(&frame[LENGTH_SIZE..]).and_then(|it| PluginSchema::decode(it.data).ok());
                     let streams = schema.into_iter().flat_map(|schema| schema.streams);
                     let streams = streams.filter(|stream| !SKIPPED_TYPES.contains(&stream.message_type.as_str()));
                     self.followed.extend(streams.map(|stream| stream.record_name));

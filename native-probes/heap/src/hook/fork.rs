@@ -44,11 +44,11 @@ impl Heritage {
 
     /// `None` if the child has changed since its birth.
     fn give_ring(self, child: &Target, stopped: &Stopped, options: &Options) -> io::Result<Option<Hook>> {
-        let (memory, sp, state) = (child.memory()?, stopped.first()?.stack_pointer()?, self.base + HOOK.offset("state"));
+        let (memory, sp, state) =
+            (child.memory()?, stopped.first()?.stack_pointer()?, self.base + HOOK.offset("state"));
         let areas = child.areas_at(&Vec::from_iter([self.base, sp].into_iter().chain(self.parents_ring)));
         let has_image = areas.iter().any(|area| area.start == self.base && load::is_memfd(area, &HOOK.name));
-        let (true, [_]) = (has_image && memory.value::<Settings>(state)?.session == 0, &stopped.threads[..])
-        else {
+        let (true, [_]) = (has_image && memory.value::<Settings>(state)?.session == 0, &stopped.threads[..]) else {
             return Ok(None);
         };
         // Its one thread is on the stack of the thread that made it.

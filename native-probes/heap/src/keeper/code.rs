@@ -98,7 +98,8 @@ impl Keeper<'_> {
         // Only now, since a hook that finds its code in the list does not wait.
         let (areas, ranges) = list();
         // Each process compiles code of its own, and writes its own map of it.
-        let compiles = areas.iter().any(|area| area.is_code && (area.path.is_empty() || area.path.starts_with("[anon")));
+        let compiles =
+            areas.iter().any(|area| area.is_code && (area.path.is_empty() || area.path.starts_with("[anon")));
         let is_whole = layout.iter().map(|(range, _)| range.start).eq(ranges.iter().map(|range| range[0]));
         let version = self.advance(Some(version - 1).filter(|_| is_whole && !compiles));
         let additions_left = if is_whole { areas.len() / AREAS_FOR_EACH_ADDITION } else { 0 };
@@ -120,7 +121,8 @@ impl Keeper<'_> {
         let (start, end, offset, hiprofiler_maps::Inode { major, minor, number }) =
             (area.start, area.end, area.offset, area.inode);
         let path = Some(area.path).filter(|path| !path.contains(char::REPLACEMENT_CHARACTER))?.into();
-        let mapping = Mapping { start, end, offset, path, inode: Some(Inode { major, minor, number }), build_id: vec![] };
+        let mapping =
+            Mapping { start, end, offset, path, inode: Some(Inode { major, minor, number }), build_id: vec![] };
         let now_ns = clock_ns(ClockId::Boottime);
         let location = self.stacks(|waited| waited < PATIENCE)?.map(self.target.pid, now_ns, &mapping);
         let (mut layouts, mut code) = (lock(&self.feed.layouts), lock(&self.code));

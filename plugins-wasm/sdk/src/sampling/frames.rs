@@ -81,7 +81,9 @@ impl Frames {
             for locations in locations.chunks(NAMES_PER_CALL) {
                 if host::now().boot - began_ns > LINES_PATIENCE_NS {
                     if !std::mem::replace(&mut self.has_warned, true) {
-                        crate::warn!("debug information was slow to read, so the colder files lack lines and inlined frames");
+                        crate::warn!(
+                            "debug information was slow to read, so the colder files lack lines and inlined frames"
+                        );
                     }
                     return Ok(());
                 }

@@ -65,7 +65,8 @@ impl StackSampler {
 
     /// The same, for a section on another clock.
     pub fn open_on(clock: Clock, options: &Options, writer: StackWriter) -> Result<Self, ProbeError> {
-        let (sampler, machine, context, now) = (Sampler::open(options)?, get_machine()?, host::get_context(), host::now());
+        let (sampler, machine, context, now) =
+            (Sampler::open(options)?, get_machine()?, host::get_context(), host::now());
         let now_on_clock = match clock {
             Clock::Real => now.real,
             Clock::Monotonic => now.monotonic,
@@ -93,7 +94,18 @@ impl StackSampler {
             CallGraph::None => "",
         };
         let (has_switches, (frames, threads, told_until_ns)) = (options.off_cpu, Default::default());
-        Ok(Self { sampler, writer, frames, threads, measures, cut_because, has_switches, launcher, end_ns: u64::MAX, told_until_ns })
+        Ok(Self {
+            sampler,
+            writer,
+            frames,
+            threads,
+            measures,
+            cut_because,
+            has_switches,
+            launcher,
+            end_ns: u64::MAX,
+            told_until_ns,
+        })
     }
 
     /// For its events, or to name other locations.
@@ -131,7 +143,8 @@ impl StackSampler {
                 kept.push((*known.id.get_or_insert_with(|| self.writer.encoder().thread(known.thread.clone())), entry));
             }
         }
-        let samples = kept.iter().filter_map(|(_, it)| if let Happening::Sampled(it) = &it.what { Some(it) } else { None });
+        let samples =
+            kept.iter().filter_map(|(_, it)| if let Happening::Sampled(it) = &it.what { Some(it) } else { None });
         self.frames.learn(&self.sampler, samples, &self.writer)?;
         if !kept.is_empty() || until_ns >= self.told_until_ns + HEARTBEAT_NS {
             kept.iter().for_each(|(thread, entry)| self.write(*thread, entry));
@@ -144,12 +157,15 @@ impl StackSampler {
         let event = Event { time_ns: entry.time_ns, thread, cpu: Some(entry.cpu), ..Event::default() };
         self.writer.push(&match &entry.what {
             Happening::Sampled(sample) => {
-                let stack = self.frames.stack(sample, if sample.truncated { self.cut_because } else { "" }, &self.writer);
+                let stack =
+                    self.frames.stack(sample, if sample.truncated { self.cut_because } else { "" }, &self.writer);
                 let measure = self.measures.get(sample.event as usize).copied().unwrap_or(0);
                 Event { stack, measure, amount: sample.period, payload: &sample.raw, ..event }
             }
             Happening::SwitchedIn => Event { kind: EventKind::SwitchIn, ..event },
-            &Happening::SwitchedOut(preempted) => Event { kind: EventKind::SwitchOut, amount: preempted.into(), ..event },
+            &Happening::SwitchedOut(preempted) => {
+                Event { kind: EventKind::SwitchOut, amount: preempted.into(), ..event }
+            }
             &Happening::Lost(amount) => Event { kind: EventKind::Lost, thread: 0, amount, ..event },
             _ => Event { kind: EventKind::ThreadExit, ..event },
         });
@@ -188,6 +204,7 @@ fn measure(event: perf::Event, options: &Options, (clock_id, clock_offset_ns): (
         _ => (Unit::Count, Meaning::Other),
     };
     let frequency = frequency.into();
-    let event = PerfEvent { r#type: kind, config, frequency, period, user, kernel, has_payloads, clock_id, clock_offset_ns };
+    let event =
+        PerfEvent { r#type: kind, config, frequency, period, user, kernel, has_payloads, clock_id, clock_offset_ns };
     Measure { meaning: meaning.into(), perf_event: Some(event), ..Measure::new(name, unit) }
 }

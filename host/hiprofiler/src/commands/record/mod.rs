@@ -12,8 +12,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use hiprofiler_protos::v1::{self, KeepLast};
 use hiprofiler_protos::v1::capture_request::Start;
+use hiprofiler_protos::v1::{self, KeepLast};
 
 use super::parse_seconds;
 use crate::capture::{Recording, SideFiles};

@@ -53,7 +53,13 @@ impl Presets {
     /// Ours, and those of the installed ones among a daemon's plugins.
     pub fn new(plugins: &[Plugin]) -> Self {
         let parts_of = |plugin: &str, presets: hiprofiler_manifest::Presets, is_built_in| {
-            let part = |(name, preset): (String, _)| Part { id: name.clone(), name, plugin: plugin.into(), is_built_in, preset };
+            let part = |(name, preset): (String, _)| Part {
+                id: name.clone(),
+                name,
+                plugin: plugin.into(),
+                is_built_in,
+                preset,
+            };
             Vec::from_iter(presets.into_iter().map(part))
         };
         let mut parts = Vec::from_iter(built_in().flat_map(|it| parts_of(&it.name, it.presets, true)));
@@ -79,7 +85,12 @@ impl Presets {
         let summary = |parts: &[&Part]| {
             let Part { id, plugin, is_built_in, preset: Preset { title, help, .. }, .. } = parts[0];
             let title = if *is_built_in { title.clone() } else { format!("{title} ({plugin})") };
-            Summary { id: id.clone(), title, help: help.clone(), plugins: parts.iter().map(|it| it.plugin.clone()).collect() }
+            Summary {
+                id: id.clone(),
+                title,
+                help: help.clone(),
+                plugins: parts.iter().map(|it| it.plugin.clone()).collect(),
+            }
         };
         parts.chunk_by(|a, b| a.id == b.id).map(summary).collect()
     }
@@ -88,7 +99,8 @@ impl Presets {
     pub fn choose(&self, wanted: &[&str]) -> Result<Vec<&Part>, PresetError> {
         let mut chosen: Vec<&Part> = Vec::new();
         for &wanted in wanted {
-            let mut parts = Vec::from_iter(self.0.iter().filter(|part| part.id == wanted || part.full_name() == wanted));
+            let mut parts =
+                Vec::from_iter(self.0.iter().filter(|part| part.id == wanted || part.full_name() == wanted));
             if parts.is_empty() {
                 let known = Vec::from_iter(self.summaries().into_iter().map(|preset| preset.id)).join(", ");
                 return Err(PresetError::Unknown { wanted: wanted.into(), known });

@@ -131,7 +131,10 @@ impl ConfigText {
             let config = DynamicMessage::decode(message.clone(), data.as_slice())?;
             let copies = schema.section.iter().flat_map(|section| [&section.copy_field, &section.split_copy_field]);
             for field in schema.side_files.iter().map(|file| &file.field).chain(copies) {
-                ensure!(!config.has_field_by_name(field), "a preset of {name} sets {field}, and only you may name a file");
+                ensure!(
+                    !config.has_field_by_name(field),
+                    "a preset of {name} sets {field}, and only you may name a file"
+                );
             }
         }
         Ok(data)

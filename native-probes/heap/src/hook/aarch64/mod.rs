@@ -108,7 +108,8 @@ impl Context {
         let ldr = |register: u32, words_ahead: u32| 0x5800_0000 | words_ahead << 5 | register;
         let to = self.resumed();
 
-        let mut code = vec![SVC, adr(1, mask_offset as u32 / 4 - 1), mov(0, libc::SIG_SETMASK as u32), mov(2, 0), mov(3, 8)];
+        let mut code =
+            vec![SVC, adr(1, mask_offset as u32 / 4 - 1), mov(0, libc::SIG_SETMASK as u32), mov(2, 0), mov(3, 8)];
         code.extend([mov(8, libc::SYS_rt_sigprocmask as u32), SVC]);
         for (index, register) in (0..).zip(CHANGED) {
             code.push(ldr(register as u32, VALUES / 4 + 2 * index - code.len() as u32));
