@@ -56,9 +56,11 @@ pub struct Code {
     mapped: HashMap<u32, RangeMap<u64, (usize, u64)>>,
     /// By file, for the next piece.
     tables: BTreeMap<usize, PerfFile>,
-    /// For Linux's dialect: the lowest address, an anchor with its own, and the build id.
-    kernel: (Option<u64>, Option<(u64, String)>, Option<Vec<u8>>),
+    kernel: Kernel,
 }
+
+/// For Linux's dialect: the lowest address, an anchor with its own, and the build id.
+type Kernel = (Option<u64>, Option<(u64, String)>, Option<Vec<u8>>);
 
 impl Code {
     pub fn new(dialect: Dialect) -> Self {

@@ -60,6 +60,8 @@ pub struct TraceWriter {
     is_replaced: bool,
     /// The only file that may be replaced: the one that had the name when we began, or last finished.
     replaceable: Option<Version>,
+    /// How much of what comes next an earlier part has too.
+    repeated_bytes: u64,
     gauge: Gauge,
     shortage: Option<Shortage>,
     shortfall: Option<Shortfall>,
@@ -85,6 +87,7 @@ impl TraceWriter {
             names: VecDeque::new(),
             outputs,
             is_replaced: false,
+            repeated_bytes: 0,
             gauge: Gauge::default(),
             shortage: None,
             shortfall: None,
@@ -145,6 +148,7 @@ impl TraceWriter {
             Piece::Begin(begin) => {
                 // Some file systems have no locks. There, a second capture is noticed at the end.
                 let _ = file.disk.file.try_lock();
+                self.repeated_bytes = begin.repeated_bytes;
                 file.begin(begin.clocks.unwrap_or_default());
                 Ok(())
             }
@@ -191,7 +195,8 @@ impl TraceWriter {
         if is_short {
             self.shortage.get_or_insert_default();
         }
-        let filtered = self.shortage.as_mut().map(|shortage| shortage.filter(records, room, &file.header.clocks));
+        let filtered = self.shortage.as_mut().map(|it| it.filter(records, room, self.repeated_bytes, &file.header.clocks));
+        self.repeated_bytes = self.repeated_bytes.saturating_sub(bytes);
         file.append(&self.outputs.route(filtered.as_deref().unwrap_or(records), &self.destination))?;
         if self.naming == Naming::SingleAtEnd { Ok(()) } else { self.publish(file) }
     }

@@ -22,8 +22,9 @@ pub struct Shortage {
 }
 
 impl Shortage {
-    /// Those of these records that are to be written now, in at most `room` bytes.
-    pub fn filter(&mut self, records: &[u8], room: u64, clocks: &Clocks) -> Vec<u8> {
+    /// Those of these records that are to be written now, in at most `room` bytes. The first `repeated` bytes are in
+    /// an earlier file too, so they are no loss.
+    pub fn filter(&mut self, records: &[u8], room: u64, repeated: u64, clocks: &Clocks) -> Vec<u8> {
         let (mut kept, mut offset) = (Vec::new(), 0);
         for body in Frames::new(records) {
             let frame = &records[offset..offset + LENGTH_SIZE + body.len()];
@@ -35,6 +36,7 @@ impl Shortage {
                 (name, _) if !self.is_dropping || name == record_name::GAP => kept.extend_from_slice(frame),
                 // Schemas and configs describe records, and are none themselves.
                 (record_name::SCHEMA, _) | (_, None) => {}
+                _ if offset as u64 <= repeated => {}
                 (name, Some(stamp)) => self.count(name, frame.len(), boot_ns(stamp, clocks)),
             }
         }

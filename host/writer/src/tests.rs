@@ -11,7 +11,7 @@ use super::*;
 mod outputs;
 
 fn begin(boot: u64) -> Piece {
-    Piece::Begin(Begin { clocks: Some(ClockSnapshot { boot, ..ClockSnapshot::default() }), reason: String::new() })
+    Piece::Begin(Begin { clocks: Some(ClockSnapshot { boot, ..ClockSnapshot::default() }), ..Begin::default() })
 }
 
 fn record() -> Piece {

@@ -218,14 +218,19 @@ impl Feed {
     }
 
     fn begin_file(&mut self, clocks: ClockSnapshot) {
+        let head = [self.capture.head(), vec![self.capture.receipt_record(false)]].concat();
+        let buffers = lock(&self.capture.buffers);
+        let repeated = buffers.lanes.iter().zip(&self.preamble_sent).flat_map(|(lane, &sent)| &lane.preamble[..sent]);
+        let repeated_bytes = head.iter().chain(repeated).map(|record| record.len() as u64).sum();
+        drop(buffers);
         self.preamble_sent = vec![0; self.capture.plan.seats.len()];
         self.in_transit = vec![Transit::default(); self.capture.plan.seats.len()];
         (self.cut, self.file_began_ns, self.file_bytes, self.file_has_data) =
             (None, clocks.boot, HEADER_SIZE as u64, false);
         self.capture.fed_bytes.fetch_add(HEADER_SIZE as u64, Ordering::Relaxed);
         self.next_receipt = Instant::now() + RECEIPT_INTERVAL;
-        self.ready.push_back(Piece::Begin(Begin { clocks: Some(clocks), reason: String::new() }));
-        self.emit([self.capture.head(), vec![self.capture.receipt_record(false)]].concat());
+        self.ready.push_back(Piece::Begin(Begin { clocks: Some(clocks), reason: String::new(), repeated_bytes }));
+        self.emit(head);
     }
 
     fn end_file(&mut self, is_last: bool, end_ns: u64) {

@@ -128,7 +128,7 @@ impl Capture {
         ]
         .concat();
 
-        let begin = Piece::Begin(Begin { clocks: Some(clocks), reason });
+        let begin = Piece::Begin(Begin { clocks: Some(clocks), reason, repeated_bytes: 0 });
         let end = Piece::End(End { duration_ns: clock::boot_ns() - clocks.boot });
         Ok(Snapshot { pieces: Box::new([begin].into_iter().chain(into_pieces(records)).chain([end])), _slot: slot })
     }
