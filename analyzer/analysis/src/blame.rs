@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use hiprofiler_model::TimeRange;
+use hiprofiler_import::TimeRange;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 

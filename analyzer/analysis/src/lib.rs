@@ -1,9 +1,10 @@
-//! What a trace says: its call stacks under any weight, and its heap.
+//! What a trace says: its frames and scheduling, its call stacks under any weight, and its heap.
 
 pub mod blame;
 mod gather;
 pub mod heap;
 pub mod profile;
+pub mod reports;
 mod selection;
 mod stacks;
 pub mod summary;

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 
 use anyhow::{Result, bail, ensure};
-use hiprofiler_model::TimeRange;
+use hiprofiler_import::TimeRange;
 use hiprofiler_text::none_called;
 use rustc_hash::{FxHashMap, FxHashSet};
 

@@ -3,7 +3,7 @@
 #![expect(missing_docs, reason = "fields are the columns of the same names")]
 
 use hiprofiler_columns::Column;
-use hiprofiler_model::{TimeRange, Trace, tables};
+use hiprofiler_import::{TimeRange, Trace, tables};
 use hiprofiler_stack_format::{FrameKind, Meaning, TRUNCATED};
 
 use crate::profile::Unit;

@@ -1,7 +1,7 @@
 //! Files built field by field, for the recorders that cannot run here.
 
 use hiprofiler_analysis::Stacks;
-use hiprofiler_model::{Options, Trace};
+use hiprofiler_import::{Options, Trace};
 use hiprofiler_perf_data::*;
 use prost::Message;
 

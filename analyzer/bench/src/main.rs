@@ -3,10 +3,10 @@
 use std::fs::{self, File};
 
 use anyhow::{Context, Result, ensure};
+use hiprofiler_analysis::reports::sched;
+use hiprofiler_import::{Options, Trace, tables};
 use hiprofiler_import_bench::generate::{self, Mix, Size};
 use hiprofiler_import_bench::{peak_memory_mb, timed};
-use hiprofiler_model::{Options, Trace, tables};
-use hiprofiler_reports::sched;
 use hiprofiler_sql::Database;
 
 const LEAST_EVENTS_A_SECOND: f64 = 2e6;

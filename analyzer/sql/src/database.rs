@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use anyhow::{Result, anyhow, ensure};
-use hiprofiler_model::Trace;
+use hiprofiler_import::Trace;
 use hiprofiler_text::for_terminal;
 use rusqlite::fallible_iterator::FallibleIterator;
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::str::FromStr;
 
 use anyhow::Result;
-use hiprofiler_records::json;
+use hiprofiler_reader::json;
 use hiprofiler_text::for_terminal;
 use rusqlite::types::ValueRef;
 use rusqlite::{Row, Rows, Statement};

@@ -49,7 +49,7 @@ impl Giver {
     pub fn new() -> io::Result<Self> {
         let mut random = [0; 16];
         rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
-        let name = format!("hiprofiler-records-{}", hex::encode(random));
+        let name = format!("hiprofiler-reader-{}", hex::encode(random));
         let file = File::from(rustix::fs::memfd_create(&name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
         // Growing a memfd past this limit raises a signal, like any file.
         if rustix::process::getrlimit(rustix::process::Resource::Fsize).current.is_some_and(|most| most < SIZE as u64) {
@@ -100,7 +100,7 @@ impl Taker {
     pub fn accept(offer: &SharedMemory) -> Option<Self> {
         let is_offered = |link: &str| {
             let expected = format!("/memfd:{} (deleted)", offer.name);
-            offer.name.starts_with("hiprofiler-records-")
+            offer.name.starts_with("hiprofiler-reader-")
                 && std::fs::read_link(link).is_ok_and(|target| target.as_os_str() == expected.as_str())
         };
         let link = format!("/proc/{}/fd/{}", offer.pid, offer.descriptor);
@@ -145,7 +145,7 @@ mod tests {
     fn nothing_is_given_until_the_offer_is_accepted() {
         let mut giver = Giver::new().unwrap();
         assert_eq!(giver.give(&vec![1; BATCH]), None);
-        let stranger = SharedMemory { name: "hiprofiler-records-0".into(), ..giver.offer() };
+        let stranger = SharedMemory { name: "hiprofiler-reader-0".into(), ..giver.offer() };
         assert!(Taker::accept(&stranger).is_none());
         assert_eq!(giver.give(&vec![1; BATCH]), None);
         let _taker = Taker::accept(&giver.offer()).unwrap();

@@ -9,12 +9,7 @@ use anyhow::Result;
 use clap::Parser;
 use hiprofiler_daemon::{Home, Mode};
 
-use crate::client::{Connection, local, ssh};
-
-/// Makes any of our programs a private daemon, whose standard input is the socket to its command.
-pub(crate) const PRIVATE_FLAG: &str = "--internal-private-daemon";
-/// Makes any of our programs the shared daemon, with the default options.
-pub(crate) const SHARED_FLAG: &str = "--internal-shared-daemon";
+use hiprofiler_client::connection::{Connection, local, ssh};
 
 /// The hiprofiler daemon. It stays in the foreground, and SIGTERM finishes every capture and ends it.
 ///
@@ -44,7 +39,7 @@ pub(crate) struct Options {
 pub fn main() -> Result<ExitCode> {
     let Options { listen, no_auth, stdio, private_daemon, errand } = Options::parse();
     match (stdio, errand) {
-        (true, true) => crate::errand::serve(),
+        (true, true) => crate::errand_server::serve(),
         (true, false) => relay(private_daemon),
         (false, _) => serve(Mode::Shared { listen, no_auth }),
     }
@@ -60,9 +55,9 @@ pub(crate) fn private_main() -> Result<ExitCode> {
 
 fn serve(mode: Mode) -> Result<ExitCode> {
     let _ = rustix::thread::set_name(c"hiprofilerd");
-    crate::output::report_file_size_limit_as_error();
+    hiprofiler_client::output::report_file_size_limit_as_error();
     tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
-    crate::block_on(hiprofiler_daemon::serve(Home::from_environment(), mode)).map(|()| ExitCode::SUCCESS)
+    hiprofiler_client::block_on(hiprofiler_daemon::serve(Home::from_environment(), mode)).map(|()| ExitCode::SUCCESS)
 }
 
 fn relay(private_daemon: Option<u32>) -> Result<ExitCode> {

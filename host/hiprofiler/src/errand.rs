@@ -4,25 +4,21 @@
 //! sending side stands for Ctrl-C.
 //! An errand cannot name a command or a file, so it gives no more than the right to run `hiprofilerd` does.
 
-use std::io::{self, Write};
-use std::process::ExitCode;
-
 use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
-use crate::client::pulse::{TICK, Watched};
-use crate::client::ssh::{GREETING, Remote};
-use crate::commands::{list, stat};
+use hiprofiler_client::connection::pulse::Watched;
+use hiprofiler_client::connection::ssh::Remote;
 
 #[derive(Serialize, Deserialize)]
-pub enum Errand {
-    Count(stat::Request),
+pub enum Errand<Request> {
+    Count(Request),
     List,
 }
 
-impl Errand {
+impl<Request: Serialize> Errand<Request> {
     /// Gives `take` each answer. `stop` is called once ssh has logged in, and its future ends the errand early.
     pub async fn send<A: DeserializeOwned, F: Future<Output = ()>>(
         &self,
@@ -53,28 +49,4 @@ impl Errand {
         ensure!(ssh.close().is_some_and(|status| status.success()), "that failed on the other machine");
         Ok(())
     }
-}
-
-/// The other machine's side.
-pub fn serve() -> Result<ExitCode> {
-    writeln!(io::stdout(), "\n{GREETING}")?;
-    std::thread::spawn(|| {
-        while writeln!(io::stdout()).is_ok() {
-            std::thread::sleep(TICK);
-        }
-    });
-    let line = io::stdin().lines().next().context("no errand came")??;
-    match serde_json::from_str(&line).context("the errand is not understood: use one release on both machines")? {
-        Errand::List => answer(list::Listing::read())?,
-        Errand::Count(request) => {
-            let (closed, stop) = tokio::sync::oneshot::channel();
-            std::thread::spawn(move || closed.send(io::copy(&mut io::stdin(), &mut io::sink())));
-            crate::block_on(stat::count(&request, None, async { drop(stop.await) }, &mut answer))?;
-        }
-    }
-    Ok(ExitCode::SUCCESS)
-}
-
-fn answer(value: impl Serialize) -> Result<()> {
-    Ok(writeln!(io::stdout(), "{}", serde_json::to_string(&value)?)?)
 }

@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use hiprofiler_analysis::profile::Profile;
 use hiprofiler_analysis::{Stacks, Weight};
-use hiprofiler_html::{Report, SourceFolders};
-use hiprofiler_model::{TimeRange, Trace};
+use hiprofiler_export::html::{Report, SourceFolders};
+use hiprofiler_import::{TimeRange, Trace};
 use hiprofiler_text::for_terminal;
 
-use crate::output::{self, PendingFile};
 use crate::profiles::Choice;
-use crate::{analysis, messages};
+use hiprofiler_client::output::{self, PendingFile};
+use hiprofiler_client::{messages, traces};
 
 /// The spellings with underscores are those of simpleperf's report_html.py.
 #[derive(clap::Args)]
@@ -66,7 +66,7 @@ pub fn write(to: &Path, subject: &Subject, options: &Options) -> Result<()> {
     }
     let wants_source = options.add_source_code || !options.source_dirs.is_empty();
     let sources = wants_source.then(|| SourceFolders::new(&options.source_dirs)).transpose();
-    let contents = hiprofiler_html::Options {
+    let contents = hiprofiler_export::html::Options {
         file,
         range,
         filters: stacks.typed_filters(),
@@ -81,7 +81,7 @@ pub fn write(to: &Path, subject: &Subject, options: &Options) -> Result<()> {
     let pending = (to != Path::new("-")).then(|| PendingFile::create(to)).transpose()?;
 
     let report = Report::new(&all, &profiles, &contents);
-    analysis::warn_of_losses(trace);
+    traces::warn_of_losses(trace);
     report.notes().iter().for_each(|note| messages::warning(note));
     let Some(mut pending) = pending else {
         let out = &mut BufWriter::new(io::stdout().lock());

@@ -1,25 +1,20 @@
 //! The three programs. Each can also become a daemon, a worker or a launcher, by running itself again with an
 //! internal flag, so one copied file is enough to record with.
 
-mod analysis;
-mod capture;
-mod client;
 pub mod commands;
-mod control;
 pub mod daemon;
 mod errand;
+mod errand_server;
 mod html_report;
-mod installation;
-mod launch;
-mod messages;
-mod output;
 mod profiles;
-mod signals;
+mod seconds;
 pub mod upstream_cmd;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
+use hiprofiler_client::connection::local::{PRIVATE_FLAG, SHARED_FLAG};
+use hiprofiler_client::{launch, messages};
 
 /// Runs `main`, unless the first argument gives this process another role.
 pub fn run(main: fn() -> Result<ExitCode>) -> ExitCode {
@@ -29,8 +24,8 @@ pub fn run(main: fn() -> Result<ExitCode>) -> ExitCode {
         Some(hiprofiler_sandbox::WORKER_FLAG) => return hiprofiler_sandbox::worker_main(),
         Some(hiprofiler_stacks::HELPER_FLAG) => return hiprofiler_stacks::helper_main(),
         Some(launch::LAUNCHER_FLAG) => return launch::launcher_main(),
-        Some(daemon::PRIVATE_FLAG) => daemon::private_main(),
-        Some(daemon::SHARED_FLAG) => daemon::shared_main(),
+        Some(PRIVATE_FLAG) => daemon::private_main(),
+        Some(SHARED_FLAG) => daemon::shared_main(),
         _ => main(),
     };
     result.unwrap_or_else(|error| {
@@ -68,12 +63,4 @@ fn avoid_name_service_modules() {
             }
         }
     }
-}
-
-/// Everything here runs on one thread: the work is in the plugins' own threads and processes.
-fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = tokio::task::LocalSet::new().block_on(&runtime, work);
-    runtime.shutdown_background();
-    result
 }

@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 use hiprofiler_analysis::profile::Key;
 use hiprofiler_analysis::profile::report::{Direction, Options};
 use hiprofiler_analysis::{Filter, Selection, Stacks, Weight};
-use hiprofiler_model::{TimeRange, Trace};
+use hiprofiler_import::{TimeRange, Trace};
 
-use crate::analysis;
+use hiprofiler_client::traces;
 
 /// Which call stacks count, and what they weigh.
 #[derive(clap::Args, Default, PartialEq)]
@@ -52,7 +52,7 @@ impl Choice {
         for folder in &self.symfs {
             ensure!(folder.is_dir(), "--symfs {} is not a folder", folder.display());
         }
-        analysis::open_with_symfs(file, &self.symfs)
+        traces::open_with_symfs(file, &self.symfs)
     }
 
     /// Whether any option but `--symfs` was given.

@@ -9,7 +9,7 @@ use hiprofiler_manifest::{Package, PackageError};
 use hiprofiler_protos::upstream::ProfilerPluginData;
 use hiprofiler_protos::v1::log_line::Level;
 use hiprofiler_protos::v1::{PluginReceipt, Receipt};
-use hiprofiler_records::json::{self, Decoded};
+use hiprofiler_reader::json::{self, Decoded};
 use hiprofiler_text::{for_terminal, size};
 use prost::Message;
 use prost_reflect::{DynamicMessage, MessageDescriptor, ReflectMessage, Value};
@@ -115,7 +115,7 @@ impl<'a> Scribe<'a> {
         }
         (receipt.records, receipt.bytes) = (self.records, self.bytes);
         let summary = Receipt { plugins: vec![receipt.clone()], ..Receipt::default() };
-        hiprofiler_records::write_receipt_summary(&summary, self.to.messages)?;
+        hiprofiler_reader::write_receipt_summary(&summary, self.to.messages)?;
         for frame in &receipt.backtrace {
             writeln!(self.to.messages, "    in {}", for_terminal(frame))?;
         }

@@ -195,7 +195,8 @@ impl TraceWriter {
         if is_short {
             self.shortage.get_or_insert_default();
         }
-        let filtered = self.shortage.as_mut().map(|it| it.filter(records, room, self.repeated_bytes, &file.header.clocks));
+        let filtered =
+            self.shortage.as_mut().map(|it| it.filter(records, room, self.repeated_bytes, &file.header.clocks));
         self.repeated_bytes = self.repeated_bytes.saturating_sub(bytes);
         file.append(&self.outputs.route(filtered.as_deref().unwrap_or(records), &self.destination))?;
         if self.naming == Naming::SingleAtEnd { Ok(()) } else { self.publish(file) }

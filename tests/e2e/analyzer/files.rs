@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use hiprofiler_model::{Options, Trace};
+use hiprofiler_import::{Options, Trace};
 
 use super::{FRAMES, Htrace, Input, rows, switch, text_trace};
 use crate::support::{CommandExt, assert_contains};
@@ -156,9 +156,11 @@ fn no_changed_byte_makes_an_import_or_a_reader_panic() {
             fs::write(input.0.path("trace"), changed).unwrap();
             let trace = Trace::open(&input.0.path("trace"), Options::default()).unwrap();
             let (span, out) = (trace.span(), &mut Vec::new());
-            hiprofiler_reports::overview::Report::new(&trace, span, &Default::default(), 5).write(5, out).unwrap();
-            hiprofiler_exports::perfetto::export(&trace, span, out).unwrap();
-            hiprofiler_exports::systrace::export(&trace, span, out).unwrap();
+            hiprofiler_analysis::reports::overview::Report::new(&trace, span, &Default::default(), 5)
+                .write(5, out)
+                .unwrap();
+            hiprofiler_export::perfetto::export(&trace, span, out).unwrap();
+            hiprofiler_export::systrace::export(&trace, span, out).unwrap();
         }
     }
 }

@@ -59,7 +59,7 @@ fn check(bytes: &[u8]) {
     let config_type = pool.get_message_by_name(&manifest.schema.config).expect("the schema has the config");
     let Ok((config, _)) = hiprofiler_config::parse_message(CONFIG.as_bytes(), &config_type) else { return };
     let Ok(config) = DynamicMessage::decode(config_type, &config[..]) else { return };
-    _ = hiprofiler_records::json::write(&hiprofiler_records::json::Decoded(&config), &mut Vec::new());
+    _ = hiprofiler_reader::json::write(&hiprofiler_reader::json::Decoded(&config), &mut Vec::new());
     for file in manifest.side_files.values() {
         match file.place(&manifest.name, &config).expect("the manifest was checked") {
             Some(Place::BesideTrace(name)) => assert!(!name.contains('/'), "{name}"),

@@ -1,6 +1,6 @@
 //! What a reader must know before believing a heap's numbers.
 
-use hiprofiler_model::{Loss, Trace, tables};
+use hiprofiler_import::{Loss, Trace, tables};
 
 use super::Heap;
 use super::changes::{recorders, setting};

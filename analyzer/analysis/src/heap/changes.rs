@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hiprofiler_model::{TimeRange, Trace, tables};
+use hiprofiler_import::{TimeRange, Trace, tables};
 
 use super::amount::Amount;
 

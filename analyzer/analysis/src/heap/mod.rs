@@ -10,7 +10,7 @@ mod site;
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use hiprofiler_model::{Process, TimeRange, Trace};
+use hiprofiler_import::{Process, TimeRange, Trace};
 
 pub use self::changes::recorders;
 use self::changes::{Changes, Key};

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hiprofiler_model::{TimeRange, Trace, tables};
+use hiprofiler_import::{TimeRange, Trace, tables};
 
 use super::changes::Changes;
 

@@ -6,10 +6,10 @@ use std::net::TcpStream;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use hiprofiler_import::{Options, Trace, tables};
 use hiprofiler_import_bench::generate::{self, Mix, Size};
 use hiprofiler_import_bench::{cpu_seconds, peak_memory_mb, timed};
-use hiprofiler_model::{Options, Trace, tables};
-use hiprofiler_view::{Server, Traces};
+use hiprofiler_web::{Server, Traces};
 use serde_json::Value;
 
 const MOST_MS: f64 = 100.0;

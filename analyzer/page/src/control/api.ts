@@ -1,4 +1,4 @@
-// The answers of /api/control, which host/hiprofiler/src/control serves.
+// The answers of /api/control, which host/control serves.
 import { type CallOptions, call } from "../shared/api";
 
 export function control<T>(method: string, path: string, options?: CallOptions): Promise<T> {

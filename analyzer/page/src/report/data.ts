@@ -1,4 +1,4 @@
-// What `hiprofiler_html::Report` serializes to. Numbers that are not weights are indices into its other lists.
+// What `hiprofiler_export::html::Report` serializes to. Numbers that are not weights are indices into its other lists.
 import type { Unit } from "../flame";
 
 export type Line = [file: number, line: number];

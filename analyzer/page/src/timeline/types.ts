@@ -1,4 +1,4 @@
-// The server's answers; analyzer/view/src/answers makes them. Times are nanoseconds after the trace's start.
+// The server's answers; analyzer/web/src/answers makes them. Times are nanoseconds after the trace's start.
 
 export type Kind =
   | "loss"

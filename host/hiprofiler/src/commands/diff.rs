@@ -10,7 +10,8 @@ use hiprofiler_analysis::profile::Key;
 use hiprofiler_analysis::profile::diff::{Diff, Scale};
 use hiprofiler_text::for_terminal;
 
-use crate::{analysis, profiles};
+use crate::profiles;
+use hiprofiler_client::traces;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -35,7 +36,7 @@ pub struct Options {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    range: analysis::Range,
+    range: traces::Range,
     #[command(flatten)]
     stacks: profiles::Choice,
 }
@@ -43,7 +44,7 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<ExitCode> {
     let (choice, files) = (&options.stacks, [&options.before, &options.after]);
     let traces = [choice.open(files[0])?, choice.open(files[1])?];
-    traces.iter().for_each(analysis::warn_of_losses);
+    traces.iter().for_each(traces::warn_of_losses);
     let stacks = traces.each_ref().map(Stacks::of);
     let [before, after] = [0, 1].map(|side| {
         let read = || -> Result<_> {
@@ -71,7 +72,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let diff = Diff::new([&before, &after], &options.sort, scale, options.top as usize);
     let out = &mut BufWriter::new(io::stdout().lock());
     if options.json {
-        hiprofiler_records::json::write(&serde_json::to_value(&diff)?, out)?;
+        hiprofiler_reader::json::write(&serde_json::to_value(&diff)?, out)?;
         writeln!(out)?;
     } else {
         diff.write(out)?;

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::messages;
+use hiprofiler_client::messages;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -16,7 +16,7 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<ExitCode> {
     let mut out = BufWriter::new(std::io::stdout().lock());
-    hiprofiler_records::dump(&options.file, &mut out, &mut messages::warning)?;
+    hiprofiler_reader::dump(&options.file, &mut out, &mut messages::warning)?;
     out.flush()?;
     Ok(ExitCode::SUCCESS)
 }

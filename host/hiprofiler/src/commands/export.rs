@@ -9,11 +9,12 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use hiprofiler_analysis::Stacks;
-use hiprofiler_exports::{Recording, flamegraph, folded, linux_perf, perfetto, pprof, script, sqlite, systrace};
-use hiprofiler_model::{TimeRange, Trace};
+use hiprofiler_export::{Recording, flamegraph, folded, linux_perf, perfetto, pprof, script, sqlite, systrace};
+use hiprofiler_import::{TimeRange, Trace};
 use hiprofiler_writer::Draft;
 
-use crate::{analysis, messages, output, profiles};
+use crate::profiles;
+use hiprofiler_client::{messages, output, traces};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -26,7 +27,7 @@ pub struct Options {
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
     #[command(flatten)]
-    range: analysis::Range,
+    range: traces::Range,
     /// In folded stacks and a flame graph, put each thread's name above its stacks
     #[arg(long)]
     by_command: bool,
@@ -69,7 +70,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     );
     let trace = options.stacks.open(&options.file)?;
     let export = Export { range: options.range.of(&trace)?, trace: &trace, format: options.format, options };
-    analysis::warn_of_losses(&trace);
+    traces::warn_of_losses(&trace);
     let left_out = match options.format {
         Format::Perfetto => perfetto::left_out(&trace),
         Format::Systrace => systrace::left_out(&trace),

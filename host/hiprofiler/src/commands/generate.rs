@@ -9,7 +9,7 @@ use clap::{Command, CommandFactory};
 use clap_complete::Shell;
 use clap_mangen::Man;
 
-use crate::messages;
+use hiprofiler_client::messages;
 
 #[derive(clap::Args)]
 pub struct Options {

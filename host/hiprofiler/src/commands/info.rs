@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::messages;
+use hiprofiler_client::messages;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -17,6 +17,6 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {
-    hiprofiler_records::info(&options.file, options.json, &mut std::io::stdout().lock(), &mut messages::warning)?;
+    hiprofiler_reader::info(&options.file, options.json, &mut std::io::stdout().lock(), &mut messages::warning)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -8,9 +8,9 @@ use hiprofiler_perf_probe::{Availability, Family, available_events, features};
 use hiprofiler_text::for_terminal;
 use serde::{Deserialize, Serialize};
 
-use crate::client::Target;
 use crate::errand::Errand;
-use crate::messages;
+use hiprofiler_client::connection::Target;
+use hiprofiler_client::messages;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -52,7 +52,9 @@ impl Listing {
 pub fn run(options: &Options) -> Result<ExitCode> {
     let mut show = |listing: Listing| write(&listing, options, &mut std::io::BufWriter::new(std::io::stdout().lock()));
     match &options.target.remote {
-        Some(remote) => crate::block_on(Errand::List.send(remote, || Ok(std::future::pending()), &mut show))?,
+        Some(remote) => {
+            hiprofiler_client::block_on(Errand::<()>::List.send(remote, || Ok(std::future::pending()), &mut show))?
+        }
         None => show(Listing::read())?,
     }
     Ok(ExitCode::SUCCESS)

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use hiprofiler_sql::{Database, Format};
 
-use crate::analysis;
+use hiprofiler_client::traces;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -23,8 +23,8 @@ pub struct Options {
 
 pub fn run(options: Options) -> Result<ExitCode> {
     let sql = if options.sql == "-" { standard_input()? } else { options.sql };
-    let trace = analysis::open(&options.file)?;
-    analysis::warn_of_losses(&trace);
+    let trace = traces::open(&options.file)?;
+    traces::warn_of_losses(&trace);
     Database::new(&trace)?.query(&sql, options.format, &mut BufWriter::new(io::stdout().lock()))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -6,13 +6,14 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use hiprofiler_analysis::heap::{self, Heap};
+use hiprofiler_analysis::reports::{Chosen, frames, overview, sched};
 use hiprofiler_analysis::summary::Summary;
 use hiprofiler_analysis::{Measure, Stacks, Weight, profile};
-use hiprofiler_model::{TimeRange, Trace, parse_duration, tables};
-use hiprofiler_reports::{Chosen, frames, overview, sched};
+use hiprofiler_import::{TimeRange, Trace, parse_duration, tables};
 use hiprofiler_text::for_terminal;
 
-use crate::{analysis, html_report, messages, profiles};
+use crate::{html_report, profiles};
+use hiprofiler_client::{messages, traces};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -42,7 +43,7 @@ pub struct Options {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    range: analysis::Range,
+    range: traces::Range,
     /// Copy the sampled binaries and their debug files into a folder, for --symfs on another machine
     #[arg(long, value_name = "DIR")]
     gather_binaries: Option<PathBuf>,
@@ -102,7 +103,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
             "heap_stacks": heap_stacks,
             "samples": stacks,
         });
-        hiprofiler_records::json::write(&report, out)?;
+        hiprofiler_reader::json::write(&report, out)?;
         writeln!(out)?;
     } else {
         overview::write_heading(&trace, range, out)?;

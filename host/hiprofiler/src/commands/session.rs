@@ -1,17 +1,16 @@
 //! `hiprofiler session`.
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow, bail, ensure};
-use hiprofiler_protos::v1::file_piece::Piece;
-use hiprofiler_protos::v1::{Session, SnapshotRequest};
+use anyhow::{Result, anyhow, bail};
+use hiprofiler_protos::v1::Session;
 use hiprofiler_text::{for_terminal, size};
-use hiprofiler_writer::{Naming, TraceWriter};
 
-use crate::client::{Client, Target};
-use crate::messages::{self, refusal};
+use hiprofiler_client::connection::{Client, Target};
+use hiprofiler_client::messages::refusal;
+use hiprofiler_client::snapshot::snapshot;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -45,7 +44,7 @@ enum Command {
 }
 
 pub fn run(options: Options) -> Result<ExitCode> {
-    crate::block_on(async {
+    hiprofiler_client::block_on(async {
         let (daemons, completeness) = options.target.sessions().await?;
         match options.command {
             Command::List { json } => {
@@ -99,18 +98,4 @@ fn list(sessions: Vec<&Session>, json: bool) -> Result<()> {
         writeln!(out, "{}", for_terminal(&line))?;
     }
     Ok(())
-}
-
-pub(crate) async fn snapshot(mut client: Client, session_id: u32, path: &Path) -> Result<()> {
-    let mut writer = TraceWriter::create(crate::output::destination(path)?, Naming::SingleAtEnd)?;
-    let mut pieces = client.api.snapshot(SnapshotRequest { session_id }).await.map_err(refusal)?.into_inner();
-    let mut is_whole = false;
-    while let Some(piece) = pieces.message().await.map_err(refusal)? {
-        is_whole = matches!(piece.piece, Some(Piece::End(_)));
-        piece.piece.map(|piece| writer.write(&piece)).transpose()?;
-    }
-    ensure!(is_whole, "the daemon ended the snapshot early");
-    let warnings = writer.receipt().map(|receipt| receipt.warnings.clone()).unwrap_or_default();
-    warnings.iter().chain(&writer.take_failures()).for_each(|warning| messages::warning(&for_terminal(warning)));
-    crate::capture::conclude(&mut writer)
 }

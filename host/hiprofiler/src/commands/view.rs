@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use hiprofiler_model::parse_duration;
-use hiprofiler_reports::frames::Rule;
-use hiprofiler_view::{Server, Traces};
+use hiprofiler_analysis::reports::frames::Rule;
+use hiprofiler_import::parse_duration;
+use hiprofiler_web::{Server, Traces};
 
-use crate::capture::REPEATED_SIGNAL;
-use crate::control::Control;
-use crate::signals::{any_of, ending_signals};
-use crate::{analysis, messages};
+use hiprofiler_client::capture::REPEATED_SIGNAL;
+use hiprofiler_client::signals::{any_of, ending_signals};
+use hiprofiler_client::{messages, traces};
+use hiprofiler_control::Control;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -36,14 +36,14 @@ pub fn run(options: Options) -> Result<ExitCode> {
     for folder in &options.symfs {
         anyhow::ensure!(folder.is_dir(), "--symfs {} is not a folder", folder.display());
     }
-    let traces = Traces::new(move |file| analysis::open_with_symfs(file, &options.symfs))
+    let traces = Traces::new(move |file| traces::open_with_symfs(file, &options.symfs))
         .with_frames(Rule { slice: options.frame_slice, budget_ns: options.budget });
     let server = Server::bind(options.port.unwrap_or(0), traces.clone())?;
     let trace = options.file.map(|file| traces.open(&file)).transpose()?;
     let control = Control::new(traces);
     // The URL of a trace may be passed on, and must not let its holder record.
     let server = if trace.is_none() { server.with_control(control.router()) } else { server };
-    crate::block_on(async {
+    hiprofiler_client::block_on(async {
         let mut signals = ending_signals()?;
         writeln!(io::stdout(), "{}", server.url(trace))?;
         messages::note("Open that in a browser. Ctrl-C stops the server.");

@@ -1,8 +1,7 @@
 //! `hiprofiler_cmd`: upstream's flags, and the lines on standard output that its IDE looks for.
 
 mod background;
-pub(crate) mod config;
-mod service;
+pub(crate) mod service;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -13,10 +12,10 @@ use clap::{Parser, ValueEnum};
 use hiprofiler_daemon::Home;
 use hiprofiler_protos::v1::capture_request::Start;
 
-use crate::capture::{Recording, SideFiles};
-use crate::client::{Target, local};
 use background::Background;
-use config::Config;
+use hiprofiler_client::capture::{Recording, SideFiles};
+use hiprofiler_client::config::Config;
+use hiprofiler_client::connection::{Target, local};
 
 const DEFAULT_OUTPUT: &str = "/data/local/tmp/hiprofiler_data.htrace";
 const DEFAULT_DURATION_MS: u64 = 10_000;
@@ -37,7 +36,7 @@ pub(crate) struct Options {
     #[arg(short, long, value_name = "FILE")]
     out: Option<PathBuf>,
     /// How long to record [default: the config's sample_duration, or 10]
-    #[arg(short, long, value_name = "SECONDS", allow_negative_numbers = true, value_parser = crate::commands::parse_seconds)]
+    #[arg(short, long, value_name = "SECONDS", allow_negative_numbers = true, value_parser = crate::seconds::parse_seconds)]
     time: Option<f64>,
     /// First start the daemon, unless it is running
     #[arg(short, long)]
@@ -76,8 +75,14 @@ pub fn main() -> Result<ExitCode> {
     }
     let only_asks = options.getport || options.list;
     let config = match &options.config {
-        _ if options.action == Some(Action::Stop) => return crate::block_on(service::stop(&options.target)),
-        Some(path) if options.check => return crate::block_on(Config::read(path)?.check(&options.target)),
+        _ if options.action == Some(Action::Stop) => {
+            return hiprofiler_client::block_on(service::stop(&options.target));
+        }
+        Some(path) if options.check => {
+            hiprofiler_client::block_on(Config::read(path)?.check(&options.target))?;
+            say("OK");
+            return Ok(ExitCode::SUCCESS);
+        }
         Some(path) if !only_asks => Some(Config::read(path).inspect_err(|_| say("CreateSession FAIL"))?),
         None if is_start || !(only_asks || options.start || options.kill) => {
             bail!("there is no config: give one with -c FILE, or with -c - on standard input")
@@ -97,7 +102,7 @@ pub fn main() -> Result<ExitCode> {
         },
         false => None,
     };
-    crate::block_on(async {
+    hiprofiler_client::block_on(async {
         let result = match config {
             Some(config) => capture(&options, &config, background).await,
             None if options.getport => service::print_port(&options.target).await,

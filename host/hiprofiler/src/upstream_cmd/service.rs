@@ -10,8 +10,8 @@ use hiprofiler_text::for_terminal;
 use tonic::Code;
 
 use super::say;
-use crate::client::{Client, Target};
-use crate::messages::{self, refusal};
+use hiprofiler_client::connection::{Client, Target};
+use hiprofiler_client::messages::{self, refusal};
 
 /// The shared daemon. A remote machine with none answers through a private one, which has no port.
 async fn shared(target: &Target) -> Result<Option<Client>> {

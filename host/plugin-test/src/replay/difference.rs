@@ -1,7 +1,7 @@
 //! Puts into words where a replay departs from its cassette.
 
 use hiprofiler_contract::{Request, files, host, outputs};
-use hiprofiler_records::json::Decoded;
+use hiprofiler_reader::json::Decoded;
 use hiprofiler_text::truncated;
 use serde_json::Value;
 

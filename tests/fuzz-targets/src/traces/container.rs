@@ -19,7 +19,7 @@ pub(super) fn check(bytes: &[u8]) {
     }
     with_path(bytes, |path| {
         let (text, lines, warn) = (&mut Vec::new(), &mut Vec::new(), &mut |text: &str| assert_safe_to_print(text));
-        let outcomes = [hiprofiler_records::info(path, false, text, warn), hiprofiler_records::dump(path, lines, warn)];
+        let outcomes = [hiprofiler_reader::info(path, false, text, warn), hiprofiler_reader::dump(path, lines, warn)];
         assert_eq!(outcomes[0].is_ok(), outcomes[1].is_ok(), "{outcomes:?}");
         outcomes.iter().filter_map(|it| it.as_ref().err()).for_each(|it| assert_safe_to_print(format_args!("{it:#}")));
         assert_safe_to_print(str::from_utf8(text).unwrap());

@@ -11,9 +11,9 @@ use std::path::Path;
 
 use hiprofiler_analysis::heap::{self, Heap};
 use hiprofiler_analysis::profile::{Profile, report};
+use hiprofiler_analysis::reports::{frames, overview, sched};
 use hiprofiler_analysis::{Selection, Stacks};
-use hiprofiler_model::{Options, Trace, tables};
-use hiprofiler_reports::{frames, overview, sched};
+use hiprofiler_import::{Options, Trace, tables};
 
 use crate::{assert_safe_to_print, memory_file};
 
@@ -36,7 +36,7 @@ fn check_import(path: &Path) {
 
     let (span, text, binary) = (trace.span(), &mut Vec::new(), &mut std::io::sink());
     overview::write_heading(&trace, span, text).unwrap();
-    let all = hiprofiler_reports::Chosen::default();
+    let all = hiprofiler_analysis::reports::Chosen::default();
     overview::Report::new(&trace, span, &all, TOP).write(TOP, text).unwrap();
     if let Ok(report) = sched::Report::new(&trace, span, &all, TOP) {
         report.write(TOP, text).unwrap();
@@ -51,12 +51,12 @@ fn check_import(path: &Path) {
     }
     for weight in stacks.weights() {
         write_profile(&selection.profile(weight).unwrap(), text);
-        hiprofiler_exports::script(&selection, weight, binary).unwrap();
-        _ = hiprofiler_exports::linux_perf(&selection, weight, binary);
+        hiprofiler_export::script(&selection, weight, binary).unwrap();
+        _ = hiprofiler_export::linux_perf(&selection, weight, binary);
     }
     assert_safe_to_print(str::from_utf8(text).unwrap());
-    hiprofiler_exports::perfetto::export(&trace, span, binary).unwrap();
-    hiprofiler_exports::systrace::export(&trace, span, binary).unwrap();
+    hiprofiler_export::perfetto::export(&trace, span, binary).unwrap();
+    hiprofiler_export::systrace::export(&trace, span, binary).unwrap();
 }
 
 fn check_tables(trace: &Trace) {
@@ -81,6 +81,6 @@ fn check_tables(trace: &Trace) {
 fn write_profile(profile: &Profile, text: &mut Vec<u8>) {
     let options = report::Options { tree: Some(report::Direction::Caller), top: TOP, ..Default::default() };
     report::Report::new(profile, &options).write(text).unwrap();
-    hiprofiler_exports::folded(profile, true, text).unwrap();
-    hiprofiler_exports::flamegraph(profile, true, &mut std::io::sink()).unwrap();
+    hiprofiler_export::folded(profile, true, text).unwrap();
+    hiprofiler_export::flamegraph(profile, true, &mut std::io::sink()).unwrap();
 }

@@ -10,9 +10,9 @@ use hiprofiler_plugin_build::toolchain::{self, TARGET};
 use hiprofiler_protos::v1::GetDaemonRequest;
 
 use super::{Finding, Outcome};
-use crate::client::{Client, local};
-use crate::commands::record::presets::built_in_taking;
-use crate::messages::refusal;
+use hiprofiler_client::connection::{Client, local};
+use hiprofiler_client::messages::refusal;
+use hiprofiler_client::request::presets::built_in_taking;
 
 const DAEMON_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -42,7 +42,8 @@ pub fn daemon() -> Outcome {
         Ok(Some((daemon, client.plugins(Vec::new()).await?.len())))
     };
     let silent = |_| anyhow!("it is running and does not answer: end hiprofilerd, and start it again");
-    let answer = crate::block_on(async { tokio::time::timeout(DAEMON_PATIENCE, ask).await.map_err(silent)? })?;
+    let answer =
+        hiprofiler_client::block_on(async { tokio::time::timeout(DAEMON_PATIENCE, ask).await.map_err(silent)? })?;
     let Some((daemon, plugins)) = answer else {
         return Ok(Finding::Works("none is running, so each capture starts its own".into()));
     };
@@ -68,7 +69,8 @@ pub fn plugins() -> Outcome {
     let file = built_in_file(&name).with_context(|| format!("{name} is not built in"))?.to_vec();
     let (config, duration) = (Vec::new(), Duration::from_millis(1));
     let trial = Trial { file, config, sample_interval_ms: None, duration, tap: None };
-    let receipt = crate::block_on(trial.run(&home, std::future::pending()))?.plugins.pop().unwrap_or_default();
+    let receipt =
+        hiprofiler_client::block_on(trial.run(&home, std::future::pending()))?.plugins.pop().unwrap_or_default();
     ensure!(receipt.failure.is_empty(), "{name} failed: {}", receipt.failure);
     ensure!(receipt.records > 0, "{name} ran and wrote no record");
     Ok(Finding::Works(format!("{name} ran in the sandbox, and wrote a record")))

@@ -8,7 +8,7 @@ use hiprofiler_perf_probe::{CallGraph, Counters, Happening, Sampler, Target};
 use hiprofiler_stacks::Stacks;
 
 use super::{Finding, Outcome, as_root, granted, is_root, may_trace_any_process, sysctl};
-use crate::launch::Launched;
+use hiprofiler_client::launch::Launched;
 
 const PATIENCE: Duration = Duration::from_secs(20);
 const PARANOID: &str = "kernel.perf_event_paranoid";

@@ -10,7 +10,7 @@ use hiprofiler_manifest::{MANIFEST_FILE, Package};
 use hiprofiler_plugin_build::{Built, Inspection, Language, toolchain};
 use hiprofiler_text::{for_terminal, size};
 
-use crate::messages;
+use hiprofiler_client::messages;
 
 #[derive(clap::Args)]
 pub struct NewOptions {
@@ -84,7 +84,7 @@ pub fn inspect(options: &InspectOptions) -> Result<ExitCode> {
     let inspection = Inspection::of(&file).with_context(|| unusable(&options.file))?;
     let mut out = std::io::stdout().lock();
     if options.json {
-        hiprofiler_records::json::write(&inspection.to_json(), &mut out)?;
+        hiprofiler_reader::json::write(&inspection.to_json(), &mut out)?;
         writeln!(out)?;
     } else {
         inspection.write(options.full, &mut out)?;

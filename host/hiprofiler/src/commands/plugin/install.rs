@@ -8,9 +8,9 @@ use anyhow::{Context, Result, ensure};
 use hiprofiler_manifest::{Capabilities, Pattern, ProcessScope};
 use hiprofiler_text::for_terminal;
 
-use crate::client::Target;
-use crate::installation::{self, Installation};
-use crate::messages;
+use hiprofiler_client::connection::Target;
+use hiprofiler_client::installation::{self, Installation};
+use hiprofiler_client::messages;
 
 #[derive(clap::Args)]
 pub struct Options {

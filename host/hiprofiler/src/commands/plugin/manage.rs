@@ -8,8 +8,8 @@ use hiprofiler_manifest::{Capabilities, Preset};
 use hiprofiler_protos::v1::RemovePluginRequest;
 use hiprofiler_text::{for_terminal, truncated};
 
-use crate::client::Target;
-use crate::messages::{self, refusal};
+use hiprofiler_client::connection::Target;
+use hiprofiler_client::messages::{self, refusal};
 
 #[derive(clap::Args)]
 pub struct ListOptions {

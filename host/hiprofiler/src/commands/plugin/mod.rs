@@ -41,9 +41,9 @@ pub fn run(command: Command) -> Result<ExitCode> {
         }
         Command::Inspect(options) => author::inspect(&options),
         Command::Test(options) => test::run(&options),
-        Command::Install(options) => crate::block_on(install::run(options)),
-        Command::List(options) => crate::block_on(manage::list(options)),
-        Command::Remove(options) => crate::block_on(manage::remove(options)),
+        Command::Install(options) => hiprofiler_client::block_on(install::run(options)),
+        Command::List(options) => hiprofiler_client::block_on(manage::list(options)),
+        Command::Remove(options) => hiprofiler_client::block_on(manage::remove(options)),
     }
 }
 

@@ -14,9 +14,9 @@ use hiprofiler_manifest::Package;
 use hiprofiler_plugin_test::{Live, Replay, Transcript};
 
 use super::author::{open, unusable};
-use crate::commands::parse_seconds;
-use crate::messages;
-use crate::output::PendingFile;
+use crate::seconds::parse_seconds;
+use hiprofiler_client::messages;
+use hiprofiler_client::output::PendingFile;
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -1,11 +1,5 @@
 //! `hiprofiler record`: a capture with no config to write.
 
-mod heap;
-pub(crate) mod presets;
-pub(crate) mod processes;
-mod sampling;
-pub(crate) mod sources;
-
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -15,12 +9,13 @@ use anyhow::Result;
 use hiprofiler_protos::v1::capture_request::Start;
 use hiprofiler_protos::v1::{self, KeepLast};
 
-use super::parse_seconds;
-use crate::capture::{Recording, SideFiles};
-use crate::client::Target;
-use crate::launch::Launched;
-use crate::messages;
-use sources::{Sources, Subject};
+use crate::seconds::positive_milliseconds;
+use hiprofiler_client::capture::{Recording, SideFiles};
+use hiprofiler_client::connection::Target;
+use hiprofiler_client::launch::Launched;
+use hiprofiler_client::messages;
+use hiprofiler_client::request::processes;
+use hiprofiler_client::request::sources::{Sources, Subject};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("subject").args(["pid", "tid", "app", "all", "command"]))]
@@ -58,11 +53,6 @@ pub struct Options {
     sources: Sources,
 }
 
-pub(super) fn positive_milliseconds(text: &str) -> Result<u64, String> {
-    let seconds = parse_seconds(text)?;
-    if seconds > 0.0 { Ok((seconds * 1000.0).ceil() as u64) } else { Err("it must be more than zero".into()) }
-}
-
 pub fn run(options: Options) -> Result<ExitCode> {
     let options = Options { sources: options.sources.with_flags_of_presets(), ..options };
     options.sources.heap.check_command(&options.command)?;
@@ -88,7 +78,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
         bytes: u64::from(options.keep_last_mb.unwrap_or(0)) << 20,
     });
 
-    crate::block_on(async {
+    hiprofiler_client::block_on(async {
         let exited = processes::all_exited(if is_local { &watched } else { &[] })?;
         let sampled_app = options.app.as_ref().filter(|_| is_local && options.sources.samples());
         // The time of an app that has yet to start counts from its launch.

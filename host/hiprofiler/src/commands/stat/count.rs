@@ -10,9 +10,10 @@ use hiprofiler_perf_probe::{Count, Counters, Place, Target};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 
-use crate::commands::record::{positive_milliseconds, processes};
-use crate::launch::Launched;
-use crate::messages;
+use crate::seconds::positive_milliseconds;
+use hiprofiler_client::launch::Launched;
+use hiprofiler_client::messages;
+use hiprofiler_client::request::processes;
 
 const DEFAULT_EVENTS: &str =
     "task-clock,context-switches,cpu-migrations,page-faults,cpu-cycles,instructions,branch-instructions,branch-misses";

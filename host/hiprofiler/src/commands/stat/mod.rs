@@ -14,11 +14,11 @@ use tokio::signal::unix::{SignalKind, signal};
 use count::Reading;
 pub use count::{Request, count};
 
-use crate::client::Target;
 use crate::errand::Errand;
-use crate::launch::Launched;
-use crate::messages;
-use crate::output::PendingFile;
+use hiprofiler_client::connection::Target;
+use hiprofiler_client::launch::Launched;
+use hiprofiler_client::messages;
+use hiprofiler_client::output::PendingFile;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("subject").args(["pid", "tid", "app", "all", "command"]))]
@@ -61,7 +61,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
         let out: &mut dyn Write = if let Some(file) = &mut file { file } else { &mut std::io::stdout() };
         Ok(out.write_all(text.as_bytes())?)
     };
-    let outcome = crate::block_on(async {
+    let outcome = hiprofiler_client::block_on(async {
         let Some(remote) = &options.target.remote else {
             return count(&options.request, launched.as_mut(), interruption()?, &mut show).await;
         };

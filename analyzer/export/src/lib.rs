@@ -1,0 +1,18 @@
+//! Writes a range of an imported trace for other tools.
+
+mod edges;
+mod flamegraph;
+mod folded;
+pub mod html;
+mod linux_perf;
+pub mod perfetto;
+mod pprof;
+mod script;
+pub mod sqlite;
+pub mod systrace;
+
+pub use flamegraph::flamegraph;
+pub use folded::folded;
+pub use linux_perf::linux_perf;
+pub use pprof::{Recording, pprof};
+pub use script::script;

@@ -1,0 +1,88 @@
+//! Installing a plugin, as `plugin install` and the control page both do: what it is offered, what a grant means in
+//! words, and the upload.
+
+use anyhow::{Context, Result};
+use hiprofiler_manifest::{Capabilities, Package};
+use hiprofiler_protos::v1::install_plugin_request::{Header, Part};
+use hiprofiler_protos::v1::{GetDaemonRequest, InstallPluginRequest};
+
+use crate::connection::Client;
+use crate::messages::refusal;
+
+const PIECE_BYTES: usize = 256 << 10;
+
+/// A plugin that has been read, and compared with the installed version.
+pub struct Installation {
+    pub package: Package,
+    /// What it asks for, less what the installed version was denied.
+    pub offered: Capabilities,
+    /// Whether the operator has yet to see some of what it asks for.
+    pub asks_for_more: bool,
+    /// The installed version, and its grant.
+    pub installed: Option<(String, Capabilities)>,
+    file: Vec<u8>,
+}
+
+/// What the operator is asked to consent to. Each phrase follows "It may".
+#[derive(serde::Serialize)]
+pub struct Review {
+    pub granted: Capabilities,
+    pub allowed: Vec<String>,
+    /// Asked for, and not granted.
+    pub withheld: Vec<String>,
+    /// Granted, and not to the installed version.
+    pub gained: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+/// The largest plugin that the daemon takes, in bytes.
+pub async fn size_limit(client: &mut Client) -> Result<u64> {
+    Ok(client.api.get_daemon(GetDaemonRequest {}).await.map_err(refusal)?.into_inner().max_upload_bytes)
+}
+
+pub fn too_large(shown: &str, limit: u64) -> String {
+    format!("{shown} is over the limit of {} (`upload_mib` in the daemon's settings)", hiprofiler_text::size(limit))
+}
+
+impl Installation {
+    /// `shown` names the file in an error. `reset_grant` forgets how the installed version's grant was narrowed.
+    pub async fn prepare(client: &mut Client, file: Vec<u8>, shown: &str, reset_grant: bool) -> Result<Self> {
+        let package = Package::read(&file).with_context(|| format!("{shown} is not a usable plugin"))?;
+        let asked = &package.manifest.capabilities;
+        let (mut offered, mut asks_for_more, mut installed) = (asked.clone(), true, None);
+        let plugins = client.plugins(Vec::new()).await?;
+        if let Some(old) = plugins.into_iter().find(|old| old.name == package.manifest.name && !old.built_in) {
+            let (requested, granted) =
+                (Capabilities::from_toml(&old.requested)?, Capabilities::from_toml(&old.granted)?);
+            if !reset_grant {
+                offered = asked.narrowed_as_before(&requested, &granted);
+                asks_for_more = !asked.beyond(&requested).is_empty();
+            }
+            installed = Some((old.version, granted));
+        }
+        Ok(Self { package, offered, asks_for_more, installed, file })
+    }
+
+    /// What it comes to when the operator is willing to give this much.
+    pub fn review(&self, willing: &Capabilities) -> Review {
+        let asked = &self.package.manifest.capabilities;
+        let granted = asked.intersection(willing);
+        let unserved = granted.files.iter().filter(|pattern| !hiprofiler_files::is_served(pattern));
+        Review {
+            allowed: granted.in_words(),
+            withheld: asked.beyond(&granted),
+            gained: self.installed.as_ref().map(|(_, before)| granted.beyond(before)).unwrap_or_default(),
+            warnings: unserved.map(|pattern| format!("no plugin can read {pattern}, whatever it is granted")).collect(),
+            granted,
+        }
+    }
+
+    /// Without a grant, the daemon takes only an upgrade that asks for nothing new.
+    pub async fn upload(self, client: &mut Client, grant: Option<&Capabilities>, replace_built_in: bool) -> Result<()> {
+        let header = Header { size: self.file.len() as u64, grant: grant.map(Capabilities::to_toml), replace_built_in };
+        let pieces = self.file.chunks(PIECE_BYTES).map(|piece| Part::Content(piece.to_vec().into()));
+        let parts = [Part::Header(header)].into_iter().chain(pieces);
+        let parts: Vec<_> = parts.map(|part| InstallPluginRequest { part: Some(part) }).collect();
+        client.api.install_plugin(tokio_stream::iter(parts)).await.map(drop).map_err(refusal)
+    }
+}

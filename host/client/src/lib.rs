@@ -1,0 +1,25 @@
+//! What every client of a daemon does: connect, build a request, record to a file, install a plugin, and open a trace.
+
+#![allow(missing_docs, reason = "only the commands and the control page use it, and names say what comments would")]
+
+pub mod capture;
+pub mod config;
+pub mod connection;
+pub mod installation;
+pub mod launch;
+pub mod messages;
+pub mod output;
+pub mod request;
+pub mod signals;
+pub mod snapshot;
+pub mod traces;
+
+use anyhow::Result;
+
+/// Everything here runs on one thread: the work is in the plugins' own threads and processes.
+pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = tokio::task::LocalSet::new().block_on(&runtime, work);
+    runtime.shutdown_background();
+    result
+}

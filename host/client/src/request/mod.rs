@@ -1,0 +1,7 @@
+//! From flags and presets to the request that a config would have made.
+
+mod heap;
+pub mod presets;
+pub mod processes;
+mod sampling;
+pub mod sources;

@@ -1,0 +1,72 @@
+//! What the commands that analyse a trace share.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use hiprofiler_daemon::Home;
+use hiprofiler_import::{Moment, Options, TimeRange, Trace};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::messages;
+
+const CACHE: &str = "cache/analyzer";
+const STEPS: u64 = 1000;
+
+/// A part of a trace.
+#[derive(clap::Args)]
+pub struct Range {
+    /// Begin here: seconds after the trace's start (1.5, 200ms), or @ and a `ts` from its tables
+    #[arg(long, value_name = "T")]
+    from: Option<Moment>,
+    /// End here, in the same way
+    #[arg(long, value_name = "T")]
+    to: Option<Moment>,
+}
+
+impl Range {
+    pub fn of(&self, trace: &Trace) -> Result<TimeRange> {
+        trace.span().narrowed(self.from, self.to)
+    }
+}
+
+/// Imports a trace, with progress on a terminal, or takes it from the cache. Either way its damage is warned of.
+pub fn open(file: &Path) -> Result<Trace> {
+    open_with_symfs(file, &[])
+}
+
+/// The same, with names for its samples from these folders.
+pub fn open_with_symfs(file: &Path, symfs: &[PathBuf]) -> Result<Trace> {
+    crate::output::report_file_size_limit_as_error();
+    let cache = cache_folder();
+    let bar =
+        ProgressBar::new(STEPS).with_style(ProgressStyle::with_template("Importing {wide_bar} {percent:>3}% {eta}")?);
+    let progress = |done: f64| bar.set_position((done * STEPS as f64) as u64);
+    let trace =
+        Trace::open(file, Options { cache: cache.as_deref(), progress: &progress, symfs, ..Options::default() });
+    bar.finish_and_clear();
+    trace.inspect(|trace| trace.warnings().for_each(messages::warning))
+}
+
+/// Before a trace is deleted, so that its tables do not outlive it.
+pub fn forget(file: &Path) {
+    cache_folder().inspect(|cache| Trace::forget(file, cache));
+}
+
+/// Every command calls this, so that the tables of a deleted trace do not wait for the next import.
+pub fn tidy_cache() {
+    if Home::from_environment().path().join(CACHE).exists() {
+        cache_folder().inspect(|cache| Trace::tidy(cache));
+    }
+}
+
+fn cache_folder() -> Option<PathBuf> {
+    let home = Home::from_environment();
+    home.prepare().ok().map(|()| home.path().join(CACHE))
+}
+
+/// For output that does not itself begin with the losses.
+pub fn warn_of_losses(trace: &Trace) {
+    if !trace.losses().is_empty() {
+        messages::warning("the trace is missing some data: `hiprofiler report` and the table `loss` say what");
+    }
+}

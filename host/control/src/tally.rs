@@ -1,0 +1,73 @@
+//! A receipt, cut down to what the page shows of a capture.
+
+use std::path::Path;
+
+use hiprofiler_protos::record_name;
+use hiprofiler_protos::v1::log_line::Level;
+use hiprofiler_protos::v1::{PluginReceipt, Receipt};
+use hiprofiler_reader::{Damage, Record, Visitor};
+use prost::Message;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tally {
+    plugins: Vec<OfPlugin>,
+    warnings: Vec<String>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct OfPlugin {
+    name: String,
+    records: u64,
+    bytes: u64,
+    cpu_ns: u64,
+    losses: Vec<Loss>,
+    /// Empty unless it has failed.
+    failure: String,
+    warnings: Vec<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Loss {
+    count: u64,
+    unit: String,
+    cause: String,
+}
+
+impl From<Receipt> for Tally {
+    fn from(receipt: Receipt) -> Self {
+        let of_plugin = |PluginReceipt { plugin, records, bytes, cpu_ns, losses, failure, log, .. }| {
+            let logged = log.into_iter().filter(|line| line.level() >= Level::Warning && line.text != failure);
+            let warnings = logged.map(|line| line.text).collect();
+            let losses =
+                losses.into_iter().map(|it| Loss { count: it.count, unit: it.unit, cause: it.cause }).collect();
+            OfPlugin { name: plugin, records, bytes, cpu_ns, losses, failure, warnings }
+        };
+        Self { plugins: receipt.plugins.into_iter().map(of_plugin).collect(), warnings: receipt.warnings }
+    }
+}
+
+impl Tally {
+    /// From the last receipt in a trace, however that was cut short.
+    pub fn of_trace(path: &Path) -> Self {
+        let mut last = LastReceipt::default();
+        let _ = hiprofiler_reader::read(path, &mut last, &|_| {});
+        last.0.into()
+    }
+}
+
+#[derive(Default)]
+struct LastReceipt(Receipt);
+
+impl Visitor for LastReceipt {
+    fn record(&mut self, Record { envelope, .. }: Record<'_>) -> anyhow::Result<()> {
+        if envelope.name == record_name::RECEIPT {
+            self.0 = Receipt::decode(envelope.data)?;
+        }
+        Ok(())
+    }
+
+    fn damage(&mut self, _damage: Damage<'_>) {}
+}

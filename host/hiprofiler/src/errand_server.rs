@@ -1,0 +1,35 @@
+//! The other machine's side of an errand.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use hiprofiler_client::connection::pulse::TICK;
+use hiprofiler_client::connection::ssh::GREETING;
+use serde::Serialize;
+
+use crate::commands::{list, stat};
+use crate::errand::Errand;
+
+pub fn serve() -> Result<ExitCode> {
+    writeln!(io::stdout(), "\n{GREETING}")?;
+    std::thread::spawn(|| {
+        while writeln!(io::stdout()).is_ok() {
+            std::thread::sleep(TICK);
+        }
+    });
+    let line = io::stdin().lines().next().context("no errand came")??;
+    match serde_json::from_str(&line).context("the errand is not understood: use one release on both machines")? {
+        Errand::List => answer(list::Listing::read())?,
+        Errand::Count(request) => {
+            let (closed, stop) = tokio::sync::oneshot::channel();
+            std::thread::spawn(move || closed.send(io::copy(&mut io::stdin(), &mut io::sink())));
+            hiprofiler_client::block_on(stat::count(&request, None, async { drop(stop.await) }, &mut answer))?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn answer(value: impl Serialize) -> Result<()> {
+    Ok(writeln!(io::stdout(), "{}", serde_json::to_string(&value)?)?)
+}
