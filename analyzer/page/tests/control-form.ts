@@ -16,7 +16,7 @@ const script: Script<{ markup: string; tag: string; pid: number }> = async ({ pa
   await page.getByRole("tab", { name: "Processes" }).click();
   await pickOurs();
   await page.getByRole("article", { name: "hiperf-plugin" }).waitFor();
-  assert.match(await field("Config text").inputValue(), new RegExp(`record_args: "-p ${given.pid} `));
+  assert.match(await field("Config text").inputValue(), new RegExp(`pids: \\[?${given.pid}\\b`));
   await button("Take out hiperf-plugin").click();
   await page.getByRole("button", { name: "CPU samples", pressed: false }).waitFor();
 

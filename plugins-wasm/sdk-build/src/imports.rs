@@ -59,5 +59,5 @@ impl FileResolver for Ours {
 fn the_track_options_compile_with_no_include_path() {
     let files = compiler([]).open_file(TRACKS).unwrap().file_descriptor_set().file;
     let options: Vec<_> = files.iter().flat_map(|file| &file.extension).map(|option| option.name()).collect();
-    assert_eq!(options, ["counter", "slice", "role"]);
+    assert_eq!(options, ["counter", "slice", "role", "histogram", "weight"]);
 }

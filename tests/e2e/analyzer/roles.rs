@@ -32,15 +32,15 @@ fn names_reach_the_tables_of_threads_and_processes() {
 #[test]
 fn lines_reach_the_log_with_a_level_in_any_spelling() {
     let source = "
-        enum Level { LEVEL_UNSPECIFIED = 0; LEVEL_ERROR = 1; }
+        enum Gravity { GRAVITY_UNSPECIFIED = 0; GRAVITY_ERROR = 1; }
         message Line {
           string text = 1 <LOG_TEXT>; string tag = 2 <LOG_TAG>; string word = 3 <LOG_LEVEL>;
-          optional Level level = 4 <LOG_LEVEL>; optional int32 priority = 5 <LOG_LEVEL>;
+          optional Gravity level = 4 <LOG_LEVEL>; optional int32 priority = 5 <LOG_LEVEL>;
         }
         message Result { int32 pid = 1 <PID>; repeated Line lines = 2; }";
     let records = [
         (1, "pid: 7 lines { text: 'a' tag: 'db' word: 'warning' } lines { tag: 'no text' }"),
-        (2, "lines { text: 'b' level: LEVEL_ERROR }"),
+        (2, "lines { text: 'b' level: GRAVITY_ERROR }"),
         (3, "lines { text: 'c' priority: 2 }"),
         (4, "lines { text: 'd' }"),
     ];
@@ -50,7 +50,7 @@ fn lines_reach_the_log_with_a_level_in_any_spelling() {
         &["1|7|W|db|a", "2|0|E|own|b", "3|0|F|own|c", "4|0|I|own|d"],
     );
     input.expect("SELECT min(origints) FROM log", &[&(REAL_AT_BOOT + MS).to_string()]);
-    assert_eq!(input.report(&[])["log_errors"], json!(["b", "c"]));
+    assert_eq!(input.report(&[])["overview"]["log_errors"], json!(["b", "c"]));
 }
 
 #[test]
@@ -68,7 +68,7 @@ fn buckets_give_a_table_percentiles_and_tracks() {
         "SELECT ms(ts), name, value, unit FROM counters ORDER BY ts, name",
         &["1|sda wait p50|2.0|us", "1|sda wait p99|8.0|us", "2|sda wait p50|8.0|us", "2|sda wait p99|8.0|us"],
     );
-    let all = &input.report(&[])["histograms"][0];
+    let all = &input.report(&[])["overview"]["histograms"][0];
     assert_eq!(json!([all["count"], all["p50"], all["p99"], all["max"]]), json!([200, 8.0, 8.0, 64.0]));
     let text = input.run("report", &[]).ok().stdout;
     assert_contains(&text.split_whitespace().collect::<Vec<_>>().join(" "), "200 8 us 8 us 64 us sda wait");

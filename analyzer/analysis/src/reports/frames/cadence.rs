@@ -41,7 +41,7 @@ pub fn budgets(frames: &[TimeRange]) -> Vec<i64> {
             let alike = || near.iter().filter(|beat| (rough_ns * 5 / 6..=rough_ns * 5 / 4).contains(&beat.ns));
             let period_ns = usual(median(alike().map(|beat| beat.ns)).unwrap_or(rough_ns));
             // Frames that are too long for 60 Hz come at a slower pace by that alone.
-            let is_slowed = || median(alike().map(|beat| frames[beat.frame].duration())) > Some(USUAL_PERIOD_NS);
+            let is_slowed = || alike().map(|beat| frames[beat.frame].duration()).min() > Some(USUAL_PERIOD_NS);
             budget(if period_ns > USUAL_PERIOD_NS && is_slowed() { USUAL_PERIOD_NS } else { period_ns })
         })
         .collect();
