@@ -20,6 +20,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     write_descriptors(&upstream, &out.join("upstream.pb"))?;
     write_descriptors(&GENERATED, &out.join("service.pb"))?;
 
+    write_descriptors(&["hiprofiler/v1/kernel_events.proto"], &out.join("kernel_events.pb"))?;
+
     let grpc = env::var_os("CARGO_FEATURE_GRPC").is_some();
     tonic_prost_build::configure()
         .build_client(grpc)

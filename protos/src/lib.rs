@@ -5,6 +5,8 @@ pub const UPSTREAM_DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), 
 
 /// Both services and our own trace records, as a serialized `FileDescriptorSet`.
 pub const SERVICE_DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/service.pb"));
+/// Those of `KernelEvents`, for a converted trace whose own schemas lack them.
+pub const KERNEL_EVENTS_DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/kernel_events.pb"));
 
 /// Upstream's service and the record envelope, which have no package.
 #[allow(missing_docs, clippy::all, clippy::allow_attributes_without_reason, reason = "generated")]
@@ -23,6 +25,10 @@ pub use upstream::hiprofiler::v1;
 
 /// The names of the records that hiprofiler itself writes.
 pub mod record_name {
+    /// The plugin of a gap that stands for damage in the file that a trace was converted from. No plugin has this name.
+    pub const WHOLE_FILE: &str = "";
+    /// After the name of a plugin whose main stream is upstream's kernel events: those events in columns.
+    pub const EVENTS_SUFFIX: &str = ".events";
     /// Holds a [`PluginSchema`](crate::v1::PluginSchema).
     pub const SCHEMA: &str = "hiprofiler.schema";
     /// Holds a [`Receipt`](crate::v1::Receipt).

@@ -8,6 +8,7 @@ use crate::support::grpc::{Grpc, assert_refused};
 use crate::support::*;
 
 const NEARLY_FULL: &str = "is whole, but ends early because its disk is nearly full";
+const FORMATS: [&str; 2] = ["t", "t.hiprof"];
 
 /// A small file system, mounted where only a process of the test's sees it.
 struct Disk {
@@ -60,10 +61,11 @@ fn assert_accounted_for(parts: &[Trace]) -> u64 {
 fn a_capture_with_no_limit_ends_whole_and_so_does_a_split_one() {
     require_root!();
     let site = puppet::site();
-    for (session, padding) in [("", 10_000), ("", 300_000), ("split_file: true split_file_max_size_mb: 1", 100_000)] {
+    let cases = [("", 10_000), ("", 300_000), ("split_file: true split_file_max_size_mb: 1", 100_000)];
+    for (name, (session, padding)) in FORMATS.into_iter().flat_map(|name| cases.map(|case| (name, case))) {
         let disk = Disk::new(&site, 3000);
-        let config = plugin_config("puppet", 1, &format!("padding: {padding}"));
-        let mut command = site.hiprofiler_cmd(&["-c", "-", "-t", "3600", "-o", &disk.file("t")]);
+        let config = plugin_config("puppet", 1, &format!("noisy: true padding: {padding}"));
+        let mut command = site.hiprofiler_cmd(&["-c", "-", "-t", "3600", "-o", &disk.file(name)]);
         command.input(format!("session_config {{ {session} }} {config}")).run().fails_with(NEARLY_FULL);
         let parts = disk.traces();
         assert!(parts.last().unwrap().receipt().is_final && (parts.len() > 1) != session.is_empty());
@@ -90,14 +92,18 @@ fn the_daemon_ends_an_offline_session_in_the_same_way() {
 fn a_snapshot_and_a_flight_recorder_count_what_does_not_fit() {
     require_root!();
     let site = puppet::site();
-    let disk = Disk::new(&site, 1000);
-    let arguments = ["record", "--plugin", "puppet:padding: 50000 records: 40", "--keep-last", "600", "-o"];
-    let mut recorder = site.hiprofiler(&arguments).arg(disk.file("t")).start();
+    FORMATS.into_iter().for_each(|name| fill_with_snapshots(&site, name));
+}
+
+fn fill_with_snapshots(site: &Site, name: &str) {
+    let (disk, snapshot) = (Disk::new(site, 1000), format!("s{name}"));
+    let arguments = ["record", "--plugin", "puppet:noisy: true padding: 50000 records: 40", "--keep-last", "600", "-o"];
+    let mut recorder = site.hiprofiler(&arguments).arg(disk.file(name)).start();
     wait_until("the records", || site.sessions().first().is_some_and(|it| it["bytes"].as_u64() > Some(2_000_000)));
     let id = site.sessions()[0]["id"].to_string();
-    site.hiprofiler(&["session", "snapshot", &id, "-o", &disk.file("s")]).run().fails_with(NEARLY_FULL);
+    site.hiprofiler(&["session", "snapshot", &id, "-o", &disk.file(&snapshot)]).run().fails_with(NEARLY_FULL);
     assert!(assert_accounted_for(&disk.traces()) > 20);
-    std::fs::remove_file(disk.file("s")).unwrap();
+    std::fs::remove_file(disk.file(&snapshot)).unwrap();
     recorder.signal(Signal::INT);
     recorder.wait().fails_with(NEARLY_FULL);
     assert!(assert_accounted_for(&disk.traces()) > 20);
@@ -128,10 +134,13 @@ fn a_disk_with_no_room_is_refused_and_keeps_its_old_trace() {
 #[test]
 fn a_write_that_fails_leaves_whole_records() {
     let site = puppet::site();
-    let mut command = site.command("prlimit");
     let _daemon = site.daemon(&[]);
-    command.arg("--fsize=300000").arg(site.program("hiprofiler_cmd")).args(["-c", "-", "-o", "t", "-t", "3600"]);
-    command.input(plugin_config("puppet", 1, "padding: 10000")).run().fails_with("File too large");
-    let trace = Trace::open(&site.path("t"));
-    assert!((25..30).contains(&puppet::records(&trace, "puppet").len()) && !trace.receipt().is_final);
+    for name in FORMATS {
+        let mut command = site.command("prlimit");
+        command.arg("--fsize=300000").arg(site.program("hiprofiler_cmd")).args(["-c", "-", "-o", name, "-t", "3600"]);
+        command.input(plugin_config("puppet", 1, "noisy: true padding: 10000")).run().fails_with("File too large");
+        let trace = Trace::open(&site.path(name));
+        let records = puppet::records(&trace, "puppet").len();
+        assert!((25..30).contains(&records) && !trace.receipt().is_final, "{records}");
+    }
 }

@@ -15,6 +15,7 @@ mod flight_recorder;
 mod ftrace;
 mod full_disk;
 mod heap;
+mod hiprof;
 mod html;
 mod kernel_log;
 mod limits;

@@ -1,11 +1,11 @@
-//! Runs the analyzer's benchmarks, which are programs of their own so that only the analyzer needs an optimised build.
+//! Runs the analyzer's benchmarks, which are programs of their own so that they are optimised.
 
 use std::process::Command;
 
 use anyhow::Result;
 
 use crate::repository;
-use crate::tools::succeed;
+use crate::tools::{succeed, target_folder};
 
 #[derive(clap::Args)]
 pub struct Import {
@@ -31,6 +31,7 @@ pub fn view(options: &View) -> Result<()> {
 
 fn run(program: &str, size: u64) -> Result<()> {
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["run", "--quiet", "--release", "--package", "hiprofiler-import-bench", "--bin", program, "--"]);
-    succeed(cargo.arg(size.to_string()).current_dir(repository()))
+    cargo.args(["build", "--quiet", "--release", "--package=hiprofiler", "--package=hiprofiler-import-bench"]);
+    succeed(cargo.current_dir(repository()))?;
+    succeed(Command::new(target_folder().join("release").join(program)).arg(size.to_string()))
 }

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::repository;
-use crate::tools::succeed;
+use crate::tools::{output_of, succeed};
 
 /// Compiles `tests/workloads/NAME.c` into `folder`.
 pub fn workload(name: &str, folder: &Path) -> Result<PathBuf> {
@@ -24,6 +24,20 @@ pub fn marked_workload(name: &str, folder: &Path) -> Result<PathBuf> {
         Command::new("cc").args(["-O2", "-pthread", "-I"]).arg(meter).args(sources).arg("-o").arg(folder.join(name)),
     )?;
     Ok(folder.join(name))
+}
+
+/// A real program and its arguments: GCC's own compiler on SQLite, which is among our dependencies.
+pub fn compiler(folder: &Path) -> Result<Vec<String>> {
+    let mut cargo = Command::new(env!("CARGO"));
+    let metadata: serde_json::Value =
+        output_of(cargo.args(["metadata", "--format-version=1"]).current_dir(repository()))?.parse()?;
+    let package = metadata["packages"].as_array().into_iter().flatten().find(|it| it["name"] == "libsqlite3-sys");
+    let manifest =
+        package.and_then(|it| it["manifest_path"].as_str()).context("SQLite is not among the dependencies")?;
+    let (source, input) = (Path::new(manifest).with_file_name("sqlite3/sqlite3.c"), folder.join("sqlite3.i"));
+    succeed(Command::new("cc").arg("-E").arg(source).arg("-o").arg(&input))?;
+    let program = output_of(Command::new("cc").arg("-print-prog-name=cc1"))?;
+    Ok([program.trim(), "-quiet", "-w", &input.to_string_lossy(), "-o", "/dev/null"].map(String::from).into())
 }
 
 /// A process that is asked to end when this is dropped.

@@ -79,6 +79,11 @@ impl Sorter {
         }
     }
 
+    /// Keeps some bytes in the file, where they can be read once [`drain`](Self::drain) has begun. Returns their offset.
+    pub fn stash(&mut self, bytes: &[u8]) -> u64 {
+        self.spill.append(bytes)
+    }
+
     /// Fails if any write has failed so far.
     pub fn check(&self) -> io::Result<()> {
         self.spill.check()

@@ -1,6 +1,7 @@
 //! The kinds of kernel event in a trace, and their fields. Each kind becomes a table.
 
 use hiprofiler_columns::Type;
+use hiprofiler_kernel_events as columns;
 use rustc_hash::FxHashMap;
 
 /// Kernels have about 2,500 kinds of event.
@@ -45,6 +46,18 @@ impl Kinds {
                 self.all.len() - 1
             })
         })
+    }
+
+    /// The number of a kind that a record describes, and the position of each of its fields.
+    pub fn slots(&mut self, kind: &columns::Kind) -> Option<(usize, Vec<usize>)> {
+        use columns::Type::{Bytes, SignedList, Text, ThreadName, UnsignedList};
+
+        let number = self.number(kind.name.split_once('/').map_or(&kind.name, |(_group, name)| name))?;
+        let slot = |field: &columns::Field| {
+            let is_text = matches!(field.r#type(), Text | Bytes | SignedList | UnsignedList | ThreadName);
+            self.all[number].slot(&field.name, if is_text { Type::Text } else { Type::Int })
+        };
+        Some((number, kind.fields.iter().map(slot).collect::<Option<_>>()?))
     }
 
     pub fn has(&self, name: &str) -> bool {

@@ -30,4 +30,4 @@ pub use events::{KernelEvent, KernelEvents};
 pub use rows::{Loss, Process, Sample, SchedSlice, Slice, Thread, ThreadState, Track, TrackSlice};
 pub use series::{Home, KERNEL_SOURCES};
 pub use time::{Moment, ParseTimeError, TimeRange, parse_duration};
-pub use trace::{Options, Trace};
+pub use trace::{MARGIN, Options, Trace};

@@ -5,13 +5,15 @@ use std::io;
 use hiprofiler_columns::{Sorter, Word};
 
 /// Times are held within this, so that the difference of any two fits in a word.
-const LATEST: i64 = i64::MAX / 2;
+pub const LATEST: i64 = i64::MAX / 2;
 
 /// One thing that happened. Ids and process numbers of 0 mean that there is none.
 #[derive(Debug, Clone, Copy)]
 pub enum Item<'a> {
     /// A kernel event, with a word for each of the first fields of its kind.
     Event { kind: usize, context: Context, fields: &'a [Word] },
+    /// A record of kernel events, from its first on, and where [`Sorter::stash`] has put it.
+    Batch { offset: Word, size: Word },
     /// Events of this CPU are missing before this moment, with the texts of whose loss it is and why.
     Lost { cpu: Word, source: Word, cause: Word },
     /// The columns after `ts` of a table that needs nothing but sorting.
@@ -62,6 +64,7 @@ impl Queue {
             Item::Event { kind, context: Context { cpu, tid, tgid, comm, flags }, fields } => {
                 push(&[0, kind as Word, cpu, tid, tgid, comm, flags], fields);
             }
+            Item::Batch { offset, size } => push(&[9, offset, size], &[]),
             Item::Lost { cpu, source, cause } => push(&[1, cpu, source, cause], &[]),
             Item::Row { table, words } => push(&[2, table as Word], words),
             Item::Sample { series, pid, tid, value } => push(&[3, series as Word, pid, tid, value], &[]),
@@ -74,6 +77,12 @@ impl Queue {
         }
     }
 
+    /// Its events are in order already, so only the record is sorted.
+    pub fn push_batch(&mut self, first_ts: i64, record: &[u8]) {
+        let offset = self.0.stash(record).cast_signed();
+        self.push(first_ts, Item::Batch { offset, size: record.len() as Word });
+    }
+
     pub fn count(&self) -> u64 {
         self.0.count()
     }
@@ -84,6 +93,7 @@ impl Queue {
                 [0, kind, cpu, tid, tgid, comm, flags, ref fields @ ..] => {
                     Item::Event { kind: kind as usize, context: Context { cpu, tid, tgid, comm, flags }, fields }
                 }
+                [9, offset, size] => Item::Batch { offset, size },
                 [1, cpu, source, cause] => Item::Lost { cpu, source, cause },
                 [2, table, ref words @ ..] => Item::Row { table: table as usize, words },
                 [3, series, pid, tid, value] => Item::Sample { series: series as usize, pid, tid, value },

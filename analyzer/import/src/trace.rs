@@ -3,17 +3,22 @@
 use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use hiprofiler_columns::{Column, Store, Table};
+use hiprofiler_reader::Excerpt;
 
 use crate::cache::{self, Entry};
 use crate::declare::{Declared, position};
-use crate::import::import;
+use crate::import::{Job, import};
 use crate::series::Home;
 use crate::storage_error::StorageError;
 use crate::tables;
-use crate::time::TimeRange;
+use crate::time::{Moment, TimeRange};
+
+/// How much is read on either side of a range.
+pub const MARGIN: Duration = Duration::from_secs(10);
 
 /// How to open a trace.
 #[derive(Clone, Copy)]
@@ -26,11 +31,13 @@ pub struct Options<'a> {
     pub progress: &'a dyn Fn(f64),
     /// Folders with binaries that name the samples' addresses. Their content may change, so they bypass the cache.
     pub symfs: &'a [PathBuf],
+    /// The only time that will be asked about. A `.hiprof` file is then read just around it, and is not cached.
+    pub range: (Option<Moment>, Option<Moment>),
 }
 
 impl Default for Options<'_> {
     fn default() -> Self {
-        Self { cache: None, cache_limit: 8 << 30, progress: &|_| {}, symfs: &[] }
+        Self { cache: None, cache_limit: 8 << 30, progress: &|_| {}, symfs: &[], range: (None, None) }
     }
 }
 
@@ -38,6 +45,8 @@ impl Default for Options<'_> {
 #[derive(Debug, Clone)]
 pub struct Trace {
     store: Arc<Store>,
+    /// Whether only the part around [`Options::range`] was read.
+    pub is_excerpt: bool,
 }
 
 impl Trace {
@@ -56,14 +65,18 @@ impl Trace {
         if let Some(folder) = options.cache {
             _ = cache::tidy(folder, options.cache_limit);
         }
+        let excerpt = (options.range != (None, None))
+            .then(|| Excerpt::choose(path, |start| wanted(options.range, start)))
+            .flatten();
+        let job = Job { path, excerpt: excerpt.as_ref(), symfs: options.symfs, progress: options.progress };
         let cached = options
             .cache
-            .filter(|_| options.symfs.is_empty())
-            .map(|folder| through_cache(path, folder, options))
+            .filter(|_| options.symfs.is_empty() && excerpt.is_none())
+            .map(|folder| through_cache(job, folder, options.cache_limit))
             .transpose()?
             .flatten();
-        let store = cached.map_or_else(|| without_cache(path, options), Ok)?;
-        Ok(Self { store: Arc::new(store) })
+        let store = cached.map_or_else(|| without_cache(job), Ok)?;
+        Ok(Self { store: Arc::new(store), is_excerpt: excerpt.is_some() })
     }
 
     /// All the tables.
@@ -127,14 +140,25 @@ impl Trace {
     }
 }
 
+/// The boot times to read, for a trace that starts between these two.
+fn wanted((from, to): (Option<Moment>, Option<Moment>), (earliest, latest): (u64, u64)) -> (u64, u64) {
+    let resolve = |moment, start: u64| match moment {
+        Moment::AfterStart(ns) => start.saturating_add_signed(ns),
+        Moment::Timestamp(ts) => ts.max(0).cast_unsigned(),
+    };
+    let (from, to) = (from.map_or(0, |from| resolve(from, earliest)), to.map_or(u64::MAX, |to| resolve(to, latest)));
+    let margin = MARGIN.as_nanos() as u64;
+    (from.saturating_sub(margin), to.max(from).saturating_add(margin))
+}
+
 /// `None` when the cache cannot be used.
-fn through_cache(path: &Path, folder: &Path, options: Options<'_>) -> Result<Option<Store>> {
+fn through_cache(job @ Job { path, .. }: Job<'_>, folder: &Path, cache_limit: u64) -> Result<Option<Store>> {
     let Some(entry) = Entry::of(path, folder) else { return Ok(None) };
     if let Some(store) = entry.load() {
         return Ok(Some(store));
     }
     let Ok(draft) = entry.draft(folder) else { return Ok(None) };
-    match import(path, &draft, folder, options.symfs, options.progress) {
+    match import(job, &draft, folder) {
         Err(error) if error.is::<StorageError>() => return Ok(None),
         outcome => outcome?,
     }
@@ -142,16 +166,16 @@ fn through_cache(path: &Path, folder: &Path, options: Options<'_>) -> Result<Opt
     // A capture that is still running has changed meanwhile.
     if Entry::of(path, folder).as_ref() == Some(&entry) {
         entry.keep(&draft);
-        _ = cache::tidy(folder, options.cache_limit);
+        _ = cache::tidy(folder, cache_limit);
     }
     Ok(Some(store))
 }
 
-fn without_cache(path: &Path, options: Options<'_>) -> Result<Store> {
+fn without_cache(job: Job<'_>) -> Result<Store> {
     let folder = env::temp_dir();
     let remedy = || format!("{} cannot hold the import: free some space there, or set TMPDIR", folder.display());
     let file = tempfile::tempfile_in(&folder).with_context(remedy)?;
-    match import(path, &file, &folder, options.symfs, options.progress) {
+    match import(job, &file, &folder) {
         Err(error) if error.is::<StorageError>() => Err(error.context(remedy())),
         outcome => Ok(outcome.map(|()| Store::open(&file))??),
     }

@@ -16,6 +16,7 @@ const BANNER_SNIFF_SIZE: usize = 256;
 
 pub enum Content {
     Htrace,
+    Hiprof,
     Text,
     PerfData,
     Gzip,
@@ -31,6 +32,7 @@ impl Content {
     pub fn of(window: &mut Window<'_>) -> Self {
         match window.peek(MAGIC.len()) {
             start if start == MAGIC => Self::Htrace,
+            start if start == hiprofiler_hiprof::MAGIC => Self::Hiprof,
             b"PERFILE2" => Self::PerfData,
             b"\x17\x08Dtraci" => Self::TraceDat,
             [0x1f, 0x8b, ..] => Self::Gzip,

@@ -9,6 +9,7 @@ use hiprofiler_htrace::Header;
 use hiprofiler_text::for_terminal;
 use serde::Serialize;
 
+use crate::convert::ToUpstream;
 use crate::json::{self, Decoded};
 use crate::schemas::{Schemas, Undecodable, misfit};
 use crate::visitor::{Damage, Record, Visitor};
@@ -19,7 +20,14 @@ use crate::{limits, source};
 /// A record with no schema has `null` as its `data`, and its bytes under `hex`. One that does not fit its schema is
 /// left out, and counted in a warning.
 pub fn dump(path: &Path, out: &mut dyn Write, warn: &mut dyn FnMut(&str)) -> Result<()> {
-    let mut dump = Dump { out, warn, schemas: Schemas::default(), failures: BTreeMap::new(), damaged_places: 0 };
+    let mut dump = Dump {
+        out,
+        warn,
+        schemas: Schemas::default(),
+        failures: BTreeMap::new(),
+        to_upstream: ToUpstream::default(),
+        damaged_places: 0,
+    };
     source::read(path, &mut dump, &|_| {})?;
     dump.out.flush()?;
     if dump.damaged_places > limits::DAMAGE_REPORTS {
@@ -36,6 +44,8 @@ struct Dump<'a> {
     out: &'a mut dyn Write,
     warn: &'a mut dyn FnMut(&str),
     schemas: Schemas,
+    /// Columns are no way to read an event.
+    to_upstream: ToUpstream,
     /// By record name: how many, and what was wrong with the first.
     failures: BTreeMap<String, (u64, String)>,
     damaged_places: usize,
@@ -60,10 +70,8 @@ impl Dump<'_> {
         let entry = self.failures.entry(record.envelope.name.into());
         entry.or_insert_with(|| (0, format!("at {}: {why}", record.at))).0 += 1;
     }
-}
 
-impl Visitor for Dump<'_> {
-    fn record(&mut self, record: Record<'_>) -> Result<()> {
+    fn write(&mut self, record: Record<'_>) -> Result<()> {
         let envelope = &record.envelope;
         let decoded = self.schemas.decode(envelope);
         if let Err(why) = &decoded {
@@ -90,6 +98,22 @@ impl Visitor for Dump<'_> {
             Err(error) => self.count_failure(&record, &misfit(error)),
         }
         Ok(())
+    }
+}
+
+impl Visitor for Dump<'_> {
+    fn section(&mut self, header: &Header) -> Result<()> {
+        self.to_upstream = ToUpstream::new(header.clocks);
+        Ok(())
+    }
+
+    fn record(&mut self, record: Record<'_>) -> Result<()> {
+        let (mut to_upstream, mut outcome) = (std::mem::take(&mut self.to_upstream), Ok(()));
+        let is_converted = to_upstream.convert(&record.envelope, &mut |envelope| {
+            outcome = std::mem::replace(&mut outcome, Ok(())).and_then(|()| self.write(Record { envelope, ..record }));
+        });
+        self.to_upstream = to_upstream;
+        if is_converted { outcome } else { self.write(record) }
     }
 
     fn payload(&mut self, header: &Header, _payload: &mut dyn Read) -> Result<()> {

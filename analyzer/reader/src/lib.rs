@@ -3,9 +3,12 @@
 //! Nothing here trusts the file. Whatever is whole reaches the [`Visitor`], and the rest is reported as [`Damage`].
 
 mod clocks;
-mod container;
 mod content;
+pub mod convert;
 mod dump;
+mod excerpt;
+mod hiprof;
+mod htrace;
 mod info;
 pub mod json;
 pub mod limits;
@@ -20,6 +23,7 @@ mod window;
 pub use clocks::boot_time;
 pub use content::looks_like_event;
 pub use dump::dump;
+pub use excerpt::Excerpt;
 pub use info::info;
 pub use receipt::write_receipt_summary;
 pub use schemas::{Schemas, Undecodable};

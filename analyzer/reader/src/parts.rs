@@ -7,9 +7,9 @@ use hiprofiler_text::for_terminal;
 
 use crate::visitor::{Damage, Position, Visitor};
 
-/// A name without `.htrace` and what follows it, such as `.gz`.
+/// A name without `.hiprof` or `.htrace` and what follows it, such as `.gz`.
 fn base(name: &str) -> &str {
-    name.rsplit_once(".htrace").map_or(name, |(base, _)| base)
+    name.rsplit_once(".htrace").or(name.rsplit_once(".hiprof")).map_or(name, |(base, _)| base)
 }
 
 /// The stem and the number of `<stem>_<YYYYMMDD>_<HHMMSS>_<n>.htrace`. The time is local, so it may run backwards.

@@ -6,7 +6,9 @@ use std::sync::LazyLock;
 
 use hiprofiler_htrace::Envelope;
 use hiprofiler_protos::v1::PluginSchema;
-use hiprofiler_protos::{SERVICE_DESCRIPTORS, UPSTREAM_DESCRIPTORS, UPSTREAM_PLUGINS, record_name};
+use hiprofiler_protos::{
+    KERNEL_EVENTS_DESCRIPTORS, SERVICE_DESCRIPTORS, UPSTREAM_DESCRIPTORS, UPSTREAM_PLUGINS, record_name,
+};
 use hiprofiler_text::for_terminal;
 use prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
@@ -15,6 +17,7 @@ use crate::{limits, weight};
 
 static UPSTREAM: LazyLock<DescriptorPool> = LazyLock::new(|| built_in(UPSTREAM_DESCRIPTORS));
 static OWN: LazyLock<DescriptorPool> = LazyLock::new(|| built_in(SERVICE_DESCRIPTORS));
+static COLUMNS: LazyLock<DescriptorPool> = LazyLock::new(|| built_in(KERNEL_EVENTS_DESCRIPTORS));
 
 fn built_in(descriptors: &[u8]) -> DescriptorPool {
     DescriptorPool::decode(descriptors).expect("the build script has compiled these descriptors")
@@ -71,8 +74,16 @@ impl Schemas {
             record_name::SCHEMA => OWN.get_message_by_name("hiprofiler.v1.PluginSchema"),
             record_name::RECEIPT => OWN.get_message_by_name("hiprofiler.v1.Receipt"),
             record_name::GAP => OWN.get_message_by_name("hiprofiler.v1.Gap"),
-            _ => self.by_record.get(record).cloned().or_else(|| Self::upstream_message_of(record)),
+            _ => self.declared(record).or_else(|| {
+                let main = self.declared(record.strip_suffix(record_name::EVENTS_SUFFIX)?)?;
+                let is_converted = main.full_name() == hiprofiler_upstream::kernel::MESSAGE;
+                is_converted.then(|| COLUMNS.get_message_by_name(hiprofiler_kernel_events::MESSAGE))?
+            }),
         }
+    }
+
+    fn declared(&self, record: &str) -> Option<MessageDescriptor> {
+        self.by_record.get(record).cloned().or_else(|| Self::upstream_message_of(record))
     }
 
     /// The messages in all of a plugin's streams.

@@ -15,9 +15,9 @@ use crate::content::Content;
 use crate::parts::{Part, Parts, several_captures, stem_and_number};
 use crate::visitor::{Damage, Position, Visitor};
 use crate::window::Window;
-use crate::{container, limits};
+use crate::{hiprof, htrace, limits};
 
-const NO_TRACE: &str = "is not a trace: expected an .htrace file, perf.data, or bytrace, systrace or ftrace text \
+const NO_TRACE: &str = "is not a trace: expected a .hiprof or .htrace file, perf.data, or bytrace, systrace or ftrace text \
                         in UTF-8, or in UTF-16 with a byte order mark, which may be wrapped in zlib, gzip or zip";
 
 /// Gives `visitor` the trace at `path`: a file, a pipe, or a folder with the parts of a split capture.
@@ -59,7 +59,7 @@ pub fn files_of(path: &Path) -> Result<Vec<PathBuf>> {
         entries.with_context(|| format!("cannot read {folder}"))?.iter().map(fs::DirEntry::path).collect();
     let name = |file: &Path| file.file_name().unwrap_or_default().to_string_lossy().into_owned();
     files.retain(|file| file.is_file() && is_named_like_a_trace(&name(file)));
-    ensure!(!files.is_empty(), "{folder} is a folder with no .htrace file in it");
+    ensure!(!files.is_empty(), "{folder} is a folder with no .hiprof or .htrace file in it");
     files.sort_by_cached_key(|file| (stem_and_number(&name(file)), name(file)));
     let mut stems: Vec<String> = files.iter().map(|file| stem_and_number(&name(file)).0).collect();
     stems.dedup();
@@ -70,7 +70,7 @@ pub fn files_of(path: &Path) -> Result<Vec<PathBuf>> {
 }
 
 fn is_named_like_a_trace(name: &str) -> bool {
-    !name.starts_with('.') && name.contains(".htrace")
+    !name.starts_with('.') && (name.contains(".htrace") || name.contains(".hiprof"))
 }
 
 enum Outcome {
@@ -108,7 +108,8 @@ impl<'a> Opener<'a> {
             }
             Content::Unknown => Outcome::NoTrace,
             _ if !self.parts.admit(part, self.visitor)? => return Ok(Outcome::Read),
-            Content::Htrace => container::read(part.shown, &mut window, self.visitor).map(|()| Outcome::Read)?,
+            Content::Hiprof => hiprof::read(part.shown, &mut window, self.visitor, false).map(|()| Outcome::Read)?,
+            Content::Htrace => htrace::read(part.shown, &mut window, self.visitor).map(|()| Outcome::Read)?,
             Content::Text => {
                 self.visitor.text(part.shown, &mut BufReader::new(DecodeReaderBytes::new(&mut window)))?;
                 Outcome::Read

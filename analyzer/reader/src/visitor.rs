@@ -61,6 +61,12 @@ pub trait Visitor {
         Ok(())
     }
 
+    /// A section has been read. In a `.hiprof` file, what does not match its checksum is damage instead.
+    fn section_end(&mut self, _matches_digest: bool) {}
+
+    /// The writer of a `.hiprof` file has ended it. An `.htrace` file says so in its header.
+    fn ended(&mut self, _duration_ns: u64) {}
+
     /// The next record of the current section.
     fn record(&mut self, record: Record<'_>) -> Result<()>;
 

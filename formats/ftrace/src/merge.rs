@@ -54,7 +54,9 @@ impl Merger {
         while let Some(&Reverse((_, cpu))) = self.earliest.peek().filter(|first| first.0.0 <= until_ns) {
             self.earliest.pop();
             // This CPU runs on, at no cost in the heap, until another has an earlier event.
-            let limit_ns = self.earliest.peek().map_or(until_ns, |next| next.0.0.min(until_ns));
+            // Of two at one time, that of the lower CPU is first.
+            let limit = |&Reverse((time_ns, other)): &Reverse<(u64, u32)>| time_ns - u64::from(other < cpu);
+            let limit_ns = self.earliest.peek().map_or(until_ns, limit).min(until_ns);
             let queue = &mut self.queues[cpu as usize];
             'cpu: while let Some(page) = queue.front_mut() {
                 let (mut cursor, entries) = (page.cursor, &page.bytes[page.entries.clone()]);
@@ -121,8 +123,6 @@ mod tests {
             merger.drain(until, |cpu, record| merged.push((record.timestamp_ns, cpu as u16)));
             prop_assert_eq!(merged.len(), times.iter().filter(|event| event.0 <= until).count());
             merger.drain(u64::MAX, |cpu, record| merged.push((record.timestamp_ns, cpu as u16)));
-            prop_assert!(merged.is_sorted_by_key(|event| event.0));
-            merged.sort();
             prop_assert_eq!(merged, times);
         }
     }

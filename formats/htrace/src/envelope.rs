@@ -137,6 +137,15 @@ impl<'a> Frames<'a> {
         Self(records)
     }
 
+    /// Each record that can be parsed, with its whole frame.
+    pub fn parsed(self) -> impl Iterator<Item = (Envelope<'a>, &'a [u8])> {
+        let mut rest = self.0;
+        self.filter_map(move |body| {
+            let frame = rest.split_off(..LENGTH_SIZE + body.len())?;
+            Some((Envelope::parse(body)?, frame))
+        })
+    }
+
     /// What has not been yielded. At the end, that is a record that was cut short, or nothing.
     pub fn rest(&self) -> &'a [u8] {
         self.0

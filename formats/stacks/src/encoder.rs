@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use prost::Message;
 
 use crate::events::Columns;
-use crate::{Binary, Event, Frame, Measure, Stack, Stacks, Thread, flat_bytes};
+use crate::{Binary, Event, EventKind, Frame, Meaning, Measure, Stack, Stacks, Thread, flat_bytes};
 
 /// For a thread's name and its first mappings.
 const FLAT_THREAD_BYTES: u64 = 1024;
@@ -136,7 +136,32 @@ impl Encoder {
         (self.waiting() > 0 || self.record.watched_until_ns != 0).then(|| self.take_even_if_empty())
     }
 
-    /// The same, for a preamble or a first record, which say what is measured even if nothing ever is.
+    /// The same as two, definitions and then events, where a reader of another time can do without the events.
+    pub fn take_apart(&mut self) -> impl Iterator<Item = Stacks> + use<> {
+        let mut record = self.take();
+        let has_waits =
+            self.measures.values.iter().any(|it| matches!(it.0.meaning(), Meaning::Waiting | Meaning::Leaving));
+        let timed = record.as_mut().filter(|_| !has_waits).and_then(|record| {
+            let time = |row: Option<Event>| {
+                row.filter(|it| matches!(it.kind, EventKind::Sample | EventKind::ThreadExit)).map(|it| it.time_ns)
+            };
+            let times: Vec<u64> = record.events.as_ref()?.rows().map(time).collect::<Option<_>>()?;
+            let (from_ns, to_ns) = (*times.iter().min()?, *times.iter().max()?);
+            let [flat_bytes, watched_until_ns] =
+                [&mut record.flat_bytes, &mut record.watched_until_ns].map(std::mem::take);
+            Some(Stacks {
+                events: record.events.take(),
+                flat_bytes,
+                watched_until_ns,
+                from_ns,
+                to_ns,
+                ..Stacks::default()
+            })
+        });
+        record.filter(|record| *record != Stacks::default()).into_iter().chain(timed)
+    }
+
+    /// The next record, for a preamble or a first record, which say what is measured even if nothing ever is.
     pub fn take_even_if_empty(&mut self) -> Stacks {
         let (mut record, events) = (std::mem::take(&mut self.record), std::mem::take(&mut self.columns).events);
         for id in 1..=self.measures.values.len() as u32 {

@@ -31,6 +31,12 @@ pub struct Stacks {
     /// count towards the limits of buffers and files.
     #[prost(uint64, tag = "10")]
     pub flat_bytes: u64,
+    /// CLOCK_BOOTTIME of its first and its last event, if a reader of another time may leave the record out. Such a record
+    /// defines nothing, and has no event of memory or of a wait.
+    #[prost(fixed64, tag = "14")]
+    pub from_ns: u64,
+    #[prost(fixed64, tag = "15")]
+    pub to_ns: u64,
 }
 /// Nested message and enum types in `Stacks`.
 pub mod stacks {

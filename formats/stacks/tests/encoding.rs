@@ -60,3 +60,17 @@ fn the_generated_types_are_those_of_the_schema() {
     }
     assert!(std::fs::read_to_string("src/generated.rs").unwrap() == code, "run this with UPDATE_GENERATED=1");
 }
+
+#[test]
+fn only_samples_stand_apart_with_their_times() {
+    let mut encoder = Encoder::default();
+    let event = sample(&mut encoder, &["main"]);
+    let mut records_of = |events: &[Event]| {
+        events.iter().for_each(|event| encoder.push(event));
+        Vec::from_iter(encoder.take_apart().map(|it| (it.stacks.len(), it.events.is_some(), it.from_ns, it.to_ns)))
+    };
+    let [late, early] = [9, 7].map(|time_ns| Event { time_ns, ..event });
+    assert_eq!(records_of(&[late, early]), [(1, false, 0, 0), (0, true, 7, 9)]);
+    assert_eq!(records_of(&[late]), [(0, true, 9, 9)]);
+    assert_eq!(records_of(&[late, Event { kind: EventKind::Allocate, ..late }]), [(0, true, 0, 0)]);
+}

@@ -14,7 +14,7 @@ use hiprofiler_protos::v1::log_line::Level;
 use hiprofiler_protos::v1::plugin_receipt::State;
 use hiprofiler_protos::v1::{CaptureEvent, CaptureRequest, FilePiece, Receipt};
 use hiprofiler_text::{for_terminal, size};
-use hiprofiler_writer::{Naming, TraceWriter};
+use hiprofiler_writer::{Format, Naming, TraceWriter};
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::signal::unix::Signal;
 use tokio::sync::mpsc;
@@ -69,6 +69,8 @@ impl Recording {
             None => Naming::Single,
         };
         let destination = output::destination(path)?;
+        // A flight recorder keeps more time so, and the writer converts what it saves.
+        start.compact = destination.format == Format::Hiprof || start.keep_last.is_some();
         let mut trace = TraceWriter::create(destination.clone(), naming)?;
         let trace_path = path.to_owned();
         trace.allow_side_files(move |named| {

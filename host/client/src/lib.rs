@@ -5,6 +5,7 @@
 pub mod capture;
 pub mod config;
 pub mod connection;
+pub mod convert;
 pub mod installation;
 pub mod launch;
 pub mod messages;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use hiprofiler_daemon::Home;
-use hiprofiler_import::{Moment, Options, TimeRange, Trace};
+use hiprofiler_import::{MARGIN, Moment, Options, TimeRange, Trace};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::messages;
@@ -13,7 +13,7 @@ const CACHE: &str = "cache/analyzer";
 const STEPS: u64 = 1000;
 
 /// A part of a trace.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Range {
     /// Begin here: seconds after the trace's start (1.5, 200ms), or @ and a `ts` from its tables
     #[arg(long, value_name = "T")]
@@ -24,6 +24,10 @@ pub struct Range {
 }
 
 impl Range {
+    pub fn is_whole(&self) -> bool {
+        self.from.is_none() && self.to.is_none()
+    }
+
     pub fn of(&self, trace: &Trace) -> Result<TimeRange> {
         trace.span().narrowed(self.from, self.to)
     }
@@ -31,19 +35,33 @@ impl Range {
 
 /// Imports a trace, with progress on a terminal, or takes it from the cache. Either way its damage is warned of.
 pub fn open(file: &Path) -> Result<Trace> {
-    open_with_symfs(file, &[])
+    open_part(file, &[], &Range::default())
 }
 
-/// The same, with names for its samples from these folders.
-pub fn open_with_symfs(file: &Path, symfs: &[PathBuf]) -> Result<Trace> {
+/// The same for a question about one range, with names for its samples from these folders.
+pub fn open_part(file: &Path, symfs: &[PathBuf], range: &Range) -> Result<Trace> {
     crate::output::report_file_size_limit_as_error();
     let cache = cache_folder();
     let bar =
         ProgressBar::new(STEPS).with_style(ProgressStyle::with_template("Importing {wide_bar} {percent:>3}% {eta}")?);
     let progress = |done: f64| bar.set_position((done * STEPS as f64) as u64);
-    let trace =
-        Trace::open(file, Options { cache: cache.as_deref(), progress: &progress, symfs, ..Options::default() });
+    let trace = Trace::open(
+        file,
+        Options {
+            cache: cache.as_deref(),
+            progress: &progress,
+            symfs,
+            range: (range.from, range.to),
+            ..Options::default()
+        },
+    );
     bar.finish_and_clear();
+    if trace.as_ref().is_ok_and(|trace| trace.is_excerpt) {
+        let margin = MARGIN.as_secs();
+        messages::note(&format!(
+            "Read that range and {margin} s around it. A thread with no event in those has no state"
+        ));
+    }
     trace.inspect(|trace| trace.warnings().for_each(messages::warning))
 }
 

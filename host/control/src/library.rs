@@ -37,7 +37,7 @@ pub struct About {
 impl About {
     pub fn new(name: &str, device: &str) -> Self {
         let name = Some(name.trim()).filter(|name| !name.is_empty()).unwrap_or("capture");
-        let file = format!("{}.htrace", as_file_name(name));
+        let file = format!("{}.hiprof", as_file_name(name));
         let started_ms = jiff::Timestamp::now().as_millisecond();
         Self { name: name.into(), device: device.into(), started_ms, file, ..Self::default() }
     }

@@ -1,18 +1,19 @@
 //! Follows a trace that is being written, and cuts small traces from what is new in it.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use hiprofiler_htrace::{Envelope, HEADER_SIZE, Header, LENGTH_SIZE, MAGIC};
+use hiprofiler_hiprof::{BLOCK_HEADER_SIZE, Block, Kind, START_SIZE, Unpacker};
+use hiprofiler_htrace::{Frames, Header};
 use hiprofiler_protos::record_name;
-use hiprofiler_protos::v1::PluginSchema;
-use prost::Message;
+use hiprofiler_reader::convert::StreamTypes;
 
 /// The messages of events, which cost too much to import every second.
-const SKIPPED_TYPES: [&str; 5] = [
+const SKIPPED_TYPES: [&str; 6] = [
+    "hiprofiler.v1.KernelEvents",
     "TracePluginResult",
     "BatchNativeHookData",
     "hiprofiler.v1.GenericEvents",
@@ -22,8 +23,6 @@ const SKIPPED_TYPES: [&str; 5] = [
 /// Of each stream, an excerpt has about this much of the newest records.
 const BYTES_PER_STREAM: usize = 256 << 10;
 const MAX_RECORD_BYTES: usize = 4 << 20;
-/// Enough for a record's length and its name, which comes first.
-const HEAD_BYTES: usize = LENGTH_SIZE + 2 + 127;
 
 /// Records with their lengths.
 #[derive(Default)]
@@ -35,11 +34,12 @@ struct Batch {
 #[derive(Default)]
 pub struct Tail {
     path: PathBuf,
-    /// Where the first unread record begins.
+    /// Where the first unread block begins.
     offset: u64,
+    unpacker: Unpacker,
+    header: Header,
     schemas: Vec<u8>,
-    /// The names of the records that are followed.
-    followed: BTreeSet<String>,
+    types: StreamTypes,
     /// Each stream's latest batch. The next excerpt repeats it, since a rate needs the sample before.
     previous: BTreeMap<String, Batch>,
 }
@@ -50,13 +50,9 @@ impl Tail {
         let Some(path) = hiprofiler_reader::files_of(trace)?.pop() else { return Ok(None) };
         let mut file = BufReader::new(File::open(&path)?);
         if path != self.path {
-            (self.path, self.offset, self.schemas) = (path, HEADER_SIZE as u64, Vec::new());
+            (self.path, self.offset, self.schemas) = (path, START_SIZE as u64, Vec::new());
         }
-        let mut header = [0; HEADER_SIZE];
-        file.read_exact(&mut header)?;
-        let header = Header::parse(&header)?;
-        // The writer counts a record in the header only once it is whole.
-        let fresh = self.read_until(HEADER_SIZE as u64 + header.payload_size, &mut file)?;
+        let fresh = self.read_on(&mut file)?;
         if fresh.is_empty() {
             return Ok(None);
         }
@@ -66,40 +62,40 @@ impl Tail {
             before.chain(&batch.frames).for_each(|frame| records.extend_from_slice(frame));
             self.previous.insert(name, batch);
         }
-        Ok(Some([&Header { payload_size: records.len() as u64, ..header }.to_bytes()[..], &records].concat()))
+        Ok(Some(
+            [&Header { payload_size: records.len() as u64, ..self.header.clone() }.to_bytes()[..], &records].concat(),
+        ))
     }
 
-    fn read_until(&mut self, end: u64, file: &mut BufReader<File>) -> io::Result<BTreeMap<String, Batch>> {
-        let mut fresh = BTreeMap::<String, Batch>::new();
+    /// Up to a block that is still being written.
+    fn read_on(&mut self, file: &mut BufReader<File>) -> Result<BTreeMap<String, Batch>> {
+        let (mut fresh, mut bytes) = (BTreeMap::<String, Batch>::new(), Vec::new());
         file.seek(SeekFrom::Start(self.offset))?;
-        while self.offset + LENGTH_SIZE as u64 <= end {
-            let mut length = [0; LENGTH_SIZE];
-            file.read_exact(&mut length)?;
-            let size = LENGTH_SIZE + u32::from_le_bytes(length) as usize;
-            if self.offset + size as u64 > end || MAGIC.starts_with(&length) {
-                break;
+        loop {
+            bytes.clear();
+            file.take(BLOCK_HEADER_SIZE as u64).read_to_end(&mut bytes)?;
+            let Some(block) = Block::parse(&bytes) else { return Ok(fresh) };
+            if file.take((block.size() - BLOCK_HEADER_SIZE) as u64).read_to_end(&mut bytes)? + BLOCK_HEADER_SIZE
+                < block.size()
+            {
+                return Ok(fresh);
             }
-            let mut frame = length.to_vec();
-            read_up_to(size.min(HEAD_BYTES), &mut frame, file)?;
-            match name_in(&frame[LENGTH_SIZE..]).filter(|_| size <= MAX_RECORD_BYTES) {
-                Some(name) if name == record_name::SCHEMA => {
-                    read_up_to(size, &mut frame, file)?;
-                    let schema =
-                        Envelope::parse(&frame[LENGTH_SIZE..]).and_then(|it| PluginSchema::decode(it.data).ok());
-                    let streams = schema.into_iter().flat_map(|schema| schema.streams);
-                    let streams = streams.filter(|stream| !SKIPPED_TYPES.contains(&stream.message_type.as_str()));
-                    self.followed.extend(streams.map(|stream| stream.record_name));
+            self.offset += block.size() as u64;
+            let body = self.unpacker.unpack(&block, &bytes)?;
+            if block.kind == Kind::Section {
+                self.header = Header::parse(body)?;
+            }
+            for (record, frame) in Frames::new(if block.kind == Kind::Records { body } else { &[] }).parsed() {
+                self.types.learn(&record);
+                if record.name == record_name::SCHEMA {
                     self.schemas.extend(frame);
+                } else if self.types.of(record.name).is_some_and(|it| !SKIPPED_TYPES.contains(&it))
+                    && frame.len() <= MAX_RECORD_BYTES
+                {
+                    fresh.entry(record.name.into()).or_default().push(frame.into());
                 }
-                Some(name) if self.followed.contains(&name) => {
-                    read_up_to(size, &mut frame, file)?;
-                    fresh.entry(name).or_default().push(frame);
-                }
-                _ => file.seek_relative((size - frame.len()) as i64)?,
             }
-            self.offset += size as u64;
         }
-        Ok(fresh)
     }
 }
 
@@ -111,15 +107,4 @@ impl Batch {
         self.bytes += frame.len();
         self.frames.push_back(frame);
     }
-}
-
-fn read_up_to(size: usize, frame: &mut Vec<u8>, file: &mut impl Read) -> io::Result<()> {
-    let read = frame.len();
-    frame.resize(size, 0);
-    file.read_exact(&mut frame[read..])
-}
-
-fn name_in(head: &[u8]) -> Option<String> {
-    let [0x0a, size, rest @ ..] = head else { return None };
-    String::from_utf8(rest.get(..usize::from(*size))?.to_vec()).ok()
 }

@@ -48,11 +48,11 @@ pub struct Choice {
 }
 
 impl Choice {
-    pub fn open(&self, file: &Path) -> Result<Trace> {
+    pub fn open(&self, file: &Path, range: &traces::Range) -> Result<Trace> {
         for folder in &self.symfs {
             ensure!(folder.is_dir(), "--symfs {} is not a folder", folder.display());
         }
-        traces::open_with_symfs(file, &self.symfs)
+        traces::open_part(file, &self.symfs, range)
     }
 
     /// Whether any option but `--symfs` was given.

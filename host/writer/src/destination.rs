@@ -11,9 +11,20 @@ use rustix::fs::{Mode, OFlags};
 use crate::WriteError;
 use crate::room::Reserve;
 
+/// How a trace is written.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    /// Ours, for a name that ends in `.hiprof`.
+    Hiprof,
+    /// Upstream's, for any other.
+    Htrace,
+}
+
 /// A folder that is held open, and a name in it.
 #[derive(Debug, Clone)]
 pub struct Destination {
+    /// What its name chooses.
+    pub format: Format,
     pub(crate) folder: Arc<Dir>,
     pub(crate) name: PathBuf,
     /// The whole path, for messages.
@@ -57,6 +68,11 @@ impl Destination {
         Self { owner, ..self }
     }
 
+    /// Whatever its name says.
+    pub fn in_format(self, format: Format) -> Self {
+        Self { format, ..self }
+    }
+
     /// Lets every user read the files. A trace tells much about a machine, so by default only its owner can.
     pub fn readable_by_all(self) -> Self {
         Self { mode: 0o644, ..self }
@@ -79,7 +95,18 @@ impl Destination {
         let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let folder = open_folder(parent).map_err(|error| WriteError::new(&shown, error))?;
         let (reserve, folder) = (Reserve::for_disk_of(&folder), Arc::new(folder));
-        Ok(Self { folder, name: name.into(), path: shown, owner: None, mode: 0o600, reserve, is_confined: true })
+        let is_ours = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("hiprof"));
+        let format = if is_ours { Format::Hiprof } else { Format::Htrace };
+        Ok(Self {
+            format,
+            folder,
+            name: name.into(),
+            path: shown,
+            owner: None,
+            mode: 0o600,
+            reserve,
+            is_confined: true,
+        })
     }
 
     /// Makes the folder again if it has been removed, as a recorded `make clean` may do.

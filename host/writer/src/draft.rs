@@ -59,6 +59,11 @@ impl Draft {
         WriteError::new(self.path(), error)
     }
 
+    /// For what is read back, and is not what was written.
+    pub(crate) fn changed(&self) -> WriteError {
+        self.error(io::Error::other("another program has changed it"))
+    }
+
     pub(crate) fn is_published(&self) -> bool {
         self.is_published
     }

@@ -1,22 +1,30 @@
-//! One file with one section of records.
+//! One file with one section of records, in either format.
 
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::fs::File;
+use std::io::{BufReader, Seek, SeekFrom};
 
-use hiprofiler_htrace::{Clocks, Envelope, Frames, HEADER_SIZE, Header, LENGTH_SIZE};
+use hiprofiler_htrace::{Clocks, Envelope, Header};
 use hiprofiler_protos::v1::ClockSnapshot;
-use sha2::{Digest, Sha256};
 
 use crate::draft::Draft;
-use crate::{Destination, WriteError};
+use crate::hiprof::Hiprof;
+use crate::htrace::Htrace;
+use crate::{Destination, Format, WriteError};
 
 const COPY_BYTES: usize = 256 << 10;
 
-/// Data is written before the header that counts it, so the header never promises more than the file holds.
+#[derive(Debug)]
+enum Body {
+    Hiprof(Box<Hiprof>),
+    Htrace(Htrace),
+}
+
 #[derive(Debug)]
 pub struct TraceFile {
     pub disk: Draft,
+    /// Its `payload_size` is that of the records, before any compression.
     pub header: Header,
-    digest: Sha256,
+    body: Body,
     /// How long after the header's clocks the present run began.
     run_offset_ns: u64,
 }
@@ -24,10 +32,11 @@ pub struct TraceFile {
 impl TraceFile {
     pub fn create(destination: &Destination) -> Result<Self, WriteError> {
         let disk = Draft::create(destination)?;
-        disk.ensure_room(HEADER_SIZE as u64)?;
-        let trace = Self { disk, header: Header::default(), digest: Sha256::new(), run_offset_ns: 0 };
-        trace.write_header()?;
-        Ok(trace)
+        let body = match destination.format {
+            Format::Hiprof => Body::Hiprof(Hiprof::create(&disk)?.into()),
+            Format::Htrace => Body::Htrace(Htrace::create(&disk)?),
+        };
+        Ok(Self { disk, header: Header::default(), body, run_offset_ns: 0 })
     }
 
     pub fn begin(&mut self, clocks: ClockSnapshot) {
@@ -38,24 +47,26 @@ impl TraceFile {
         self.run_offset_ns = boot.saturating_sub(self.header.clocks.boot);
     }
 
+    /// After an error, the file holds the whole records that fitted.
     pub fn append(&mut self, records: &[u8]) -> Result<(), WriteError> {
-        let at = self.size();
-        let Err(error) = self.disk.write_at(records, at) else { return self.commit(records) };
-        // Keeps the whole records that fitted. Neither cutting back nor rewriting the header needs new space.
-        let written = self.disk.file.metadata().map_or(0, |metadata| metadata.len().saturating_sub(at));
-        let _ = self.commit(&records[..records.len().min(written as usize)]);
-        let _ = self.disk.file.set_len(self.size());
-        Err(error)
+        match &mut self.body {
+            Body::Hiprof(body) => body.append(&self.disk, &mut self.header, records),
+            Body::Htrace(body) => body.append(&self.disk, &mut self.header, records),
+        }
     }
 
-    pub fn end(&mut self, duration_ns: u64) -> Result<(), WriteError> {
+    /// `sections` follow the records, each a header and a file with its payload.
+    pub fn end(&mut self, duration_ns: u64, sections: &mut [(Header, File)]) -> Result<(), WriteError> {
         self.header.duration_ns = self.run_offset_ns.saturating_add(duration_ns);
-        self.write_header()
+        match &mut self.body {
+            Body::Hiprof(body) => body.end(&self.disk, &self.header, sections),
+            Body::Htrace(_) => Htrace::end(&self.disk, &self.header, sections),
+        }
     }
 
-    /// A draft with this one's times, and those of its records whose names `keep` accepts.
+    /// A draft in upstream's format with this one's times, and those of its records whose names `keep` accepts.
     pub fn copy(&self, destination: &Destination, keep: impl Fn(&str) -> bool) -> Result<Self, WriteError> {
-        let mut copy = Self::create(destination)?;
+        let mut copy = Self::create(&destination.clone().in_format(Format::Htrace))?;
         (copy.header.clocks, copy.header.duration_ns) = (self.header.clocks, self.header.duration_ns);
         let mut append = |batch: Vec<u8>| copy.disk.ensure_room(batch.len() as u64).and_then(|()| copy.append(&batch));
         let mut batch = Vec::new();
@@ -72,39 +83,18 @@ impl TraceFile {
         &self,
         mut visit: impl FnMut(Envelope<'_>, &[u8]) -> Result<(), WriteError>,
     ) -> Result<(), WriteError> {
-        let failed = |error| self.disk.error(error);
         let mut reader = BufReader::with_capacity(COPY_BYTES, &self.disk.file);
-        reader.seek(SeekFrom::Start(HEADER_SIZE as u64)).map_err(failed)?;
-        let (mut reader, mut frame) = (reader.take(self.header.payload_size), Vec::new());
-        while reader.limit() > 0 {
-            let mut length = [0; LENGTH_SIZE];
-            reader.read_exact(&mut length).map_err(failed)?;
-            frame.clear();
-            length
-                .chain(reader.by_ref().take(u32::from_le_bytes(length).into()))
-                .read_to_end(&mut frame)
-                .map_err(failed)?;
-            let record = Frames::new(&frame).next().and_then(Envelope::parse);
-            visit(record.ok_or_else(|| failed(io::Error::other("another program has changed it")))?, &frame)?;
+        reader.seek(SeekFrom::Start(0)).map_err(|error| self.disk.error(error))?;
+        match &self.body {
+            Body::Hiprof(body) => body.for_each_record(&self.disk, reader, &mut visit),
+            Body::Htrace(_) => Htrace::for_each_record(&self.disk, &self.header, reader, &mut visit),
         }
-        Ok(())
     }
 
     pub fn size(&self) -> u64 {
-        HEADER_SIZE as u64 + self.header.payload_size
-    }
-
-    fn commit(&mut self, written: &[u8]) -> Result<(), WriteError> {
-        let mut frames = Frames::new(written);
-        self.header.segments = self.header.segments.wrapping_add(2 * frames.by_ref().count() as u32);
-        let whole = &written[..written.len() - frames.rest().len()];
-        self.header.payload_size += whole.len() as u64;
-        self.digest.update(whole);
-        self.header.digest = self.digest.clone().finalize().into();
-        self.write_header()
-    }
-
-    fn write_header(&self) -> Result<(), WriteError> {
-        self.disk.write_at(&self.header.to_bytes(), 0)
+        match &self.body {
+            Body::Hiprof(body) => body.size(),
+            Body::Htrace(_) => Htrace::size(&self.header),
+        }
     }
 }

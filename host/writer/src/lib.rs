@@ -1,9 +1,11 @@
-//! Writes `.htrace` files that are readable at every moment, from the pieces that a capture streams.
+//! Writes `.hiprof` and `.htrace` files that are readable at every moment, from the pieces that a capture streams.
 
 mod destination;
 mod draft;
 mod error;
 mod file;
+mod hiprof;
+mod htrace;
 mod outputs;
 mod room;
 mod samples;
@@ -11,13 +13,16 @@ mod section;
 mod shortage;
 
 use std::collections::VecDeque;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use hiprofiler_htrace::{Frames, Header, SectionKind};
 use hiprofiler_protos::v1::Receipt;
 use hiprofiler_protos::v1::file_piece::{End, Piece};
+use hiprofiler_reader::convert::ToUpstream;
 
-pub use destination::Destination;
 use destination::Version;
+pub use destination::{Destination, Format};
 pub use draft::Draft;
 pub use error::{Shortfall, WriteError};
 use file::TraceFile;
@@ -26,6 +31,7 @@ use room::{Gauge, Room};
 use shortage::Shortage;
 
 const DEFAULT_SPLIT_FILES: u32 = 10;
+const CONVERTED_BYTES: usize = 1 << 20;
 
 /// How the files of a stream are named.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,6 +47,11 @@ pub enum Naming {
 }
 
 impl Naming {
+    /// Whether its stream comes as it is recorded.
+    fn is_live(self) -> bool {
+        matches!(self, Self::Single | Self::Split(_))
+    }
+
     fn is_single(self) -> bool {
         matches!(self, Self::Single | Self::SingleAtEnd)
     }
@@ -60,6 +71,9 @@ pub struct TraceWriter {
     is_replaced: bool,
     /// The only file that may be replaced: the one that had the name when we began, or last finished.
     replaceable: Option<Version>,
+    /// For an `.htrace` file whose records come all at once, as a flight recorder's and a conversion's do.
+    to_upstream: Option<ToUpstream>,
+    sections: Vec<(Header, File)>,
     /// How much of what comes next an earlier part has too.
     repeated_bytes: u64,
     gauge: Gauge,
@@ -87,6 +101,8 @@ impl TraceWriter {
             names: VecDeque::new(),
             outputs,
             is_replaced: false,
+            to_upstream: None,
+            sections: Vec::new(),
             repeated_bytes: 0,
             gauge: Gauge::default(),
             shortage: None,
@@ -102,6 +118,11 @@ impl TraceWriter {
     /// Gives the caller's config for a plugin, which is the only place that a side file's path is taken from.
     pub fn set_config(&mut self, plugin: &str, config: &[u8]) {
         self.outputs.configs.insert(plugin.to_owned(), config.to_vec());
+    }
+
+    /// Has a section of another trace follow the records, when they end. Its payload is what is left to read of the file.
+    pub fn add_section(&mut self, header: Header, payload: File) {
+        self.sections.push((header, payload));
     }
 
     /// What could not be written outside the records since this was last asked. The records still have it.
@@ -150,9 +171,11 @@ impl TraceWriter {
                 let _ = file.disk.file.try_lock();
                 self.repeated_bytes = begin.repeated_bytes;
                 file.begin(begin.clocks.unwrap_or_default());
+                let converts = self.destination.format == Format::Htrace && !self.naming.is_live();
+                self.to_upstream = converts.then(|| ToUpstream::new(file.header.clocks));
                 Ok(())
             }
-            Piece::Records(records) => self.append(&mut file, records),
+            Piece::Records(records) => self.convert_and_append(&mut file, records),
             Piece::End(end) => self.end(&mut file, end),
         };
         if self.naming.is_single() || !matches!(piece, Piece::End(_)) {
@@ -179,11 +202,31 @@ impl TraceWriter {
         self.names.iter().map(|name| self.destination.shown(name)).collect()
     }
 
+    fn convert_and_append(&mut self, file: &mut TraceFile, records: &[u8]) -> Result<(), WriteError> {
+        let Some(mut to_upstream) = self.to_upstream.take() else { return self.append(file, records) };
+        let (mut converted, mut outcome) = (Vec::new(), Ok(()));
+        let mut add = |frame: &[u8], is_last: bool| {
+            converted.extend_from_slice(frame);
+            if converted.len() >= CONVERTED_BYTES || (is_last && !converted.is_empty()) {
+                outcome = std::mem::replace(&mut outcome, Ok(())).and_then(|()| self.append(file, &converted));
+                converted.clear();
+            }
+        };
+        for (record, frame) in Frames::new(records).parsed() {
+            if !to_upstream.convert(&record, &mut |record| add(&record.to_frame(), false)) {
+                add(frame, false);
+            }
+        }
+        add(&[], true);
+        self.to_upstream = Some(to_upstream);
+        outcome
+    }
+
     fn append(&mut self, file: &mut TraceFile, records: &[u8]) -> Result<(), WriteError> {
         let bytes = records.len() as u64;
-        let owed = self.outputs.owed_bytes(file.size() + bytes);
+        let owed = self.outputs.owed_bytes(file.size() + bytes, self.destination.format);
         // Only a stream that comes as it is recorded can be stopped.
-        let is_live = matches!(self.naming, Naming::Single | Naming::Split(_));
+        let is_live = self.naming.is_live();
         let (is_short, room) = match self.gauge.room_after(self.destination.reserve, &file.disk.file, bytes, owed) {
             Room::Only(_) if file.header.payload_size == 0 && (self.names.is_empty() || !is_live) => {
                 return Err(WriteError::nearly_full(file.disk.path()));
@@ -206,7 +249,10 @@ impl TraceWriter {
         if let Some(records) = self.shortage.as_mut().map(Shortage::last_records) {
             file.append(&self.outputs.route(&records, &self.destination))?;
         }
-        file.end(end.duration_ns)?;
+        // One that was made from records which the trace still has is about to be made again.
+        let is_made_again = self.outputs.has_pieces() && self.destination.format == Format::Htrace;
+        self.sections.retain(|(header, _)| !is_made_again || header.kind != SectionKind::PerfData);
+        file.end(end.duration_ns, &mut std::mem::take(&mut self.sections))?;
         self.settle(file)?;
         self.outputs.restore_side_files();
         let name = self.names.back().cloned().unwrap_or_default();

@@ -18,7 +18,7 @@ use crate::draft::Draft;
 use crate::file::TraceFile;
 use crate::samples::{Pieces, Stream, kept_as_records};
 use crate::section::PerfData;
-use crate::{Destination, WriteError};
+use crate::{Destination, Format, WriteError};
 
 type Resolve = dyn Fn(&Path) -> Result<Destination, String> + Send;
 
@@ -114,6 +114,9 @@ impl Outputs {
                 .and_then(|()| disk.publish());
             report(added.inspect_err(|_| *slot = None));
         }
+        if trace.format == Format::Hiprof {
+            return false;
+        }
         let mut pieces = Pieces::new(&section.stream);
         let replaced = pieces.survey(file).and_then(|is_lossless| {
             let mut copy = file.copy(trace, |name| !is_lossless || name != section.stream.record_name)?;
@@ -125,12 +128,17 @@ impl Outputs {
         replaced.map_err(|error| self.failures.push(format!("{error}. {kept}"))).is_ok()
     }
 
+    /// Whether the present file has records that make a section.
+    pub fn has_pieces(&self) -> bool {
+        self.section.as_ref().is_some_and(|section| section.has_pieces)
+    }
+
     /// At most what [`finish`](Self::finish) writes for a file of this size.
-    pub fn owed_bytes(&self, file_size: u64) -> u64 {
+    pub fn owed_bytes(&self, file_size: u64, format: Format) -> u64 {
         self.section.as_ref().map_or(0, |section| {
             let bare = section.copy_to.is_some() || section.copy.is_some();
             let split = section.split_copy_to.is_some() || section.split_copy.is_some();
-            (file_size + section.growth) * (1 + u64::from(bare) + u64::from(split))
+            (file_size + section.growth) * (u64::from(format == Format::Htrace) + u64::from(bare) + u64::from(split))
         })
     }
 

@@ -2,7 +2,7 @@
 
 #![allow(missing_docs, reason = "described in the WIT")]
 
-pub use hiprofiler_contract::heap::{Event, EventKind as Kind, Frame, Statistics, Thread};
+pub use hiprofiler_contract::heap::{Event, EventKind as Kind, Frame, Line, Place, Statistics, Thread};
 
 #[derive(Debug, Default)]
 pub struct Batch {

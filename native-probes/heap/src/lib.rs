@@ -29,7 +29,7 @@ use hiprofiler_stacks::Stacks;
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::event::{EventfdFlags, eventfd};
 
-pub use batch::{Batch, Event, Frame, Kind, Statistics, Thread};
+pub use batch::{Batch, Event, Frame, Kind, Line, Place, Statistics, Thread};
 pub use hiprofiler_contract::heap::Options;
 pub use hook::would_lose_rights;
 use keeper::Family;
@@ -233,6 +233,11 @@ impl HeapProbe {
     /// The build id of a frame's file. Empty if it has none, or if there is no such frame.
     pub fn build_id(&self, frame: u32) -> Vec<u8> {
         self.names.file_of(frame).map_or(Vec::new(), |file| lock(&self.shared.stacks).file(file).build_id.clone())
+    }
+
+    /// More of each frame of the latest batch that had any.
+    pub fn places(&self) -> &[Place] {
+        &self.names.places
     }
 
     /// Readable when a ring is filling.

@@ -42,7 +42,8 @@ fn fields(message: &DescriptorProto) -> Result<String, Box<dyn Error>> {
         let kind = match (field.label(), field.r#type()) {
             (Label::Optional, Type::Int32) => "Int32",
             (Label::Optional, Type::Uint32) => "Uint32",
-            (Label::Optional, Type::Int64 | Type::Uint64) => "Wide",
+            (Label::Optional, Type::Int64) => "Int64",
+            (Label::Optional, Type::Uint64) => "Uint64",
             (Label::Optional, Type::String) => "Text",
             (Label::Repeated, Type::Uint64) => "Numbers",
             other => return Err(format!("no plan writes {}.{}, a {other:?}", message.name(), field.name()).into()),

@@ -12,7 +12,7 @@ mod bindings {
 }
 
 use bindings::hiprofiler::heap::heap as probe;
-pub use probe::{Batch, Event, EventKind, Frame, Options, Statistics, Thread};
+pub use probe::{Batch, Event, EventKind, Frame, Line, Options, Place, Statistics, Thread};
 
 use crate::{ErrorKind, ProbeError};
 

@@ -41,10 +41,10 @@ pub mod perf;
 pub mod recorder;
 pub mod sampling;
 pub mod stacks;
-pub mod wire;
 
 pub use bindings::exports::hiprofiler::plugin::callbacks::Wake;
 pub use error::{Error, ErrorKind, ProbeError, Result};
+pub use hiprofiler_wire as wire;
 pub use output::Output;
 pub use prost;
 

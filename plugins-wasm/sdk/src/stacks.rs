@@ -14,7 +14,8 @@ use std::cell::{RefCell, RefMut};
 use std::rc::Rc;
 
 pub use hiprofiler_stack_format::{
-    Binary, Encoder, Event, EventKind, Frame, FrameKind, Line, Meaning, Measure, PerfEvent, Thread, Unit, flat_bytes,
+    Binary, Encoder, Event, EventKind, Frame, FrameKind, Line, Meaning, Measure, PerfEvent, Stack, Stacks, Thread,
+    Unit, flat_bytes,
 };
 
 use crate::Output;
@@ -97,9 +98,7 @@ impl StackWriter {
 
 impl Buffered for Stream {
     fn flush(&self) {
-        if let Some(record) = self.encoder.borrow_mut().take() {
-            self.output.write(&record);
-        }
+        self.encoder.borrow_mut().take_apart().for_each(|record| self.output.write(&record));
     }
 
     fn begin_segment(&self) {

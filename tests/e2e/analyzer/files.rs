@@ -98,7 +98,7 @@ fn the_parts_of_a_split_capture_are_one_trace_as_a_folder_joined_or_piped() {
 #[test]
 fn what_is_no_trace_is_refused_and_leaves_nothing_in_the_cache() {
     let input = Input::new("name,age\nAda,36\n");
-    input.run("report", &[]).fails_with("trace is not a trace: expected an .htrace file");
+    input.run("report", &[]).fails_with("trace is not a trace: expected a .hiprof or .htrace file");
     assert_eq!(cached(&input).len(), 0);
     input.0.hiprofiler(&["report", "absent"]).run().fails_with("cannot read absent: No such file");
 }

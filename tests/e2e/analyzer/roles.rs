@@ -49,7 +49,7 @@ fn lines_reach_the_log_with_a_level_in_any_spelling() {
         "SELECT ms(ts), pid, level, tag, context FROM log",
         &["1|7|W|db|a", "2|0|E|own|b", "3|0|F|own|c", "4|0|I|own|d"],
     );
-    input.expect("SELECT min(origints) FROM log", &[&(REAL_AT_BOOT + MS).to_string()]);
+    input.expect("SELECT min(origints) FROM log", &[&(REAL_AT_BOOT + 1 + MS).to_string()]);
     assert_eq!(input.report(&[])["overview"]["log_errors"], json!(["b", "c"]));
 }
 

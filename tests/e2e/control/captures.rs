@@ -37,7 +37,7 @@ fn a_capture_has_live_counters_and_outlasts_a_restart_until_it_is_deleted() {
     assert_eq!(capture["about"]["name"], "../Cold start");
     // One more is its preamble.
     assert_eq!(capture["about"]["tally"]["plugins"][0]["records"], records + 1);
-    let downloaded = control.send(&format!("GET captures/{id}/download"), &[("file", "Cold-start.htrace")], "");
+    let downloaded = control.send(&format!("GET captures/{id}/download"), &[("file", "Cold-start.hiprof")], "");
     assert_eq!(downloaded.bytes, fs::read(capture["path"].as_str().unwrap()).unwrap());
     control.refuses(&format!("GET captures/{id}/download"), &[("file", "../about.json")], "", "cannot name a file");
     assert_eq!(control.get(&format!("captures/{id}/config"), &[]), puppet_config() + &meminfo_config());

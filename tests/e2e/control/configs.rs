@@ -35,7 +35,10 @@ fn presets_are_the_configs_of_record_for_the_target() {
     let wish = json!({"presets": ["heap", "samples"], "pids": [41]});
     let configs = control.ok("POST config/preset", &[], wish.to_string());
     let sampling = field(&configs, 0, "sampling");
-    assert_eq!(["pids", "call_graph"].map(|name| entry(&sampling["block"], "name", name)["word"].clone()), ["41", "DWARF"]);
+    assert_eq!(
+        ["pids", "call_graph"].map(|name| entry(&sampling["block"], "name", name)["word"].clone()),
+        ["41", "DWARF"]
+    );
     assert_eq!(field(&configs, 1, "expand_pids")["word"], "41");
 
     let wish = json!({"presets": ["scheduling", "frames", "markers", "memory", "load"]});

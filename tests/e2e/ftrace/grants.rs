@@ -34,7 +34,10 @@ fn the_example_counts_one_wait_for_each_switch() {
     // A thread may be switched before it has its name, and after it has read its count.
     assert!(waits.abs_diff(switches as u64) < 20, "{waits} waits and {switches} switches");
     let report = site.hiprofiler(&["report", "--json"]).arg(path).run().ok().stdout;
-    assert_eq!(serde_json::from_str::<serde_json::Value>(&report).unwrap()["overview"]["histograms"][0]["count"], waits);
+    assert_eq!(
+        serde_json::from_str::<serde_json::Value>(&report).unwrap()["overview"]["histograms"][0]["count"],
+        waits
+    );
 }
 
 #[test]

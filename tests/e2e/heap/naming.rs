@@ -39,3 +39,20 @@ fn symfs_names_a_stripped_program_afterwards_but_only_from_the_same_build() {
         assert_eq!(stacks.contains(";service+0x"), !is_named, "{stacks}");
     }
 }
+
+#[test]
+fn a_binary_that_only_its_own_process_can_see_has_lines_in_both_formats() {
+    require_root!();
+    let site = Site::new();
+    let program = compile(&site, "cc", "heap_lines.c", &["-g"]);
+    let script = "mkdir -p own && mount -t tmpfs tmpfs own && cp \"$0\" own/app && exec own/app";
+    for name in ["t.hiprof", "t.htrace"] {
+        site.hiprofiler(&["record", "--heap", "-o", name, "--", "unshare", "-m", "sh", "-c", script])
+            .arg(&program)
+            .run()
+            .ok();
+        let report = site.hiprofiler(&["report", name, "--heap"]).run().ok().stdout;
+        let is_named = |row: &str| row.contains("inlined < wrapper < second") && row.ends_with("[heap_lines.c:9]");
+        assert!(report.lines().any(is_named), "{report}");
+    }
+}

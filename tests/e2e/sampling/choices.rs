@@ -164,7 +164,7 @@ fn a_command_needs_no_dashes_and_keeps_its_own_options() {
     require_root!();
     let site = Site::new();
     let finished = site.hiprofiler(&["record", "--cpu", "0", "-m", "64", "echo", "-o", "elsewhere"]).run().ok();
-    assert!(finished.stdout == "-o elsewhere\n" && site.path("hiprofiler_data.htrace").exists());
+    assert!(finished.stdout == "-o elsewhere\n" && site.path("hiprofiler_data.hiprof").exists());
     site.hiprofiler(&["record", "--cpu", "0,60000", "true"]).run().fails_with("CPU 60000 is not online");
 }
 

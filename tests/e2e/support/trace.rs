@@ -7,6 +7,7 @@ use std::process::Command;
 use hiprofiler_htrace::{Envelope, Frames, HEADER_SIZE, Header, SectionKind};
 use hiprofiler_protos::record_name;
 use hiprofiler_protos::v1::{Gap, PluginReceipt, Receipt};
+use hiprofiler_reader::{Damage, Record, Visitor};
 use prost::Message;
 use serde_json::Value;
 
@@ -19,6 +20,7 @@ pub struct Trace {
     /// What the recording command printed, and any command that it launched.
     pub stdout: String,
     pub stderr: String,
+    /// As an `.htrace` file has them, whichever it is.
     bytes: Vec<u8>,
     dumped: OnceCell<Vec<Value>>,
 }
@@ -28,6 +30,10 @@ impl Trace {
     #[track_caller]
     pub fn open(path: &Path) -> Self {
         let mut trace = Self::so_far(path);
+        if let Some(unpacked) = Unpacked::of(path) {
+            assert!(unpacked.damage.is_empty() && unpacked.header.clocks.boot != 0, "{:?}", unpacked.damage);
+            return trace;
+        }
         let trailing = trace.bytes.split_off(HEADER_SIZE + trace.header.payload_size as usize);
         trace.perf_data = (!trailing.is_empty()).then(|| {
             let header = Header::parse(&trailing).unwrap();
@@ -45,7 +51,7 @@ impl Trace {
 
     /// The whole records of a file that is being written, or whose writer was killed.
     pub fn so_far(path: &Path) -> Self {
-        let bytes = std::fs::read(path).unwrap();
+        let bytes = read(path);
         let header = Header::parse(&bytes).unwrap();
         let (stdout, stderr) = (String::new(), String::new());
         Self { path: path.into(), header, perf_data: None, stdout, stderr, bytes, dumped: OnceCell::new() }
@@ -57,7 +63,7 @@ impl Trace {
 
     /// Works on a file that is being written, or is not there yet.
     pub fn count_records(path: &Path, name: &str) -> usize {
-        let bytes = std::fs::read(path).unwrap_or_default();
+        let bytes = read(path);
         let records = Frames::new(bytes.get(HEADER_SIZE..).unwrap_or_default()).filter_map(Envelope::parse);
         records.filter(|record| record.name == name).count()
     }
@@ -101,4 +107,43 @@ fn check_payload(header: &Header, payload: &[u8]) {
     assert_eq!(header.payload_size, payload.len() as u64);
     let digest: String = header.digest.iter().map(|byte| format!("{byte:02x}")).collect();
     assert_eq!(digest, hiprofiler_manifest::digest(payload));
+}
+
+fn read(path: &Path) -> Vec<u8> {
+    let unpacked = Unpacked::of(path).map(|it| [&it.header.to_bytes()[..], &it.records].concat());
+    unpacked.unwrap_or_else(|| std::fs::read(path).unwrap_or_default())
+}
+
+#[derive(Default)]
+struct Unpacked {
+    header: Header,
+    records: Vec<u8>,
+    damage: Vec<String>,
+}
+
+impl Unpacked {
+    fn of(path: &Path) -> Option<Self> {
+        let (mut unpacked, is_ours) = (Self::default(), path.extension()? == "hiprof");
+        is_ours.then(|| hiprofiler_reader::read(path, &mut unpacked, &|_| {}).ok())?.map(|()| unpacked)
+    }
+}
+
+impl Visitor for Unpacked {
+    fn section(&mut self, header: &Header) -> anyhow::Result<()> {
+        self.header = header.clone();
+        Ok(())
+    }
+
+    fn ended(&mut self, duration_ns: u64) {
+        self.header.duration_ns = duration_ns;
+    }
+
+    fn record(&mut self, record: Record<'_>) -> anyhow::Result<()> {
+        self.records.extend(record.frame);
+        Ok(())
+    }
+
+    fn damage(&mut self, damage: Damage<'_>) {
+        self.damage.push(damage.to_string());
+    }
 }

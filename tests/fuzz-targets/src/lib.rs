@@ -21,7 +21,7 @@ use std::fs::File;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 pub use mutate::mutate;
-pub use traces::{container, htrace, perf_data, text_trace};
+pub use traces::{container, hiprof, htrace, perf_data, text_trace};
 
 /// One parser.
 #[derive(Debug, Clone, Copy)]

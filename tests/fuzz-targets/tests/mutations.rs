@@ -39,6 +39,7 @@ tests! {
     container: 200,
     ftrace: 2000,
     heap_ring: 500,
+    hiprof: 150,
     htrace: 150,
     marker_ring: 500,
     marker_text: 5000,

@@ -17,25 +17,25 @@ use anyhow::Result;
 pub struct Options {
     /// What to measure [default: everything]
     subject: Option<Subject>,
-    /// A folder with hiprofilerd and hiprofiler_cmd [default: build them, in target/release]
+    /// A folder with the three programs [default: build them, in target/release]
     #[arg(long, value_name = "FOLDER")]
     programs: Option<PathBuf>,
     /// How many times to measure. The median is shown
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
-    /// The rounds of pingpong in each run. Each makes about five events
-    #[arg(long, default_value_t = 1_000_000)]
+    /// The handovers of crowd in each run. Each makes about one switch
+    #[arg(long, default_value_t = 2_000_000)]
     rounds: u32,
     /// The size of each CPU's buffer in the kernel
-    #[arg(long, default_value_t = 2048, value_name = "KIB")]
+    #[arg(long, default_value_t = 16_384, value_name = "KIB")]
     buffer: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Subject {
-    /// A kernel event, beside the kernel's own text
+    /// A context switch with its waking, beside Perfetto
     Ftrace,
-    /// Kernel events at full speed for a minute, which writes several GB in TMPDIR
+    /// Kernel events at full speed for a minute
     Sustained,
     /// The idle daemon, and a short capture from start to exit
     Daemon,

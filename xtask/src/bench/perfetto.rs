@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use prost::Message;
 
-use super::recorder;
+use super::recorder::{self, Recording};
 
 /// `tracebox` says that it is connected before its probes have enabled the events.
 const ARMING: Duration = Duration::from_secs(1);
@@ -28,8 +28,6 @@ struct Packet {
 
 #[derive(Message)]
 struct Bundle {
-    #[prost(message, repeated, tag = "2")]
-    events: Vec<()>,
     #[prost(message, optional, tag = "4")]
     compact: Option<CompactSched>,
 }
@@ -38,24 +36,17 @@ struct Bundle {
 struct CompactSched {
     #[prost(uint64, repeated, tag = "1")]
     switch_times: Vec<u64>,
-    #[prost(uint64, repeated, tag = "7")]
-    waking_times: Vec<u64>,
 }
 
 pub fn is_installed() -> bool {
     Command::new("tracebox").arg("--version").output().is_ok()
 }
 
-/// The CPU time of `tracebox` and of the two daemons that it starts, for each event in its file.
-pub fn ns_per_event(
-    events: &[&str],
-    is_compact: bool,
-    folder: &Path,
-    work: impl FnOnce() -> Result<()>,
-) -> Result<f64> {
+/// Counts `tracebox` and the two daemons that it starts.
+pub fn record(events: &[&str], buffer_kib: u32, folder: &Path, work: impl FnOnce() -> Result<()>) -> Result<Recording> {
     let events: String = events.iter().map(|event| format!("ftrace_events: {event:?} ")).collect();
     let ftrace =
-        format!("{events} buffer_size_kb: 16384 drain_period_ms: 100 compact_sched {{ enabled: {is_compact} }}");
+        format!("{events} buffer_size_kb: {buffer_kib} drain_period_ms: 100 compact_sched {{ enabled: true }}");
     let config = format!(
         "buffers {{ size_kb: 32768 }} write_into_file: true file_write_period_ms: 100 \
          data_sources {{ config {{ name: \"linux.ftrace\" ftrace_config {{ {ftrace} }} }} }}"
@@ -65,16 +56,9 @@ pub fn ns_per_event(
     let tracebox = recorder::start(Path::new("tracebox"), &arguments, folder, "Connected")?;
     std::thread::sleep(ARMING);
     work()?;
-    let spent = tracebox.finish()?;
-    let count = count_events(&fs::read(folder.join("perfetto.trace"))?)?;
-    fs::remove_file(folder.join("perfetto.trace"))?;
-    ensure!(count > 0, "tracebox recorded no event: it needs tracefs at /sys/kernel/tracing");
-    Ok(spent.as_nanos() as f64 / count as f64)
-}
-
-fn count_events(file: &[u8]) -> Result<usize> {
-    let in_bundle = |Bundle { events, compact }| {
-        events.len() + compact.map_or(0, |compact| compact.switch_times.len() + compact.waking_times.len())
-    };
-    Ok(Trace::decode(file)?.packets.into_iter().filter_map(|packet| packet.bundle).map(in_bundle).sum())
+    let (cpu, file) = (tracebox.finish()?, folder.join("perfetto.trace"));
+    let packets = Trace::decode(&fs::read(&file)?[..])?.packets.into_iter();
+    let switches: usize = packets.filter_map(|packet| packet.bundle?.compact).map(|it| it.switch_times.len()).sum();
+    ensure!(switches > 0, "tracebox recorded no event: it needs tracefs at /sys/kernel/tracing");
+    Recording::of(&file, switches as f64, cpu)
 }

@@ -23,6 +23,38 @@ pub fn start(program: &Path, arguments: &[&str], folder: &Path, when_ready: &str
     Ok(started)
 }
 
+/// What a tool made of some kernel events.
+pub struct Recording {
+    pub switches: f64,
+    /// Of all its processes, from their start to their end.
+    pub cpu: Duration,
+    pub bytes: f64,
+    pub compressed_bytes: f64,
+}
+
+impl Recording {
+    /// Removes the file, or the next run would pay for replacing it.
+    pub fn of(file: &Path, switches: f64, cpu: Duration) -> Result<Self> {
+        let (bytes, compressed) = (fs::metadata(file)?.len(), zstd::encode_all(File::open(file)?, 3)?);
+        fs::remove_file(file)?;
+        Ok(Self { switches, cpu, bytes: bytes as f64, compressed_bytes: compressed.len() as f64 })
+    }
+}
+
+/// The numbers in the one row that a query gives.
+pub fn query<const N: usize>(programs: &Path, folder: &Path, trace: &str, sql: &str) -> Result<[f64; N]> {
+    let mut command = Command::new(programs.join("hiprofiler"));
+    command
+        .args(["query", trace, sql, "--format", "csv"])
+        .current_dir(folder)
+        .env("HIPROFILER_HOME", folder.join("home"));
+    let answer = crate::tools::output_of(&mut command)?;
+    fs::remove_dir_all(folder.join("home/cache/analyzer"))?;
+    let numbers =
+        answer.lines().last().unwrap_or_default().split(',').map(str::parse).collect::<Result<Vec<f64>, _>>()?;
+    numbers.try_into().ok().with_context(|| format!("{sql} gave {answer}"))
+}
+
 pub fn daemon(programs: &Path, folder: &Path) -> Result<Started> {
     start(&programs.join("hiprofilerd"), &["--listen", "127.0.0.1:0"], folder, "listening on")
 }

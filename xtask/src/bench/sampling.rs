@@ -1,4 +1,4 @@
-//! The CPU time that sampling `spin` with DWARF stacks and reporting on it adds, and the bytes, beside Linux perf's.
+//! The CPU time that sampling a program with DWARF stacks and reporting on it adds, and the bytes, beside Linux perf's.
 
 use std::fs;
 use std::path::Path;
@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 
 use super::Options;
-use crate::measure::{cpu_of_children, median, workload};
+use crate::measure::{compiler, cpu_of_children, median, workload};
 
 const ROUNDS: &str = "2000";
 const SAMPLING: &str = "-e cpu-clock --call-graph dwarf -m 1024";
@@ -25,18 +25,23 @@ struct Run {
 pub fn run(options: &Options, programs: &Path, folder: &Path) -> Result<()> {
     // A process that outlived its parent would otherwise not be counted.
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-    let bench = Bench { programs, folder, spin: &workload("spin", folder)? };
+    let (bench, spin) = (Bench { programs, folder }, workload("spin", folder)?.display().to_string());
+    compare("spin", &[spin, ROUNDS.into()], &bench, options)?;
+    compare("a compiler", &compiler(folder)?, &bench, options)
+}
+
+fn compare(name: &str, load: &[String], bench: &Bench, options: &Options) -> Result<()> {
     // Compiles the plugin and fills perf's cache of binaries, which is done once on a machine.
-    bench.ours("10", 0.0).and_then(|_| bench.perf("10", 0.0))?;
+    bench.ours(load, 0.0).and_then(|_| bench.perf(load, 0.0))?;
     let (mut alone, mut runs) = (Vec::new(), Vec::new());
     for _ in 0..options.runs {
-        let (seconds, _) = bench.measure(Command::new(bench.spin).arg(ROUNDS))?;
+        let (seconds, _) = bench.measure(Command::new(&load[0]).args(&load[1..]))?;
         alone.push(seconds);
-        runs.push([bench.perf(ROUNDS, seconds)?, bench.ours(ROUNDS, seconds)?]);
+        runs.push([bench.perf(load, seconds)?, bench.ours(load, seconds)?]);
     }
 
     let alone = median(alone.into_iter());
-    println!("spin, {alone:.2} s of CPU alone, at {HERTZ} Hz with DWARF stacks, median of {} runs", options.runs);
+    println!("{name}, {alone:.2} s of CPU alone, at {HERTZ} Hz with DWARF stacks, median of {} runs", options.runs);
     println!("              CPU added   record   report   samples   bytes a sample");
     let added = |run: &Run| run.record + run.report;
     for (index, tool) in ["perf", "hiprofiler"].into_iter().enumerate() {
@@ -54,20 +59,20 @@ pub fn run(options: &Options, programs: &Path, folder: &Path) -> Result<()> {
 struct Bench<'a> {
     programs: &'a Path,
     folder: &'a Path,
-    spin: &'a Path,
 }
 
 impl Bench<'_> {
-    fn ours(&self, rounds: &str, alone: f64) -> Result<Run> {
+    fn ours(&self, load: &[String], alone: f64) -> Result<Run> {
         let hiprofiler = |arguments: &str| {
             let mut command = Command::new(self.programs.join("hiprofiler"));
             command.args(arguments.split(' ')).env("HIPROFILER_HOME", self.folder.join("home"));
             command
         };
-        let mut record = hiprofiler(&format!("record -o trace -f {HERTZ} {SAMPLING} --"));
-        let (record, _) = self.measure(record.arg(self.spin).arg(rounds))?;
-        let (report, _) = self.measure(&mut hiprofiler("report trace -g"))?;
-        let json: serde_json::Value = serde_json::from_str(&self.measure(&mut hiprofiler("report trace --json"))?.1)?;
+        let mut record = hiprofiler(&format!("record -o trace.hiprof -f {HERTZ} {SAMPLING} --"));
+        let (record, _) = self.measure(record.args(load))?;
+        let (report, _) = self.measure(&mut hiprofiler("report trace.hiprof -g"))?;
+        let json: serde_json::Value =
+            serde_json::from_str(&self.measure(&mut hiprofiler("report trace.hiprof --json"))?.1)?;
         ensure!(
             json["losses"] == serde_json::json!([]),
             "samples were lost, so use a quiet machine: {}",
@@ -75,10 +80,10 @@ impl Bench<'_> {
         );
         let samples = json["samples"]["events"][0]["total_count"].as_f64().context("the report has no samples")?;
         fs::remove_dir_all(self.folder.join("home/cache/analyzer"))?;
-        Ok(Run { record: record - alone, report, bytes: self.remove("trace")?, samples })
+        Ok(Run { record: record - alone, report, bytes: self.remove("trace.hiprof")?, samples })
     }
 
-    fn perf(&self, rounds: &str, alone: f64) -> Result<Run> {
+    fn perf(&self, load: &[String], alone: f64) -> Result<Run> {
         // Root's perf mounts tracefs and leaves it so.
         let perf = |arguments: &str| {
             let mut command = Command::new("unshare");
@@ -86,7 +91,7 @@ impl Bench<'_> {
             command
         };
         let mut record = perf(&format!("record -o perf.data -F {HERTZ} {SAMPLING} --"));
-        let (record, _) = self.measure(record.arg(self.spin).arg(rounds))?;
+        let (record, _) = self.measure(record.args(load))?;
         let (report, _) = self.measure(&mut perf("report --stdio -i perf.data"))?;
         let samples = self.measure(&mut perf("script -F time -G -i perf.data"))?.1.lines().count() as f64;
         Ok(Run { record: record - alone, report, bytes: self.remove("perf.data")?, samples })

@@ -10,10 +10,11 @@ use crate::repository;
 use crate::tools::succeed;
 
 /// Each target, and whether its input comes from someone with fewer rights than its reader.
-const TARGETS: [(&str, bool); 11] = [
+const TARGETS: [(&str, bool); 12] = [
     ("config", false),
     ("container", false),
     ("ftrace", false),
+    ("hiprof", false),
     ("htrace", false),
     ("perf_data", false),
     ("text_trace", false),

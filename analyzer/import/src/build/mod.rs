@@ -1,5 +1,6 @@
 //! The second pass: from items in time order to rows.
 
+mod batches;
 mod builder;
 mod by_number;
 mod frames;
@@ -19,6 +20,7 @@ mod tracks;
 use hiprofiler_columns::{TableWriter, Word, Writer};
 use rustc_hash::FxHashMap;
 
+pub use self::batches::Batches;
 pub use self::builder::Builder;
 pub use self::irq::SOFTIRQS;
 use self::meaning::Meaning;
@@ -27,26 +29,37 @@ use self::tracks::Owner;
 use crate::declare::begin;
 use crate::decode::Facts;
 use crate::ledger::{Dating, Skip};
-use crate::queue::Item;
+use crate::queue::{Context, Item};
 use crate::series::Home;
 use crate::tables;
 use crate::time::TimeRange;
 
 impl Builder {
-    pub fn new(writer: &Writer, facts: Facts) -> Self {
+    pub fn new(writer: &Writer, facts: Facts) -> (Self, Batches) {
         let frames = frames::Frames::new(facts.monotonic_offset_ns);
         let Facts {
-            kinds, series, tables, plugin_tables, mut symbols, comms, heap, waits_end_ts, failed, ledger, ..
+            kinds,
+            series,
+            tables,
+            plugin_tables,
+            mut symbols,
+            comms,
+            heap,
+            waits_end_ts,
+            failed,
+            whole_span,
+            ledger,
+            ..
         } = facts;
         symbols.sort_by_key(|symbol| symbol.0);
         symbols.dedup_by_key(|symbol| symbol.0);
         let sees_births = ["task_newtask", "sched_process_fork", "sched_wakeup_new"].iter().any(|name| kinds.has(name));
-        Self {
+        let builder = Self {
             writer: writer.clone(),
             ledger,
-            span: None,
+            span: whole_span,
             waits_end_ts,
-            threads: threads::Threads::new(writer, sees_births),
+            threads: threads::Threads::new(writer, sees_births && whole_span.is_none()),
             sched: sched::Sched::new(writer),
             slices: slices::Slices::new(writer),
             frames,
@@ -62,26 +75,16 @@ impl Builder {
             cpu_series: FxHashMap::default(),
             binder_in_flight: FxHashMap::default(),
             sees_wakeups: kinds.has("sched_wakeup"),
-        }
+        };
+        (builder, Batches::new(kinds))
     }
 
     #[inline]
     pub fn take(&mut self, ts: i64, item: Item<'_>) {
-        let span = self.span.get_or_insert(TimeRange { from: ts, to: ts });
-        span.to = span.to.max(if let Item::Slice { dur, .. } = item { ts + dur } else { ts });
+        self.reach(ts, if let Item::Slice { dur, .. } = item { ts + dur } else { ts });
         match item {
-            Item::Event { kind, context, fields } => {
-                let itid = self.threads.of_event(&context, ts);
-                self.raw.push(ts, kind, &context, itid, fields);
-                self.spans.kernel_event(ts);
-                if self.raw.kinds[kind].picker.as_ref().is_none_or(|picker| picker.meaning != Meaning::Marker) {
-                    self.sched.witness(context.cpu, ts, itid);
-                }
-                if let raw::RawKind { name, picker: Some(ref picker), .. } = self.raw.kinds[kind] {
-                    self.handle(picker.meaning, kernel::Event { ts, name, context, itid }, picker.pick(fields));
-                }
-                self.sched.saw(context.cpu, ts);
-            }
+            Item::Event { kind, context, fields } => self.event(ts, kind, context, fields),
+            Item::Batch { .. } => {}
             Item::Lost { cpu, source, cause } => self.sched.gap(cpu, ts, source, cause),
             Item::Row { table, words } => _ = self.tables[table].push_parts(&[ts], words),
             Item::Sample { series, pid, tid, value } => {
@@ -113,6 +116,27 @@ impl Builder {
         }
     }
 
+    #[inline(always)]
+    fn reach(&mut self, from: i64, to: i64) {
+        let span = self.span.get_or_insert(TimeRange { from, to });
+        *span = span.joined(TimeRange { from, to });
+    }
+
+    #[inline]
+    fn event(&mut self, ts: i64, kind: usize, context: Context, fields: &[Word]) {
+        self.reach(ts, ts);
+        let itid = self.threads.of_event(&context, ts);
+        self.raw.push(ts, kind, &context, itid, fields);
+        self.spans.kernel_event(ts);
+        if self.raw.kinds[kind].picker.as_ref().is_none_or(|picker| picker.meaning != Meaning::Marker) {
+            self.sched.witness(context.cpu, ts, itid);
+        }
+        if let raw::RawKind { name, picker: Some(ref picker), .. } = self.raw.kinds[kind] {
+            self.handle(picker.meaning, kernel::Event { ts, name, context, itid }, picker.pick(fields));
+        }
+        self.sched.saw(context.cpu, ts);
+    }
+
     fn owner(&mut self, pid: Word, tid: Word) -> Owner {
         if tid > 0 {
             let itid = self.threads.latest(tid);
@@ -140,6 +164,7 @@ impl Builder {
         let mut list = |name: &str, kind: &str, source: Word, table: &TableWriter| {
             sources.push(&[writer.text(name), writer.text(kind), source, table.rows() as Word]);
         };
+        self.raw.kinds.sort_by(|one, other| one.table_name.cmp(&other.table_name));
         for kind in &self.raw.kinds {
             list(&kind.table_name, "ftrace", kind.name, &kind.table);
             self.ledger.receive(&writer.text_of(kind.name), kind.table.rows() as u64);

@@ -1,9 +1,7 @@
 //! The first pass: from records and lines to items on the queue.
 
 mod breaks;
-mod digests;
 mod ftrace;
-mod generic;
 pub mod heap;
 mod memory;
 mod message;
@@ -14,7 +12,6 @@ mod receipts;
 mod stacks;
 mod system;
 mod text;
-mod wire;
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, Read};
@@ -27,6 +24,7 @@ use hiprofiler_perf_data::PIECE_MESSAGE;
 use hiprofiler_protos::record_name;
 use hiprofiler_reader::{Damage, Record, Schemas, Undecodable, Visitor, is_too_heavy};
 use hiprofiler_stack_format::MESSAGE as STACKS_MESSAGE;
+use hiprofiler_upstream::kernel;
 
 pub use self::output::Facts;
 use self::output::Output;
@@ -40,12 +38,14 @@ use crate::tables;
 /// These fill the stack model's tables, and get none of their own.
 const OF_STACKS: [&str; 3] = [STACKS_MESSAGE, PIECE_MESSAGE, heap::MESSAGE];
 /// These get a table for each kind of event in them.
-const OF_KERNEL_EVENTS: [&str; 2] = [ftrace::MESSAGE, generic::MESSAGE];
+const OF_KERNEL_EVENTS: [&str; 3] = [hiprofiler_kernel_events::MESSAGE, kernel::MESSAGE, kernel::GENERIC_MESSAGE];
 
 pub struct Decoder {
     out: Output,
     schemas: Schemas,
-    digests: digests::Digests,
+    has_wrong_digest: bool,
+    /// Damage is reported by itself, and explains a wrong digest.
+    is_damaged: bool,
     /// By plugin.
     ftrace: BTreeMap<String, ftrace::Ftrace>,
     heap: heap::Heap,
@@ -69,14 +69,28 @@ impl Decoder {
             scratch_folder: scratch_folder.into(),
             table_names: Names::default(),
             clocks: Clocks::default(),
+            sources: stacks::Sources::new(symfs),
             breaks: breaks::Breaks::default(),
         };
         out.samples_table = out.add_table(layout::<tables::StackSample>(writer));
         let (system, receipts) = (system::System::new(&mut out), receipts::Receipts::default());
-        let (schemas, digests, ftrace, stacks) = Default::default();
+        let (schemas, has_wrong_digest, is_damaged, ftrace, stacks) = Default::default();
         let plugins = plugin::Plugins::new(system.log, &mut out);
-        let (heap, perf) = (heap::Heap::new(symfs), perf_data::PerfData::new(symfs));
-        Self { out, schemas, digests, ftrace, heap, perf, stacks, system, plugins, receipts, latest_ts: 0 }
+        let (heap, perf) = (heap::Heap::default(), perf_data::PerfData::new(symfs));
+        Self {
+            out,
+            schemas,
+            has_wrong_digest,
+            is_damaged,
+            ftrace,
+            heap,
+            perf,
+            stacks,
+            system,
+            plugins,
+            receipts,
+            latest_ts: 0,
+        }
     }
 
     pub fn perf_folder(&mut self, files: &[PathBuf]) -> Result<()> {
@@ -89,7 +103,7 @@ impl Decoder {
             self.ftrace.iter().for_each(|(plugin, it)| it.report_losses(plugin, &mut self.out.facts.ledger));
         }
         // Upstream writes no receipts, and often a wrong digest. A capture that is under way has none yet.
-        if self.receipts.is_final() && self.digests.has_unexplained_mismatch() {
+        if self.receipts.is_final() && self.has_wrong_digest && !self.is_damaged {
             self.out.facts.ledger.warn("the trace's digest is wrong, so it has changed since it was written".into());
         }
         self.perf.finish(self.receipts.has_one(), &mut self.out)?;
@@ -131,6 +145,9 @@ impl Decoder {
             }
             record_name::GAP => {
                 let gap = self.receipts.gap(envelope.data).ok_or_else(malformed)?;
+                if gap.plugin == record_name::WHOLE_FILE {
+                    out.damage(gap.bytes);
+                }
                 let streams = self.schemas.messages_of(&gap.plugin);
                 if streams.iter().any(|message| OF_KERNEL_EVENTS.contains(&message.full_name())) {
                     out.interrupt(&gap.plugin, &gap.cause);
@@ -146,11 +163,12 @@ impl Decoder {
                 self.receipts.config(name, self.schemas.decode(envelope).ok().as_ref(), out);
                 Ok(())
             }
-            _ if let Some(result) = message.as_ref().filter(|it| it.full_name() == ftrace::MESSAGE) => {
-                let batch = ftrace::Batch { plugin, result, data: envelope.data };
-                self.ftrace.entry(plugin.into()).or_default().record(batch, out).ok_or_else(malformed)
-            }
-            name if kind == Some(generic::MESSAGE) => generic::record(name, envelope.data, out).ok_or_else(malformed),
+            _ if let Some(message) = message.as_ref().filter(|it| OF_KERNEL_EVENTS.contains(&it.full_name())) => self
+                .ftrace
+                .entry(plugin.into())
+                .or_default()
+                .record(plugin, message, envelope.data, out)
+                .ok_or_else(malformed),
             name if kind == Some(heap::MESSAGE) => self.heap.record(name, envelope.data, out).ok_or_else(malformed),
             name if kind == Some(PIECE_MESSAGE) => self.perf.piece(name, envelope.data, out).ok_or_else(malformed),
             name if kind == Some(STACKS_MESSAGE) => {
@@ -170,7 +188,6 @@ impl Decoder {
 
 impl Visitor for Decoder {
     fn section(&mut self, header: &Header) -> Result<()> {
-        self.digests.begin(header);
         if header.kind == SectionKind::Records {
             self.perf.join_pieces(&mut self.out)?;
             self.receipts.begin_file(header);
@@ -181,8 +198,16 @@ impl Visitor for Decoder {
         Ok(())
     }
 
-    fn record(&mut self, Record { envelope, frame, at }: Record<'_>) -> Result<()> {
-        self.digests.take_in(frame);
+    fn section_end(&mut self, matches_digest: bool) {
+        self.has_wrong_digest |= !matches_digest;
+    }
+
+    fn ended(&mut self, duration_ns: u64) {
+        self.receipts.is_ended = duration_ns != 0;
+        self.perf.capture_end_ns = self.out.clocks.boot.saturating_add(duration_ns);
+    }
+
+    fn record(&mut self, Record { envelope, at, .. }: Record<'_>) -> Result<()> {
         match self.decode(&envelope) {
             Ok(()) => {}
             Err(Undecodable::NoSchema) => {
@@ -199,12 +224,10 @@ impl Visitor for Decoder {
     }
 
     fn payload(&mut self, header: &Header, payload: &mut dyn Read) -> Result<()> {
-        let payload = &mut self.digests.reader(payload);
         match header.kind {
             SectionKind::PerfData => self.perf.section(&header.plugin, payload, &mut self.out)?,
             _ => self.out.skip(&header.plugin, Skip::Unsupported, "sections", "this version does not read them"),
         }
-        std::io::copy(payload, &mut std::io::sink())?;
         Ok(())
     }
 
@@ -217,12 +240,9 @@ impl Visitor for Decoder {
     }
 
     fn damage(&mut self, damage: Damage<'_>) {
-        self.digests.is_damaged = true;
-        self.out.interrupt("file", "the file is damaged or cut short");
-        let ledger = &mut self.out.facts.ledger;
-        ledger.warn(damage.to_string());
-        ledger.lose("file", Some(1), "places", "the file is damaged or cut short");
-        ledger.lose("file", Some(damage.skipped), "bytes", "the file is damaged or cut short");
+        self.is_damaged = true;
+        self.out.facts.ledger.warn(damage.to_string());
+        self.out.damage(damage.skipped);
     }
 
     fn warning(&mut self, text: String) {

@@ -17,6 +17,7 @@ use crate::names::Names;
 use crate::queue::{Context, Item, Queue};
 use crate::series::{Home, Series, SeriesList};
 use crate::storage_error::StorageError;
+use crate::time::TimeRange;
 
 /// What the first pass learned, besides the items.
 #[derive(Debug, Default)]
@@ -38,16 +39,20 @@ pub struct Facts {
     pub monotonic_offset_ns: i64,
     /// The sources of tracks whose plugins stopped early.
     pub failed: Vec<String>,
+    /// How many kernel events wait in [`Item::Batch`]es.
+    pub batched_events: u64,
+    /// Where only an excerpt was read: the time that the whole covers.
+    pub whole_span: Option<TimeRange>,
     pub ledger: Ledger,
 }
 
 /// Where decoders put what they find.
-#[derive(Debug)]
 pub(super) struct Output {
     pub(super) writer: Writer,
     pub(super) queue: Queue,
     pub(super) facts: Facts,
     pub(super) stacks: stacks::StackTables,
+    pub(super) sources: stacks::Sources,
     pub(super) samples_table: usize,
     pub(super) scratch_folder: PathBuf,
     pub(super) table_names: Names,
@@ -65,6 +70,13 @@ impl Output {
     /// Any CPU's events may be missing at this place in the file.
     pub(super) fn interrupt(&mut self, source: &str, cause: &str) {
         self.breaks.on_all_cpus([source, cause].map(|text| self.writer.text(text)));
+    }
+
+    pub(super) fn damage(&mut self, skipped_bytes: u64) {
+        const CAUSE: &str = "the file is damaged or cut short";
+        self.interrupt("file", CAUSE);
+        self.facts.ledger.lose("file", Some(1), "places", CAUSE);
+        self.facts.ledger.lose("file", Some(skipped_bytes), "bytes", CAUSE);
     }
 
     pub(super) fn overflow(&mut self, source: &str, cpu: Word) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use hiprofiler_columns::{NULL, Word};
 use hiprofiler_htrace::Header;
-use hiprofiler_protos::record_name::CONFIG_SUFFIX;
+use hiprofiler_protos::record_name::{CONFIG_SUFFIX, WHOLE_FILE};
 use hiprofiler_protos::v1::plugin_receipt::State;
 use hiprofiler_protos::v1::{Gap, PluginReceipt, Receipt};
 use hiprofiler_reader::json::Decoded;
@@ -23,7 +23,7 @@ pub struct Receipts {
     kept: Vec<Receipt>,
     is_expected: bool,
     /// Whether the present file's writer ended it, as it does a snapshot or a part, which have no final receipt.
-    is_ended: bool,
+    pub is_ended: bool,
     /// Whether the last of `kept` is of the present file. A capture that is started again goes on counting.
     is_continued: bool,
     gaps: Vec<Gap>,
@@ -111,6 +111,7 @@ impl Receipts {
             }
         }
 
+        self.gaps.retain(|gap| gap.plugin != WHOLE_FILE);
         self.gaps.sort_by_key(|gap| gap.from_ns);
         let mut table = begin::<tables::RecordGap>(writer);
         for gap in &self.gaps {

@@ -16,7 +16,6 @@ use crate::source;
 pub fn info(path: &Path, json: bool, out: &mut dyn Write, warn: &mut dyn FnMut(&str)) -> Result<()> {
     let mut survey = Survey::default();
     source::read(path, &mut survey, &|_| {})?;
-    survey.end_section();
     survey.damage.iter().for_each(|damage| warn(damage));
     if json {
         json::write(&survey.to_json(), out)?;

@@ -1,7 +1,7 @@
 //! Counts what a trace holds.
 
 use std::collections::BTreeMap;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 
 use anyhow::Result;
 use hiprofiler_htrace::{Clocks, Header, SectionKind};
@@ -10,7 +10,6 @@ use hiprofiler_protos::v1::{Gap, Receipt};
 use prost::Message;
 use prost_reflect::DynamicMessage;
 use serde::Serialize;
-use sha2::{Digest, Sha256};
 
 use crate::json::Decoded;
 use crate::schemas::{Schemas, Undecodable};
@@ -22,8 +21,6 @@ pub struct Survey {
     pub schemas: Schemas,
     pub clocks: Clocks,
     pub sections: Vec<Section>,
-    /// Of the section being read: the digest in its header, and that of its bytes so far.
-    pub digests: Option<([u8; 32], Sha256)>,
     pub streams: BTreeMap<String, Stream>,
     /// In boot time, or in the records' own clock where the header has no clocks.
     pub span_ns: Option<(i64, i64)>,
@@ -53,17 +50,8 @@ pub struct Stream {
 }
 
 impl Survey {
-    pub fn end_section(&mut self) {
-        if let (Some((declared, hasher)), Some(section)) = (self.digests.take(), self.sections.last_mut()) {
-            section.digest_matches = hasher.finalize()[..] == declared;
-        }
-    }
-
-    pub fn take_in(&mut self, bytes: &[u8]) {
-        if let (Some((_, hasher)), Some(section)) = (&mut self.digests, self.sections.last_mut()) {
-            hasher.update(bytes);
-            section.bytes += bytes.len() as u64;
-        }
+    fn take_in(&mut self, bytes: u64) {
+        self.sections.last_mut().into_iter().for_each(|section| section.bytes += bytes);
     }
 
     pub fn widen_span(&mut self, time_ns: i64) {
@@ -86,7 +74,7 @@ impl Survey {
     /// Why the capture is not whole, if it is not. Upstream writes no receipts, and often a wrong digest.
     pub fn incompleteness(&self) -> Option<&'static str> {
         let is_ours = self.receipt.is_some() || self.streams.contains_key(record_name::SCHEMA);
-        if self.damaged_places > 0 {
+        if self.damaged_places > 0 || self.gaps.iter().any(|(gap, _)| gap.plugin == record_name::WHOLE_FILE) {
             Some("the file is damaged or cut short")
         } else if is_ours && !self.receipt.as_ref().is_some_and(|(receipt, _)| receipt.is_final || self.is_ended) {
             Some("it has no final receipt: it was cut short, or is still being written")
@@ -117,22 +105,28 @@ impl Survey {
 
 impl Visitor for Survey {
     fn section(&mut self, header: &Header) -> Result<()> {
-        self.end_section();
         let kind = match header.kind {
             SectionKind::Records => "records",
             SectionKind::PerfData => "perf.data",
             SectionKind::Other(_) => "other",
         };
         self.sections.push(Section { kind, plugin: header.plugin.clone(), bytes: 0, digest_matches: false });
-        self.digests = Some((header.digest, Sha256::new()));
         if header.kind == SectionKind::Records {
             (self.clocks, self.is_ended) = (header.clocks, header.duration_ns != 0);
         }
         Ok(())
     }
 
+    fn section_end(&mut self, matches_digest: bool) {
+        self.sections.last_mut().into_iter().for_each(|section| section.digest_matches = matches_digest);
+    }
+
+    fn ended(&mut self, duration_ns: u64) {
+        self.is_ended = duration_ns != 0;
+    }
+
     fn record(&mut self, Record { envelope, frame, .. }: Record<'_>) -> Result<()> {
-        self.take_in(frame);
+        self.take_in(frame.len() as u64);
         if let Some(stamp) = envelope.stamp {
             let own_time = (self.clocks.boot == 0).then(|| stamp.time_ns.cast_signed());
             if let Some(time_ns) = own_time.or_else(|| boot_time(stamp, &self.clocks)) {
@@ -158,7 +152,7 @@ impl Visitor for Survey {
     }
 
     fn payload(&mut self, _header: &Header, payload: &mut dyn Read) -> Result<()> {
-        io::copy(payload, self)?;
+        self.take_in(io::copy(payload, &mut io::sink())?);
         Ok(())
     }
 
@@ -168,16 +162,5 @@ impl Visitor for Survey {
         if self.damage.len() < limits::DAMAGE_REPORTS {
             self.damage.push(damage.to_string());
         }
-    }
-}
-
-impl Write for Survey {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.take_in(bytes);
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

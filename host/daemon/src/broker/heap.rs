@@ -41,6 +41,10 @@ impl heap::Serve for Broker {
         Ok(Batch { frames, stacks, threads, events, statistics })
     }
 
+    fn reader_places(&mut self, handle: u32) -> Result<Vec<heap::Place>, Violation> {
+        Ok(self.sources.get::<HeapProbe>(handle)?.places().to_vec())
+    }
+
     fn reader_build_id(&mut self, handle: u32, frame: u32) -> Result<ByteBuf, Violation> {
         Ok(ByteBuf::from(self.sources.get::<HeapProbe>(handle)?.build_id(frame)))
     }

@@ -26,6 +26,10 @@ impl host::Serve for Broker {
         Ok(Aim::Processes(target))
     }
 
+    fn wants_compact(&mut self) -> Result<bool, Violation> {
+        Ok(self.capture.plan().is_compact)
+    }
+
     fn get_context(&mut self) -> Result<Context, Violation> {
         let system = rustix::system::uname();
         Ok(Context {

@@ -39,7 +39,7 @@ impl Buffers {
             let is_stacks =
                 |stream: &&str| manifest.all_streams().any(|it| it == (*stream, hiprofiler_stack_format::MESSAGE));
             let stream = manifest.section.as_ref().map(|section| section.stream.as_str()).filter(is_stacks);
-            lane.flattened = stream.map(|stream| manifest.record_name(stream));
+            lane.flattened = stream.filter(|_| !plan.is_compact).map(|stream| manifest.record_name(stream));
             lane
         });
         Self {

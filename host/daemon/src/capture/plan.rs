@@ -41,6 +41,8 @@ pub struct Plan {
     pub warnings: Vec<String>,
     /// `None` for the whole system.
     pub target: Option<Target>,
+    /// Whether plugins should write columns, and not upstream's messages.
+    pub is_compact: bool,
     pub duration: Option<Duration>,
     pub keep_last: Option<KeepLast>,
     pub split_at_bytes: Option<u64>,
@@ -121,6 +123,7 @@ impl Plan {
             missing: Vec::new(),
             warnings: Vec::new(),
             target: None,
+            is_compact: false,
             duration: None,
             keep_last: None,
             split_at_bytes: None,

@@ -9,7 +9,7 @@ use hiprofiler_protos::upstream::profiler_plugin_state::{Event, State};
 use hiprofiler_protos::upstream::profiler_session_config::Mode;
 use hiprofiler_protos::upstream::*;
 use hiprofiler_protos::v1::file_piece::Piece;
-use hiprofiler_writer::{Naming, TraceWriter};
+use hiprofiler_writer::{Format, Naming, TraceWriter};
 use prost::Message;
 use tonic::{Request, Response, Status};
 
@@ -82,6 +82,7 @@ impl IProfilerService for UpstreamService {
                 let room = self.0.output_folder.room_for(caller, &self.0.limits)?;
                 plan.max_bytes = plan.max_bytes.into_iter().chain(room).min();
                 let destination = self.0.output_folder.resolve(&config.result_file, caller)?;
+                plan.is_compact = destination.format == Format::Hiprof;
                 let label = destination.path().display().to_string();
                 let naming = if config.split_file { Naming::Split(config.split_file_max_num) } else { Naming::Single };
                 let mut writer = TraceWriter::create(destination, naming).map_err(write_status)?;

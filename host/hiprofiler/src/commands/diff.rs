@@ -43,7 +43,7 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<ExitCode> {
     let (choice, files) = (&options.stacks, [&options.before, &options.after]);
-    let traces = [choice.open(files[0])?, choice.open(files[1])?];
+    let traces = [choice.open(files[0], &options.range)?, choice.open(files[1], &options.range)?];
     traces.iter().for_each(traces::warn_of_losses);
     let stacks = traces.each_ref().map(Stacks::of);
     let [before, after] = [0, 1].map(|side| {

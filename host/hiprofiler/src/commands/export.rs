@@ -37,6 +37,10 @@ pub struct Options {
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
+    /// The same trace in our own format, which is smaller and quicker to read
+    Hiprof,
+    /// The same trace in upstream's format, for SmartPerf
+    Htrace,
     /// A database with the tables and views of `hiprofiler query`
     Sqlite,
     /// Perfetto's protobuf, for its UI and its trace processor
@@ -59,6 +63,9 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let (to, existing) = (&options.output, fs::metadata(&options.output).ok());
     let identity = |file: &fs::Metadata| (file.dev(), file.ino());
     output::ensure_is_not_trace(to, &options.file)?;
+    if let Format::Hiprof | Format::Htrace = options.format {
+        return convert(options).map(|()| ExitCode::SUCCESS);
+    }
     let is_whole_trace = matches!(options.format, Format::Sqlite | Format::Perfetto | Format::Systrace);
     ensure!(
         !is_whole_trace || !options.stacks.is_narrowed(),
@@ -68,7 +75,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         !options.by_command || matches!(options.format, Format::Folded | Format::Flamegraph),
         "--by-command is for folded and flamegraph"
     );
-    let trace = options.stacks.open(&options.file)?;
+    let trace = options.stacks.open(&options.file, &options.range)?;
     let export = Export { range: options.range.of(&trace)?, trace: &trace, format: options.format, options };
     traces::warn_of_losses(&trace);
     let left_out = match options.format {
@@ -94,6 +101,19 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     };
     written.with_context(|| format!("cannot write {}", to.display()))?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn convert(Options { file, format, output, range, by_command, stacks }: &Options) -> Result<()> {
+    let is_whole = range.is_whole() && !by_command && *stacks == profiles::Choice::default();
+    ensure!(is_whole, "hiprof and htrace hold the whole trace, and take no other option");
+    ensure!(output != Path::new("-"), "a trace needs an ordinary file: give -o a name");
+    let (format, other) = match format {
+        Format::Hiprof => (hiprofiler_writer::Format::Hiprof, "htrace"),
+        _ => (hiprofiler_writer::Format::Htrace, "hiprof"),
+    };
+    let is_misnamed = output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(other));
+    ensure!(!is_misnamed, "{} is named as the other format is: change the name, or --format", output.display());
+    hiprofiler_client::convert::convert(file, output, format)
 }
 
 fn standard_output() -> io::Result<fs::Metadata> {

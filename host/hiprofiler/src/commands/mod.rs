@@ -21,7 +21,7 @@ use anyhow::Result;
 use clap::Parser;
 
 /// What `record` writes and `report` reads, unless they are given a file.
-const DEFAULT_TRACE: &str = "hiprofiler_data.htrace";
+const DEFAULT_TRACE: &str = "hiprofiler_data.hiprof";
 
 /// A system profiler for Linux, whose plugins are sandboxed WebAssembly components.
 #[derive(Parser)]

@@ -56,7 +56,7 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {
-    let trace = options.stacks.open(&options.file)?;
+    let trace = options.stacks.open(&options.file, &options.range)?;
     if let Some(folder) = &options.gather_binaries {
         gather(&trace, &options.stacks.symfs, folder)?;
     }

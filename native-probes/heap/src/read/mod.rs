@@ -45,6 +45,7 @@ pub struct Feed {
     first_mappings: Mutex<Mappings>,
     name: String,
     is_in_pid_namespace: bool,
+    has_own_mounts: bool,
     /// By the number of the request that each answered.
     pub layouts: Mutex<VecDeque<(u64, Layout)>>,
     pub blind_spots: Mutex<BlindSpots>,
@@ -65,6 +66,11 @@ impl Feed {
             first_mappings: Mutex::default(),
             name: target.name(),
             is_in_pid_namespace: target.status("status", "NSpid").is_some_and(|ids| ids.contains('\t')),
+            has_own_mounts: ["ns/mnt", "root"].iter().any(|link| {
+                let [theirs, ours] = [target.pid.to_string(), "self".into()]
+                    .map(|of| std::fs::read_link(format!("/proc/{of}/{link}")).ok());
+                theirs != ours
+            }),
             layouts: Mutex::default(),
             blind_spots: Mutex::default(),
             last_progress: Mutex::new(Instant::now()),
@@ -273,7 +279,12 @@ impl Reader {
             });
             (address, found.unwrap_or(Location { file: FileId::UNKNOWN, offset: call }))
         };
-        let ours = names.stack(self.feed.target.pid, addresses[..count as usize].iter().map(locate), batch);
+        let ours = names.stack(
+            self.feed.target.pid,
+            self.feed.has_own_mounts,
+            addresses[..count as usize].iter().map(locate),
+            batch,
+        );
         // Each stack takes a cell, and the writers are at most one ring ahead.
         if id as u64 > self.position + (1 << self.feed.ring.cell_bits) {
             batch.lose(INVALID, "events", 1);

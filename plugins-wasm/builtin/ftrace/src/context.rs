@@ -1,5 +1,6 @@
 //! The records that are not events: clocks, statistics, kernel symbols and thread names.
 
+use hiprofiler_proc::text::lossy;
 use hiprofiler_sdk::ftrace::CpuStatistics;
 use hiprofiler_sdk::host::Clocks;
 use hiprofiler_sdk::wire::{Buffer, FIELD_ROOM, Key};
@@ -8,7 +9,6 @@ use prost::Message;
 use crate::messages::clock_detail_msg::{ClockId, TimeSpec};
 use crate::messages::ftrace_cpu_stats_msg::Status;
 use crate::messages::{ClockDetailMsg, CommDictMsg, FtraceCpuStatsMsg, PerCpuStatsMsg, TracePluginResult};
-use crate::text::WriteText;
 
 const NS_PER_S: u64 = 1_000_000_000;
 const SYMBOLS_DETAIL: Key = Key::nested(5);
@@ -76,7 +76,7 @@ impl Symbols {
             symbols.record.append(room, |to| {
                 let symbol = to.open(SYMBOLS_DETAIL);
                 to.number(SYMBOL_ADDR, address);
-                to.text(SYMBOL_NAME, name);
+                to.bytes(SYMBOL_NAME, lossy(name).as_bytes());
                 to.close(symbol);
             });
         }

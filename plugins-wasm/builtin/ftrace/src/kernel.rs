@@ -24,7 +24,7 @@ pub struct Kernel {
 
 impl Kernel {
     /// Gets ready to start. `None` when this kernel has none of the events.
-    pub fn prepare(settings: &Settings) -> Result<Option<Self>> {
+    pub fn prepare(settings: &Settings, records: &mut Records) -> Result<Option<Self>> {
         let available = ftrace::list_events()?;
         let selection = settings.select(&available);
         let (selected, mut tracer) = (&selection.events, Tracer::open(settings.options)?);
@@ -41,8 +41,9 @@ impl Kernel {
             match tracer.enable(event) {
                 Ok(kind) => {
                     is_recording = true;
-                    left_out
-                        .extend(encoder.add(kind, true).iter().map(|field| format!("{}.{field}", kind.format.name)));
+                    left_out.extend(
+                        encoder.add(kind, true, records).iter().map(|field| format!("{}.{field}", kind.format.name)),
+                    );
                 }
                 Err(error) => warn!("{event} is not recorded: {error}"),
             }
@@ -50,7 +51,7 @@ impl Kernel {
         for event in FOLLOWED_EVENTS.iter().filter(|event| !selected.contains(*event)) {
             // Without them, more threads are looked up.
             if let Ok(kind) = tracer.enable(event) {
-                encoder.add(kind, false);
+                encoder.add(kind, false, records);
             }
         }
         if !left_out.is_empty() {
@@ -66,8 +67,8 @@ impl Kernel {
         }))
     }
 
-    /// Encodes the next batch.
-    pub fn read(&mut self, records: &mut Records) -> Result<()> {
+    /// Encodes the next batch, and returns whether no other is waiting.
+    pub fn read(&mut self, records: &mut Records) -> Result<bool> {
         let progress = self.tracer.fetch()?;
         self.heed_losses(&progress, records);
         if progress.stopped && self.discard_at_stop {
@@ -79,7 +80,7 @@ impl Kernel {
         } else {
             self.encode(records, false);
         }
-        Ok(())
+        Ok(progress.caught_up)
     }
 
     /// Encodes the events that have been fetched. The hot loop: everything that an event needs is inlined here.

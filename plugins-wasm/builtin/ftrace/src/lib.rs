@@ -1,4 +1,4 @@
-//! Kernel events, from any tracepoint, in the form that SmartPerf reads.
+//! Kernel events, from any tracepoint.
 
 mod categories;
 mod context;
@@ -6,12 +6,11 @@ mod encoder;
 mod generic;
 mod kernel;
 mod markers;
+mod output;
 mod plan;
 mod records;
-mod repeats;
 mod schema;
 mod settings;
-mod text;
 mod threads;
 
 use std::collections::BTreeMap;
@@ -23,7 +22,8 @@ use context::Symbols;
 use kernel::Kernel;
 use messages::TracePluginConfig;
 use messages::ftrace_cpu_stats_msg::Status;
-use records::{Records, Stream};
+use output::EventOutput;
+use records::Records;
 use settings::Settings;
 
 hiprofiler_sdk::include_messages!();
@@ -39,7 +39,7 @@ struct Ftrace {
     markers: Option<Reader>,
     records: Records,
     main: Output,
-    generic: Output,
+    events: EventOutput,
     /// Each segment's thread names. SmartPerf, which skips this stream, is unsafe with more than one record of them.
     names: Output,
     /// For that one record, at the stop. Beyond the limit the earliest stay: a later process is named by its events.
@@ -54,7 +54,8 @@ impl Plugin for Ftrace {
     fn start(config: TracePluginConfig) -> Result<Self> {
         let settings = Settings::new(config);
         settings.warnings.iter().for_each(|warning| warn!("{warning}"));
-        let kernel = if settings.wants_kernel_events() { Kernel::prepare(&settings)? } else { None };
+        let mut records = Records::default();
+        let kernel = if settings.wants_kernel_events() { Kernel::prepare(&settings, &mut records)? } else { None };
         let markers = match settings.markers.as_ref().map(|wanted| markers::open(wanted, settings.options.clock)) {
             Some(Err(error)) if kernel.is_some() => {
                 warn!("markers are not recorded: {error}");
@@ -69,9 +70,9 @@ impl Plugin for Ftrace {
         }
         let host::Context { kernel_release, clock_resolutions, .. } = host::get_context();
         let clocks = context::clocks(host::now(), clock_resolutions, &kernel_release);
-        let records = Records::new(kernel_release, settings.trace_clock());
-        let (main, generic, names) = (Output::main(), Output::named("generic"), Output::named("names"));
-        let plugin = Self { settings, kernel, markers, records, main, generic, names, kept_names: BTreeMap::new() };
+        let events = EventOutput::new(kernel_release, settings.trace_clock());
+        let (main, names) = (Output::main(), Output::named("names"));
+        let plugin = Self { settings, kernel, markers, records, main, events, names, kept_names: BTreeMap::new() };
 
         plugin.main.write_preamble(&clocks);
         plugin.main.write_preamble(&plugin.statistics(Status::TraceStart)?);
@@ -85,13 +86,15 @@ impl Plugin for Ftrace {
     }
 
     fn report(&mut self, why: Wake) -> Result<Option<()>> {
-        if let (Wake::Probe, Some(kernel)) = (why, &mut self.kernel) {
-            kernel.read(&mut self.records)?;
-        }
+        let has_caught_up = match (why, &mut self.kernel) {
+            (Wake::Probe, Some(kernel)) => kernel.read(&mut self.records)?,
+            _ => true,
+        };
         if let (Wake::Probe, Some(reader)) = (why, &self.markers) {
             markers::read(reader, &mut self.records)?;
         }
-        self.write_events();
+        // Larger records are smaller for each event, and more is about to come.
+        self.write_events(has_caught_up);
         if self.kernel.as_ref().is_some_and(|kernel| kernel.threads.is_full()) {
             self.write_thread_names();
         }
@@ -121,14 +124,11 @@ impl Ftrace {
         if let Some(kernel) = &mut self.kernel {
             kernel.encode(&mut self.records, true);
         }
-        self.write_events();
+        self.write_events(true);
     }
 
-    fn write_events(&mut self) {
-        self.records.flush(|stream, record| match stream {
-            Stream::Main => self.main.write_encoded(record),
-            Stream::Generic => self.generic.write_encoded(record),
-        });
+    fn write_events(&mut self, even_unfinished: bool) {
+        self.records.take(even_unfinished).into_iter().for_each(|record| self.events.write(record));
     }
 
     fn statistics(&self, status: Status) -> Result<Vec<u8>> {

@@ -27,7 +27,9 @@ fn tags_of(wanted: &Markers) -> u64 {
 }
 
 pub fn read(reader: &Reader, records: &mut Records) -> Result<(), ProbeError> {
-    for marker in reader.read()? {
+    let mut markers = reader.read()?;
+    markers.sort_by_key(|marker| (marker.time_ns, marker.cpu));
+    for marker in markers {
         records.add_print(Print {
             cpu: marker.cpu,
             timestamp_ns: marker.time_ns,

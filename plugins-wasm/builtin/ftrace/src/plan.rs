@@ -1,103 +1,123 @@
-//! The flat list of steps that turns one kind of kernel record into its message of upstream's schema.
+//! The flat list of steps that turns one kind of kernel record into the fields of its message in upstream's schema.
 
+use hiprofiler_kernel_events::{self as columns, Encoder, Type};
 use hiprofiler_sdk::ftrace::format::{Content, Field, Integer, Location, Value, until_nul};
 use hiprofiler_sdk::ftrace::{Event, EventType};
-use hiprofiler_sdk::wire::{FIELD_ROOM, Key, Writer};
+use hiprofiler_sdk::wire::push_varint;
 
+use crate::records::{RecentThreads, text};
 use crate::schema::{self, Kind, Slot};
-use crate::text::{MOST_GROWTH, WriteText};
 
 /// A constant of the kernel is cut to this, which none comes near.
-pub const LONGEST_CONSTANT: usize = 256;
+const LONGEST_CONSTANT: usize = 256;
 
-#[derive(Debug)]
-pub struct Plan {
-    body: Key,
-    steps: Box<[Step]>,
-    /// The most that the body takes, apart from what grows with the record.
-    fixed_room: usize,
-}
-
+/// How each of a row's values is found. Numbers are offsets in the record.
 #[derive(Debug, Clone, Copy)]
-struct Step {
-    action: Action,
-    /// Of the field in the record. For `Other`, its index in the format.
-    offset: u16,
-    key: Key,
-}
-
-#[derive(Debug, Clone, Copy)]
-enum Action {
-    Signed32,
-    Unsigned32,
-    Whole64,
-    /// Sixteen bytes of text.
-    Name,
+pub enum Step {
+    /// This kernel lacks the field.
+    Zero,
+    Signed32(u16),
+    Unsigned32(u16),
+    Whole64(u16),
     /// A number of fewer than four bytes, and whether the schema's field is a `uint32`.
-    Small(Integer, bool),
-    ThreadState(Integer),
-    Other(Kind),
+    Small(u16, Integer, bool),
+    ThreadState(u16, Integer),
+    /// Its id, its priority and the sixteen bytes of its name.
+    Thread([u16; 3]),
+    /// With the field's index in the format.
+    Other(u16, Kind),
 }
 
-impl Plan {
-    /// The plan, and the kernel's fields that its message has no place for. `None` for an event of the generic stream.
-    pub fn new(kind: &EventType) -> Option<(Self, Vec<&str>)> {
-        let message = schema::message_of(&kind.name)?;
-        let (mut steps, mut left_out) = (Vec::new(), Vec::new());
-        for (index, field) in kind.format.fields.iter().enumerate() {
-            match message.slot_for(field) {
-                Some(slot) => steps.push(Step::new(message.event, index, field, slot)),
-                None => left_out.push(field.name.as_str()),
+/// The kind, its steps, and the kernel's fields that it has no place for. `None` for a generic event.
+pub fn plan(event: &EventType) -> Option<(columns::Kind, Vec<Step>, Vec<&str>)> {
+    let message = schema::message_of(&event.name)?;
+    let (mut steps, mut left_out) = (vec![Step::Zero; message.fields.len()], Vec::new());
+    let mut names = vec![None; message.fields.len()];
+    for (index, field) in event.format.fields.iter().enumerate() {
+        let found = message.slot_for(field);
+        let Some((slot, place)) =
+            found.zip(message.fields.iter().position(|it| found.is_some_and(|slot| slot.number == it.number)))
+        else {
+            left_out.push(field.name.as_str());
+            continue;
+        };
+        steps[place] = Step::new(message.event, index, field, slot);
+        if let (Location::Fixed { offset, size: 16 }, Content::Text) = (field.location, field.content) {
+            names[place] = Some(offset);
+        }
+    }
+    // This kernel's event shares only its name with upstream's.
+    if left_out.len() == event.format.fields.len() && !left_out.is_empty() {
+        return None;
+    }
+    let fields = message.fields.iter().map(|slot| {
+        let kind = match slot.kind {
+            Kind::Int32 | Kind::Int64 => Type::Signed,
+            Kind::Uint32 | Kind::Uint64 => Type::Unsigned,
+            Kind::Text => Type::Text,
+            Kind::Numbers => Type::UnsignedList,
+        };
+        columns::Field::new(slot.name, slot.number.into(), kind)
+    });
+    let (name, id) = (message.event.into(), event.format.id.into());
+    let plain = columns::Kind { name, id, upstream_number: message.number.into(), fields: fields.collect() };
+    let joined = plain.clone().with_threads_joined();
+    let joined_steps = joined.stored_fields().map(|(place, field)| {
+        let part = |kind| joined.fields.iter().position(|it| it.r#type() == kind && it.of_field as usize == place);
+        match steps[place] {
+            step if !field.r#type().is_thread() => Some(step),
+            Step::Signed32(tid) if let Step::Signed32(priority) = steps[part(Type::Priority)?] => {
+                Some(Step::Thread([tid, priority, names[part(Type::ThreadName)?]?]))
             }
+            _ => None,
         }
-        // This kernel's event shares only its name with upstream's.
-        if steps.is_empty() && !left_out.is_empty() {
-            return None;
-        }
-        let fixed_room = (steps.len() + 2) * FIELD_ROOM + constants_room(kind);
-        Some((Self { body: Key::nested(message.number), steps: steps.into(), fixed_room }, left_out))
-    }
-
-    #[inline(always)]
-    pub fn room(&self, event: &Event) -> usize {
-        self.fixed_room + MOST_GROWTH * event.data.len()
-    }
-
-    /// Writes the event's body. A field that the record is too short for is left out.
-    #[inline(always)]
-    pub fn write(&self, to: &mut Writer, event: &Event) {
-        let body = to.open(self.body);
-        for &Step { action, offset, key } in &self.steps {
-            let at = usize::from(offset);
-            let read = |size, signed| Integer { size, signed }.read(event.data, at).unwrap_or(0);
-            let number = match action {
-                Action::Signed32 => read(4, true),
-                Action::Unsigned32 => read(4, false),
-                Action::Whole64 => read(8, false),
-                Action::Small(number, true) => (read(number.size, number.signed) as u32).into(),
-                Action::Small(number, false) => read(number.size, number.signed),
-                Action::ThreadState(number) => known_thread_state(read(number.size, false)),
-                Action::Name => {
-                    if let Some(name) = event.data.get(at..).and_then(<[u8]>::first_chunk) {
-                        to.name(key, name);
-                    }
-                    continue;
-                }
-                Action::Other(kind) => {
-                    write_other(to, key, kind, event, &event.kind.format.fields[at]);
-                    continue;
-                }
-            };
-            to.number(key, number);
-        }
-        to.close(body);
-    }
+    });
+    Some(match joined_steps.collect() {
+        Some(steps) => (joined, steps, left_out),
+        None => (plain, steps, left_out),
+    })
 }
 
-/// The room that an event's pointers to constants may need.
-pub fn constants_room(kind: &EventType) -> usize {
-    let pointers = kind.format.fields.iter().filter(|field| matches!(field.content, Content::TextPointer(_)));
-    pointers.count() * (LONGEST_CONSTANT + FIELD_ROOM)
+impl Step {
+    fn new(event: &str, index: usize, field: &Field, slot: &Slot) -> Self {
+        let (offset, number) = match (field.location, field.content, slot.kind) {
+            (Location::Fixed { offset, .. }, Content::Integer(number), _) => (offset, number),
+            (Location::Fixed { offset, .. }, Content::TextPointer(number), kind) if kind != Kind::Text => {
+                (offset, number)
+            }
+            _ => return Self::Other(index as u16, slot.kind),
+        };
+        // A field of 32 bits gets the low half of a wider number, as any decoder would give it.
+        match (number.size, slot.kind) {
+            _ if (event, slot.name) == ("sched_switch", "prev_state") => Self::ThreadState(offset, number),
+            (..4, kind) => Self::Small(offset, number, kind == Kind::Uint32),
+            (_, Kind::Int32) => Self::Signed32(offset),
+            (_, Kind::Uint32) => Self::Unsigned32(offset),
+            (4, _) if number.signed => Self::Signed32(offset),
+            (4, _) => Self::Unsigned32(offset),
+            _ => Self::Whole64(offset),
+        }
+    }
+
+    /// A field that the record is too short for is zero.
+    #[inline(always)]
+    pub fn value(self, event: &Event, encoder: &mut Encoder, threads: &mut RecentThreads) -> u64 {
+        let read = |at: u16, size, signed| Integer { size, signed }.read(event.data, at.into()).unwrap_or(0);
+        match self {
+            Self::Zero => 0,
+            Self::Signed32(at) => read(at, 4, true),
+            Self::Unsigned32(at) => read(at, 4, false),
+            Self::Whole64(at) => read(at, 8, false),
+            Self::Small(at, number, true) => (read(at, number.size, number.signed) as u32).into(),
+            Self::Small(at, number, false) => read(at, number.size, number.signed),
+            Self::ThreadState(at, number) => known_thread_state(read(at, number.size, false)),
+            Self::Thread([tid, priority, name]) => {
+                let name = event.data.get(name.into()..).and_then(<[u8]>::first_chunk).unwrap_or(&[0; 16]);
+                threads.id(encoder, read(tid, 4, true) as i32, read(priority, 4, true) as i32, name).into()
+            }
+            Self::Other(index, kind) => other(&{ *event }, index.into(), kind, encoder).into(),
+        }
+    }
 }
 
 /// The text of a field that the kernel keeps in the record, or that it points at.
@@ -105,47 +125,24 @@ pub fn bounded<'a>(field: &Field, text: &'a [u8]) -> &'a [u8] {
     if field.content == Content::Text { text } else { &text[..text.len().min(LONGEST_CONSTANT)] }
 }
 
-impl Step {
-    fn new(event: &str, index: usize, field: &Field, slot: &Slot) -> Self {
-        let nested = |action, offset| Self { action, offset, key: Key::nested(slot.number) };
-        let (offset, number) = match (field.location, field.content, slot.kind) {
-            (Location::Fixed { offset, size: 16 }, Content::Text, _) => return nested(Action::Name, offset),
-            (Location::Fixed { offset, .. }, Content::Integer(number), _) => (offset, number),
-            (Location::Fixed { offset, .. }, Content::TextPointer(number), kind) if kind != Kind::Text => {
-                (offset, number)
-            }
-            _ => return nested(Action::Other(slot.kind), index as u16),
-        };
-        // A field of 32 bits gets the low half of a wider number, as any decoder would give it.
-        let action = match (number.size, slot.kind) {
-            _ if (event, slot.name) == ("sched_switch", "prev_state") => Action::ThreadState(number),
-            (..4, kind) => Action::Small(number, kind == Kind::Uint32),
-            (_, Kind::Int32) => Action::Signed32,
-            (_, Kind::Uint32) => Action::Unsigned32,
-            (4, _) if number.signed => Action::Signed32,
-            (4, _) => Action::Unsigned32,
-            _ => Action::Whole64,
-        };
-        Self { action, offset, key: Key::number(slot.number) }
-    }
+/// The id of a list, as packed numbers.
+pub fn list(encoder: &mut Encoder, numbers: impl Iterator<Item = u64>) -> u32 {
+    let mut packed = Vec::new();
+    numbers.for_each(|number| push_varint(&mut packed, number));
+    encoder.text(&packed)
 }
 
-#[inline(always)]
-fn write_other(to: &mut Writer, key: Key, kind: Kind, event: &Event, field: &Field) {
+#[inline(never)]
+fn other(event: &Event, index: usize, kind: Kind, encoder: &mut Encoder) -> u32 {
+    let field = &event.kind.format.fields[index];
     match event.value_of(field) {
-        Some(Value::Text([])) | Some(Value::Unsigned(0)) | None => {}
-        Some(Value::Text(text)) => to.text(key, bounded(field, text)),
-        Some(Value::Array(numbers)) if kind == Kind::Numbers => {
-            let packed = to.open(key);
-            for number in numbers {
-                to.varint(number);
-            }
-            to.close(packed);
-        }
-        Some(Value::Bytes(bytes)) => to.text(key, until_nul(bytes)),
+        Some(Value::Array(numbers)) if kind == Kind::Numbers => list(encoder, numbers),
+        _ if kind != Kind::Text => 0,
+        Some(Value::Text(bytes)) => text(encoder, bounded(field, bytes)),
+        Some(Value::Bytes(bytes)) => text(encoder, until_nul(bytes)),
         // A pointer to text that is not among the kernel's constants.
-        Some(Value::Unsigned(address)) => to.text(key, &in_hexadecimal(address)),
-        Some(Value::Signed(_) | Value::Array(_)) => {}
+        Some(Value::Unsigned(address @ 1..)) => encoder.text(&in_hexadecimal(address)),
+        _ => 0,
     }
 }
 

@@ -1,46 +1,11 @@
-//! Gathers encoded events, by CPU, into the records of the two streams.
+//! Gathers events into records of columns.
 
-use std::cmp::Reverse;
+use hiprofiler_kernel_events::{Encoder, Field, Head, KernelEvents, Kind, Thread, Type};
+use hiprofiler_proc::text::lossy;
+use hiprofiler_sdk::ftrace::format::until_nul;
 
-use hiprofiler_sdk::ftrace::Event;
-use hiprofiler_sdk::ftrace::format::Common;
-use hiprofiler_sdk::wire::{Buffer, FIELD_ROOM, Key, Writer};
-
-use crate::generic::{self, Generic};
-use crate::plan::Plan;
-use crate::repeats::Encoded;
-use crate::text::{MOST_GROWTH, WriteText, put_halves};
-use crate::threads::Identity;
-
-const CPU_DETAIL: Key = Key::nested(2);
-const VERSION: Key = Key::nested(7);
-
-const CPU: Key = Key::number(1);
-const EVENT: Key = Key::nested(2);
-const OVERWRITE: Key = Key::number(3);
-
-const TIMESTAMP: Key = Key::number(1);
-const COMMON_FIELDS: Key = Key::nested(50);
-const TYPE: Key = Key::number(1);
-const FLAGS: Key = Key::number(2);
-const PREEMPT_COUNT: Key = Key::number(3);
-const PID: Key = Key::number(4);
-
-const PRINT: Key = Key::nested(1109);
-const PRINT_BUF: Key = Key::nested(2);
-
-/// The most that an event takes without its body.
-const HEAD_ROOM: usize = 8 * FIELD_ROOM + Identity::ROOM;
-/// A record ends with the CPU, or the generic event, that takes it past this size.
-const RECORD_BYTES: usize = 1 << 20;
-const MOST_IDLE_BYTES: usize = 16 << 20;
-
-/// One of the plugin's streams.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Stream {
-    Main,
-    Generic,
-}
+const PRINT: u32 = 1109;
+const THREAD_SLOT_BITS: u32 = 12;
 
 /// An app's marker, or anything else that was written to `trace_marker`.
 #[derive(Debug, Clone, Copy)]
@@ -54,157 +19,126 @@ pub struct Print<'a> {
     pub text: &'a [u8],
 }
 
+#[derive(Debug, Clone, Copy, Default)]
+struct Slot {
+    /// The tid and the detail, and the name.
+    key: [u64; 3],
+    id: u32,
+    record: u32,
+}
+
+/// The ids of the present record's threads. Nearly every event has two or three, so they are found with no hashing of text.
 #[derive(Debug)]
-struct Cpu {
-    /// After [`FIELD_ROOM`] bytes that are kept for their key and length.
-    events: Buffer,
-    overflowed: bool,
+pub struct RecentThreads {
+    slots: Box<[Slot; 1 << THREAD_SLOT_BITS]>,
+    record: u32,
 }
 
-impl Cpu {
-    fn new() -> Self {
-        let mut cpu = Self { events: Buffer::default(), overflowed: false };
-        cpu.reset();
-        cpu
-    }
-
-    fn reset(&mut self) {
-        self.overflowed = false;
-        self.events.clear();
-        self.events.extend(&[0; FIELD_ROOM]);
+impl RecentThreads {
+    #[inline(always)]
+    pub fn id(&mut self, encoder: &mut Encoder, tid: i32, detail: i32, name: &[u8; 16]) -> u32 {
+        let [low, high] = [0, 1].map(|half| u64::from_le_bytes(name.as_chunks().0[half]));
+        let ids = u64::from(tid.cast_unsigned()) << 32 | u64::from(detail.cast_unsigned());
+        // Each CPU's idle thread has the same ids, and differs in the end of its name.
+        let slot =
+            &mut self.slots[((ids ^ high).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - THREAD_SLOT_BITS)) as usize];
+        // In wasm, `==` on an array is a call to a loop over bytes.
+        if (slot.key[0] ^ ids) | (slot.key[1] ^ low) | (slot.key[2] ^ high) != 0 || slot.record != self.record {
+            *slot =
+                Slot { key: [ids, low, high], id: thread(encoder, tid, detail, until_nul(name)), record: self.record };
+        }
+        slot.id
     }
 }
 
-#[derive(Debug, Default)]
+#[inline(never)]
+pub fn thread(encoder: &mut Encoder, tid: i32, detail: i32, name: &[u8]) -> u32 {
+    let name = text(encoder, name);
+    encoder.thread(Thread { tid, detail, name })
+}
+
+/// The id of what the kernel calls text, which may be any bytes. Parsers refuse a whole record for one that is not UTF-8.
+#[inline(never)]
+pub fn text(encoder: &mut Encoder, text: &[u8]) -> u32 {
+    if text.iter().all(|&byte| byte.is_ascii() && byte != b'>') {
+        encoder.text(text)
+    } else {
+        encoder.text(lossy(text).as_bytes())
+    }
+}
+
+#[derive(Debug)]
 pub struct Records {
-    kernel_release: String,
-    trace_clock: &'static str,
-    cpus: Vec<Cpu>,
-    generic: Buffer,
-    /// Records of the generic stream that were full before the flush.
-    full_generic: Vec<Buffer>,
+    pub kernel: Encoder,
+    pub threads: RecentThreads,
+    /// Apart from the kernel's events, since they come by another way and in another order.
+    markers: Encoder,
+    print_kind: u32,
+    /// Those that have lost events, and have had no record since.
+    overflowed_cpus: Vec<u32>,
+    finished: Vec<KernelEvents>,
+}
+
+impl Default for Records {
+    fn default() -> Self {
+        let (mut markers, slots) = (Encoder::default(), vec![Slot::default(); 1 << THREAD_SLOT_BITS]);
+        let fields = vec![Field::new("ip", 1, Type::Unsigned), Field::new("buf", 2, Type::Text)];
+        Self {
+            kernel: Encoder::default(),
+            threads: RecentThreads { slots: slots.try_into().expect("the lengths are the same"), record: 1 },
+            print_kind: markers.add_kind(Kind { name: "print".into(), id: 0, upstream_number: PRINT, fields }),
+            markers,
+            overflowed_cpus: Vec::new(),
+            finished: Vec::new(),
+        }
+    }
 }
 
 impl Records {
-    pub fn new(kernel_release: String, trace_clock: &'static str) -> Self {
-        Self { kernel_release, trace_clock, ..Self::default() }
-    }
-
-    /// Returns the event's fields after its timestamp, with whatever follows them in the buffer, and their length.
+    /// Call this before any id is taken for an event.
     #[inline(always)]
-    pub fn add_planned(&mut self, plan: &Plan, event: &Event, thread: &Identity) -> (&[u8], usize) {
-        let (events, mut length) = (&mut self.cpu(event.cpu).events, 0);
-        events.append(
-            HEAD_ROOM + plan.room(event),
-            #[inline(always)]
-            |to| {
-                let whole = to.open(EVENT);
-                to.number(TIMESTAMP, event.timestamp_ns);
-                let start = to.position();
-                write_thread(to, event.common, thread);
-                plan.write(to, event);
-                length = to.position() - start;
-                to.close(whole);
-            },
-        );
-        (events.padded_end(length), length)
-    }
-
-    #[inline(always)]
-    pub fn add_repeated(&mut self, cpu: u32, timestamp_ns: u64, encoded: &Encoded) {
-        self.cpu(cpu).events.append_small(
-            #[inline(always)]
-            |to| {
-                let whole = to.open(EVENT);
-                to.number_or_zero(TIMESTAMP, timestamp_ns);
-                put_halves(to, &encoded.bytes, encoded.length);
-                to.close(whole);
-            },
-        );
-    }
-
-    pub fn add_generic(&mut self, generic: &Generic, event: &Event, thread: &Identity) {
-        if self.generic.as_slice().len() >= RECORD_BYTES {
-            self.full_generic.push(std::mem::take(&mut self.generic));
+    pub fn make_room(&mut self, timestamp_ns: u64) {
+        if !self.kernel.has_room_for(timestamp_ns) {
+            self.end_kernel_record();
         }
-        generic.append(&mut self.generic, event, thread);
     }
 
     pub fn add_print(&mut self, print: Print) {
-        let common = Common { id: 0, flags: 0, preempt_count: 0, tid: print.tid };
-        let thread = Identity::new(print.tgid, print.comm);
-        self.cpu(print.cpu).events.append(HEAD_ROOM + 2 * FIELD_ROOM + MOST_GROWTH * print.text.len(), |to| {
-            let whole = to.open(EVENT);
-            to.number(TIMESTAMP, print.timestamp_ns);
-            write_thread(to, common, &thread);
-            let body = to.open(PRINT);
-            to.text(PRINT_BUF, print.text);
-            to.close(body);
-            to.close(whole);
-        });
+        let markers = &mut self.markers;
+        if !markers.has_room_for(print.timestamp_ns) {
+            self.finished.extend(markers.take());
+        }
+        let running = thread(markers, print.tid, print.tgid, &print.comm[..print.comm.len().min(16)]);
+        let head = Head { kind: self.print_kind, cpu: print.cpu, ..Head::default() };
+        let value = |place, markers: &mut Encoder| if place == 0 { 0 } else { text(markers, print.text).into() };
+        markers.push(head, print.timestamp_ns, running, value);
     }
 
     /// Flags the CPU's next events as following a loss.
     pub fn note_overflow(&mut self, cpu: u32) {
-        self.cpu(cpu).overflowed = true;
+        if self.kernel.has_row_of(cpu) {
+            self.end_kernel_record();
+        }
+        if !self.overflowed_cpus.contains(&cpu) {
+            self.overflowed_cpus.push(cpu);
+        }
     }
 
-    /// Hands over all that has been added.
-    pub fn flush(&mut self, mut write: impl FnMut(Stream, &[u8])) {
-        // A CPU without events would hide those after it from SmartPerf.
-        let has_events = |cpu: &Cpu| cpu.events.as_slice().len() > FIELD_ROOM;
-        let mut details: Vec<_> = self.cpus.iter_mut().enumerate().filter(|(_, cpu)| has_events(cpu)).collect();
-        details.sort_by_key(|(_, cpu)| Reverse(cpu.events.as_slice().len()));
-        let mut details = details.into_iter().map(|(number, cpu)| {
-            cpu.events.append(2 * FIELD_ROOM, |to| {
-                to.number(CPU, number as u64);
-                to.number(OVERWRITE, cpu.overflowed.into());
-            });
-            (cpu.events.wrap(CPU_DETAIL), cpu)
-        });
-        // The busiest CPU's buffer becomes the record, so that most events are never copied.
-        while let Some((start, busiest)) = details.next() {
-            let record = &mut busiest.events;
-            while record.as_slice().len() < RECORD_BYTES
-                && let Some((start, cpu)) = details.next()
-            {
-                record.extend(&cpu.events.as_slice()[start..]);
-                cpu.reset();
-            }
-            record
-                .append(FIELD_ROOM + self.kernel_release.len(), |to| to.text(VERSION, self.kernel_release.as_bytes()));
-            write(Stream::Main, &record.as_slice()[start..]);
-            busiest.reset();
-        }
-        // Each CPU may be the busiest once, and on a large machine they must not all keep that much memory.
-        if self.cpus.iter().map(|cpu| cpu.events.capacity()).sum::<usize>() > MOST_IDLE_BYTES {
-            self.cpus.iter_mut().for_each(|cpu| *cpu = Cpu { overflowed: cpu.overflowed, ..Cpu::new() });
-        }
-        let generic = self.full_generic.iter_mut().chain([&mut self.generic]);
-        for events in generic.filter(|events| !events.as_slice().is_empty()) {
-            events.append(2 * FIELD_ROOM, |to| to.text(generic::TRACE_CLOCK, self.trace_clock.as_bytes()));
-            write(Stream::Generic, events.as_slice());
-            events.clear();
-        }
-        self.full_generic.clear();
+    #[inline(never)]
+    fn end_kernel_record(&mut self) {
+        let Some(mut record) = self.kernel.take() else { return };
+        let has_rows = |cpu: &mut u32| record.heads.iter().any(|head| head.cpu == *cpu);
+        record.overflowed_cpus = self.overflowed_cpus.extract_if(.., has_rows).collect();
+        self.finished.push(record);
+        self.threads.record += 1;
     }
 
-    #[inline(always)]
-    fn cpu(&mut self, number: u32) -> &mut Cpu {
-        if self.cpus.len() <= number as usize {
-            self.cpus.resize_with(number as usize + 1, Cpu::new);
+    /// The records that are full, and with `even_unfinished` all that has been added.
+    pub fn take(&mut self, even_unfinished: bool) -> Vec<KernelEvents> {
+        if even_unfinished {
+            self.end_kernel_record();
         }
-        &mut self.cpus[number as usize]
+        self.finished.extend(self.markers.take());
+        std::mem::take(&mut self.finished)
     }
-}
-
-#[inline(always)]
-fn write_thread(to: &mut Writer, common: Common, thread: &Identity) {
-    thread.write(to);
-    let fields = to.open(COMMON_FIELDS);
-    to.number(TYPE, common.id.into());
-    to.number(FLAGS, common.flags.into());
-    to.number(PREEMPT_COUNT, common.preempt_count.into());
-    to.number(PID, common.tid as u64);
-    to.close(fields);
 }

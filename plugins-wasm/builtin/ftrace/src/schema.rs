@@ -24,8 +24,8 @@ pub struct Slot {
 pub enum Kind {
     Int32,
     Uint32,
-    /// `int64` or `uint64`, which are the same on the wire.
-    Wide,
+    Int64,
+    Uint64,
     Text,
     Numbers,
 }
@@ -73,7 +73,9 @@ impl Message {
 impl Kind {
     fn holds(self, content: Content) -> bool {
         match self {
-            Self::Int32 | Self::Uint32 | Self::Wide => matches!(content, Content::Integer(_) | Content::TextPointer(_)),
+            Self::Int32 | Self::Uint32 | Self::Int64 | Self::Uint64 => {
+                matches!(content, Content::Integer(_) | Content::TextPointer(_))
+            }
             Self::Text => matches!(content, Content::Text | Content::TextPointer(_) | Content::Bytes),
             Self::Numbers => matches!(content, Content::Array(_)),
         }

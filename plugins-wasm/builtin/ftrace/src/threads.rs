@@ -6,17 +6,11 @@
 
 use hiprofiler_sdk::ftrace::format::{Location, until_nul};
 use hiprofiler_sdk::ftrace::{Event, EventType, Thread, Threads};
-use hiprofiler_sdk::wire::{Buffer, FIELD_ROOM, Key, Writer};
 use rustc_hash::FxHashMap;
-
-use crate::text::{WriteText, put_halves};
 
 /// They are enabled for this table's sake even when they were not asked for.
 pub const FOLLOWED_EVENTS: [&str; 2] = ["task/task_newtask", "task/task_rename"];
 
-/// The same in `FtraceEvent` and `GenericEvent`.
-const TGID: Key = Key::number(2);
-const COMM: Key = Key::nested(3);
 const CLONE_THREAD: i64 = 0x10000;
 const IDLE: i32 = 0;
 /// No event says for sure that an id is free again, so beyond this many threads the quiet ones are forgotten.
@@ -34,35 +28,17 @@ impl Directory for Threads {
     }
 }
 
-/// A thread's process and name, and those two fields encoded.
+/// A thread's process and name.
 #[derive(Debug, Clone)]
 pub struct Identity {
-    tgid: i32,
-    name: [u8; 16],
-    /// In two halves, since the second is needed only by a name that is not UTF-8.
-    encoded: [[u8; 32]; 2],
-    encoded_length: u8,
+    pub tgid: i32,
+    pub name: [u8; 16],
 }
 
 impl Identity {
-    pub const ROOM: usize = 64;
-
     /// A name is cut to the kernel's length.
-    pub fn new(tgid: i32, given_name: &[u8]) -> Self {
-        let mut identity = Self { tgid, name: [0; 16], encoded: [[0; 32]; 2], encoded_length: 0 };
-        identity.name.iter_mut().zip(given_name).for_each(|(kept, given)| *kept = *given);
-        let mut buffer = Buffer::default();
-        buffer.append(Self::ROOM + FIELD_ROOM, |to| {
-            to.number(TGID, tgid as u64);
-            to.name(COMM, &identity.name);
-        });
-        identity.encoded.as_flattened_mut()[..buffer.as_slice().len()].copy_from_slice(buffer.as_slice());
-        Self { encoded_length: buffer.as_slice().len() as u8, ..identity }
-    }
-
-    #[inline(always)]
-    pub fn write(&self, to: &mut Writer) {
-        put_halves(to, &self.encoded, self.encoded_length);
+    fn new(tgid: i32, given_name: &[u8]) -> Self {
+        Self { tgid, name: std::array::from_fn(|at| given_name.get(at).copied().unwrap_or(0)) }
     }
 }
 
@@ -107,26 +83,14 @@ pub struct ThreadTable<D> {
     directory: D,
     entries: FxHashMap<i32, Entry>,
     limit: usize,
-    generation: u32,
 }
 
 impl<D: Directory> ThreadTable<D> {
     pub fn new(directory: D, living: Vec<Thread>) -> Self {
-        let mut table = Self {
-            directory,
-            entries: FxHashMap::default(),
-            limit: SMALLEST_LIMIT.max(2 * living.len()),
-            generation: 0,
-        };
+        let mut table = Self { directory, entries: FxHashMap::default(), limit: SMALLEST_LIMIT.max(2 * living.len()) };
         table.entries.insert(IDLE, Entry::new(Identity::new(0, b""), false));
         table.add(living);
         table
-    }
-
-    /// Changes whenever [`running`](Self::running) could do or answer something new for an event that it has seen.
-    #[inline(always)]
-    pub fn generation(&self) -> u32 {
-        self.generation
     }
 
     /// The thread that was running.
@@ -143,8 +107,7 @@ impl<D: Directory> ThreadTable<D> {
             && u128::from_le_bytes(*name) != u128::from_le_bytes(entry.identity.name)
             && tid != IDLE
         {
-            entry.identity = Identity::new(entry.identity.tgid, name);
-            self.generation = self.generation.wrapping_add(1);
+            entry.identity.name = *name;
         }
         &entry.identity
     }
@@ -153,7 +116,6 @@ impl<D: Directory> ThreadTable<D> {
     #[inline(never)]
     pub fn follow(&mut self, event: &Event, clue: Clue) {
         let text = |name: &str| event.kind.format.field(name).and_then(|field| field.location.bytes(event.data));
-        self.generation = self.generation.wrapping_add(1);
         let running = self.running(event, Clue::Nothing);
         let subject = event.integer("pid").map(|tid| tid as i32);
         if let (Clue::Birth, Some(tid), Some(name)) = (clue, subject, text("comm")) {
@@ -171,7 +133,6 @@ impl<D: Directory> ThreadTable<D> {
 
     /// After a loss: each thread is looked up again when it next runs.
     pub fn doubt_all(&mut self) {
-        self.generation = self.generation.wrapping_add(1);
         self.entries.iter_mut().for_each(|(&tid, entry)| entry.is_in_doubt = tid != IDLE);
     }
 
@@ -182,7 +143,6 @@ impl<D: Directory> ThreadTable<D> {
 
     /// The names of the threads that were seen since the last call, and of their main threads, by rising id.
     pub fn take_names(&mut self) -> Vec<(i32, String)> {
-        self.generation = self.generation.wrapping_add(1);
         let seen = self.entries.iter().filter(|(_, entry)| entry.was_seen);
         let mut tids: Vec<i32> = seen.flat_map(|(&tid, entry)| [tid, entry.identity.tgid]).collect();
         tids.sort_unstable();
@@ -191,8 +151,7 @@ impl<D: Directory> ThreadTable<D> {
         self.add(self.directory.find(&missing));
 
         let name = |tid| Some(until_nul(&self.entries.get(&tid)?.identity.name)).filter(|name| !name.is_empty());
-        let names =
-            tids.into_iter().filter_map(|tid| Some((tid, String::from_utf8_lossy(name(tid)?).into()))).collect();
+        let names = tids.into_iter().filter_map(|tid| Some((tid, hiprofiler_proc::text::lossy(name(tid)?)))).collect();
         if self.is_full() {
             self.forget_quiet_threads();
         }

@@ -1,27 +1,25 @@
 //! nativehook: the allocations of processes, as events, as unmatched events, or as sums by stack.
 
-mod definitions;
+mod columns;
 mod live;
 mod packed;
 mod process;
 mod settings;
 mod sums;
 mod symbols;
-mod thread_names;
+mod text;
 mod writer;
 
 use std::collections::BTreeMap;
 
 use hiprofiler_sdk::heap::{EventKind, Reader};
 use hiprofiler_sdk::{Output, Plugin, Result, Wake, export_plugin, host, warn};
+use hiprofiler_upstream::heap::messages::NativeHookConfig;
 
-use messages::NativeHookConfig;
 use process::{Process, Rules};
 use settings::{Mode, Settings};
 use symbols::Symbols;
 use writer::Writer;
-
-hiprofiler_sdk::include_messages!();
 
 /// Of the manifest's `memory_mib`, this much may fill with live blocks: 2.5 GiB, in pages of wasm.
 const MOST_MEMORY_PAGES: usize = 2560 * 16;
@@ -45,14 +43,14 @@ impl Plugin for NativeHook {
     type Report = ();
 
     fn start(config: NativeHookConfig) -> Result<Self> {
-        let Settings { options, mode, encoding, clock, warnings } = Settings::new(&config)?;
+        let Settings { options, mode, warnings } = Settings::new(&config)?;
         warnings.iter().for_each(|warning| warn!("{warning}"));
         let is_filtered = options.min_size > 0 || !config.target_so_name.is_empty();
-        let symbols = Symbols::new(config.target_so_name, config.response_library_mode);
+        let symbols = Symbols::new(config.target_so_name.clone(), config.response_library_mode);
         let open = if config.follow_children { Reader::open_with_children } else { Reader::open };
         let now = host::now();
         Ok(Self {
-            writer: Writer::new(symbols, encoding, config.save_file, clock(&now).wrapping_sub(now.real)),
+            writer: Writer::new(symbols, &config, mode, &now),
             reader: open(&options)?,
             most_blocks: None,
             has_hooked: false,

@@ -1,9 +1,8 @@
 //! What a config means.
 
 use hiprofiler_sdk::heap::Options;
-use hiprofiler_sdk::host::Clocks;
-
-use crate::messages::NativeHookConfig;
+use hiprofiler_upstream::heap::clock_id;
+use hiprofiler_upstream::heap::messages::NativeHookConfig;
 
 const SECOND_NS: u64 = 1_000_000_000;
 const MAX_MATCHING_SECONDS: u32 = 3600;
@@ -24,37 +23,10 @@ pub enum Mode {
     },
 }
 
-/// How a stack is written. SmartPerf's reader chooses its decoding from the config, so the same fields choose here.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Encoding {
-    /// Frames with their strings, in each event.
-    Inline,
-    /// Frames with the ids of their strings, in each event.
-    StringIds,
-    /// The id of a list of frame ids.
-    StackIds,
-    /// The id of a list of addresses, which the reader looks up in symbol tables.
-    Addresses,
-}
-
 pub struct Settings {
     pub options: Options,
     pub mode: Mode,
-    pub encoding: Encoding,
-    pub clock: Clock,
     pub warnings: Vec<String>,
-}
-
-type Clock = fn(&Clocks) -> u64;
-
-/// `None` for the real clock, and for one that means nothing for a whole process. A coarse clock is the fine one here.
-fn other_clock(name: &str) -> Option<Clock> {
-    match name {
-        "boot" | "boot_alarm" => Some(|now| now.boot),
-        "mono" | "mono_coarse" => Some(|now| now.monotonic),
-        "mono_raw" => Some(|now| now.monotonic_raw),
-        _ => None,
-    }
 }
 
 impl Settings {
@@ -94,17 +66,7 @@ impl Settings {
             (0, seconds) => Mode::Statistics { period_ns: u64::from(seconds) * SECOND_NS },
             (seconds, _) => Mode::Unmatched { window_ns: u64::from(seconds) * SECOND_NS },
         };
-        let encoding = if config.offline_symbolization || config.response_library_mode {
-            Encoding::Addresses
-        } else if config.callframe_compress || config.statistics_interval > 0 {
-            Encoding::StackIds
-        } else if config.string_compressed {
-            Encoding::StringIds
-        } else {
-            Encoding::Inline
-        };
-        let clock = other_clock(&config.clock).unwrap_or(|now| now.real);
-        Ok(Self { options, mode, encoding, clock, warnings: warnings(config) })
+        Ok(Self { options, mode, warnings: warnings(config) })
     }
 }
 
@@ -124,9 +86,9 @@ fn warnings(config: &NativeHookConfig) -> Vec<String> {
     let warnings = [
         (!foreign.is_empty()).then(|| format!("these need OpenHarmony, and are ignored: {}", foreign.join(", "))),
         both_modes.then(|| "statistics_interval is ignored, since malloc_free_matching_interval is set".into()),
-        (!is_real).then(|| match other_clock(&config.clock) {
-            Some(_) => "SmartPerf takes heap events to be of the real clock: leave clock out for it".into(),
-            None => format!("clock {:?} is ignored: use realtime, boot, mono or mono_raw", config.clock),
+        (!is_real).then(|| match clock_id(&config.clock) {
+            1.. => "SmartPerf takes heap events to be of the real clock: leave clock out for it".into(),
+            0 => format!("clock {:?} is ignored: use realtime, boot, mono or mono_raw", config.clock),
         }),
     ];
     warnings.into_iter().flatten().collect()

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::messages::{Estimates, RecordStatisticsEvent};
+use hiprofiler_upstream::heap::messages::{Estimates, RecordStatisticsEvent};
+
 use crate::writer::Writer;
 
 /// A sampled block stands for a fraction of others. In whole parts, a release cancels its allocation exactly.

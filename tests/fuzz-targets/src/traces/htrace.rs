@@ -17,9 +17,9 @@ const TRACKS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/tracks"));
 const GENERIC: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/generic"));
 
 #[derive(Message)]
-struct Input {
+pub(super) struct Input {
     #[prost(bytes = "vec", repeated, tag = "1")]
-    envelopes: Vec<Vec<u8>>,
+    pub envelopes: Vec<Vec<u8>>,
     /// Boot, real and monotonic time, and the duration.
     #[prost(uint64, repeated, packed = "false", tag = "2")]
     times: Vec<u64>,
@@ -46,7 +46,7 @@ fn seed(records: impl IntoIterator<Item = (impl AsRef<str>, Vec<u8>)>) -> Vec<u8
     Input { envelopes: envelopes.collect(), times: vec![500, 900, 400, 1000] }.encode_to_vec()
 }
 
-fn seeds() -> Vec<Vec<u8>> {
+pub(super) fn seeds() -> Vec<Vec<u8>> {
     let pools =
         [UPSTREAM_DESCRIPTORS, SERVICE_DESCRIPTORS, TRACKS, GENERIC].map(|it| DescriptorPool::decode(it).unwrap());
     let message = |name: &str| pools.iter().find_map(|pool| pool.get_message_by_name(name)).unwrap();
@@ -100,7 +100,7 @@ print_format { buf: 'E|7|' }
 sched_switch_format { prev_pid: 7 prev_state: 2 next_pid: 8 }";
 
 /// Descriptors that give a message its name, for a reader that goes by nothing else.
-fn empty_message(package: &str, name: &str) -> Vec<u8> {
+pub(super) fn empty_message(package: &str, name: &str) -> Vec<u8> {
     use prost_reflect::prost_types::{DescriptorProto, FileDescriptorProto, FileDescriptorSet};
     let message_type = vec![DescriptorProto { name: Some(name.into()), ..Default::default() }];
     let (name, package) = (Some("own.proto".into()), Some(package.into()));

@@ -1,6 +1,7 @@
 //! The files that the analyzer opens. Each kind is imported, and then read by the reports and exports.
 
 pub mod container;
+pub mod hiprof;
 pub mod htrace;
 pub mod perf_data;
 pub mod text_trace;

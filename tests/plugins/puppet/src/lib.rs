@@ -55,7 +55,11 @@ impl Plugin for Puppet {
             sequence: self.written,
             begins_segment: std::mem::take(&mut self.begins_segment),
             read,
-            padding: vec![0; self.config.padding as usize],
+            padding: if self.config.noisy {
+                noise(self.config.padding, hiprofiler_sdk::host::now().boot)
+            } else {
+                vec![0; self.config.padding as usize]
+            },
         }))
     }
 
@@ -70,3 +74,9 @@ impl Plugin for Puppet {
 }
 
 export_plugin!(Puppet);
+
+fn noise(size: u32, seed: u64) -> Vec<u8> {
+    let states =
+        std::iter::successors(Some(seed), |state| Some(state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1)));
+    states.take(size as usize).map(|state| (state >> 56) as u8).collect()
+}

@@ -5,16 +5,17 @@ use std::collections::BTreeMap;
 use hiprofiler_columns::{NULL, Word, Writer};
 use hiprofiler_stack_format::FrameKind;
 use hiprofiler_symbols::demangle;
+use hiprofiler_wire::read::{Wire, each_field, first_fields};
 use indexmap::IndexSet;
+use prost::Message;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::facts::later;
-use super::sources::Sources;
-use crate::decode::stacks::StackTables;
-use crate::decode::wire::{Wire, each_field, first_fields};
+use crate::decode::stacks::{Sources, StackTables};
 
-/// Our own field of `FilePathMap`.
+/// Our own fields of `FilePathMap` and of `Frame`.
 const BUILD_ID: u32 = 1000;
+const DETAILS: u32 = 1000;
 
 /// An id, with the process that it belongs to, or zero.
 type Id = (u64, u64);
@@ -53,6 +54,7 @@ pub struct Chains {
     by_id: FxHashMap<Id, usize>,
     by_links: FxHashMap<Box<[u32]>, usize>,
     frames: FxHashMap<Id, Frame>,
+    details: FxHashMap<Id, hiprofiler_stack_format::Frame>,
     files: FxHashMap<Id, Word>,
     /// By a file's id, and for frames that have no such id, by process and path.
     build_ids: FxHashMap<Id, Vec<u8>>,
@@ -119,7 +121,14 @@ impl Chains {
                     (second.number().wrapping_sub(third.number()), functions(fifth.bytes(), fourth.number()));
                 self.tables.insert(id, Symbols { shift, functions, strings: sixth.bytes().to_vec() });
             }
-            13 => _ = self.frames.insert(id, frame(second.bytes(), writer)?),
+            13 => {
+                self.frames.insert(id, frame(second.bytes(), writer)?);
+                each_field(second.bytes(), |field, value| {
+                    self.details
+                        .extend((field == DETAILS).then(|| Some((id, Message::decode(value.bytes()).ok()?))).flatten());
+                    Some(())
+                })?;
+            }
             _ => {
                 let (mut ids, mut addresses) = (Vec::new(), Vec::new());
                 each_field(body, |field, value| match field {
@@ -161,7 +170,7 @@ impl Chains {
     }
 
     /// The stack of each chain.
-    pub fn finish(self, writer: &Writer, mut sources: Sources, tables: &mut StackTables) -> Vec<Word> {
+    pub fn finish(self, writer: &Writer, sources: &mut Sources, tables: &mut StackTables) -> Vec<Word> {
         let mut number = |&(scope, link): &(u64, Link)| {
             let frame = match link {
                 Link::Frame(frame) => frame,
@@ -180,16 +189,17 @@ impl Chains {
                 function.strip_suffix(&format!("+{:#x}", frame.offset)).is_some_and(|it| path.ends_with(it));
             let [process_address, address, function_offset] =
                 [frame.ip, frame.offset, frame.symbol_offset].map(|after| after.wrapping_sub(1));
+            let details = if let Link::FrameId(id) = link { self.details.get(&(scope, id)) } else { None };
             let recorded = hiprofiler_stack_format::Frame {
                 kind: FrameKind::Native.into(),
                 binary: tables.binary(&path, build_id),
-                offset: address,
+                offset: details.map_or(address, |details| details.offset),
                 address,
                 process_address,
                 is_call: true,
                 function: if is_made_up { String::new() } else { function.to_string() },
                 function_offset,
-                ..Default::default()
+                ..details.cloned().unwrap_or_default()
             };
             Some(tables.frame(sources.complete(recorded, &path, build_id)))
         };

@@ -2,24 +2,22 @@
 
 mod chains;
 mod facts;
-mod sources;
-
-use std::path::PathBuf;
 
 use hiprofiler_columns::{NULL, Word};
 use hiprofiler_htrace::Stamp;
+use hiprofiler_upstream::heap::clock_id;
+use hiprofiler_wire::read::{Wire, each_field, first_fields};
 use rustc_hash::FxHashMap;
 
 use super::Output;
-use super::wire::{Wire, each_field, first_fields};
 use crate::ledger::Skip;
 use crate::queue::Item;
 use chains::Chains;
 use facts::later;
 pub use facts::{HeapFacts, kind};
-use sources::Sources;
 
-pub const MESSAGE: &str = "BatchNativeHookData";
+pub use hiprofiler_upstream::heap::MESSAGE;
+
 pub const CONFIG_MESSAGE: &str = "NativeHookConfig";
 const REAL_CLOCK: u32 = 0;
 const EXITS_FIELD: u32 = 1000;
@@ -44,35 +42,25 @@ pub struct Heap {
     by_plugin: FxHashMap<String, Settings>,
     /// Those of the record that is being read.
     settings: Settings,
-    symfs: Vec<PathBuf>,
     chains: Chains,
     thread_numbers: FxHashMap<(u64, u64), usize>,
     thread_names: Vec<Word>,
 }
 
 impl Heap {
-    pub fn new(symfs: &[PathBuf]) -> Self {
-        Self { symfs: symfs.to_vec(), ..Self::default() }
-    }
-
     pub fn config(&mut self, plugin: &str, data: &[u8]) {
-        let (mut present, mut clock_id) = (0u64, REAL_CLOCK);
+        let (mut present, mut clock) = (0u64, REAL_CLOCK);
         let _ = each_field(data, |number, value| {
             present |= 1 << number.min(63);
             if number == CLOCK_FIELD {
-                clock_id = match value.bytes() {
-                    b"mono" | b"mono_coarse" => 1,
-                    b"mono_raw" => 4,
-                    b"boot" | b"boot_alarm" => 7,
-                    _ => REAL_CLOCK,
-                };
+                clock = clock_id(&String::from_utf8_lossy(value.bytes()));
             }
             Some(())
         });
         let [pid, process_name, expand_pids] = [1, 7, 26].map(|number| present >> number & 1 == 1);
         let number = self.by_plugin.get(plugin).map_or(self.by_plugin.len() as u64, |known| known.number);
         let has_many_processes = expand_pids || (pid && process_name);
-        self.by_plugin.insert(plugin.into(), Settings { number, has_many_processes, clock_id });
+        self.by_plugin.insert(plugin.into(), Settings { number, has_many_processes, clock_id: clock });
     }
 
     fn scope(&self, pid: Wire) -> u64 {
@@ -169,7 +157,7 @@ impl Heap {
     }
 
     pub(super) fn finish(self, out: &mut Output) {
-        out.facts.heap.stacks = self.chains.finish(&out.writer, Sources::new(&self.symfs), &mut out.stacks);
+        out.facts.heap.stacks = self.chains.finish(&out.writer, &mut out.sources, &mut out.stacks);
         out.facts.heap.thread_names = self.thread_names;
     }
 }

@@ -3,12 +3,14 @@
 
 mod records;
 mod sampling;
+mod sources;
 mod tables;
 
 use hiprofiler_stack_format::{Frame, Line};
 use hiprofiler_symbols::Name;
 pub use records::Streams;
 pub use sampling::{Sample, Sampling};
+pub use sources::Sources;
 pub use tables::StackTables;
 
 /// The frame, with what a binary or a table of symbols says of its address.

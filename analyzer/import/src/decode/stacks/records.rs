@@ -1,7 +1,7 @@
 //! Streams of `hiprofiler.v1.Stacks`, from any plugin.
 
 use hiprofiler_columns::{NULL, Word};
-use hiprofiler_stack_format::{Event, EventKind, Frame, Stacks};
+use hiprofiler_stack_format::{Event, EventKind, Frame, FrameKind, Stacks};
 use prost::Message;
 use rustc_hash::FxHashMap;
 
@@ -27,12 +27,16 @@ struct Stream {
     threads: FxHashMap<u32, [Word; 3]>,
     sampling: Sampling,
     end_ts: i64,
+    /// Looking for lines would hold up the process that allocates, so that is left to the import.
+    allocates: bool,
 }
 
 impl Streams {
     pub(in crate::decode) fn record(&mut self, name: &str, data: &[u8], out: &mut Output) -> Option<()> {
         let (mut record, plugin) = (Stacks::decode(data).ok()?, name.split('.').next()?);
         let (stream, events) = (self.0.entry(name.into()).or_default(), record.events.take().unwrap_or_default());
+        stream.allocates |=
+            events.kind.iter().any(|&kind| kind == EventKind::Allocate as i32 || kind == EventKind::Map as i32);
         stream.define(plugin, record, out);
         for event in events.rows() {
             match event.map(|event| stream.follow(plugin, event, out)) {
@@ -61,7 +65,11 @@ impl Stream {
         self.binaries.extend(record.binaries.iter().map(|it| (it.id, tables.binary(&it.path, &it.build_id))));
         for frame in record.frames {
             let binary = self.binaries.get(&frame.binary).copied().unwrap_or_else(|| tables.binary("", &[]));
-            self.frames.insert(frame.id, tables.frame(Frame { binary, ..frame }));
+            let (id, mut frame, (path, build_id)) = (frame.id, Frame { binary, ..frame }, tables.binary_of(binary));
+            if self.allocates && frame.kind() == FrameKind::Native {
+                frame = out.sources.complete(frame, path, build_id);
+            }
+            self.frames.insert(id, tables.frame(frame));
         }
         for frame in record.named_frames {
             if let Some(&known) = self.frames.get(&frame.id) {

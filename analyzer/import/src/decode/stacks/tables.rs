@@ -45,6 +45,11 @@ impl StackTables {
         self.binaries.insert_full((path.into(), build_id.into())).0 as u32
     }
 
+    /// The path and the build id.
+    pub(super) fn binary_of(&self, number: u32) -> &(String, Vec<u8>) {
+        &self.binaries[number as usize]
+    }
+
     pub fn frame(&mut self, mut frame: Frame) -> u32 {
         frame.id = 0;
         frame.lines.drain(..frame.lines.len().saturating_sub(MOST_INLINED));

@@ -28,7 +28,7 @@ function OpenTrace() {
             label="Import a file"
             onFile={(file) => open(`${file.name} (${formatBytes(file.size)})`, "import", file.name, file)}
           >
-            Drop an .htrace, perf.data or systrace file, or click.
+            Drop a .hiprof, .htrace, perf.data or systrace file, or click.
           </DropZone>
           <div class="ct-card ct-padded ct-row">
             <TextInput

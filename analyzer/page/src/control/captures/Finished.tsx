@@ -82,7 +82,7 @@ export function Finished({ capture: { id, about, files, path, has_config }, devi
           <div key={name} class="ct-row ct-output">
             <span class="mono ct-grow ct-clip">{name}</span>
             <span class="muted">{formatBytes(bytes)}</span>
-            {name.endsWith(".htrace") && <Button onClick={() => open(name)}>Open</Button>}
+            {/\.(hiprof|htrace)$/.test(name) && <Button onClick={() => open(name)}>Open</Button>}
             {download(name)}
           </div>
         ))}

@@ -93,7 +93,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
         let duration_ms = options.duration.filter(|_| own_duration.is_none()).unwrap_or(0);
         let start = options.target.start(async |client| {
             let request = Some(options.sources.to_request(&subject, client).await?);
-            let start = Start { request, keep_last, duration_ms, label: String::new(), target: Some(target.clone()) };
+            let start = Start { request, keep_last, duration_ms, target: Some(target.clone()), ..Start::default() };
             Recording::start(client, start, &options.output, SideFiles::WhereNamed).await
         });
         let (_client, recording) = start.await?;

@@ -2,13 +2,15 @@
 
 use std::sync::LazyLock;
 
+use hiprofiler_kernel_events::KernelEvents;
 use hiprofiler_sdk::ftrace::format::{Common, EventFormat};
 use hiprofiler_sdk::ftrace::{Constants, Thread};
+use hiprofiler_upstream::kernel::{Stream, Writer};
 use prost_reflect::{DescriptorPool, DynamicMessage, Kind, SerializeOptions};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::records::{Print, Stream};
+use crate::records::Print;
 
 static SCHEMAS: LazyLock<DescriptorPool> = LazyLock::new(|| {
     let files = protox::compile(["upstream/ftrace.proto", "hiprofiler/v1/ftrace_generic.proto"], ["../../../protos"]);
@@ -48,11 +50,7 @@ fn comm(name: &str, text: &[u8]) -> Given {
 impl Bench {
     fn new() -> Self {
         let living = vec![Thread { tid: 10, tgid: 10, name: b"main".into() }];
-        Self {
-            threads: ThreadTable::new(OneThread, living),
-            records: Records::new("6.1".into(), "boot"),
-            encoder: Encoder::default(),
-        }
+        Self { threads: ThreadTable::new(OneThread, living), records: Records::default(), encoder: Encoder::default() }
     }
 
     /// Encodes one event of thread `tid` on CPU 3, and returns the kernel's fields that were left out.
@@ -70,7 +68,7 @@ impl Bench {
         }
         let kind = &EventType { index: 0, name: event.into(), format: EventFormat::parse(&text, 8).unwrap() };
         let constants = &Constants::from([(0x900, "freeze".into())]);
-        let left_out = self.encoder.add(kind, true).into_iter().map(str::to_owned).collect();
+        let left_out = self.encoder.add(kind, true, &mut self.records).into_iter().map(str::to_owned).collect();
         let event = Event { kind, cpu: 3, timestamp_ns: 99, common, data: &data, constants };
         self.encoder.encode(&event, &mut self.threads, &mut self.records);
         left_out
@@ -79,7 +77,9 @@ impl Bench {
     /// The one record that there is to flush.
     fn record(&mut self) -> Value {
         let mut decoded = Vec::new();
-        self.records.flush(|stream, record| {
+        let [record] = self.records.take(true).try_into().unwrap();
+        let record = KernelEvents { kernel_release: "6.1".into(), trace_clock: "boot".into(), ..record };
+        Writer::default().write(record, |stream, record| {
             let name = if stream == Stream::Main { "TracePluginResult" } else { "hiprofiler.v1.GenericEvents" };
             let message = DynamicMessage::decode(SCHEMAS.get_message_by_name(name).unwrap(), record).unwrap();
             let options = SerializeOptions::new().use_proto_field_name(true).stringify_64_bit_integers(false);
@@ -215,8 +215,14 @@ fn a_thread_whose_birth_was_missed_is_looked_up() {
 fn an_event_that_repeats_is_the_same_as_the_first_and_one_that_differs_is_not() {
     let mut bench = Bench::new();
     let mut switch = |next: &[u8], priority| {
-        let fields =
-            [comm("prev_comm", b"main"), int("prev_pid", 10), comm("next_comm", next), int("next_prio", priority)];
+        let fields = [
+            comm("prev_comm", b"main"),
+            int("prev_pid", 10),
+            int("prev_prio", 1),
+            comm("next_comm", next),
+            int("next_pid", 2),
+            int("next_prio", priority),
+        ];
         bench.add("sched/sched_switch", 10, &fields);
         bench.last_event()
     };
@@ -242,7 +248,7 @@ fn each_cpu_with_events_has_one_detail() {
     let details = record["ftrace_cpu_detail"].as_array().unwrap().iter();
     let counts: Value =
         details.map(|detail| json!([detail["cpu"], detail["event"].as_array().unwrap().len()])).collect();
-    assert_eq!(counts, json!([[200, 2], [null, 1], [5, 1]]));
+    assert_eq!(counts, json!([[null, 1], [5, 1], [200, 2]]));
 }
 
 #[test]
@@ -253,4 +259,12 @@ fn a_print_event_has_what_smartperf_needs_of_a_marker() {
     let expected =
         json!({"timestamp": 5, "tgid": 10, "comm": "ui", "common_fields": {"pid": 11}, "print_format": {"buf": text}});
     assert_eq!(bench.last_event(), expected);
+}
+
+#[test]
+fn the_text_that_makes_a_file_unreadable_is_never_written() {
+    let mut bench = Bench::new();
+    let text = b"MarkPositionJSON->\xffa->MarkPositionJSON->";
+    bench.records.add_print(Print { cpu: 0, timestamp_ns: 5, tid: 11, tgid: 10, comm: b"ui", text });
+    assert_eq!(bench.last_event()["print_format"]["buf"], "MarkPositionJSON-_\u{fffd}a->MarkPositionJSON-_");
 }

@@ -3,7 +3,9 @@
 /// A field's value as it stands on the wire.
 #[derive(Debug, Clone, Copy)]
 pub enum Wire<'a> {
+    /// A varint, or a number of fixed size.
     Number(u64),
+    /// Text, bytes, a message or packed numbers.
     Bytes(&'a [u8]),
 }
 
@@ -44,6 +46,7 @@ pub fn first_fields<const N: usize>(bytes: &[u8]) -> Option<[Wire<'_>; N]> {
 }
 
 impl<'a> Wire<'a> {
+    /// Zero if it is no number.
     pub fn number(self) -> u64 {
         if let Number(number) = self { number } else { 0 }
     }
@@ -53,6 +56,7 @@ impl<'a> Wire<'a> {
         (self.number() as i32).into()
     }
 
+    /// Empty if it is a number.
     pub fn bytes(self) -> &'a [u8] {
         if let Bytes(bytes) = self { bytes } else { &[] }
     }
@@ -81,8 +85,9 @@ fn fixed(key: u64, bytes: &[u8]) -> Option<(u64, &[u8])> {
     }
 }
 
+/// Takes one off the front.
 #[inline(always)]
-fn varint(bytes: &mut &[u8]) -> Option<u64> {
+pub fn varint(bytes: &mut &[u8]) -> Option<u64> {
     let first = *bytes.split_off_first()?;
     if first < 0x80 {
         return Some(first.into());

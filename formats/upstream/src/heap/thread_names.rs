@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 /// About as many as a batch can name, so that a name lasts until its events have been written.
 const KEPT: u64 = 6144;
 
+#[derive(Debug)]
 struct Entry {
     name: String,
     /// Whether this segment has it.
@@ -13,7 +14,8 @@ struct Entry {
     serial: u64,
 }
 
-#[derive(Default)]
+/// Each name, with whether the present segment has it.
+#[derive(Debug, Default)]
 pub struct ThreadNames {
     /// By pid and tid.
     entries: FxHashMap<(u32, u32), Entry>,
@@ -21,6 +23,7 @@ pub struct ThreadNames {
 }
 
 impl ThreadNames {
+    /// Names a thread, or names it anew.
     pub fn insert(&mut self, pid: u32, tid: u32, name: String) {
         self.given += 1;
         self.entries.insert((pid, tid), Entry { name, is_written: false, serial: self.given });
@@ -29,6 +32,7 @@ impl ThreadNames {
         }
     }
 
+    /// For a process that has ended.
     pub fn forget(&mut self, pid: u32) {
         self.entries.retain(|ids, _| ids.0 != pid);
     }
@@ -39,6 +43,7 @@ impl ThreadNames {
         (!std::mem::replace(&mut entry.is_written, true)).then_some(&entry.name)
     }
 
+    /// Makes every name unwritten.
     pub fn begin_segment(&mut self) {
         self.entries.values_mut().for_each(|entry| entry.is_written = false);
     }

@@ -8,19 +8,22 @@ use rustc_hash::FxHashMap;
 
 use crate::decode::stacks::named;
 
-pub struct Sources<'a> {
-    symfs: &'a [PathBuf],
+pub struct Sources {
+    symfs: Vec<PathBuf>,
     /// By path and build id.
     binaries: FxHashMap<(String, Vec<u8>), Option<Binary>>,
 }
 
-impl<'a> Sources<'a> {
-    pub fn new(symfs: &'a [PathBuf]) -> Self {
-        Self { symfs, binaries: FxHashMap::default() }
+impl Sources {
+    pub fn new(symfs: &[PathBuf]) -> Self {
+        Self { symfs: symfs.into(), binaries: FxHashMap::default() }
     }
 
     pub fn complete(&mut self, recorded: Frame, path: &str, build_id: &[u8]) -> Frame {
-        let find = || find_binary(self.symfs, path, build_id, false);
+        if !recorded.lines.is_empty() {
+            return recorded;
+        }
+        let find = || find_binary(&self.symfs, path, build_id, false);
         let Some(binary) = self.binaries.entry((path.into(), build_id.into())).or_insert_with(find) else {
             return recorded;
         };

@@ -1,21 +1,4 @@
-//! Writes protobuf several times as fast as prost does in wasm, for a plugin with millions of events a second.
-//!
-//! In wasm a copy of variable length is a call out of the guest. So this writes whole words, past the end of what it
-//! means to write, and the next field overwrites the excess.
-//!
-//! ```
-//! use hiprofiler_sdk::wire::{Buffer, Key};
-//!
-//! // message Batch { repeated Event events = 1; }  message Event { uint64 size = 2; }
-//! let mut batch = Buffer::default();
-//! batch.append_small(|to| {
-//!     let event = to.open(Key::nested(1));
-//!     to.number(Key::number(2), 300);
-//!     to.close(event);
-//! });
-//! // For `Output::write_encoded`.
-//! assert_eq!(batch.as_slice(), [0x0a, 3, 0x10, 0xac, 2]);
-//! ```
+//! Appends fields to a buffer.
 
 /// The most that a key and a number or a length take, with the excess after them.
 pub const FIELD_ROOM: usize = 16;
@@ -112,12 +95,6 @@ impl Buffer {
     /// All that was appended.
     pub fn as_slice(&self) -> &[u8] {
         &self.bytes[..self.used]
-    }
-
-    /// The last `length` bytes, and the spare room after them.
-    #[inline(always)]
-    pub fn padded_end(&self, length: usize) -> &[u8] {
-        &self.bytes[self.used - length..]
     }
 
     /// Makes all but the first [`FIELD_ROOM`] bytes, which were kept free for this, into one nested field. Returns
@@ -245,30 +222,25 @@ impl<const IS_SMALL: bool> Writer<'_, IS_SMALL> {
         self.close(opened);
     }
 
-    /// Likewise the first `length` of 16 bytes, with no copy of variable length. It needs twice [`FIELD_ROOM`].
-    #[inline(always)]
-    pub fn short_bytes(&mut self, key: Key, bytes: &[u8; 16], length: usize) {
-        let window: &mut [u8; 4 + 16] = self.window();
-        let key_length = usize::from(key.length & 3);
-        window[..4].copy_from_slice(&key.bytes.to_le_bytes());
-        window[key_length] = length as u8;
-        window[key_length + 1..][..8].copy_from_slice(&bytes[..8]);
-        window[key_length + 9..][..8].copy_from_slice(&bytes[8..]);
-        self.at += key_length + 1 + length;
-    }
-
-    /// Likewise what `fill` puts at the start of the room that it is given, of which it returns the length.
-    #[inline(always)]
-    pub fn bytes_with(&mut self, key: Key, fill: impl FnOnce(&mut [u8]) -> usize) {
-        let opened = self.open(key);
-        self.at += fill(&mut self.bytes[self.at..]);
-        self.close(opened);
-    }
-
     #[inline(always)]
     fn window<const N: usize>(&mut self) -> &mut [u8; N] {
         let at = if IS_SMALL { self.at % 256 } else { self.at };
         self.bytes.get_mut(at..).and_then(<[u8]>::first_chunk_mut).expect("too little room was asked for")
+    }
+}
+
+/// Appends one of packed numbers to a column.
+#[inline(always)]
+pub fn push_varint(column: &mut Vec<u8>, value: u64) {
+    let (end, mut digits) = (column.len(), [0; 10]);
+    if value < 0x80 {
+        column.push(value as u8);
+    } else if value < 0x4000 {
+        column.extend_from_slice(&[value as u8 | 0x80, (value >> 7) as u8]);
+    } else {
+        let length = put_varint(&mut digits, value);
+        column.extend_from_slice(&digits);
+        column.truncate(end + length);
     }
 }
 

@@ -7,6 +7,7 @@ use std::io::{self, BufRead, Read};
 
 use anyhow::Result;
 use hiprofiler_htrace::{Envelope, HEADER_SIZE, Header, LENGTH_SIZE, MAGIC, SectionKind};
+use sha2::{Digest, Sha256};
 
 use crate::limits;
 use crate::visitor::{Damage, Position, Record, Visitor};
@@ -18,7 +19,7 @@ const LONGEST_NAME: usize = 127;
 const SCAN_SIZE: usize = 4096;
 
 pub fn read(part: &str, window: &mut Window<'_>, visitor: &mut dyn Visitor) -> Result<()> {
-    let mut reader = Reader { part, window, visitor };
+    let mut reader = Reader { part, window, visitor, digest: Sha256::new() };
     while !reader.window.peek(1).is_empty() {
         reader.section()?;
     }
@@ -29,6 +30,16 @@ struct Reader<'a, 'w> {
     part: &'a str,
     window: &'a mut Window<'w>,
     visitor: &'a mut dyn Visitor,
+    digest: Sha256,
+}
+
+/// Takes all that is read into a digest.
+struct Digested<'a, R>(R, &'a mut Sha256);
+
+impl<R: Read> Read for Digested<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).inspect(|&count| self.1.update(&buffer[..count]))
+    }
 }
 
 impl Reader<'_, '_> {
@@ -48,12 +59,13 @@ impl Reader<'_, '_> {
         let is_reported = match header.kind {
             SectionKind::Records => self.records(end)?,
             SectionKind::PerfData | SectionKind::Other(_) => {
-                let mut payload = self.window.take(header.payload_size);
+                let mut payload = Digested(self.window.take(header.payload_size), &mut self.digest);
                 self.visitor.payload(&header, &mut payload)?;
                 io::copy(&mut payload, &mut io::sink())?;
                 false
             }
         };
+        self.visitor.section_end(self.digest.finalize_reset()[..] == header.digest);
         let reached = self.window.offset();
         if reached < end && !is_reported {
             self.damage(reached, format!("a section is cut short by {} bytes", end - reached), 0);
@@ -73,6 +85,7 @@ impl Reader<'_, '_> {
             match next_record(self.window) {
                 Ok((envelope, frame)) => {
                     let size = frame.len();
+                    self.digest.update(frame);
                     self.visitor.record(Record { envelope, frame, at: Position { part: self.part, offset } })?;
                     self.window.consume(size);
                     ends_in_damage = false;

@@ -1,15 +1,15 @@
 //! The map events that give ids their meaning, each written once in a segment, before its first use.
 
+use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::messages::native_hook_data::Event as Body;
-use crate::messages::{
+use super::messages::native_hook_data::Event as Body;
+use super::messages::{
     FilePathMap, Frame, FrameMap, MapsInfo, NativeHookData, StackMap, SymbolMap, SymbolTable, ThreadNameMap,
 };
-use crate::settings::Encoding;
-use crate::symbols::{Named, Symbols};
+use super::{Encoding, Frames, Named};
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 enum Kind {
     File,
     Symbol,
@@ -17,7 +17,7 @@ enum Kind {
     Frame,
 }
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 struct Ids {
     strings: FxHashMap<(Kind, String), u32>,
     written: FxHashSet<(Kind, u32)>,
@@ -25,6 +25,7 @@ struct Ids {
 
 /// An id is of one process, and keeps its meaning through the capture. So it is right for a reader that keeps ids apart
 /// by process, and for one that does not.
+#[derive(Debug)]
 pub struct Definitions {
     encoding: Encoding,
     /// By pid.
@@ -86,32 +87,36 @@ impl Definitions {
 
     /// `part` tells several ids of one file apart.
     fn file(&mut self, to: &mut Vec<u8>, pid: u32, frame: &Named, part: &str) -> (u32, bool) {
-        let (id, is_new) = self.id(Kind::File, pid, &format!("{}\0{:x?}\0{part}", frame.file, frame.build_id));
+        let (id, is_new) =
+            self.id(Kind::File, pid, &format!("{}\0{:x?}\0{part}", frame.binary.path, frame.binary.build_id));
         if is_new {
-            let (name, build_id) = (frame.file.to_string(), frame.build_id.to_vec());
+            let (name, build_id) = (frame.binary.path.clone(), frame.binary.build_id.clone());
             append(to, 0, Body::FilePath(FilePathMap { id, name, pid: pid as i32, adlt_base: 0, build_id }));
         }
         (id, is_new)
     }
 
     fn frame(&mut self, to: &mut Vec<u8>, pid: u32, frame: &Named) -> Frame {
-        let numbers = Frame {
-            ip: frame.address,
-            offset: frame.file_address,
-            symbol_offset: frame.function_offset,
-            ..Frame::default()
-        };
+        let [ip, offset, symbol_offset] = frame.return_addresses();
+        let numbers = Frame { ip, offset, symbol_offset, ..Frame::default() };
         // Even where no frame refers to it, since it has the build id.
-        let (name, (file_path_id, _)) = (function_name(frame), self.file(to, pid, frame, ""));
+        let (name, (file_path_id, _)) = (frame.function(), self.file(to, pid, frame, ""));
         if self.encoding == Encoding::Inline {
-            return Frame { symbol_name: name, file_path: frame.file.to_string(), ..numbers };
+            return Frame { symbol_name: name.into(), file_path: frame.binary.path.clone(), ..numbers };
         }
         let symbol_name_id = self.string(to, Kind::Symbol, pid, &name);
         Frame { symbol_name_id, file_path_id, ..numbers }
     }
 
     /// The stack as the `frame_info` of an event, which is its field `number`.
-    pub fn inline_frames(&mut self, to: &mut Vec<u8>, pid: u32, stack: u32, number: u32, symbols: &Symbols) -> Vec<u8> {
+    pub fn inline_frames(
+        &mut self,
+        to: &mut Vec<u8>,
+        pid: u32,
+        stack: u32,
+        number: u32,
+        symbols: &dyn Frames,
+    ) -> Vec<u8> {
         let mut fields = Vec::new();
         for &id in symbols.stack(stack) {
             prost::encoding::message::encode(number, &self.frame(to, pid, symbols.frame(id)), &mut fields);
@@ -119,7 +124,7 @@ impl Definitions {
         fields
     }
 
-    pub fn stack(&mut self, to: &mut Vec<u8>, pid: u32, stack: u32, symbols: &Symbols) {
+    pub fn stack(&mut self, to: &mut Vec<u8>, pid: u32, stack: u32, symbols: &dyn Frames) {
         if stack == 0 || self.has_stack(stack) {
             return;
         }
@@ -132,10 +137,17 @@ impl Definitions {
             if self.encoding == Encoding::Addresses {
                 // Again for each stack, since other code may have been at that address meanwhile.
                 self.address(to, pid, frame);
-                map.ip.push(frame.address);
+                map.ip.push(frame.return_addresses()[0]);
                 continue;
             } else if is_new {
-                let frame = Some(self.frame(to, pid, frame));
+                let hiprofiler_stack_format::Frame { offset, function_size, ref lines, .. } = frame.frame;
+                let details = hiprofiler_stack_format::Frame {
+                    offset,
+                    function_size,
+                    lines: lines.clone(),
+                    ..Default::default()
+                };
+                let frame = Some(Frame { details: details.encode_to_vec(), ..self.frame(to, pid, frame) });
                 append(to, 0, Body::FrameMap(FrameMap { id, frame, pid: pid as i32 }));
             }
             map.frame_map_id.push(id.into());
@@ -147,8 +159,9 @@ impl Definitions {
     /// large, so each function gets a file id of its own, with a table of one symbol.
     fn address(&mut self, to: &mut Vec<u8>, pid: u32, frame: &Named) {
         const GLOBAL_FUNCTION: u64 = 0x12;
-        let start = frame.file_address.wrapping_sub(frame.function_offset);
-        let (id, is_new) = self.file(to, pid, frame, &format!("{start}\0{}", frame.function));
+        let [address, offset, function_offset] = frame.return_addresses();
+        let start = offset.wrapping_sub(function_offset);
+        let (id, is_new) = self.file(to, pid, frame, &format!("{start}\0{}", frame.frame.function));
         if is_new {
             // An `Elf64_Sym`: its name, kind and section, then its start and size.
             let symbol = [1 | GLOBAL_FUNCTION << 32 | 1 << 48, start, u32::MAX.into()];
@@ -156,21 +169,13 @@ impl Definitions {
                 file_path_id: id,
                 sym_entry_size: size_of_val(&symbol) as u32,
                 sym_table: symbol.map(u64::to_le_bytes).concat(),
-                str_table: format!("\0{}\0", function_name(frame)).into_bytes(),
+                str_table: format!("\0{}\0", frame.function()).into_bytes(),
                 pid: pid as i32,
                 ..SymbolTable::default()
             };
             append(to, 0, Body::SymbolTab(table));
         }
-        let (start, end) = (frame.address, frame.address.saturating_add(1));
-        append(to, 0, Body::MapsInfo(MapsInfo { pid, start, end, offset: frame.file_address, file_path_id: id }));
-    }
-}
-
-/// Readers drop a frame that has no name.
-pub fn function_name(frame: &Named) -> String {
-    match frame.function.as_str() {
-        "" => format!("{}+{:#x}", frame.file.rsplit('/').next().unwrap_or_default(), frame.file_address),
-        name => name.to_owned(),
+        let (start, end) = (address, address.saturating_add(1));
+        append(to, 0, Body::MapsInfo(MapsInfo { pid, start, end, offset, file_path_id: id }));
     }
 }

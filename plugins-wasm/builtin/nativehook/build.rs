@@ -1,5 +1,0 @@
-//! Generates the message types.
-
-fn main() {
-    hiprofiler_sdk_build::generate();
-}
