@@ -14,6 +14,8 @@ use crate::word::{NULL, PENDING, Word, is_absent};
 /// How many full blocks a column keeps in memory for the sake of a pending cell. Filling in an older one costs a
 /// system call, which only a slice that outlasts half a million others needs.
 const HELD_BLOCKS: usize = 512;
+/// Not a power of two, or the cells of a row would all compete for one place in the processor's cache.
+const STRIDE: usize = ROWS + 8;
 
 /// What all the tables of a file share.
 #[derive(Debug)]
@@ -42,7 +44,7 @@ pub struct TableWriter {
     output: Rc<Output>,
     layout: Layout,
     columns: Vec<ColumnWriter>,
-    /// The rows of the block that is being filled, one after another.
+    /// The block that is being filled, one column after another, each [`STRIDE`] long.
     tail: Vec<Word>,
     rows: usize,
 }
@@ -76,15 +78,19 @@ impl TableWriter {
     /// Appends the row that is `head` followed by `rest`.
     #[inline(always)]
     pub fn push_parts(&mut self, head: &[Word], rest: &[Word]) -> usize {
-        let end = self.tail.len() + self.columns.len();
-        self.tail.extend_from_slice(head);
-        // A loop, since for so few words a call to `memcpy` costs more than the copying.
-        rest.iter().for_each(|&word| self.tail.push(word));
-        assert!(self.tail.len() <= end, "a row has no more words than its table has columns");
-        self.tail.resize(end, NULL);
+        assert!(head.len() + rest.len() <= self.columns.len(), "a row has no more words than its table has columns");
+        // Many tables stay empty.
+        if self.tail.is_empty() {
+            self.tail.resize(self.columns.len() * STRIDE, NULL);
+        }
+        let (at, columns) = (self.rows % ROWS, self.tail.as_chunks_mut::<STRIDE>().0);
+        let (first, others) = columns.split_at_mut(head.len());
+        first.iter_mut().zip(head).for_each(|(column, &word)| column[at] = word);
+        others.iter_mut().zip(rest).for_each(|(column, &word)| column[at] = word);
+        others[rest.len()..].iter_mut().for_each(|column| column[at] = NULL);
         self.rows += 1;
         if self.rows.is_multiple_of(ROWS) {
-            self.end_block(HELD_BLOCKS);
+            self.end_block(ROWS, HELD_BLOCKS);
         }
         self.rows - 1
     }
@@ -94,7 +100,7 @@ impl TableWriter {
     pub fn set(&mut self, row: usize, column: usize, word: Word) {
         let (block, at) = (row / ROWS, row % ROWS);
         if block == self.rows / ROWS {
-            self.tail[at * self.columns.len() + column] = word;
+            self.tail[column * STRIDE + at] = word;
             return;
         }
         let column = &mut self.columns[column];
@@ -108,33 +114,40 @@ impl TableWriter {
     }
 
     #[inline(never)]
-    fn end_block(&mut self, may_hold: usize) {
-        let width = self.columns.len();
-        for (at, column) in self.columns.iter_mut().enumerate() {
-            if !self.tail.is_empty() {
-                column.held.push_back(self.tail.chunks_exact(width).map(|row| row[at]).collect());
+    fn end_block(&mut self, rows: usize, may_hold: usize) {
+        let sink = &self.output.sink;
+        for (column, words) in self.columns.iter_mut().zip(self.tail.chunks(STRIDE)) {
+            if rows > 0 && !(column.held.is_empty() && column.write(&words[..rows], may_hold > 0, sink)) {
+                column.held.push_back(words[..rows].into());
             }
-            column.write_held(&self.output.sink, may_hold);
+            while let Some(words) = column.held.pop_front() {
+                if !column.write(&words, column.held.len() < may_hold, sink) {
+                    column.held.push_front(words);
+                    break;
+                }
+            }
         }
-        self.tail.clear();
     }
 }
 
 impl ColumnWriter {
-    fn write_held(&mut self, sink: &Sink, may_hold: usize) {
-        while let Some(words) = self.held.front() {
-            let is_sorted = words.is_sorted();
-            let bounds = if is_sorted { (words[0], words[words.len() - 1]) } else { bounds_of(words.iter()) };
-            let has_absent = bounds.0 <= PENDING && words.iter().copied().any(is_absent);
-            if has_absent && self.held.len() <= may_hold && words.contains(&PENDING) {
-                return;
-            }
-            self.is_unsorted = self.is_unsorted || has_absent || self.last > Some(words[0]) || !is_sorted;
-            self.last = words.last().copied();
-            let bounds = if has_absent { bounds_of(words.iter().filter(|&&word| !is_absent(word))) } else { bounds };
-            self.written.push(Entry::write(words, bounds, has_absent, sink));
-            self.held.pop_front();
+    /// Returns false for a block that waits for a pending cell.
+    fn write(&mut self, words: &[Word], may_wait: bool, sink: &Sink) -> bool {
+        // Pending cells are among the latest.
+        if may_wait && words.iter().rev().take(64).any(|&word| word == PENDING) {
+            return false;
         }
+        let is_sorted = words.is_sorted();
+        let bounds = if is_sorted { (words[0], words[words.len() - 1]) } else { bounds_of(words.iter()) };
+        let has_absent = bounds.0 <= PENDING && words.iter().copied().any(is_absent);
+        if has_absent && may_wait && words.contains(&PENDING) {
+            return false;
+        }
+        self.is_unsorted = self.is_unsorted || has_absent || self.last > Some(words[0]) || !is_sorted;
+        self.last = words.last().copied();
+        let bounds = if has_absent { bounds_of(words.iter().filter(|&&word| !is_absent(word))) } else { bounds };
+        self.written.push(Entry::write(words, bounds, has_absent, sink));
+        true
     }
 }
 
@@ -144,7 +157,7 @@ fn bounds_of<'a>(words: impl Iterator<Item = &'a Word>) -> (Word, Word) {
 
 impl Drop for TableWriter {
     fn drop(&mut self) {
-        self.end_block(0);
+        self.end_block(self.rows % ROWS, 0);
         let sink = &self.output.sink;
         let stored = self.columns.iter().map(|column| {
             let entries: Vec<_> = column.written.iter().map(|entry| entry.to_bytes()).collect();

@@ -27,8 +27,7 @@ fn encode(rows: &[Given]) -> Vec<Vec<u8>> {
     let (mut encoder, mut records) = (Encoder::default(), Vec::new());
     let ids = kinds().map(|kind| encoder.add_kind(kind));
     let thread = |encoder: &mut Encoder, tid: i32| {
-        let name = encoder.text("n".repeat(tid.unsigned_abs() as usize % 3).as_bytes());
-        encoder.thread(Thread { tid, detail: -tid, name })
+        encoder.named_thread(tid, -tid, "n".repeat(tid.unsigned_abs() as usize % 3).as_bytes())
     };
     for &(is_other, cpu, flags, time_ns, running, (first, second, third)) in rows {
         if !encoder.has_room_for(time_ns) {
@@ -36,12 +35,9 @@ fn encode(rows: &[Given]) -> Vec<Vec<u8>> {
         }
         let (head, running) =
             (Head { kind: ids[usize::from(is_other)], cpu, flags, preempt_count: 1 }, thread(&mut encoder, running));
-        encoder.push(head, time_ns, running, |place, encoder| match place {
-            0 => thread(encoder, first).into(),
-            1 => second,
-            _ if is_other => encoder.text(third.to_string().as_bytes()).into(),
-            _ => thread(encoder, third).into(),
-        });
+        let third = if is_other { encoder.text(third.to_string().as_bytes()) } else { thread(&mut encoder, third) };
+        let values = [thread(&mut encoder, first).into(), second, third.into()];
+        encoder.push(head, time_ns, running, &values);
     }
     records.into_iter().chain(encoder.take()).map(|record| record.encode_to_vec()).collect()
 }

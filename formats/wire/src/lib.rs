@@ -20,7 +20,7 @@
 pub mod read;
 mod write;
 
-pub use write::{Buffer, FIELD_ROOM, Field, Key, Opened, SMALL_BYTES, Writer, push_varint};
+pub use write::{Buffer, FIELD_ROOM, Field, Key, Opened, SMALL_BYTES, Writer};
 
 /// A signed step as the unsigned number that a `sint64` is written as.
 #[inline(always)]

@@ -87,6 +87,25 @@ impl Buffer {
         self.used += writer.at;
     }
 
+    /// Appends one of packed numbers. Up to 14 bits, that takes no branch on its size.
+    #[inline(always)]
+    pub fn varint(&mut self, value: u64) {
+        match self.bytes.get_mut(self.used..self.used + 2) {
+            Some(to) if value < 1 << 14 => {
+                let is_long = u64::from(value >= 0x80);
+                to.copy_from_slice(&((value & 0x7f | is_long << 7 | (value & 0x3f80) << 1) as u16).to_le_bytes());
+                self.used += 1 + is_long as usize;
+            }
+            _ => self.any_varint(value),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn any_varint(&mut self, value: u64) {
+        self.append(FIELD_ROOM, |to| to.varint(value));
+    }
+
     /// Appends bytes that are encoded already.
     pub fn extend(&mut self, bytes: &[u8]) {
         self.append(bytes.len(), |to| to.raw(bytes));
@@ -226,21 +245,6 @@ impl<const IS_SMALL: bool> Writer<'_, IS_SMALL> {
     fn window<const N: usize>(&mut self) -> &mut [u8; N] {
         let at = if IS_SMALL { self.at % 256 } else { self.at };
         self.bytes.get_mut(at..).and_then(<[u8]>::first_chunk_mut).expect("too little room was asked for")
-    }
-}
-
-/// Appends one of packed numbers to a column.
-#[inline(always)]
-pub fn push_varint(column: &mut Vec<u8>, value: u64) {
-    let (end, mut digits) = (column.len(), [0; 10]);
-    if value < 0x80 {
-        column.push(value as u8);
-    } else if value < 0x4000 {
-        column.extend_from_slice(&[value as u8 | 0x80, (value >> 7) as u8]);
-    } else {
-        let length = put_varint(&mut digits, value);
-        column.extend_from_slice(&digits);
-        column.truncate(end + length);
     }
 }
 

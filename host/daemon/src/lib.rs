@@ -9,6 +9,7 @@ mod catalog;
 mod clock;
 pub mod handover;
 mod home;
+mod rest;
 mod server;
 mod service;
 mod session;

@@ -41,8 +41,9 @@ pub fn compile(folder: &Path) -> Result<Vec<u8>> {
     // projects share a target folder.
     let mut remaps = vec![(target.clone(), "/target")];
     remaps.extend(registry_folders().into_iter().map(|registry| (registry, "/crates")));
-    let flags: Vec<String> =
-        remaps.iter().map(|(from, to)| format!("--remap-path-prefix={}={to}", from.display())).collect();
+    let remaps = remaps.iter().map(|(from, to)| format!("--remap-path-prefix={}={to}", from.display()));
+    // Many machines do not predict indirect jumps, as a guard against Spectre.
+    let flags = Vec::from_iter(remaps.chain(["-Cllvm-args=-min-jump-table-entries=64".into()]));
 
     let mut build = cargo("build");
     build.args(["--lib", "--target", TARGET, "--profile=plugin", "--message-format=json-render-diagnostics"]);

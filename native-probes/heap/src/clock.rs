@@ -82,6 +82,7 @@ impl Timeline {
 
     /// Readers sort by time, and must find an address released before it is used again. So times follow the ring's
     /// order, unless the clock was set back.
+    #[inline(always)]
     pub fn time_of(&mut self, stamp: u64) -> u64 {
         let time_ns = self.readings.as_ref().map_or(stamp, |[_, latest]| {
             let ticks = stamp.wrapping_sub(latest.ticks).cast_signed();

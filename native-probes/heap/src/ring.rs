@@ -87,6 +87,7 @@ impl Ring {
     }
 
     /// The cell at that position, once its writer has finished it.
+    #[inline(always)]
     pub fn cell(&self, position: u64) -> Option<Cell> {
         let first = (CELLS + (position & ((1 << self.cell_bits) - 1)) as usize * CELL_BYTES) / 8;
         let [tag, a, b, c] = &self.words()[first..first + 4] else { return None };

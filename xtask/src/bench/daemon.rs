@@ -14,7 +14,7 @@ use crate::tools::succeed;
 const CONFIG: &str = "plugin_configs { plugin_name: 'memory-plugin' sample_interval: 1000 \
                       config_data { report_process_tree: true report_sysmem_mem_info: true } }";
 /// Longer than an idle thread is kept after a capture.
-const SETTLE: Duration = Duration::from_secs(12);
+const SETTLE: Duration = Duration::from_secs(13);
 const WATCH: Duration = Duration::from_secs(20);
 
 pub fn run(options: &Options, programs: &Path, folder: &Path) -> Result<()> {
@@ -33,6 +33,7 @@ pub fn run(options: &Options, programs: &Path, folder: &Path) -> Result<()> {
 
     let daemon = recorder::daemon(programs, folder)?;
     let pid = daemon.0.id();
+    std::thread::sleep(Duration::from_secs(1));
     println!("the idle daemon");
     println!("  before any capture         {:7.1} MB (PSS)", recorder::megabytes(pid)?);
     capture(&[])?;

@@ -26,11 +26,11 @@ type Work<'a> = &'a mut dyn FnMut() -> Result<()>;
 pub fn run(options: &Options, programs: &Path, folder: &Path) -> Result<()> {
     let mut crowd = Command::new(workload("crowd", folder)?);
     crowd.arg(options.rounds.to_string());
-    // Every C file of the tests, several times over, with a compiler for each CPU and more.
+    // The tests' C files but that for Arm, several times over, with a compiler for each CPU and more.
     let mut build = Command::new("sh");
     build.args([
         "-c",
-        "for _ in 1 2 3 4; do ls \"$0\"/*.c; done | xargs -P 8 -n 1 cc -O2 -w -pipe -S -o /dev/null -I \"$1\"",
+        "for _ in 1 2 3 4; do ls \"$0\"/[!a]*.c; done | xargs -P 8 -n 1 cc -O2 -w -pipe -S -o /dev/null -I \"$1\"",
     ]);
     build.args(["tests/workloads", "native-probes/meter/c"].map(|path| crate::repository().join(path)));
     // Compiles the plugin, which is done once on a machine.

@@ -12,15 +12,17 @@ pub struct ByNumber<T, const LIMIT: usize> {
 
 impl<T: Default, const LIMIT: usize> ByNumber<T, LIMIT> {
     /// The value of a number, which is the default at first.
-    #[inline]
+    #[inline(always)]
     pub fn at(&mut self, number: Word) -> &mut T {
-        let index = number as usize;
-        if index >= self.usual.len() {
-            if index >= LIMIT {
-                return self.others.entry(number).or_default();
-            }
-            self.usual.resize_with(index + 1, T::default);
+        if (number as usize) < self.usual.len() { &mut self.usual[number as usize] } else { self.beyond(number) }
+    }
+
+    #[cold]
+    fn beyond(&mut self, number: Word) -> &mut T {
+        if number as usize >= LIMIT {
+            return self.others.entry(number).or_default();
         }
-        &mut self.usual[index]
+        self.usual.resize_with(number as usize + 1, T::default);
+        &mut self.usual[number as usize]
     }
 }

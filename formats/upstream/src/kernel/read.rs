@@ -1,7 +1,7 @@
 //! Reads the events of `TracePluginResult` and of `GenericEvents` into columns.
 
-use hiprofiler_kernel_events::{Encoder, Field, Head, KernelEvents, Kind, MOST_CPUS, MOST_FIELDS, Thread, Type};
-use hiprofiler_wire::push_varint;
+use hiprofiler_kernel_events::{Encoder, Field, Head, KernelEvents, Kind, MOST_CPUS, MOST_FIELDS, Type};
+use hiprofiler_wire::Buffer;
 use hiprofiler_wire::read::{Wire, each_field, first_fields};
 use rustc_hash::FxHashMap;
 
@@ -36,6 +36,7 @@ struct Plan {
 #[derive(Debug, Default)]
 pub struct Reader {
     encoder: Encoder,
+    values: Vec<u64>,
     /// By the number of the event's field in `FtraceEvent`, and the kernel's id. `None` for one that the schema lacks.
     plans: FxHashMap<(u32, u32), Option<Plan>>,
     generic_kinds: FxHashMap<Kind, u32>,
@@ -134,16 +135,15 @@ impl Reader {
         let head =
             Head { kind: plan.id, cpu, flags: flags.number() as u32, preempt_count: preempt_count.number() as u32 };
         let (running, mut lists) = (thread(encoder, [tid, tgid, comm]), lists.iter());
-        encoder.push(head, time.number(), running, |place, encoder| {
-            let (kind, is_narrow, numbers) = plan.values[place];
-            match kind {
-                Type::Signed if is_narrow => fields[numbers[0]].int32().cast_unsigned(),
-                Type::Signed | Type::Unsigned => fields[numbers[0]].number(),
-                Type::UnsignedList => lists.next().map_or(0, |list| encoder.text(list).into()),
-                _ if kind.is_thread() => thread(encoder, numbers.map(|number| fields[number])).into(),
-                _ => encoder.text(fields[numbers[0]].bytes()).into(),
-            }
-        });
+        self.values.clear();
+        self.values.extend(plan.values.iter().map(|&(kind, is_narrow, numbers)| match kind {
+            Type::Signed if is_narrow => fields[numbers[0]].int32().cast_unsigned(),
+            Type::Signed | Type::Unsigned => fields[numbers[0]].number(),
+            Type::UnsignedList => lists.next().map_or(0, |list| encoder.text(list).into()),
+            _ if kind.is_thread() => thread(encoder, numbers.map(|number| fields[number])).into(),
+            _ => encoder.text(fields[numbers[0]].bytes()).into(),
+        }));
+        encoder.push(head, time.number(), running, &self.values);
         Some(true)
     }
 
@@ -193,26 +193,26 @@ impl Reader {
         }
         let head = Head { kind, cpu, flags: flags.number() as u32, preempt_count: preempt_count.number() as u32 };
         let running = thread(encoder, [tid, tgid, comm]);
-        encoder.push(head, time.number(), running, |place, encoder| match &values[place] {
+        let values = Vec::from_iter(values.iter().map(|value| match value {
             (Type::Signed | Type::Unsigned, value, _) => value.number(),
             (_, value, list) => encoder.text(list.as_deref().unwrap_or(value.bytes())).into(),
-        });
+        }));
+        encoder.push(head, time.number(), running, &values);
         Some(())
     }
 }
 
 #[inline(always)]
 fn thread(encoder: &mut Encoder, [tid, detail, name]: [Wire; 3]) -> u32 {
-    let name = encoder.text(name.bytes());
-    encoder.thread(Thread { tid: tid.number() as i32, detail: detail.number() as i32, name })
+    encoder.named_thread(tid.number() as i32, detail.number() as i32, name.bytes())
 }
 
 /// The numbers of a repeated field, however they were written.
 fn packed(message: &[u8], list: u32) -> Option<Vec<u8>> {
-    let (mut numbers, mut bytes) = (Vec::new(), Vec::new());
+    let (mut numbers, mut bytes) = (Vec::new(), Buffer::default());
     each_field(message, |number, value| if number == list { value.append_to(&mut numbers) } else { Some(()) })?;
-    numbers.into_iter().for_each(|number| push_varint(&mut bytes, number));
-    Some(bytes)
+    numbers.into_iter().for_each(|number| bytes.varint(number));
+    Some(bytes.as_slice().into())
 }
 
 impl Plan {

@@ -106,7 +106,10 @@ pub async fn accept_all(
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while !to.is_closed() {
         match accept(&slots).await {
-            Ok(Some(connection)) => drop(to.send(Ok(connection)).await),
+            Ok(Some(connection)) => {
+                crate::rest::stir();
+                drop(to.send(Ok(connection)).await);
+            }
             Ok(None) => {}
             Err(error) => {
                 // Most likely out of descriptors, which an ending capture will free.

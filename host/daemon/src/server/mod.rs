@@ -121,6 +121,10 @@ pub async fn serve(home: Home, mode: Mode) -> Result<()> {
         tokio::task::spawn_local(listen::accept_all(accept, connections.clone()));
     }
 
+    if is_shared {
+        let daemon = daemon.clone();
+        tokio::task::spawn_local(crate::rest::rest_when(move || daemon.sessions.is_empty()));
+    }
     let (say_goodbye, goodbye) = oneshot::channel::<()>();
     let server = tonic::transport::Server::builder()
         .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)

@@ -72,8 +72,13 @@ impl Sessions {
         let result = session.close().await;
         lock(&self.table).sessions.remove(&session.id);
         session.forget();
-        return_freed_memory();
+        crate::rest::return_freed_memory();
+        crate::rest::stir();
         result
+    }
+
+    pub fn is_empty(&self) -> bool {
+        lock(&self.table).sessions.is_empty()
     }
 
     /// Refuses new sessions from now on, unless there is one.
@@ -101,13 +106,4 @@ fn too_many(who: impl std::fmt::Display, limit: impl std::fmt::Display, setting:
     Status::resource_exhausted(format!(
         "{who} already has {limit} sessions: end one, or raise `{setting}` in the settings"
     ))
-}
-
-/// glibc would keep what a capture's buffers took at their fullest for as long as the daemon lives.
-fn return_freed_memory() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: `malloc_trim` takes the allocator's own locks, and touches only memory that is free.
-    unsafe {
-        libc::malloc_trim(0);
-    }
 }

@@ -163,6 +163,9 @@ impl Reader {
             names.unnamed_count() < BATCH_FRAMES && batch.events.len() < 2 * BATCH_CELLS as usize
         };
         while self.position < available.min(start + BATCH_CELLS) && has_room(names, batch) {
+            if self.take_blocks(&feed.ring, available.min(start + BATCH_CELLS), &mut batch.events) {
+                continue;
+            }
             match feed.ring.cell(self.position) {
                 Some(cell) => {
                     self.stuck_since = None;
@@ -219,6 +222,25 @@ impl Reader {
     fn measure(&mut self, resident_bytes: Option<u64>, batch: &mut Batch) {
         self.last_measured = Some(Instant::now());
         batch.events.extend(resident_bytes.map(|bytes| self.notice(Kind::Resident, bytes)));
+    }
+
+    /// Takes allocations and releases up to anything else, in a loop that keeps each in registers. Returns whether it took any.
+    #[inline(never)]
+    fn take_blocks(&mut self, ring: &Ring, end: u64, events: &mut Vec<Event>) -> bool {
+        let (pid, before, mut timeline) = (self.pid(), events.len(), self.timeline.clone());
+        events.extend((self.position..end).map_while(|position| {
+            let Cell { kind, stack, tid, words: [stamp, address, size] } = ring.cell(position)?;
+            if !matches!(kind, kind::ALLOCATE | kind::RELEASE) || (address | size) >> 57 != 0 {
+                return None;
+            }
+            let (time_ns, stack) = (timeline.time_of(stamp), self.stacks.get(stack as usize).copied().unwrap_or(0));
+            let kind = if kind == kind::ALLOCATE { Kind::Allocate } else { Kind::Release };
+            (time_ns >> 63 == 0).then(|| Event { kind, pid, tid: self.tid(tid), stack, time_ns, address, size })
+        }));
+        let count = events.len() - before;
+        (self.position, self.timeline) = (self.position + count as u64, timeline);
+        self.stuck_since = self.stuck_since.filter(|_| count == 0);
+        count > 0
     }
 
     fn take(&mut self, cell: Cell, names: &mut Names, batch: &mut Batch) {

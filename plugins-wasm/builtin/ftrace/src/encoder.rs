@@ -1,11 +1,12 @@
 //! Sends each kernel event down the path that was chosen for its kind.
 
-use hiprofiler_kernel_events::Head;
+use hiprofiler_kernel_events::{self as columns, Head, MOST_FIELDS};
+use hiprofiler_sdk::ftrace::format::until_nul;
 use hiprofiler_sdk::ftrace::{Event, EventType};
 
 use crate::generic::Generic;
 use crate::plan::{Step, plan};
-use crate::records::Records;
+use crate::records::{RecentThreads, Records};
 use crate::threads::{Clue, Directory, ThreadTable};
 
 #[derive(Debug)]
@@ -17,10 +18,17 @@ enum Route {
     Unrecorded,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Encoder {
     /// For each kind of event, in the order in which they were enabled.
     kinds: Vec<(Route, Clue)>,
+    values: Box<[u64; MOST_FIELDS]>,
+}
+
+impl Default for Encoder {
+    fn default() -> Self {
+        Self { kinds: Vec::new(), values: Box::new([0; MOST_FIELDS]) }
+    }
 }
 
 impl Encoder {
@@ -39,29 +47,35 @@ impl Encoder {
     #[inline(always)]
     pub fn encode(&mut self, event: &Event, threads: &mut ThreadTable<impl Directory>, records: &mut Records) {
         let Some(&mut (ref mut route, clue)) = self.kinds.get_mut(event.kind.index) else { return };
+        records.make_room(event.timestamp_ns);
+        let Records { kernel, threads: recent, .. } = records;
         let thread = threads.running(event, clue);
-        if !matches!(route, Route::Unrecorded) {
-            records.make_room(event.timestamp_ns);
-            let Records { kernel, threads, .. } = records;
-            let running = threads.id(kernel, event.common.tid, thread.tgid, &thread.name);
-            let (flags, preempt_count) = (event.common.flags.into(), event.common.preempt_count.into());
-            let head = Head { kind: 0, cpu: event.cpu, flags, preempt_count };
-            match route {
-                &mut Route::Planned(kind, ref steps) => kernel.push(
-                    Head { kind, ..head },
-                    event.timestamp_ns,
-                    running,
-                    #[inline(always)]
-                    |place, kernel| steps[place].value(event, kernel, threads),
-                ),
-                // The slow ways get copies, so that the quick one need not keep the event in memory.
-                Route::Generic(generic) => generic.push(&{ *event }, head, running, kernel),
-                Route::Unrecorded => {}
+        if thread.id.0 != recent.record && !matches!(route, Route::Unrecorded) {
+            thread.id =
+                (recent.record, crate::records::thread(kernel, event.common.tid, thread.tgid, until_nul(&thread.name)));
+        }
+        let (running, flags, preempt_count) =
+            (thread.id.1, event.common.flags.into(), event.common.preempt_count.into());
+        let head = Head { kind: 0, cpu: event.cpu, flags, preempt_count };
+        match route {
+            &mut Route::Planned(kind, ref steps) => {
+                fill(&mut self.values[..], steps, event, kernel, recent);
+                kernel.push(Head { kind, ..head }, event.timestamp_ns, running, &self.values[..steps.len()]);
             }
+            // The slow ways get copies, so that the quick one need not keep the event in memory.
+            Route::Generic(generic) => generic.push(&{ *event }, head, running, kernel),
+            Route::Unrecorded => {}
         }
         if matches!(clue, Clue::Birth | Clue::Renaming) {
             threads.follow(&{ *event }, clue);
         }
+    }
+}
+
+#[inline(always)]
+fn fill(values: &mut [u64], steps: &[Step], event: &Event, kernel: &mut columns::Encoder, recent: &mut RecentThreads) {
+    for (value, step) in values.iter_mut().zip(steps) {
+        *value = step.value(event, kernel, recent);
     }
 }
 

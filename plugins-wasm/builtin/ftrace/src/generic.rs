@@ -35,18 +35,20 @@ impl Generic {
             let id = encoder.add_kind(Kind { name: event.kind.name.clone(), fields, ..Kind::default() });
             self.ids.push_mut((self.types.clone(), id)).1
         });
-        let mut values = fields().filter_map(|field| Some((field, event.value_of(field)?)));
-        encoder.push(Head { kind, ..head }, event.timestamp_ns, running, |_, encoder| match values.next() {
-            Some((_, Value::Signed(number))) => number.cast_unsigned(),
-            Some((_, Value::Unsigned(number))) => number,
-            Some((field, Value::Text(bytes))) => text(encoder, bounded(field, bytes)).into(),
-            Some((_, Value::Array(numbers))) => list(encoder, numbers).into(),
-            Some((_, Value::Bytes(bytes))) => {
-                let mut bytes = bytes.to_vec();
-                disarm(&mut bytes);
-                encoder.text(&bytes).into()
-            }
-            None => 0,
+        let values = fields().filter_map(|field| {
+            Some(match event.value_of(field)? {
+                Value::Signed(number) => number.cast_unsigned(),
+                Value::Unsigned(number) => number,
+                Value::Text(bytes) => text(encoder, bounded(field, bytes)).into(),
+                Value::Array(numbers) => list(encoder, numbers).into(),
+                Value::Bytes(bytes) => {
+                    let mut bytes = bytes.to_vec();
+                    disarm(&mut bytes);
+                    encoder.text(&bytes).into()
+                }
+            })
         });
+        let values = Vec::from_iter(values);
+        encoder.push(Head { kind, ..head }, event.timestamp_ns, running, &values);
     }
 }

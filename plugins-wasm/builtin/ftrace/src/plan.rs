@@ -3,7 +3,7 @@
 use hiprofiler_kernel_events::{self as columns, Encoder, Type};
 use hiprofiler_sdk::ftrace::format::{Content, Field, Integer, Location, Value, until_nul};
 use hiprofiler_sdk::ftrace::{Event, EventType};
-use hiprofiler_sdk::wire::push_varint;
+use hiprofiler_sdk::wire::Buffer;
 
 use crate::records::{RecentThreads, text};
 use crate::schema::{self, Kind, Slot};
@@ -72,10 +72,13 @@ pub fn plan(event: &EventType) -> Option<(columns::Kind, Vec<Step>, Vec<&str>)> 
             _ => None,
         }
     });
-    Some(match joined_steps.collect() {
-        Some(steps) => (joined, steps, left_out),
-        None => (plain, steps, left_out),
-    })
+    let (kind, mut steps) = match joined_steps.collect() {
+        Some(steps) => (joined, steps),
+        None => (plain, steps),
+    };
+    // A column that ends early is zero.
+    while steps.pop_if(|step| matches!(step, Step::Zero)).is_some() {}
+    Some((kind, steps, left_out))
 }
 
 impl Step {
@@ -127,9 +130,9 @@ pub fn bounded<'a>(field: &Field, text: &'a [u8]) -> &'a [u8] {
 
 /// The id of a list, as packed numbers.
 pub fn list(encoder: &mut Encoder, numbers: impl Iterator<Item = u64>) -> u32 {
-    let mut packed = Vec::new();
-    numbers.for_each(|number| push_varint(&mut packed, number));
-    encoder.text(&packed)
+    let mut packed = Buffer::default();
+    numbers.for_each(|number| packed.varint(number));
+    encoder.text(packed.as_slice())
 }
 
 #[inline(never)]

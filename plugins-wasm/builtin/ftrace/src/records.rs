@@ -31,7 +31,8 @@ struct Slot {
 #[derive(Debug)]
 pub struct RecentThreads {
     slots: Box<[Slot; 1 << THREAD_SLOT_BITS]>,
-    record: u32,
+    /// Counts the records.
+    pub record: u32,
 }
 
 impl RecentThreads {
@@ -51,6 +52,7 @@ impl RecentThreads {
     }
 }
 
+#[cold]
 #[inline(never)]
 pub fn thread(encoder: &mut Encoder, tid: i32, detail: i32, name: &[u8]) -> u32 {
     let name = text(encoder, name);
@@ -110,8 +112,8 @@ impl Records {
         }
         let running = thread(markers, print.tid, print.tgid, &print.comm[..print.comm.len().min(16)]);
         let head = Head { kind: self.print_kind, cpu: print.cpu, ..Head::default() };
-        let value = |place, markers: &mut Encoder| if place == 0 { 0 } else { text(markers, print.text).into() };
-        markers.push(head, print.timestamp_ns, running, value);
+        let values = [0, text(markers, print.text).into()];
+        markers.push(head, print.timestamp_ns, running, &values);
     }
 
     /// Flags the CPU's next events as following a loss.
@@ -124,6 +126,7 @@ impl Records {
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn end_kernel_record(&mut self) {
         let Some(mut record) = self.kernel.take() else { return };

@@ -33,12 +33,14 @@ impl Directory for Threads {
 pub struct Identity {
     pub tgid: i32,
     pub name: [u8; 16],
+    /// The record in which it was last given an id, and that id.
+    pub id: (u32, u32),
 }
 
 impl Identity {
     /// A name is cut to the kernel's length.
     fn new(tgid: i32, given_name: &[u8]) -> Self {
-        Self { tgid, name: std::array::from_fn(|at| given_name.get(at).copied().unwrap_or(0)) }
+        Self { tgid, name: std::array::from_fn(|at| given_name.get(at).copied().unwrap_or(0)), id: (0, 0) }
     }
 }
 
@@ -95,7 +97,7 @@ impl<D: Directory> ThreadTable<D> {
 
     /// The thread that was running.
     #[inline(always)]
-    pub fn running(&mut self, event: &Event, clue: Clue) -> &Identity {
+    pub fn running(&mut self, event: &Event, clue: Clue) -> &mut Identity {
         let tid = event.common.tid;
         let entry = self.entries.entry(tid).or_insert_with(unknown);
         if entry.is_in_doubt {
@@ -107,16 +109,16 @@ impl<D: Directory> ThreadTable<D> {
             && u128::from_le_bytes(*name) != u128::from_le_bytes(entry.identity.name)
             && tid != IDLE
         {
-            entry.identity.name = *name;
+            (entry.identity.name, entry.identity.id) = (*name, (0, 0));
         }
-        &entry.identity
+        &mut entry.identity
     }
 
     /// Takes in a birth or a renaming, after its own event has been written.
     #[inline(never)]
     pub fn follow(&mut self, event: &Event, clue: Clue) {
         let text = |name: &str| event.kind.format.field(name).and_then(|field| field.location.bytes(event.data));
-        let running = self.running(event, Clue::Nothing);
+        let running = self.running(event, Clue::Nothing).clone();
         let subject = event.integer("pid").map(|tid| tid as i32);
         if let (Clue::Birth, Some(tid), Some(name)) = (clue, subject, text("comm")) {
             let is_thread = event.integer("clone_flags").is_some_and(|flags| flags & CLONE_THREAD != 0);

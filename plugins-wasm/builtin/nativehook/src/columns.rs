@@ -2,7 +2,7 @@
 //! is encoded as it grows. That is several times as fast as the SDK's writer.
 
 use hiprofiler_sdk::stacks::{Stack, Stacks, Thread};
-use hiprofiler_sdk::wire::{Buffer, FIELD_ROOM, Key, push_varint, zigzag};
+use hiprofiler_sdk::wire::{Buffer, FIELD_ROOM, Key, zigzag};
 use hiprofiler_upstream::heap::{Event, Frames, ThreadNames};
 use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -18,7 +18,7 @@ const COLUMNS: [u16; 6] = [1, 2, 3, 4, 6, 8];
 #[derive(Default)]
 pub struct Columns {
     definitions: Stacks,
-    columns: [Vec<u8>; 6],
+    columns: [Buffer; 6],
     /// Of the record's last row.
     time_ns: u64,
     address: u64,
@@ -49,12 +49,12 @@ impl Columns {
             self.define_stack(stack, frames);
         }
         let [kinds, times, threads, stacks, sizes, addresses] = &mut self.columns;
-        kinds.push(kind as u8);
-        push_varint(times, zigzag(time_ns.wrapping_sub(std::mem::replace(&mut self.time_ns, time_ns))));
-        push_varint(threads, thread.into());
-        push_varint(stacks, stack.into());
-        push_varint(sizes, size);
-        push_varint(addresses, zigzag(address.wrapping_sub(std::mem::replace(&mut self.address, address))));
+        kinds.varint(kind as u64);
+        times.varint(zigzag(time_ns.wrapping_sub(std::mem::replace(&mut self.time_ns, time_ns))));
+        threads.varint(thread.into());
+        stacks.varint(stack.into());
+        sizes.varint(size);
+        addresses.varint(zigzag(address.wrapping_sub(std::mem::replace(&mut self.address, address))));
     }
 
     #[cold]
@@ -87,25 +87,28 @@ impl Columns {
 
     #[inline(always)]
     pub fn is_full(&self) -> bool {
-        self.columns[0].len() >= RECORD_EVENTS
+        self.columns[0].as_slice().len() >= RECORD_EVENTS
             || self.definitions.stacks.len() + self.definitions.frames.len() >= RECORD_DEFINITIONS
     }
 
     /// Gives `write` the record, unless it is empty.
     #[inline(never)]
     pub fn flush(&mut self, write: &mut dyn FnMut(&[u8])) {
-        if self.columns[0].is_empty() {
+        if self.columns[0].as_slice().is_empty() {
             return;
         }
         self.record.clear();
         self.record.extend(&std::mem::take(&mut self.definitions).encode_to_vec());
-        self.record.append(self.columns.iter().map(|column| column.len() + 2 * FIELD_ROOM).sum(), |to| {
+        self.record.append(self.columns.iter().map(|column| column.as_slice().len() + 2 * FIELD_ROOM).sum(), |to| {
             let events = to.open(EVENTS);
-            COLUMNS.iter().zip(&self.columns).for_each(|(&number, column)| to.bytes(Key::nested(number), column));
+            COLUMNS
+                .iter()
+                .zip(&self.columns)
+                .for_each(|(&number, column)| to.bytes(Key::nested(number), column.as_slice()));
             to.close(events);
         });
         write(self.record.as_slice());
-        self.columns.iter_mut().for_each(Vec::clear);
+        self.columns.iter_mut().for_each(Buffer::clear);
         (self.time_ns, self.address) = (0, 0);
         if self.last_thread as usize > MOST_THREADS {
             self.forget_threads();
