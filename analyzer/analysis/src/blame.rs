@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use hiprofiler_import::TimeRange;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
+use ts_rs::TS;
 
 use crate::Stacks;
 
@@ -14,7 +15,7 @@ const PATH_LENGTH: usize = 6;
 const LEAST_SHARE: i64 = 10;
 
 /// Time in one call stack.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, TS)]
 pub struct Culprit {
     /// The innermost functions in user space, innermost first.
     pub functions: Vec<String>,

@@ -1,4 +1,4 @@
-//! The routes under `/api/traces`. analyzer/page/src/timeline/types.ts has the shapes of their answers.
+//! The routes under `/api/traces`. Times are nanoseconds after the trace's start.
 
 use std::sync::Arc;
 
@@ -65,4 +65,12 @@ async fn in_background<Answer: Serialize>(
 ) -> Result<Response, ApiError> {
     let outcome = tokio::task::spawn_blocking(|| work().map(|answer| Json(answer).into_response())).await;
     Ok(outcome.map_err(|error| ApiError(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))??)
+}
+
+#[test]
+fn the_page_has_these_types() {
+    use hiprofiler_analysis::{profile::flame::FlameTree, reports::slices::Total};
+    type Drawn = (outline::Outline, window::Window, details::Details, search::Found, frames::LateFrames, FlameTree);
+    type Listed = (range::Listing<range::ThreadTimes>, Total, range::LogLine, capture::Capture, sql::Rows);
+    hiprofiler_page_types::check::<(Drawn, Listed)>("timeline");
 }

@@ -5,6 +5,7 @@ use anyhow::{Context, Result};
 use hiprofiler_manifest::{Capabilities, Package};
 use hiprofiler_protos::v1::install_plugin_request::{Header, Part};
 use hiprofiler_protos::v1::{GetDaemonRequest, InstallPluginRequest};
+use ts_rs::TS;
 
 use crate::connection::Client;
 use crate::messages::refusal;
@@ -24,8 +25,9 @@ pub struct Installation {
 }
 
 /// What the operator is asked to consent to. Each phrase follows "It may".
-#[derive(serde::Serialize)]
+#[derive(serde::Serialize, TS)]
 pub struct Review {
+    #[ts(type = "Record<string, boolean | number | string[]>")]
     pub granted: Capabilities,
     pub allowed: Vec<String>,
     /// Asked for, and not granted.

@@ -8,18 +8,19 @@ use anyhow::{Context, Result, anyhow, ensure};
 use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
+use hiprofiler_daemon::Home;
 use hiprofiler_protos::v1::capture_request::Start;
 use hiprofiler_protos::v1::{GetDaemonRequest, KeepLast, ListSessionsRequest};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, oneshot, watch};
+use ts_rs::TS;
 
-use crate::counters::{Counters, Selection};
+use crate::counters::{Counters, Selection, Shown};
 use crate::devices::Device;
-use crate::http::{Answer, Done};
-use crate::library::{About, Claim, Folder};
+use crate::http::{Answer, Done, lock};
+use crate::library::{About, Claim, Folder, Output};
 use crate::tally::Tally;
-use crate::{Control, Shared, configs, lock};
+use crate::{configs, files};
 use hiprofiler_client::capture::{Recording, SideFiles};
 use hiprofiler_client::config::Config;
 use hiprofiler_client::connection::Client;
@@ -72,44 +73,75 @@ impl Captures {
     }
 }
 
+#[derive(Serialize, TS)]
+pub struct CaptureList {
+    running: Vec<RunningCapture>,
+    finished: Vec<FinishedCapture>,
+}
+
+#[derive(Serialize, TS)]
+struct RunningCapture {
+    id: String,
+    about: About,
+    daemon: u32,
+    session: u32,
+    duration_ms: u64,
+    keep_last_ms: u64,
+}
+
+#[derive(Serialize, TS)]
+struct FinishedCapture {
+    id: String,
+    about: About,
+    path: String,
+    files: Vec<Output>,
+    has_config: bool,
+}
+
 /// Ours on every device: the running ones, and the finished ones with the latest first.
-pub async fn list(State(control): Shared) -> Answer<Value> {
-    let running = lock(&control.captures.running).clone();
+pub async fn list(State(home): State<Home>, State(captures): State<Arc<Captures>>) -> Answer<CaptureList> {
+    let running = lock(&captures.running).clone();
     let describe = |it: &Arc<Running>| {
-        let (daemon, session) = it.session;
-        json!({
-            "id": it.folder.id, "about": *lock(&it.about), "daemon": daemon, "session": session,
-            "duration_ms": it.duration_ms, "keep_last_ms": it.keep_last_ms,
-        })
+        let Running { session: (daemon, session), duration_ms, keep_last_ms, .. } = **it;
+        RunningCapture {
+            id: it.folder.id.clone(),
+            about: lock(&it.about).clone(),
+            daemon,
+            session,
+            duration_ms,
+            keep_last_ms,
+        }
     };
-    let folders = Folder::all(&control)?.into_iter().filter(|it| !running.contains_key(&it.id) && !it.is_claimed());
+    let folders = Folder::all(&home)?.into_iter().filter(|it| !running.contains_key(&it.id) && !it.is_claimed());
     let mut finished: Vec<_> = folders.map(|folder| (folder.about(), folder)).collect();
     finished.sort_by_key(|(about, _)| std::cmp::Reverse(about.started_ms));
-    let finished = finished.iter().map(|(about, folder)| {
-        json!({
-            "id": folder.id, "about": about, "files": folder.outputs(), "has_config": folder.config().exists(),
-            "path": folder.trace(about).display().to_string(),
-        })
+    let finished = finished.into_iter().map(|(about, folder)| FinishedCapture {
+        path: folder.trace(&about).display().to_string(),
+        files: folder.outputs(),
+        has_config: folder.config().exists(),
+        id: folder.id,
+        about,
     });
-    Ok(Json(json!({"running": Vec::from_iter(running.values().map(describe)), "finished": Vec::from_iter(finished)})))
+    Ok(Json(CaptureList { running: running.values().map(describe).collect(), finished: finished.collect() }))
 }
 
 /// The body is the config. Answers with the id once every plugin is armed.
 pub async fn start(
-    State(control): Shared,
+    State(home): State<Home>,
+    State(captures): State<Arc<Captures>>,
     device: Device,
     Query(options): Query<Options>,
     body: Body,
 ) -> Answer<String> {
     let text = configs::read_text(body).await?;
-    let ((started, outcome), is_closing) = (oneshot::channel(), control.captures.is_closing.subscribe());
+    let ((started, outcome), is_closing) = (oneshot::channel(), captures.is_closing.subscribe());
     let record = async move {
-        match Started::begin(&control, &device, &options, &text).await {
+        match Started::begin(&home, &device, &options, &text).await {
             Ok(capture) => {
                 let id = capture.running.folder.id.clone();
-                lock(&control.captures.running).insert(id.clone(), capture.running.clone());
+                lock(&captures.running).insert(id.clone(), capture.running.clone());
                 let _ = started.send(Ok(id));
-                capture.finish(&control, is_closing).await;
+                capture.finish(&captures, is_closing).await;
             }
             Err(error) => drop(started.send(Err(error))),
         }
@@ -120,9 +152,9 @@ pub async fn start(
 }
 
 /// Answers when the file is complete.
-pub async fn stop(State(control): Shared, Path(id): Path<String>) -> Done {
-    let Some(running) = control.captures.find(&id) else {
-        let is_elsewhere = Folder::find(&control, &id)?.is_claimed();
+pub async fn stop(State(home): State<Home>, State(captures): State<Arc<Captures>>, Path(id): Path<String>) -> Done {
+    let Some(running) = captures.find(&id) else {
+        let is_elsewhere = Folder::find(&home, &id)?.is_claimed();
         return if is_elsewhere {
             Err(anyhow!("another `hiprofiler view` runs the capture {id}").into())
         } else {
@@ -135,13 +167,14 @@ pub async fn stop(State(control): Shared, Path(id): Path<String>) -> Done {
 }
 
 pub async fn counters(
-    State(control): Shared,
+    State(home): State<Home>,
+    State(captures): State<Arc<Captures>>,
     Path(id): Path<String>,
     Query(wanted): Query<Selection>,
-) -> Answer<Value> {
-    let Some(running) = control.captures.find(&id) else {
+) -> Answer<Shown> {
+    let Some(running) = captures.find(&id) else {
         // It has just ended, which the page has yet to learn.
-        return Ok(Json(Folder::find(&control, &id).map(|_| Counters::default().select(&wanted))?));
+        return Ok(Json(Folder::find(&home, &id).map(|_| Counters::default().select(&wanted))?));
     };
     let read = move || {
         let trace = running.folder.trace(&lock(&running.about));
@@ -163,7 +196,7 @@ struct Started {
 }
 
 impl Started {
-    async fn begin(control: &Control, device: &Device, options: &Options, text: &[u8]) -> Result<Self> {
+    async fn begin(home: &Home, device: &Device, options: &Options, text: &[u8]) -> Result<Self> {
         let config = Config::parse("the config".into(), text)?;
         let mut client = device.target.connect().await?;
         let daemon = client.api.get_daemon(GetDaemonRequest {}).await.map_err(refusal)?.into_inner().pid;
@@ -173,8 +206,8 @@ impl Started {
         let &Options { ref name, keep_last_ms } = options;
         let keep_last = (keep_last_ms != 0).then_some(KeepLast { milliseconds: keep_last_ms, bytes: 0 });
 
-        let (mut claim, about) = (Claim::new(control)?, About::new(name, &device.address));
-        crate::write_file(&claim.folder.config(), text)?;
+        let (mut claim, about) = (Claim::new(home)?, About::new(name, &device.address));
+        files::write(&claim.folder.config(), text)?;
         let start = Start { request: Some(request), keep_last, duration_ms, ..Start::default() };
         let recording =
             Recording::start(&mut client, start, &claim.folder.files().join(&about.file), SideFiles::BesideTrace)
@@ -193,7 +226,7 @@ impl Started {
         Ok(Self { recording, client, claim, running })
     }
 
-    async fn finish(self, control: &Control, mut is_closing: watch::Receiver<bool>) {
+    async fn finish(self, captures: &Captures, mut is_closing: watch::Receiver<bool>) {
         let (Self { recording, client, mut claim, running }, began) = (self, Instant::now());
         let told_to_stop = async {
             tokio::select! {
@@ -214,7 +247,7 @@ impl Started {
         about.tally = outcome.map_or_else(|_| Tally::of_trace(&running.folder.trace(&about)), Tally::from);
         claim.keep(&about).unwrap_or_else(|error| messages::error(&error));
         drop(claim);
-        lock(&control.captures.running).remove(&running.folder.id);
+        lock(&captures.running).remove(&running.folder.id);
         running.has_ended.send_replace(true);
         drop(client);
     }

@@ -8,6 +8,7 @@ use hiprofiler_config::{Diagnostic, Document};
 use hiprofiler_protos::upstream::CreateSessionRequest;
 use hiprofiler_protos::v1::CheckConfigRequest;
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 use crate::devices::Device;
 use crate::form::{self, Entry};
@@ -20,7 +21,7 @@ use hiprofiler_client::request::presets::PresetError;
 use hiprofiler_client::request::processes;
 use hiprofiler_client::request::sources::{Sources, Subject};
 
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
 pub struct Finding {
     is_error: bool,
     /// Absent when the daemon says it of the config as a whole.
@@ -39,7 +40,7 @@ impl Finding {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
 pub struct Checked {
     /// Absent when the text cannot be read.
     entries: Option<Vec<Entry>>,

@@ -9,7 +9,7 @@ use anyhow::Result;
 use hiprofiler_columns::Value as Cell;
 use hiprofiler_import::{Options, TimeRange, Trace};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use ts_rs::TS;
 
 use crate::tail::Tail;
 
@@ -18,7 +18,7 @@ const MAX_POINTS: usize = 120;
 /// A track keeps its last value of each such step.
 const STEP_NS: i64 = 250_000_000;
 
-#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, TS)]
 struct Key {
     source: String,
     name: String,
@@ -41,6 +41,19 @@ pub struct Selection {
     #[serde(default)]
     filter: String,
     limit: Option<usize>,
+}
+
+#[derive(Serialize, TS)]
+pub struct Shown {
+    counters: Vec<Counter>,
+    total: usize,
+}
+
+#[derive(Serialize, TS)]
+struct Counter {
+    track: Key,
+    /// Seconds before the newest value of any track, and the value.
+    points: Vec<(f64, f64)>,
 }
 
 impl Counters {
@@ -76,8 +89,8 @@ impl Counters {
         Ok(())
     }
 
-    /// Tracks of uploaded plugins come first, and those of single processes last. Times are seconds before the newest.
-    pub fn select(&self, Selection { filter, limit }: &Selection) -> Value {
+    /// Tracks of uploaded plugins come first, and those of single processes last.
+    pub fn select(&self, Selection { filter, limit }: &Selection) -> Shown {
         let filter = filter.to_lowercase();
         let is_wanted = |Key { source, name, owner, .. }: &Key| {
             let text = format!("{source} {name} {owner}").to_lowercase();
@@ -88,10 +101,10 @@ impl Counters {
         tracks.sort_by_key(|(key, _)| (!key.owner.is_empty(), hiprofiler_daemon::is_reserved_name(&key.source)));
         let newest = tracks.iter().filter_map(|(_, points)| points.back()).map(|(ts, _)| *ts).max().unwrap_or(0);
         let shown = tracks.iter().take(limit.unwrap_or(usize::MAX)).map(|(key, points)| {
-            let points = points.iter().map(|(ts, value)| ((ts - newest) as f64 / 1e9, value));
-            json!({"track": key, "points": Vec::from_iter(points)})
+            let points = points.iter().map(|(ts, value)| ((ts - newest) as f64 / 1e9, *value));
+            Counter { track: key.clone(), points: points.collect() }
         });
-        json!({"counters": Vec::from_iter(shown), "total": tracks.len()})
+        Shown { counters: shown.collect(), total: tracks.len() }
     }
 }
 

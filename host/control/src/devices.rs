@@ -7,12 +7,14 @@ use anyhow::{Context, Result, anyhow};
 use axum::Json;
 use axum::extract::{FromRequestParts, Query, State};
 use axum::http::request::Parts;
+use hiprofiler_daemon::Home;
 use hiprofiler_encoding::{NO_BREAK_SPACE, decode_text};
 use hiprofiler_web::ApiError;
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
+use crate::files;
 use crate::http::{Answer, Done};
-use crate::{Control, Shared};
 use hiprofiler_client::connection::Target;
 use hiprofiler_client::connection::ssh::Remote;
 
@@ -53,7 +55,8 @@ impl<S: Sync> FromRequestParts<S> for Device {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, TS)]
+#[ts(rename = "Device")]
 pub struct Saved {
     #[serde(default)]
     name: String,
@@ -61,30 +64,30 @@ pub struct Saved {
     address: String,
 }
 
-pub async fn list(State(control): Shared) -> Answer<Vec<Saved>> {
-    Ok(Json(read(&control)?.into_iter().map(|(name, address)| Saved { name, address }).collect()))
+pub async fn list(State(home): State<Home>) -> Answer<Vec<Saved>> {
+    Ok(Json(read(&home)?.into_iter().map(|(name, address)| Saved { name, address }).collect()))
 }
 
-pub async fn save(State(control): Shared, Json(Saved { name, address }): Json<Saved>) -> Answer<Saved> {
+pub async fn save(State(home): State<Home>, Json(Saved { name, address }): Json<Saved>) -> Answer<Saved> {
     let address = Device::remote(&address)?.address;
     let name = Some(name.trim()).filter(|name| !name.is_empty()).unwrap_or(&address["ssh://".len()..]).to_owned();
-    let mut devices = read(&control)?;
+    let mut devices = read(&home)?;
     if let Some(other) = devices.insert(name.clone(), address.clone()).filter(|other| *other != address) {
         return Err(anyhow!("{name:?} is already the name of {other}: choose another, or remove that one first").into());
     }
-    write(&control, &devices)?;
+    write(&home, &devices)?;
     Ok(Json(Saved { name, address }))
 }
 
-pub async fn remove(State(control): Shared, Query(Saved { name, .. }): Query<Saved>) -> Done {
-    let mut devices = read(&control)?;
+pub async fn remove(State(home): State<Home>, Query(Saved { name, .. }): Query<Saved>) -> Done {
+    let mut devices = read(&home)?;
     devices.remove(&name).with_context(|| format!("there is no device named {name:?}"))?;
-    Ok(write(&control, &devices)?)
+    Ok(write(&home, &devices)?)
 }
 
 /// Addresses by name.
-fn read(control: &Control) -> Result<BTreeMap<String, String>> {
-    let path = control.home.path().join(FILE);
+fn read(home: &Home) -> Result<BTreeMap<String, String>> {
+    let path = home.path().join(FILE);
     let bytes = match std::fs::read(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
         read => read.with_context(|| format!("cannot read {}", path.display()))?,
@@ -93,7 +96,7 @@ fn read(control: &Control) -> Result<BTreeMap<String, String>> {
         .with_context(|| format!("{} must have lines such as board = \"ssh://root@board\"", path.display()))
 }
 
-fn write(control: &Control, devices: &BTreeMap<String, String>) -> Result<()> {
-    control.home.prepare()?;
-    crate::write_file(&control.home.path().join(FILE), toml::to_string(devices)?.as_bytes())
+fn write(home: &Home, devices: &BTreeMap<String, String>) -> Result<()> {
+    home.prepare()?;
+    files::write(&home.path().join(FILE), toml::to_string(devices)?.as_bytes())
 }

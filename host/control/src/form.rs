@@ -6,15 +6,17 @@ use hiprofiler_protos::v1::Plugin;
 use prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage, FieldDescriptor, Kind, MessageDescriptor, Value};
 use serde::Serialize;
+use ts_rs::TS;
 
 use hiprofiler_client::connection::config_type;
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, TS)]
 pub struct Field {
     name: String,
     /// Its comment.
     help: String,
     /// `bool`, `integer`, `real`, `string`, `enum` or `message`.
+    #[ts(type = r#""bool" | "integer" | "real" | "string" | "enum" | "message""#)]
     kind: &'static str,
     /// A map is a repeated message with `key` and `value`.
     is_repeated: bool,
@@ -72,14 +74,14 @@ fn comment_on(field: &FieldDescriptor) -> Option<String> {
 }
 
 /// One `name: value` of a config. A repeated field has one for each value.
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
 pub struct Entry {
     name: String,
     #[serde(flatten)]
     content: Content,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
 #[serde(rename_all = "snake_case")]
 enum Content {
     /// Is written as it is. A number is one too, since JavaScript's have only 53 bits.

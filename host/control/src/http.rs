@@ -1,5 +1,7 @@
 //! What the handlers share.
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 use anyhow::{Result, bail};
 use axum::Json;
 use axum::body::Body;
@@ -23,4 +25,9 @@ pub async fn read_body(body: Body, limit: u64, too_large: &str) -> Result<Vec<u8
         bail!("{too_large}");
     }
     Ok(bytes)
+}
+
+/// Nothing under our locks is left half done by a panic.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -5,6 +5,7 @@ mod captures;
 mod configs;
 mod counters;
 mod devices;
+mod files;
 mod form;
 mod http;
 mod library;
@@ -17,38 +18,33 @@ mod tail;
 mod tally;
 mod traces;
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
-use anyhow::{Context, Result};
 use axum::Router;
+use axum::extract::FromRef;
 use axum::routing::{get, post};
 use hiprofiler_daemon::Home;
-use hiprofiler_web::{TraceId, Traces};
+use hiprofiler_web::Traces;
 
-type Shared = axum::extract::State<Arc<Control>>;
-
-/// The page's state, which all of its calls share.
+/// The page's state. Each call takes the parts that it needs, and clones share them.
+#[derive(Clone, FromRef)]
 pub struct Control {
     home: Home,
-    traces: Traces,
-    /// What we have opened, so that a deleted capture can be closed.
-    opened: Mutex<BTreeMap<TraceId, PathBuf>>,
-    links: links::Links,
-    captures: captures::Captures,
+    opened: Arc<traces::Opened>,
+    links: Arc<links::Links>,
+    captures: Arc<captures::Captures>,
 }
 
 impl Control {
     /// `traces` are those that the timeline shows.
-    pub fn new(traces: Traces) -> Arc<Self> {
+    pub fn new(traces: Traces) -> Self {
         hiprofiler_client::output::report_file_size_limit_as_error();
-        let (opened, links, captures) = Default::default();
-        Arc::new(Self { home: Home::from_environment(), traces, opened, links, captures })
+        let (opened, links, captures) = (Arc::new(traces::Opened::new(traces)), Arc::default(), Arc::default());
+        Self { home: Home::from_environment(), opened, links, captures }
     }
 
     /// Calls that reach a daemon take `device`, an ssh address. Without it, they mean this machine.
-    pub fn router(self: &Arc<Self>) -> Router {
+    pub fn router(&self) -> Router {
         Router::new()
             .route("/devices", get(devices::list).put(devices::save).delete(devices::remove))
             .route("/daemon", get(links::describe).delete(links::disconnect))
@@ -79,22 +75,11 @@ impl Control {
         self.captures.finish_all().await;
         self.links.close_all().await;
     }
-
-    /// A folder in the home that only its owner can enter. It is made if it is missing.
-    fn folder(&self, name: &str) -> Result<PathBuf> {
-        self.home.prepare()?;
-        self.home.private_folder(name).with_context(|| format!("cannot make {}", self.home.path().join(name).display()))
-    }
 }
 
-/// Nothing under our locks is left half done by a panic.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Replaces a file whole or not at all.
-fn write_file(path: &std::path::Path, bytes: &[u8]) -> Result<()> {
-    let mut file = hiprofiler_client::output::PendingFile::create(path)?;
-    std::io::Write::write_all(&mut file, bytes)?;
-    file.finish()
+#[test]
+fn the_page_has_these_types() {
+    type Reads = (links::Greeting, devices::Saved, processes::Process, plugins::PluginList, plugins::Reviewed);
+    type Records = (configs::Checked, saved_configs::Saved, captures::CaptureList, counters::Shown, sessions::Session);
+    hiprofiler_page_types::check::<(Reads, Records)>("control");
 }

@@ -5,9 +5,11 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use hiprofiler_daemon::Home;
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
-use crate::Control;
+use crate::files;
 use crate::tally::Tally;
 
 const FOLDER: &str = "captures";
@@ -16,7 +18,7 @@ const MAX_NAME_BYTES: usize = 200;
 /// Leaves room for what a split adds to a name.
 const MAX_STEM_BYTES: usize = 150;
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize, TS)]
 #[serde(default)]
 pub struct About {
     pub name: String,
@@ -43,7 +45,7 @@ impl About {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
 pub struct Output {
     name: String,
     bytes: u64,
@@ -63,8 +65,8 @@ pub struct Claim {
 }
 
 impl Claim {
-    pub fn new(control: &Control) -> Result<Self> {
-        let (parent, stamp) = (control.folder(FOLDER)?, jiff::Zoned::now().strftime("%Y%m%d-%H%M%S").to_string());
+    pub fn new(home: &Home) -> Result<Self> {
+        let (parent, stamp) = (files::folder(home, FOLDER)?, jiff::Zoned::now().strftime("%Y%m%d-%H%M%S").to_string());
         let (mut id, mut number) = (stamp.clone(), 1);
         while let Err(error) = fs::create_dir(parent.join(&id)) {
             ensure!(error.kind() == ErrorKind::AlreadyExists, "cannot make a folder in {}: {error}", parent.display());
@@ -81,7 +83,7 @@ impl Claim {
     /// Puts the folder in the list, or updates its entry.
     pub fn keep(&mut self, about: &About) -> Result<()> {
         self.is_kept = true;
-        crate::write_file(&self.folder.path.join(ABOUT), &serde_json::to_vec_pretty(about)?)
+        files::write(&self.folder.path.join(ABOUT), &serde_json::to_vec_pretty(about)?)
     }
 }
 
@@ -94,14 +96,15 @@ impl Drop for Claim {
 }
 
 impl Folder {
-    pub fn all(control: &Control) -> Result<Vec<Self>> {
-        let ids = fs::read_dir(control.folder(FOLDER)?)?.flatten().filter_map(|it| it.file_name().into_string().ok());
-        Ok(ids.filter_map(|id| Self::find(control, &id).ok()).collect())
+    pub fn all(home: &Home) -> Result<Vec<Self>> {
+        let ids =
+            fs::read_dir(files::folder(home, FOLDER)?)?.flatten().filter_map(|it| it.file_name().into_string().ok());
+        Ok(ids.filter_map(|id| Self::find(home, &id).ok()).collect())
     }
 
-    pub fn find(control: &Control, id: &str) -> Result<Self> {
+    pub fn find(home: &Home, id: &str) -> Result<Self> {
         check_file_name(id)?;
-        let path = control.folder(FOLDER)?.join(id);
+        let path = files::folder(home, FOLDER)?.join(id);
         ensure!(path.is_dir(), "there is no capture {id}: it may have been deleted");
         Ok(Self { id: id.into(), path })
     }

@@ -6,17 +6,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::Json;
-use axum::extract::{FromRequestParts, State};
+use axum::extract::{FromRef, FromRequestParts, State};
 use axum::http::request::Parts;
 use hiprofiler_protos::v1::{Daemon, GetDaemonRequest};
 use hiprofiler_web::ApiError;
-use serde_json::{Value, json};
+use serde::Serialize;
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
+use ts_rs::TS;
 
 use crate::devices::Device;
-use crate::http::Answer;
-use crate::{Control, Shared, lock};
+use crate::http::{Answer, lock};
 use hiprofiler_client::connection::{Client, Target, local};
 use hiprofiler_client::messages::refusal;
 
@@ -122,21 +122,32 @@ fn is_superseded(device: &Device, daemon: &Daemon) -> bool {
 /// The main daemon of a request's device.
 pub struct Connected(pub Client);
 
-impl FromRequestParts<Arc<Control>> for Connected {
+impl<S: Sync> FromRequestParts<S> for Connected
+where
+    Arc<Links>: FromRef<S>,
+{
     type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, control: &Arc<Control>) -> Result<Self, ApiError> {
-        let device = Device::from_request_parts(parts, control).await?;
-        Ok(Self(control.links.main(&device).await?.0))
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
+        let device = Device::from_request_parts(parts, state).await?;
+        Ok(Self(Arc::<Links>::from_ref(state).main(&device).await?.0))
     }
 }
 
-pub async fn describe(State(control): Shared, device: Device) -> Answer<Value> {
-    let (_, daemon) = control.links.main(&device).await?;
-    Ok(Json(json!({"version": daemon.version, "pid": daemon.pid, "is_private": is_private(&daemon)})))
+#[derive(Serialize, TS)]
+#[ts(rename = "Daemon")]
+pub struct Greeting {
+    version: String,
+    pid: u32,
+    is_private: bool,
+}
+
+pub async fn describe(State(links): State<Arc<Links>>, device: Device) -> Answer<Greeting> {
+    let (_, daemon) = links.main(&device).await?;
+    Ok(Json(Greeting { is_private: is_private(&daemon), version: daemon.version, pid: daemon.pid }))
 }
 
 /// Captures have connections of their own, and go on.
-pub async fn disconnect(State(control): Shared, device: Device) {
-    lock(&control.links.by_address).remove(&device.address);
+pub async fn disconnect(State(links): State<Arc<Links>>, device: Device) {
+    lock(&links.by_address).remove(&device.address);
 }

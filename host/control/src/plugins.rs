@@ -5,17 +5,18 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::Query;
 use hiprofiler_manifest::Capabilities;
-use hiprofiler_protos::v1::{ListPluginsRequest, Plugin, RemovePluginRequest};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use hiprofiler_protos::v1::{self as v1, ListPluginsRequest, RemovePluginRequest};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use ts_rs::TS;
 
 use crate::form;
 use crate::http::{Answer, Done, read_body};
 use crate::links::Connected;
 use hiprofiler_client::connection::{Client, config_type};
-use hiprofiler_client::installation::{self, Installation};
+use hiprofiler_client::installation::{self, Installation, Review};
 use hiprofiler_client::messages::refusal;
-use hiprofiler_client::request::presets::Presets;
+use hiprofiler_client::request::presets::{Presets, Summary};
 
 #[derive(Deserialize)]
 pub struct Named {
@@ -32,41 +33,82 @@ pub struct Upload {
     replace_built_in: bool,
 }
 
-pub async fn list(Connected(mut client): Connected) -> Answer<Value> {
+#[derive(Serialize, TS)]
+pub struct PluginList {
+    plugins: Vec<Plugin>,
+    presets: Vec<Summary>,
+    warnings: Vec<String>,
+}
+
+#[derive(Serialize, TS)]
+struct Plugin {
+    name: String,
+    version: String,
+    digest: String,
+    description: String,
+    built_in: bool,
+    allowed: Vec<String>,
+    withheld: Vec<String>,
+    /// The fields of each message. The first is the config itself.
+    schema: Vec<Vec<form::Field>>,
+}
+
+#[derive(Serialize, TS)]
+pub struct Reviewed {
+    name: String,
+    version: String,
+    description: String,
+    digest: String,
+    installed_version: Option<String>,
+    is_reserved: bool,
+    asks: Vec<Ask>,
+    review: Review,
+}
+
+/// One capability of a manifest.
+#[derive(Serialize, TS)]
+struct Ask {
+    key: String,
+    #[ts(type = "boolean | number | string[]")]
+    value: Value,
+    words: String,
+}
+
+pub async fn list(Connected(mut client): Connected) -> Answer<PluginList> {
     let mut request = ListPluginsRequest::default();
     let names = client.api.list_plugins(request.clone()).await.map_err(refusal)?.into_inner().plugins;
     request.schemas_of = names.into_iter().map(|plugin| plugin.name).collect();
     let listed = client.api.list_plugins(request).await.map_err(refusal)?.into_inner();
-    let describe = |Plugin { name, version, digest, description, built_in, granted, requested, .. }: &Plugin| {
-        let (granted, requested) = (Capabilities::from_toml(granted), Capabilities::from_toml(requested));
+    let describe = |plugin: &v1::Plugin| {
+        let v1::Plugin { name, version, digest, description, built_in, granted, requested, .. } = plugin.clone();
+        let (granted, requested) = (Capabilities::from_toml(&granted), Capabilities::from_toml(&requested));
         // A later release may grant what this one has no words for.
         let (allowed, withheld) = match (granted, requested) {
             (Ok(granted), Ok(requested)) => (granted.in_words(), requested.beyond(&granted)),
             _ => (vec!["do what only a later release of hiprofiler can show".into()], Vec::new()),
         };
-        json!({
-            "name": name, "version": version, "digest": digest, "description": description, "built_in": built_in,
-            "allowed": allowed, "withheld": withheld,
-            "schema": config_type(&listed.plugins, name).map_or(vec![Vec::new()], form::schema),
-        })
+        let schema = config_type(&listed.plugins, &name).map_or(vec![Vec::new()], form::schema);
+        Plugin { name, version, digest, description, built_in, allowed, withheld, schema }
     };
     let (plugins, presets) = (Vec::from_iter(listed.plugins.iter().map(describe)), Presets::new(&listed.plugins));
-    Ok(Json(json!({"plugins": plugins, "presets": presets.summaries(), "warnings": listed.warnings})))
+    Ok(Json(PluginList { plugins, presets: presets.summaries(), warnings: listed.warnings }))
 }
 
 /// Says what the file asks for, and what the grant, or else the offer, would allow.
-pub async fn review(Connected(mut client): Connected, Query(upload): Query<Upload>, body: Body) -> Answer<Value> {
+pub async fn review(Connected(mut client): Connected, Query(upload): Query<Upload>, body: Body) -> Answer<Reviewed> {
     let installation = upload.receive(body, &mut client).await?;
     let Installation { package, offered, installed, .. } = &installation;
     let manifest = &package.manifest;
-    Ok(Json(json!({
-        "name": manifest.name, "version": manifest.version, "description": manifest.description,
-        "digest": package.digest,
-        "installed_version": installed.as_ref().map(|(version, _)| version),
-        "is_reserved": hiprofiler_daemon::is_reserved_name(&manifest.name),
-        "asks": each_of(&manifest.capabilities)?,
-        "review": installation.review(upload.grant()?.as_ref().unwrap_or(offered)),
-    })))
+    Ok(Json(Reviewed {
+        name: manifest.name.clone(),
+        version: manifest.version.clone(),
+        description: manifest.description.clone(),
+        digest: package.digest.clone(),
+        installed_version: installed.as_ref().map(|(version, _)| version.clone()),
+        is_reserved: hiprofiler_daemon::is_reserved_name(&manifest.name),
+        asks: each_of(&manifest.capabilities)?,
+        review: installation.review(upload.grant()?.as_ref().unwrap_or(offered)),
+    }))
 }
 
 pub async fn install(Connected(mut client): Connected, Query(upload): Query<Upload>, body: Body) -> Done {
@@ -96,15 +138,14 @@ impl Upload {
     }
 }
 
-/// Each capability that is asked for, with its key, its value and its words.
-fn each_of(asked: &Capabilities) -> Result<Vec<Value>> {
+fn each_of(asked: &Capabilities) -> Result<Vec<Ask>> {
     let nothing = Capabilities { memory_mib: 0, cpu_percent: 0, output_mib_per_s: 0, ..Capabilities::default() };
     let (nothing, mut each) = (serde_json::to_value(nothing)?, Vec::new());
     for (key, value) in serde_json::to_value(asked)?.as_object().into_iter().flatten() {
         let mut alone = nothing.clone();
         alone[key] = value.clone();
         let words = serde_json::from_value::<Capabilities>(alone)?.in_words();
-        each.extend(words.into_iter().map(|words| json!({"key": key, "value": value, "words": words})));
+        each.extend(words.into_iter().map(|words| Ask { key: key.clone(), value: value.clone(), words }));
     }
     Ok(each)
 }

@@ -12,6 +12,7 @@ use hiprofiler_reader::Schemas;
 use hiprofiler_reader::json::Decoded;
 use serde::Serialize;
 use serde_json::Value;
+use ts_rs::TS;
 
 use crate::configs::{Subjects, request_of};
 use crate::http::Answer;
@@ -24,7 +25,7 @@ pub const LABEL: &str = "the control page's list of processes";
 /// CPU use is measured from the sample at the start to the one at the end.
 const DURATION_MS: u64 = 500;
 
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
 pub struct Process {
     pid: u64,
     parent: u64,

@@ -8,11 +8,13 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::{Query, State};
 use hiprofiler_config::{Document, decode_text};
+use hiprofiler_daemon::Home;
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 use crate::http::{Answer, Done};
 use crate::library::check_file_name;
-use crate::{Control, Shared, configs};
+use crate::{configs, files};
 use hiprofiler_client::config::Config;
 
 const FOLDER: &str = "configs";
@@ -25,7 +27,7 @@ pub struct Named {
     replace: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
 pub struct Saved {
     name: String,
     path: String,
@@ -37,16 +39,17 @@ impl Saved {
     }
 }
 
-pub async fn list(State(control): Shared) -> Answer<Vec<Saved>> {
-    let files = fs::read_dir(control.folder(FOLDER)?)?.flatten().map(|file| file.path()).filter(|path| path.is_file());
+pub async fn list(State(home): State<Home>) -> Answer<Vec<Saved>> {
+    let files =
+        fs::read_dir(files::folder(&home, FOLDER)?)?.flatten().map(|file| file.path()).filter(|path| path.is_file());
     let mut saved: Vec<_> = files.filter_map(|path| Saved::at(&path)).collect();
     saved.retain(|config| check_file_name(&config.name).is_ok());
     saved.sort_by_cached_key(|config| config.name.to_lowercase());
     Ok(Json(saved))
 }
 
-pub async fn read(State(control): Shared, Query(Named { name, .. }): Query<Named>) -> Answer<String> {
-    let path = path_of(&control, &name)?;
+pub async fn read(State(home): State<Home>, Query(Named { name, .. }): Query<Named>) -> Answer<String> {
+    let path = path_of(&home, &name)?;
     if !path.is_file() {
         return Err(anyhow!("there is no config {}", path.display()).into());
     }
@@ -60,8 +63,8 @@ pub async fn read(State(control): Shared, Query(Named { name, .. }): Query<Named
 }
 
 /// A config with mistakes is saved too, so that no work is lost.
-pub async fn save(State(control): Shared, Query(Named { name, replace }): Query<Named>, body: Body) -> Answer<Saved> {
-    let (text, mut path) = (configs::read_text(body).await?, path_of(&control, name.trim())?);
+pub async fn save(State(home): State<Home>, Query(Named { name, replace }): Query<Named>, body: Body) -> Answer<Saved> {
+    let (text, mut path) = (configs::read_text(body).await?, path_of(&home, name.trim())?);
     if path.extension().is_none() && !path.exists() {
         path.set_extension(EXTENSION);
     }
@@ -69,16 +72,16 @@ pub async fn save(State(control): Shared, Query(Named { name, replace }): Query<
     if path.exists() && !replace {
         return Err(anyhow!("there is already a config {}: choose another name, or delete that one", saved.name).into());
     }
-    crate::write_file(&path, &text)?;
+    files::write(&path, &text)?;
     Ok(Json(saved))
 }
 
-pub async fn remove(State(control): Shared, Query(Named { name, .. }): Query<Named>) -> Done {
-    let path = path_of(&control, &name)?;
+pub async fn remove(State(home): State<Home>, Query(Named { name, .. }): Query<Named>) -> Done {
+    let path = path_of(&home, &name)?;
     Ok(fs::remove_file(&path).with_context(|| format!("cannot delete {}", path.display()))?)
 }
 
-fn path_of(control: &Control, name: &str) -> Result<PathBuf> {
+fn path_of(home: &Home, name: &str) -> Result<PathBuf> {
     check_file_name(name)?;
-    Ok(control.folder(FOLDER)?.join(name))
+    Ok(files::folder(home, FOLDER)?.join(name))
 }

@@ -8,15 +8,17 @@ use hiprofiler_protos::v1::{PluginReceipt, Receipt};
 use hiprofiler_reader::{Damage, Record, Visitor};
 use prost::Message;
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize, TS)]
 #[serde(default)]
 pub struct Tally {
     plugins: Vec<OfPlugin>,
     warnings: Vec<String>,
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize, TS)]
+#[ts(rename = "PluginTally")]
 #[serde(default)]
 struct OfPlugin {
     name: String,
@@ -29,7 +31,7 @@ struct OfPlugin {
     warnings: Vec<String>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, TS)]
 struct Loss {
     count: u64,
     unit: String,

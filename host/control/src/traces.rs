@@ -1,9 +1,10 @@
 //! Finished captures and other traces: opening, downloading, importing and deleting them.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{Read, Write};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, anyhow};
 use axum::Json;
@@ -11,17 +12,34 @@ use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use hiprofiler_web::{ApiError, TraceId};
+use hiprofiler_daemon::Home;
+use hiprofiler_web::{ApiError, TraceId, Traces};
 use serde::Deserialize;
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
 
-use crate::http::{Answer, Done};
+use crate::http::{Answer, Done, lock};
 use crate::library::{About, Claim, Folder, as_file_name};
-use crate::{Control, Shared, lock};
 use hiprofiler_client::output::PendingFile;
 
 const PIECE_BYTES: u64 = 256 << 10;
+
+/// What we have opened, so that a deleted capture can be closed.
+pub struct Opened {
+    traces: Traces,
+    paths: Mutex<BTreeMap<TraceId, PathBuf>>,
+}
+
+impl Opened {
+    pub fn new(traces: Traces) -> Self {
+        Self { traces, paths: Mutex::default() }
+    }
+
+    async fn open(self: Arc<Self>, path: PathBuf) -> Result<TraceId> {
+        let open = move || self.traces.open(&path).inspect(|&id| drop(lock(&self.paths).insert(id, path)));
+        tokio::task::spawn_blocking(open).await?
+    }
+}
 
 #[derive(Deserialize)]
 pub struct Named {
@@ -31,17 +49,18 @@ pub struct Named {
 
 /// Without `file`, opens the capture's trace with all of its parts. Answers with the timeline's id.
 pub async fn open_capture(
-    State(control): Shared,
+    State(opened): State<Arc<Opened>>,
+    State(home): State<Home>,
     Path(id): Path<String>,
     Query(named): Query<Named>,
 ) -> Answer<TraceId> {
-    let folder = Folder::find(&control, &id)?;
+    let folder = Folder::find(&home, &id)?;
     let path = if named.file.is_empty() { folder.trace(&folder.about()) } else { folder.output(&named.file)? };
-    Ok(Json(open(control, path).await?))
+    Ok(Json(opened.open(path).await?))
 }
 
 /// Opens a trace where it is, on the machine that serves the page.
-pub async fn open_path(State(control): Shared, Query(Named { file }): Query<Named>) -> Answer<TraceId> {
+pub async fn open_path(State(opened): State<Arc<Opened>>, Query(Named { file }): Query<Named>) -> Answer<TraceId> {
     // As a file manager or a shell copies it.
     let typed = file.trim().trim_matches(['"', '\'']);
     let in_home = typed.strip_prefix("~/").zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
@@ -50,12 +69,17 @@ pub async fn open_path(State(control): Shared, Query(Named { file }): Query<Name
     if !found.is_file() && !found.is_dir() {
         return Err(anyhow!("{} is a pipe, socket or device: name a file or a folder", path.display()).into());
     }
-    Ok(Json(open(control, path).await?))
+    Ok(Json(opened.open(path).await?))
 }
 
 /// Keeps the body as a finished capture, if it is a trace, and opens it.
-pub async fn import(State(control): Shared, Query(Named { file: name }): Query<Named>, body: Body) -> Answer<TraceId> {
-    let mut claim = Claim::new(&control)?;
+pub async fn import(
+    State(opened): State<Arc<Opened>>,
+    State(home): State<Home>,
+    Query(Named { file: name }): Query<Named>,
+    body: Body,
+) -> Answer<TraceId> {
+    let mut claim = Claim::new(&home)?;
     let about = About { file: as_file_name(&name), is_imported: true, has_ended: true, ..About::new(&name, "") };
     let path = claim.folder.files().join(&about.file);
     let (mut file, mut pieces, mut written) = (PendingFile::create(&path)?, body.into_data_stream(), Ok(()));
@@ -66,22 +90,17 @@ pub async fn import(State(control): Shared, Query(Named { file: name }): Query<N
     written?;
     file.finish()?;
     let our_path = path.display().to_string();
-    let id = open(control, path).await.map_err(|error| anyhow!(format!("{error:#}").replace(&our_path, &name)))?;
+    let id = opened.open(path).await.map_err(|error| anyhow!(format!("{error:#}").replace(&our_path, &name)))?;
     claim.keep(&about)?;
     Ok(Json(id))
 }
 
-async fn open(control: Arc<Control>, path: PathBuf) -> Result<TraceId> {
-    let open = move || control.traces.open(&path).inspect(|&id| drop(lock(&control.opened).insert(id, path)));
-    tokio::task::spawn_blocking(open).await?
-}
-
 pub async fn download(
-    State(control): Shared,
+    State(home): State<Home>,
     Path(id): Path<String>,
     Query(Named { file: name }): Query<Named>,
 ) -> Result<Response, ApiError> {
-    let file = File::open(Folder::find(&control, &id)?.output(&name)?)?;
+    let file = File::open(Folder::find(&home, &id)?.output(&name)?)?;
     let size = file.metadata()?.len();
     let (mut file, (pieces, unsent)) = (file.take(size), tokio::sync::mpsc::channel(4));
     tokio::task::spawn_blocking(move || {
@@ -103,13 +122,13 @@ pub async fn download(
 }
 
 /// The config that a capture was made with.
-pub async fn config(State(control): Shared, Path(id): Path<String>) -> Answer<String> {
-    let bytes = std::fs::read(Folder::find(&control, &id)?.config()).context("the capture has no config")?;
+pub async fn config(State(home): State<Home>, Path(id): Path<String>) -> Answer<String> {
+    let bytes = std::fs::read(Folder::find(&home, &id)?.config()).context("the capture has no config")?;
     Ok(Json(hiprofiler_config::decode_text(&bytes)))
 }
 
-pub async fn delete(State(control): Shared, Path(id): Path<String>) -> Done {
-    let folder = Folder::find(&control, &id)?;
+pub async fn delete(State(opened): State<Arc<Opened>>, State(home): State<Home>, Path(id): Path<String>) -> Done {
+    let folder = Folder::find(&home, &id)?;
     let files = folder.files();
     let delete = move || {
         let outputs = std::fs::read_dir(folder.files()).into_iter().flatten().flatten().map(|entry| entry.path());
@@ -117,7 +136,6 @@ pub async fn delete(State(control): Shared, Path(id): Path<String>) -> Done {
         folder.delete()
     };
     tokio::task::spawn_blocking(delete).await??;
-    let mut opened = lock(&control.opened);
-    opened.extract_if(.., |_, path| path.starts_with(&files)).for_each(|(id, _)| control.traces.close(id));
+    lock(&opened.paths).extract_if(.., |_, path| path.starts_with(&files)).for_each(|(id, _)| opened.traces.close(id));
     Ok(())
 }

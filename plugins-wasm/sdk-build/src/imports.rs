@@ -50,6 +50,7 @@ impl FileResolver for Ours {
         match name {
             TRACKS => File::from_source(name, include_str!("tracks.proto")),
             STACKS => File::from_source(name, include_str!("stacks.proto")),
+            "hiprofiler/v1/kernel_events.proto" => File::from_source(name, include_str!("kernel_events.proto")),
             _ => Err(protox::Error::file_not_found(name)),
         }
     }

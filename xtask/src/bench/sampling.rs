@@ -92,7 +92,8 @@ impl Bench<'_> {
         };
         let mut record = perf(&format!("record -o perf.data -F {HERTZ} {SAMPLING} --"));
         let (record, _) = self.measure(record.args(load))?;
-        let (report, _) = self.measure(&mut perf("report --stdio -i perf.data"))?;
+        // With inlined frames, which ours has, perf takes minutes for the compiler: it asks addr2line for each.
+        let (report, _) = self.measure(&mut perf("report --stdio --no-inline -i perf.data"))?;
         let samples = self.measure(&mut perf("script -F time -G -i perf.data"))?.1.lines().count() as f64;
         Ok(Run { record: record - alone, report, bytes: self.remove("perf.data")?, samples })
     }

@@ -2,6 +2,7 @@
 
 use hiprofiler_text::{for_terminal, truncated};
 use serde::Serialize;
+use ts_rs::TS;
 
 pub use super::tree::Node;
 use super::tree::Paths;
@@ -16,7 +17,7 @@ const MAX_NAME_BYTES: usize = 512;
 /// A tree of bounded size cannot be turned around by its reader: a function that is called from very many places would
 /// lose its weight. So each direction is cut on its own, to its heaviest nodes. Every weight that is given is exact, and
 /// what was cut under a node is its weight, less its own and its children's.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, TS)]
 pub struct FlameTree {
     /// What the weight is: `cpu`, `wall`, `leaked`, or the name of an event.
     pub measure: String,

@@ -9,6 +9,7 @@ use std::collections::BinaryHeap;
 use std::ops::Range;
 
 use serde::Serialize;
+use ts_rs::TS;
 
 use super::{FrameId, Interner, Profile};
 
@@ -20,7 +21,8 @@ pub struct Paths {
 }
 
 /// A function on one path. It comes after its parent.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, TS)]
+#[ts(type = "[parent: number | null, callable: number, weight: number, own: number]")]
 pub struct Node {
     /// An index into the same list, or `None` at the top.
     pub parent: Option<u32>,

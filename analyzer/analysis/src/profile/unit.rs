@@ -1,9 +1,10 @@
 //! The units of weights.
 
 use serde::Serialize;
+use ts_rs::TS;
 
 /// What a weight counts.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, TS)]
 #[serde(rename_all = "snake_case")]
 pub enum Unit {
     /// Time.

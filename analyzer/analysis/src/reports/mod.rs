@@ -15,11 +15,12 @@ use std::fmt;
 
 use hiprofiler_import::{Process, Thread};
 use serde::Serialize;
+use ts_rs::TS;
 
 pub use crate::reports::chosen::Chosen;
 
 /// A thread or a process in a report.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, TS)]
 pub struct Task {
     /// Its tid or pid.
     pub id: i64,

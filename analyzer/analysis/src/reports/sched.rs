@@ -8,13 +8,14 @@ use anyhow::{Context, Result, ensure};
 use hiprofiler_import::state::State;
 use hiprofiler_import::{ThreadState, TimeRange, Trace, tables};
 use serde::Serialize;
+use ts_rs::TS;
 
 use crate::reports::gaps::Gaps;
 use crate::reports::layout::{self, duration, moment, percent};
 use crate::reports::{Chosen, Task};
 
 /// Where a thread's time went.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, TS)]
 pub struct Times {
     /// On a CPU.
     pub running_ns: i64,

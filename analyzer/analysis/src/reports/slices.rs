@@ -7,6 +7,7 @@ use std::io::{self, Write};
 use hiprofiler_import::{Slice, TimeRange, Trace, tables};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
+use ts_rs::TS;
 
 use crate::reports::Chosen;
 use crate::reports::gaps::Gaps;
@@ -14,7 +15,8 @@ use crate::reports::layout::{self, duration};
 use crate::reports::slice_names::{group, meaning};
 
 /// The slices of one name.
-#[derive(Debug, Clone, Default, Serialize)]
+#[derive(Debug, Clone, Default, Serialize, TS)]
+#[ts(rename = "SliceTotal")]
 pub struct Total {
     /// Without arguments.
     pub name: String,

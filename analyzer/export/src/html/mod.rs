@@ -16,6 +16,7 @@ use std::io::{self, Write};
 
 use hiprofiler_analysis::profile::Profile;
 use serde::Serialize;
+use ts_rs::TS;
 
 use binaries::Binaries;
 pub use options::Options;
@@ -23,7 +24,8 @@ pub use sources::SourceFolders;
 use stacks::Stacks;
 
 /// All that the page shows.
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
+#[ts(rename = "Data")]
 pub struct Report<'a> {
     recording: recording::Recording<'a>,
     #[serde(flatten)]
@@ -74,4 +76,9 @@ impl<'a> Report<'a> {
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         file::write(self, out)
     }
+}
+
+#[test]
+fn the_page_has_these_types() {
+    hiprofiler_page_types::check::<Report<'static>>("report");
 }

@@ -7,6 +7,7 @@ use hiprofiler_analysis::profile::Thread;
 use hiprofiler_import::{Trace, tables};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
+use ts_rs::TS;
 
 use crate::html::options::Options;
 use crate::html::text::Text;
@@ -20,7 +21,7 @@ const DETAILS: [(&str, &str); 6] = [
     ("CPU", "cpu"),
 ];
 
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
 pub struct Recording<'a> {
     file: Text<'a>,
     version: &'static str,

@@ -3,6 +3,7 @@
 use hiprofiler_analysis::profile::{Frame, FrameId, Interner, Profile, Thread, Unit};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
+use ts_rs::TS;
 
 use crate::html::options::Options;
 use crate::html::text::Text;
@@ -18,7 +19,8 @@ pub struct Site<'a> {
     pub instruction: Option<(u32, u32)>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
+#[ts(rename = "Measure")]
 struct Weights<'a> {
     event: Option<Text<'a>>,
     measure: Text<'a>,
@@ -40,7 +42,7 @@ pub struct Stacks<'a> {
     measures: Vec<Weights<'a>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
 pub struct Tables<'a> {
     libraries: Vec<Text<'a>>,
     functions: Vec<(Text<'a>, u32)>,
@@ -54,7 +56,7 @@ pub struct Tables<'a> {
 }
 
 /// The last three fields of a [`Site`].
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
 struct SiteRow(u32, Option<(u32, u32)>, Option<(u32, u32)>);
 
 impl<'a> Stacks<'a> {

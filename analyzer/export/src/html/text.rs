@@ -4,9 +4,10 @@ use std::borrow::Cow;
 
 use hiprofiler_text::for_terminal;
 use serde::{Serialize, Serializer};
+use ts_rs::TS;
 
 /// Text from outside. The page gets it with its control characters spelled out, since some of them reorder a line.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, TS)]
 pub struct Text<'a>(pub Cow<'a, str>);
 
 impl<'a, T: Into<Cow<'a, str>>> From<T> for Text<'a> {

@@ -1,8 +1,9 @@
 import { useState } from "preact/hooks";
 import { Button, TextInput } from "../shared";
-import { control, type Daemon, type Device } from "./api";
+import { control } from "./api";
 import { type Polled, useAction } from "./hooks";
 import { Badge, Failure, IconButton, onEnter, Section } from "./parts";
+import type { Daemon, Device } from "./types";
 
 export const LOCAL: Device = { name: "This machine", address: "" };
 

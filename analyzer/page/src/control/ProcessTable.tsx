@@ -1,8 +1,8 @@
 import { useState } from "preact/hooks";
 import { Button, type Column, formatBytes, formatCount, Table, TextInput } from "../shared";
-import type { Process } from "./api";
 import { usePolled } from "./hooks";
 import { Dialog, Failure, Waiting } from "./parts";
+import type { Process } from "./types";
 
 interface Props {
   device: string;

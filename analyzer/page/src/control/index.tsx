@@ -1,7 +1,7 @@
 // The control page: `#/TAB`, for the device that is chosen in its header.
 import "./control.css";
 import { Tabs, ThemeToggle } from "../shared";
-import { type CaptureList, control, type Daemon, type Device, type PluginList } from "./api";
+import { control } from "./api";
 import { CapturesTab } from "./captures/CapturesTab";
 import { DevicesTab, LOCAL } from "./DevicesTab";
 import { usePolled, useStored } from "./hooks";
@@ -10,6 +10,7 @@ import { Badge, Failure, Waiting } from "./parts";
 import { PluginsTab } from "./plugins/PluginsTab";
 import { useDraft } from "./record/draft";
 import { RecordTab } from "./record/RecordTab";
+import type { CaptureList, Daemon, Device, PluginList } from "./types";
 
 const TABS = ["record", "captures", "processes", "plugins", "devices"] as const;
 type Tab = (typeof TABS)[number];

@@ -1,11 +1,12 @@
 import { useMemo, useState } from "preact/hooks";
 import { Button, formatPercent, TextInput, useTheme } from "../shared";
+import type { FlameTree } from "../timeline/types";
 import { isHeap, ORIGINS, Palette } from "./colours";
 import { FlameCanvas } from "./FlameCanvas";
 import { findMatches, type Path } from "./layout";
 import { Segments } from "./Segments";
 import { type Callable, type Direction, type FlameSource, formatWeight, type Matcher, nameTest } from "./source";
-import { type FlameTree, sourceOf } from "./tree";
+import { sourceOf } from "./tree";
 
 const DIRECTIONS = [
   { id: "top-down", label: "Top-down", title: "Each function above those that it calls" },

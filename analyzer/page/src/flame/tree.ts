@@ -1,17 +1,5 @@
-import type { Branch, Callable, Direction, FlameSource, Matcher, Unit } from "./source";
-
-type Node = [parent: number | null, callable: number, weight: number, own: number];
-
-/** What `hiprofiler_analysis::profile::flame::FlameTree` serializes to. */
-export interface FlameTree {
-  measure: string;
-  unit: Unit;
-  total: number;
-  libraries: string[];
-  functions: [name: string, library: number][];
-  top_down: Node[];
-  bottom_up: Node[];
-}
+import type { FlameTree, Node } from "../timeline/types";
+import type { Branch, Callable, Direction, FlameSource, Matcher } from "./source";
 
 function rootOf(nodes: readonly Node[], callables: readonly Callable[], total: number): Branch {
   const tops: Branch[] = [];

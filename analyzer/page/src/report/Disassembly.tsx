@@ -2,11 +2,12 @@ import { useMemo } from "preact/hooks";
 import { fileName } from "../flame";
 import { Notice } from "../shared";
 import { CodeCard, CodeRow, Gap, reveal } from "./annotation";
-import type { Instruction, Line } from "./data";
+import type { Line } from "./data";
 import type { Focus } from "./FunctionView";
 import { at, type Model, type Site } from "./model";
 import { FunctionLink } from "./parts";
 import { sumBy } from "./sums";
+import type { Instruction } from "./types";
 
 /** A function that is inlined may be in very many others. */
 const MOST_LISTINGS = 8;

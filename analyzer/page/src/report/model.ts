@@ -1,6 +1,7 @@
 // The report's tables as objects, and the part of them that the reader has chosen.
 import type { Callable } from "../flame";
-import type { Data, Line, Measure, Source } from "./data";
+import type { Line } from "./data";
+import type { Data, Measure, Source } from "./types";
 
 export interface Func extends Callable {
   id: number;

@@ -5,8 +5,9 @@ import { useGet } from "../shared/api";
 import { type Surface, useCanvas } from "./paint/surface";
 import { followDrag } from "./pointer";
 import { countWhile } from "./rows";
+import type { Window } from "./shapes";
 import { type Store, useStore } from "./store";
-import type { Kind, Window } from "./types";
+import type { Kind } from "./types";
 
 const HEIGHT = 32;
 const STEPS = 400;

@@ -1,15 +1,10 @@
 // Finds lanes by their names, and then slices, samples and log lines by their text.
+
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { Button, formatCount, Icon, TextInput } from "../shared";
 import { get, messageOf } from "../shared/api";
 import { type Store, useStore } from "./store";
-import type { Item } from "./types";
-
-interface Found {
-  total: number;
-  index: number;
-  item: Item | null;
-}
+import type { Found } from "./types";
 
 const PAUSE_MS = 200;
 

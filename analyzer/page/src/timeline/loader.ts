@@ -1,7 +1,8 @@
 // Fetches what the screen shows. Until an answer comes, the last one is drawn, stretched or shifted.
 import { get, messageOf } from "../shared/api";
+import type { Content, Stretch } from "./shapes";
 import type { Store } from "./store";
-import type { Content, Label, Stretch, Window } from "./types";
+import type { Label, Window } from "./types";
 
 export interface Held extends Content, Stretch {
   labels: Label[];

@@ -1,7 +1,8 @@
 // All that the user has chosen, and the ways to change it.
 import { useLayoutEffect, useState } from "preact/hooks";
 import { type PlacedRow, place, type Row, rowsOf, shutAtFirst } from "./rows";
-import type { Details, Item, Outline, Stretch } from "./types";
+import type { Stretch } from "./shapes";
+import type { Details, Item, Outline } from "./types";
 
 export type Tab = "details" | "threads" | "slices" | "flame" | "heap" | "frames" | "log" | "sql" | "receipts";
 

@@ -1,141 +1,289 @@
-// The server's answers; analyzer/web/src/answers makes them. Times are nanoseconds after the trace's start.
+// Generated from the Rust types. `UPDATE_DOCS=1 scripts/test the_page_has_these_types` writes it.
 
-export type Kind =
-  | "loss"
-  | "activity"
-  | "frames"
-  | "cpu"
-  | "irq"
-  | "state"
-  | "samples"
-  | "slices"
-  | "async"
-  | "plugin_slices"
-  | "log"
-  | "heap"
-  | "counter";
+export type Capture = { receipts: Array<Receipt>, losses: Array<string>,
+/**
+ * Each fact's name and value.
+ */
+meta: Array<[string, string]>, warnings: Array<string>, };
 
-export interface Lane {
-  kind: Kind;
-  group: number;
-  name: string;
-  source: string;
-  depth: number;
-  unit?: string;
-  cpu?: number;
-  tid?: number;
-  itid?: number;
-  /** When its source began and ceased to watch. */
-  known?: [from: number, to: number];
-}
+export type Cause = "running" | "waiting_for_cpu" | "blocked_on_thread" | "sleeping" | "blocked_in_kernel" | "unknown";
 
-export interface Group {
-  name: string;
-  pid?: number;
-  end?: number;
-  is_open: boolean;
-}
+export type Content = { id: number, first_depth: number, lines: Array<Array<[number, number, number, number, number, number]>>, } | { id: number, bounds: [number, number], swings: Array<Swing>, };
 
-export interface Outline {
-  name: string;
-  /** As text, since it may not fit a number. */
-  start_ts: string;
-  duration: number;
-  groups: Group[];
-  lanes: Lane[];
-  events: string[];
-  has_on_cpu: boolean;
-  has_off_cpu: boolean;
-  has_heap: boolean;
-  late_frames: number;
-  losses: number;
-}
+export type Culprit = {
+/**
+ * The innermost functions in user space, innermost first.
+ */
+functions: Array<string>,
+/**
+ * Whether the thread was off the CPU there.
+ */
+is_off_cpu: boolean,
+/**
+ * In this stretch.
+ */
+ns: number,
+/**
+ * The mean in the usual stretches.
+ */
+usual_ns: number, };
 
-export interface Stretch {
-  from: number;
-  to: number;
-}
+export type Details = { item: Item, title: string,
+/**
+ * Its time in the tables, as text since it may not fit a JavaScript number.
+ */
+ts: string, facts: Array<Fact>,
+/**
+ * The thread whose call stacks explain it.
+ */
+tid: number | null, wakeup: Wakeup | null, frame: Verdict | null,
+/**
+ * A sample's functions and their binaries, innermost first.
+ */
+stack: Array<[string, string]>, previous: Item | null, next: Item | null, };
 
-/** One span, or all the short ones of a pixel. Then the label and the row are those of the one that stands for all. */
-export type Mark = [start: number, dur: number, label: number, row: number, count: number, busyPercent: number];
-export type Label = [text: string, tone: number | string];
-/** A counter's values in one pixel. */
-export type Swing = [time: number, least: number, greatest: number, last: number];
+export type Fact = { name: string,
+/**
+ * A number is a duration.
+ */
+value: string | number, link?: Item, };
 
-export interface Content {
-  id: number;
-  first_depth?: number;
-  lines?: Mark[][];
-  bounds?: [number, number];
-  swings?: Swing[];
-}
+export type FlameTree = {
+/**
+ * What the weight is: `cpu`, `wall`, `leaked`, or the name of an event.
+ */
+measure: string,
+/**
+ * What it counts.
+ */
+unit: Unit,
+/**
+ * The weight of all stacks.
+ */
+total: number,
+/**
+ * Paths of binaries.
+ */
+libraries: Array<string>,
+/**
+ * Each name, with an index into `libraries`.
+ */
+functions: Array<[string, number]>,
+/**
+ * Callers first.
+ */
+top_down: Array<Node>,
+/**
+ * Innermost functions first.
+ */
+bottom_up: Array<Node>, };
 
-export interface Window {
-  lanes: Content[];
-  labels: Label[];
-}
+export type Found = { total: number, index: number, item: Item | null, };
 
-export interface Item {
-  lane: number;
-  depth: number;
-  row: number;
-  start: number;
-  dur: number;
-}
+export type Group = { name: string, pid?: number,
+/**
+ * When the process exited, which ends its counters.
+ */
+end?: number,
+/**
+ * Whether the page begins with its lanes shown.
+ */
+is_open: boolean, };
 
-export interface Wakeup {
-  time: number;
-  delay: number | null;
-  waker: string | null;
-  waker_state: Item | null;
-}
+export type Item = { lane: number, depth: number, row: number, start: number, dur: number, };
 
-export interface Times {
-  running_ns: number;
-  runnable_ns: number;
-  sleeping_ns: number;
-  blocked_ns: number;
-}
+export type Kind = "loss" | "activity" | "frames" | "cpu" | "irq" | "state" | "samples" | "slices" | "async" | "plugin_slices" | "log" | "heap" | "counter";
 
-export interface SliceTotal {
-  name: string;
-  meaning: string | null;
-  count: number;
-  total_ns: number;
-  self_ns: number;
-  max_ns: number;
-}
+export type Label = [string, Tone];
 
-export interface Task {
-  id: number;
-  name: string;
-}
+export type Lane = { kind: Kind, group: number, name: string,
+/**
+ * The plugin that recorded it, whose losses are drawn over it.
+ */
+source: string,
+/**
+ * How many lines of spans it has.
+ */
+depth: number, unit: string, cpu?: number, tid?: number, itid?: number,
+/**
+ * When its source began and ceased to watch, if that is known.
+ */
+known?: [number, number], };
 
-export interface Verdict extends Times {
-  is_late: boolean;
-  budget_ns: number;
-  in_words: string;
-  slices: SliceTotal[];
-  waits: { waker: Task | null; waker_slice: string | null; ns: number }[];
-  rivals: { thread: Task; threads: number; ns: number }[];
-  stacks: { functions: string[]; is_off_cpu: boolean; ns: number; usual_ns: number }[];
-}
+export type LateFrame = { item: Item, number: number, thread: string, cause: string,
+/**
+ * The slice with the most self time.
+ */
+slice: string | null, };
 
-export interface Details {
-  item: Item;
-  title: string;
-  ts: string;
-  /** A number is a duration. */
-  facts: { name: string; value: string | number; link?: Item }[];
-  tid: number | null;
-  wakeup: Wakeup | null;
-  frame: Verdict | null;
-  stack: [name: string, binary: string][];
-  previous: Item | null;
-  next: Item | null;
-}
+export type LateFrames = { total: number,
+/**
+ * The longest, from the longest down.
+ */
+frames: Array<LateFrame>, };
 
-export interface Listing<Row> {
-  total: number;
-  rows: Row[];
-}
+export type Listing<Row> = { total: number, rows: Array<Row>, };
+
+export type LogLine = { time: number, pid: number, level: string, tag: string, text: string, };
+
+export type Node = [parent: number | null, callable: number, weight: number, own: number];
+
+export type Outline = { name: string,
+/**
+ * As text, since it may not fit a number.
+ */
+start_ts: string, duration: number, groups: Array<Group>, lanes: Array<Lane>, events: Array<string>, has_on_cpu: boolean, has_off_cpu: boolean, has_heap: boolean, late_frames: number, losses: number, };
+
+export type Receipt = { plugin: string, version: string, digest: string, state: string, failure: string, grants: string, log: string, config: string, records: number, bytes: number, cpu_ns: number, peak_memory_bytes: number, };
+
+export type Rival = {
+/**
+ * The first of them.
+ */
+thread: Task,
+/**
+ * How many there are.
+ */
+threads: number,
+/**
+ * Summed over them.
+ */
+ns: number, };
+
+export type Rows = { columns: Array<string>, rows: (string | number | null | { integer: string })[][],
+/**
+ * Whether there were more.
+ */
+is_cut: boolean, };
+
+export type SliceTotal = {
+/**
+ * Without arguments.
+ */
+name: string,
+/**
+ * For a well-known name.
+ */
+meaning: string | null,
+/**
+ * How many there are.
+ */
+count: number,
+/**
+ * The sum of their durations.
+ */
+total_ns: number,
+/**
+ * The same, less the time in the slices inside them.
+ */
+self_ns: number,
+/**
+ * The longest.
+ */
+max_ns: number,
+/**
+ * How many more are in none of these figures, since events were lost during them and their ends may be others'.
+ */
+in_gaps: number, };
+
+export type Swing = [number, number, number, number];
+
+export type Task = {
+/**
+ * Its tid or pid.
+ */
+id: number,
+/**
+ * Empty when the trace never names it.
+ */
+name: string, };
+
+export type ThreadRow = { thread: string, tid: number, process: string, pid: number,
+/**
+ * On a CPU.
+ */
+running_ns: number,
+/**
+ * Waiting for a CPU.
+ */
+runnable_ns: number,
+/**
+ * In a wait that a signal could end, such as for a lock or a timer, or else idle or stopped.
+ */
+sleeping_ns: number,
+/**
+ * In an uninterruptible wait, usually for a disk.
+ */
+blocked_ns: number, };
+
+export type Tone = number | string;
+
+export type Unit = "nanoseconds" | "bytes" | "count";
+
+export type Verdict = { is_late: boolean, budget_ns: number, in_words: string,
+/**
+ * The call stacks that took longer than in the frames that were on time.
+ */
+stacks: Array<Culprit>,
+/**
+ * The main reason.
+ */
+cause: Cause,
+/**
+ * By self time.
+ */
+slices: Array<SliceTotal>,
+/**
+ * Who ended its sleeps and blocks.
+ */
+waits: Array<Wait>,
+/**
+ * Who ran while it was runnable.
+ */
+rivals: Array<Rival>,
+/**
+ * On a CPU.
+ */
+running_ns: number,
+/**
+ * Waiting for a CPU.
+ */
+runnable_ns: number,
+/**
+ * In a wait that a signal could end, such as for a lock or a timer, or else idle or stopped.
+ */
+sleeping_ns: number,
+/**
+ * In an uninterruptible wait, usually for a disk.
+ */
+blocked_ns: number, };
+
+export type Wait = {
+/**
+ * `None` for an interrupt, and when the trace has no wake-up.
+ */
+waker: Task | null,
+/**
+ * The slice in which the waker spent most of the longest wait.
+ */
+waker_slice: string | null,
+/**
+ * Summed over the waits.
+ */
+ns: number, };
+
+export type Wakeup = { time: number,
+/**
+ * How long the thread then waited for a CPU.
+ */
+delay: number | null,
+/**
+ * `None` for an interrupt.
+ */
+waker: string | null,
+/**
+ * What the waker was doing.
+ */
+waker_state: Item | null, };
+
+export type Window = { lanes: Array<Content>, labels: Array<Label>, };

@@ -6,6 +6,7 @@ use hiprofiler_analysis::reports::slice_names::meaning;
 use hiprofiler_import::state::State;
 use hiprofiler_import::tables;
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 use super::frames::{self, Verdict};
 use super::waker::{self, Wakeup};
@@ -18,7 +19,7 @@ pub struct Asked {
     row: u32,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
 pub struct Details {
     item: Item,
     title: String,
@@ -35,12 +36,14 @@ pub struct Details {
     next: Option<Item>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
 struct Fact {
     name: &'static str,
     /// A number is a duration.
+    #[ts(type = "string | number")]
     value: serde_json::Value,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
     link: Option<Item>,
 }
 

@@ -7,6 +7,7 @@ use hiprofiler_analysis::Stacks;
 use hiprofiler_analysis::blame::{Baseline, Culprit};
 use hiprofiler_analysis::reports::frames::{Explanation, Listed, explain};
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 use crate::timeline::{Item, Kind, Timeline};
 
@@ -18,14 +19,14 @@ pub struct Asked {
     only: Vec<i64>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
 pub struct LateFrames {
     total: usize,
     /// The longest, from the longest down.
     frames: Vec<LateFrame>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
 struct LateFrame {
     item: Item,
     number: usize,
@@ -36,7 +37,7 @@ struct LateFrame {
 }
 
 /// Where a frame's time went.
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
 pub struct Verdict {
     is_late: bool,
     budget_ns: i64,

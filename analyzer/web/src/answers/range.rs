@@ -10,6 +10,7 @@ use hiprofiler_analysis::{Selection, Stacks};
 use hiprofiler_import::{Slice, TimeRange, tables};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 use crate::timeline::Timeline;
 
@@ -51,7 +52,7 @@ impl Asked {
 }
 
 /// The first rows of a list.
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
 pub struct Listing<Row> {
     total: usize,
     rows: Vec<Row>,
@@ -65,7 +66,8 @@ impl<Row> Listing<Row> {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
+#[ts(rename = "ThreadRow")]
 pub struct ThreadTimes {
     thread: String,
     tid: i64,
@@ -175,7 +177,7 @@ pub fn flame(timeline: &Timeline, mut asked: Asked) -> Result<FlameTree> {
     Ok(FlameTree::new(&profile))
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
 pub struct LogLine {
     time: i64,
     pid: i64,

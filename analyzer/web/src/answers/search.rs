@@ -3,6 +3,7 @@
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 use crate::timeline::{Item, Kind, Labels, Timeline};
 
@@ -18,7 +19,7 @@ pub struct Asked {
     only: Vec<i64>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
 pub struct Found {
     total: usize,
     index: usize,

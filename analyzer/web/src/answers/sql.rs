@@ -10,6 +10,7 @@ use rusqlite::limits::Limit;
 use rusqlite::types::ValueRef;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use ts_rs::TS;
 
 use crate::timeline::Timeline;
 
@@ -30,9 +31,10 @@ pub struct Asked {
     seconds: Option<f64>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
 pub struct Rows {
     columns: Vec<String>,
+    #[ts(type = "(string | number | null | { integer: string })[][]")]
     rows: Vec<Vec<Value>>,
     /// Whether there were more.
     is_cut: bool,

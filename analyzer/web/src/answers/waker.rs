@@ -3,10 +3,11 @@
 use hiprofiler_import::ThreadState;
 use hiprofiler_import::state::State;
 use serde::Serialize;
+use ts_rs::TS;
 
 use crate::timeline::{Item, Kind, Timeline};
 
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
 pub struct Wakeup {
     time: i64,
     /// How long the thread then waited for a CPU.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
+use ts_rs::TS;
 
 use crate::timeline::{Grid, Kind, Label, Labels, Level, Swing, Timeline};
 
@@ -24,13 +25,13 @@ pub struct Asked {
     only: Vec<i64>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, TS)]
 pub struct Window {
     lanes: Vec<Content>,
     labels: Vec<Label>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
 #[serde(untagged)]
 enum Content {
     Spans { id: usize, first_depth: usize, lines: Vec<Vec<Mark>> },

@@ -1,6 +1,7 @@
 //! A counter's values, and what they look like from afar.
 
 use serde::Serialize;
+use ts_rs::TS;
 
 use super::summed::{Grid, Summable, Summed};
 
@@ -12,7 +13,7 @@ pub struct Point {
 }
 
 /// The points of one step: the time of the first, then the least, the greatest and the last value.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, TS)]
 pub struct Swing(pub i64, pub f64, pub f64, pub f64);
 
 impl Summable for Point {

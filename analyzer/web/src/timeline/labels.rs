@@ -6,6 +6,7 @@ use hiprofiler_import::state::State;
 use hiprofiler_import::tables;
 use hiprofiler_text::truncated;
 use serde::Serialize;
+use ts_rs::TS;
 
 use super::level::Rank;
 use super::spans::rank_of_log;
@@ -14,10 +15,10 @@ use super::{Kind, Timeline};
 const LONGEST_BYTES: usize = 200;
 
 /// A text and a tone. The tone is a number that picks from a palette, or else a word that the page has a colour for.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, TS)]
 pub struct Label(pub String, pub Tone);
 
-#[derive(Debug, Clone, Copy, Serialize)]
+#[derive(Debug, Clone, Copy, Serialize, TS)]
 #[serde(untagged)]
 pub enum Tone {
     Any(u16),

@@ -3,12 +3,13 @@
 use std::sync::OnceLock;
 
 use serde::Serialize;
+use ts_rs::TS;
 
 use super::curve::Curve;
 use super::level::Level;
 
 /// What a lane shows. Within a thread or a group, lanes come in this order.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, TS)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     /// Where data was lost.
@@ -29,7 +30,7 @@ pub enum Kind {
     Counter,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, TS)]
 pub struct Lane {
     pub kind: Kind,
     pub group: usize,
@@ -38,16 +39,19 @@ pub struct Lane {
     pub source: String,
     /// How many lines of spans it has.
     pub depth: usize,
-    #[serde(skip_serializing_if = "String::is_empty")]
     pub unit: String,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
     pub cpu: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
     pub tid: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
     pub itid: Option<usize>,
     /// When its source began and ceased to watch, if that is known.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
     pub known: Option<[i64; 2]>,
     /// A counter's table.
     #[serde(skip)]
@@ -76,13 +80,15 @@ impl Lane {
 }
 
 /// A process, or a part of the system.
-#[derive(Debug, Clone, Default, Serialize)]
+#[derive(Debug, Clone, Default, Serialize, TS)]
 pub struct Group {
     pub name: String,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
     pub pid: Option<i64>,
     /// When the process exited, which ends its counters.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
     pub end: Option<i64>,
     /// Whether the page begins with its lanes shown.
     pub is_open: bool,

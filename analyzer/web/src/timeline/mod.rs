@@ -20,6 +20,7 @@ use hiprofiler_analysis::reports::frames::{self, Listed, Rule};
 use hiprofiler_import::{TimeRange, Trace, tables};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
+use ts_rs::TS;
 
 pub use self::curve::Swing;
 use self::gaps::Gap;
@@ -33,7 +34,7 @@ pub use self::summed::Grid;
 const LARGEST_LAZY_LANE: usize = 10_000;
 
 /// One thing on the timeline, as the page refers to it.
-#[derive(Debug, Clone, Copy, Serialize)]
+#[derive(Debug, Clone, Copy, Serialize, TS)]
 pub struct Item {
     pub lane: usize,
     pub depth: usize,

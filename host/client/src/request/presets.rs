@@ -6,6 +6,7 @@
 use hiprofiler_manifest::{Manifest, Preset};
 use hiprofiler_protos::v1::Plugin;
 use serde::Serialize;
+use ts_rs::TS;
 
 /// The processes to record. With none named, all of them.
 #[derive(Default)]
@@ -29,7 +30,8 @@ pub struct Part {
 }
 
 /// A preset as the control page shows it.
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
+#[ts(rename = "Preset")]
 pub struct Summary {
     id: String,
     title: String,

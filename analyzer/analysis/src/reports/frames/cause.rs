@@ -7,6 +7,7 @@ use std::iter;
 use hiprofiler_columns::{Column, Value};
 use hiprofiler_import::{Thread, ThreadState, TimeRange, Trace, tables};
 use serde::Serialize;
+use ts_rs::TS;
 
 use crate::reports::Task;
 use crate::reports::sched::Times;
@@ -18,7 +19,7 @@ const NAMED: usize = 3;
 const LEAST_SHARE: i64 = 20;
 
 /// The main reason that a frame was late.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, TS)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
     /// The thread had too much to compute.
@@ -36,7 +37,7 @@ pub enum Cause {
 }
 
 /// The time that a thread spent waiting for one waker.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, TS)]
 pub struct Wait {
     /// `None` for an interrupt, and when the trace has no wake-up.
     pub waker: Option<Task>,
@@ -47,7 +48,7 @@ pub struct Wait {
 }
 
 /// Threads of one name and process that had the CPU while a thread waited for it.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, TS)]
 pub struct Rival {
     /// The first of them.
     pub thread: Task,
@@ -58,7 +59,7 @@ pub struct Rival {
 }
 
 /// Where the time went. Each list has the largest first.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, TS)]
 pub struct Explanation {
     /// The main reason.
     pub cause: Cause,

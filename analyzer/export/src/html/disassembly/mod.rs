@@ -10,6 +10,7 @@ use hiprofiler_analysis::profile::Interner;
 use hiprofiler_symbols::{Binary, Detail, Symbol};
 use rustc_hash::FxHashMap;
 use serde::Serialize;
+use ts_rs::TS;
 
 use self::instruction::Instruction;
 use crate::html::binaries::{Binaries, NO_FILE, offset_of};
@@ -29,7 +30,7 @@ const UNREADABLE: &str = "the function is damaged, or longer than 4 MiB";
 const FULL: &str = "the report has its limit of 300,000 instructions: choose binaries with --binary-filter";
 
 /// One symbol's code.
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
 pub struct Listing {
     name: Text<'static>,
     /// In hex, since JavaScript's numbers are too narrow.
@@ -39,21 +40,26 @@ pub struct Listing {
     skipped_after: usize,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
+#[ts(rename = "Instruction")]
 struct Row {
     /// From the symbol's start.
     offset: u64,
     text: String,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
     line: Option<(u32, u32)>,
     /// The offset of a target in the same function.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
     jump: Option<u64>,
     /// The function of any other target.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
     callee: Option<Text<'static>>,
     /// How many instructions were left out before it.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
     skipped: Option<usize>,
 }
 

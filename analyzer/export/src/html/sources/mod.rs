@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use serde::Serialize;
+use ts_rs::TS;
 
 use crate::html::disassembly::Listing;
 use crate::html::stacks::Stacks;
@@ -24,7 +25,7 @@ const NO_LINES: &str = "no stack has lines: build with -g, or use --symfs. A hea
 const FULL: &str = "the report has its limit of 32 MiB of source: choose binaries with --binary-filter";
 
 /// What is quoted of a file that the trace names.
-#[derive(Serialize)]
+#[derive(Serialize, TS)]
 pub struct Source {
     file: u32,
     /// Where it was found on this machine.

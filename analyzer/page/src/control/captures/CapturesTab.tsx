@@ -1,9 +1,10 @@
 import "./captures.css";
 import { useState } from "preact/hooks";
 import { Button, formatBytes, TextInput } from "../../shared";
-import { type CaptureList, control, type Session, showTimeline } from "../api";
+import { control, showTimeline } from "../api";
 import { type Polled, useAction, usePolled } from "../hooks";
 import { DropZone, Failure, onEnter, Section, Waiting } from "../parts";
+import type { CaptureList, Session } from "../types";
 import { Finished } from "./Finished";
 import { OthersCapture, OwnCapture } from "./Running";
 

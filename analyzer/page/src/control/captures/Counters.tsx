@@ -1,14 +1,10 @@
 // The counter tracks of a running capture, each with its value and its recent course.
+
 import { useState } from "preact/hooks";
 import { Button, formatCount, formatValue, TextInput } from "../../shared";
 import { usePolled } from "../hooks";
 import { Failure } from "../parts";
-
-interface Counter {
-  track: { source: string; name: string; unit: string; owner: string };
-  /** Seconds before the newest value of any track, and the value. */
-  points: [number, number][];
-}
+import type { Counter, Shown } from "../types";
 
 const FIRST_SHOWN = 12;
 const [WIDTH, HEIGHT] = [200, 36];
@@ -32,7 +28,7 @@ function Sparkline({ points, spanS }: { points: Counter["points"]; spanS: number
 export function Counters({ id }: { id: string }) {
   const [filter, setFilter] = useState("");
   const [limit, setLimit] = useState(FIRST_SHOWN);
-  const polled = usePolled<{ counters: Counter[]; total: number }>(`captures/${id}/counters`, {
+  const polled = usePolled<Shown>(`captures/${id}/counters`, {
     filters: { filter, limit },
     everyMs: 1000,
   });

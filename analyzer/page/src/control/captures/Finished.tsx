@@ -1,8 +1,9 @@
 import { Button, formatBytes, formatDuration, Icon, Notice } from "../../shared";
 import { apiUrl } from "../../shared/api";
-import { control, type FinishedCapture, showTimeline } from "../api";
+import { control, showTimeline } from "../api";
 import { useAction } from "../hooks";
 import { Badge, Confirm, Failure, Fold, ICONS, IconButton } from "../parts";
+import type { FinishedCapture } from "../types";
 import { formatClock, TallyBadge, TallyTable } from "./TallyTable";
 
 const WHEN = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" });

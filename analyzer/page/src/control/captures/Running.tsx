@@ -1,7 +1,8 @@
 import { Button, formatBytes } from "../../shared";
-import { control, type RunningCapture, type Session } from "../api";
+import { control } from "../api";
 import { useAction } from "../hooks";
 import { Badge, Confirm, Failure, Fold } from "../parts";
+import type { RunningCapture, Session } from "../types";
 import { Counters } from "./Counters";
 import { bytesOf, formatClock, TallyBadge, TallyTable } from "./TallyTable";
 

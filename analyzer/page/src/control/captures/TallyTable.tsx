@@ -1,6 +1,6 @@
 import { type Column, formatBytes, formatCount, formatDuration, Notice, Table } from "../../shared";
-import type { PluginTally, Tally } from "../api";
 import { Badge, sentence } from "../parts";
+import type { PluginTally, Tally } from "../types";
 
 const COLUMNS: Column<PluginTally>[] = [
   { title: "Plugin", value: (row) => row.name },

@@ -1,4 +1,5 @@
 // Shows what a plugin asks for, and lets the operator give it less. The server words what the grant comes to.
+
 import { useState } from "preact/hooks";
 import { Button, Notice } from "../../shared";
 import { messageOf } from "../../shared/api";
@@ -6,20 +7,10 @@ import { control } from "../api";
 import { Chips } from "../Chips";
 import { useAction, useSettled } from "../hooks";
 import { Dialog, Failure, sentence } from "../parts";
+import type { Reviewed } from "../types";
 
-type Capability = boolean | number | string[];
+type Capability = Reviewed["asks"][number]["value"];
 type Grant = Record<string, Capability>;
-
-interface Reviewed {
-  name: string;
-  version: string;
-  description: string;
-  digest: string;
-  installed_version: string | null;
-  is_reserved: boolean;
-  asks: { key: string; value: Capability; words: string }[];
-  review: { granted: Grant; allowed: string[]; withheld: string[]; gained: string[]; warnings: string[] };
-}
 
 export interface Upload {
   file: File;

@@ -1,8 +1,9 @@
 import { useState } from "preact/hooks";
 import { Button, Notice } from "../../shared";
-import { control, type Plugin, type PluginList } from "../api";
+import { control } from "../api";
 import { useAction } from "../hooks";
 import { Confirm, DropZone, Failure, Fold, IconButton, Section, sentence } from "../parts";
+import type { Plugin, PluginList } from "../types";
 import { GrantReview, Phrases, review, type Upload } from "./GrantReview";
 
 interface Props {

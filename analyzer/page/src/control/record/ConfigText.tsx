@@ -1,6 +1,6 @@
 import { useRef } from "preact/hooks";
-import type { Finding } from "../api";
 import { sentence } from "../parts";
+import type { Finding } from "../types";
 
 const FEWEST_LINES = 8;
 /** Beyond this many, lines have no numbers. */

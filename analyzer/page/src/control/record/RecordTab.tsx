@@ -1,7 +1,8 @@
 import "./record.css";
 import { Icon, Notice } from "../../shared";
-import type { Entry, Field, Plugin, Schema } from "../api";
+import type { Entry, Field, Schema } from "../api";
 import { Badge, counted, Fold, ICONS, IconButton, Section } from "../parts";
+import type { Plugin } from "../types";
 import { ConfigText } from "./ConfigText";
 import type { Draft } from "./draft";
 import { blockOf, named, PLUGINS, pluginName, replaced, SESSION, withSession } from "./entries";

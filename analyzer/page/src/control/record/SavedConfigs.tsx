@@ -3,12 +3,8 @@ import { Button, TextInput } from "../../shared";
 import { control } from "../api";
 import { useAction, usePolled } from "../hooks";
 import { Confirm, Dialog, Failure, IconButton, onEnter } from "../parts";
+import type { Saved } from "../types";
 import type { Draft } from "./draft";
-
-interface Saved {
-  name: string;
-  path: string;
-}
 
 interface DialogProps {
   draft: Draft;

@@ -1,9 +1,9 @@
 import { useState } from "preact/hooks";
 import { Button, Icon, TextInput } from "../../shared";
-import type { Process } from "../api";
 import { Chip } from "../Chips";
 import { ProcessPicker } from "../ProcessTable";
 import { ICONS } from "../parts";
+import type { Process } from "../types";
 import type { Target } from "./draft";
 
 const KINDS = [

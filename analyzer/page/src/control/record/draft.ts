@@ -1,8 +1,10 @@
 // The capture that is being put together. Its text is what counts: the form writes it, and the server reads it.
+
 import { useState } from "preact/hooks";
 import { messageOf } from "../../shared/api";
-import { control, type Entry, type Finding, type PluginList, type Preset, type Process } from "../api";
+import { control, type Entry } from "../api";
 import { useSettled, useStored } from "../hooks";
+import type { Checked, Finding, PluginList, Preset, Process } from "../types";
 import { named, PLUGINS, pluginEntry, pluginName, replaced, SESSION, toText } from "./entries";
 
 export interface Target {
@@ -100,11 +102,11 @@ export function useDraft(device: string, plugins?: PluginList) {
     async (signal) => {
       if (!plugins) return;
       const body = new Blob([text]);
-      const { entries, findings } = await control<{ entries?: Entry[] | null; findings: Finding[] }>(
-        "POST",
-        "config/check",
-        { query: { device }, body, signal },
-      ).catch((error: unknown) => ({
+      const { entries, findings } = await control<Checked>("POST", "config/check", {
+        query: { device },
+        body,
+        signal,
+      }).catch((error: unknown) => ({
         entries: undefined,
         findings: [{ is_error: true, line: null, column: null, message: messageOf(error) }],
       }));

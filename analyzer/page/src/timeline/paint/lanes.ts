@@ -2,7 +2,8 @@
 import { formatDuration, formatValue } from "../../shared";
 import type { Held } from "../loader";
 import { countWhile, type Strip } from "../rows";
-import type { Kind, Mark } from "../types";
+import type { Mark } from "../shapes";
+import type { Kind } from "../types";
 import type { Surface } from "./surface";
 
 /** A narrower span has no text, and one narrower than the second has square corners and no gap after it. */

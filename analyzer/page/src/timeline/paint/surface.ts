@@ -2,8 +2,8 @@
 import type { RefObject } from "preact";
 import { useLayoutEffect, useRef } from "preact/hooks";
 import { useTheme } from "../../shared";
+import type { Stretch } from "../shapes";
 import type { Store } from "../store";
-import type { Stretch } from "../types";
 import { type Palette, paletteOf } from "./palette";
 
 const MOST_WIDTHS_KEPT = 20_000;

@@ -1,9 +1,10 @@
 // The selected item: its facts, who woke it, why it was late, and the call stacks of its thread meanwhile.
 import type { ComponentChildren } from "preact";
 import { Button, formatDuration, Table } from "../../shared";
+import type { Times } from "../shapes";
 import { type Store, useStore } from "../store";
 import { formatMoment } from "../text";
-import type { Details, Item, Task, Times, Verdict, Wakeup } from "../types";
+import type { Details, Item, Task, Verdict, Wakeup } from "../types";
 import { cpuWeights, Flames, heapWeights } from "./Flames";
 
 export function DetailsTab({ store }: { store: Store }) {

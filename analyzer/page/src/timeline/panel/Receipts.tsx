@@ -1,31 +1,11 @@
 // What each plugin did, was allowed to do, and lost.
+
 import { formatBytes, formatCount, formatDuration, Notice } from "../../shared";
 import { useGet } from "../../shared/api";
 import type { Store } from "../store";
+import type { Capture, Receipt } from "../types";
 import { Awaited } from "./Awaited";
 import { Fact } from "./Details";
-
-interface Receipt {
-  plugin: string;
-  version: string;
-  digest: string;
-  state: string;
-  failure: string;
-  grants: string;
-  log: string;
-  records: number;
-  bytes: number;
-  cpu_ns: number;
-  peak_memory_bytes: number;
-}
-
-interface Capture {
-  receipts: Receipt[];
-  configs: { plugin: string; json: string | null }[];
-  losses: string[];
-  meta: { name: string; value: string }[];
-  warnings: string[];
-}
 
 export function Receipts({ store }: { store: Store }) {
   return (
@@ -33,9 +13,9 @@ export function Receipts({ store }: { store: Store }) {
   );
 }
 
-function Summary({ capture: { receipts, configs, losses: lost, meta, warnings } }: { capture: Capture }) {
-  const machine = meta.filter(({ name }) => name !== "warning").map(({ name, value }) => `${name} ${value}`);
-  const cautions = [...meta.filter(({ name }) => name === "warning").map(({ value }) => value), ...warnings];
+function Summary({ capture: { receipts, losses: lost, meta, warnings } }: { capture: Capture }) {
+  const machine = meta.filter(([name]) => name !== "warning").map(([name, value]) => `${name} ${value}`);
+  const cautions = [...meta.filter(([name]) => name === "warning").map(([, value]) => value), ...warnings];
   return (
     <div class="receipts">
       {lost.length > 0 && <Notice kind="error">{lost.join("\n")}</Notice>}
@@ -47,15 +27,15 @@ function Summary({ capture: { receipts, configs, losses: lost, meta, warnings } 
       </p>
       <div class="receipt-list">
         {receipts.map((receipt, index) => (
-          <Card key={index} receipt={receipt} config={configs.find(({ plugin }) => plugin === receipt.plugin)?.json} />
+          <Card key={index} receipt={receipt} />
         ))}
       </div>
     </div>
   );
 }
 
-function Card({ receipt, config }: { receipt: Receipt; config?: string | null }) {
-  const folded = (name: string, text?: string | null) =>
+function Card({ receipt }: { receipt: Receipt }) {
+  const folded = (name: string, text: string) =>
     text && (
       <details>
         <summary>{name}</summary>
@@ -77,7 +57,7 @@ function Card({ receipt, config }: { receipt: Receipt; config?: string | null })
         <Fact name="Peak memory">{formatBytes(receipt.peak_memory_bytes)}</Fact>
       </dl>
       {folded("Grants", receipt.grants)}
-      {folded("Config", config)}
+      {folded("Config", receipt.config)}
       {folded("Log", receipt.log)}
       {folded("SHA-256", receipt.digest)}
     </article>

@@ -1,18 +1,14 @@
 // The SQL box. A click on a row that has a `ts` goes there.
+
 import { useMemo, useState } from "preact/hooks";
 import { Button, type Column, Notice, Table } from "../../shared";
 import { type Loaded, messageOf, post } from "../../shared/api";
 import type { Store } from "../store";
 import { plural } from "../text";
+import type { Rows } from "../types";
 
 /** An integer that is too large for a number comes as text. */
-type Cell = string | number | null | { integer: string };
-
-interface Rows {
-  columns: string[];
-  rows: Cell[][];
-  is_cut: boolean;
-}
+type Cell = Rows["rows"][number][number];
 
 const EXAMPLES: readonly [string, string][] = [
   ["The longest slices", "SELECT ts, dur, name, thread, process\nFROM slices\nORDER BY dur DESC\nLIMIT 50"],

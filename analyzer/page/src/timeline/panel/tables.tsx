@@ -1,9 +1,10 @@
 // The tabs that are one table each.
+
 import { type Column, formatCount, formatDuration, formatPercent, Table } from "../../shared";
 import { useGet } from "../../shared/api";
 import { type Store, useStore } from "../store";
 import { formatMoment, shortName } from "../text";
-import type { Item, Listing, SliceTotal, Times } from "../types";
+import type { LateFrames as Answer, LateFrame, Listing, LogLine, SliceTotal, ThreadRow } from "../types";
 import { Awaited } from "./Awaited";
 import type { Scope } from "./scope";
 
@@ -40,13 +41,6 @@ function Cut({ shown, total, which }: { shown: number; total: number; which: str
       These are the {formatCount(shown)} {which} of {formatCount(total)}.
     </div>
   );
-}
-
-interface ThreadRow extends Times {
-  thread: string;
-  tid: number;
-  process: string;
-  pid: number;
 }
 
 export function ThreadTimes({ store, scope: { query } }: Scoped) {
@@ -114,14 +108,6 @@ export function SliceTotals({ store, scope }: Scoped) {
   );
 }
 
-interface LateFrame {
-  item: Item;
-  number: number;
-  thread: string;
-  cause: string;
-  slice: string | null;
-}
-
 const FRAME_COLUMNS: Column<LateFrame>[] = [
   { title: "Frame", value: (row) => row.number, render: (row) => `Frame ${row.number}` },
   moment("Start", (row) => row.item.start),
@@ -138,7 +124,7 @@ export function LateFrames({ store }: { store: Store }) {
     store.select(item);
   };
   return (
-    <Awaited loaded={useGet<{ total: number; frames: LateFrame[] }>(`${store.path}/frames`, { only: only.join() })}>
+    <Awaited loaded={useGet<Answer>(`${store.path}/frames`, { only: only.join() })}>
       {({ frames, total }) => (
         <>
           <Table
@@ -154,14 +140,6 @@ export function LateFrames({ store }: { store: Store }) {
       )}
     </Awaited>
   );
-}
-
-interface LogLine {
-  time: number;
-  pid: number;
-  level: string;
-  tag: string;
-  text: string;
 }
 
 const LOG_COLUMNS: Column<LogLine>[] = [
