@@ -219,12 +219,12 @@ fn a_recording_with_a_duration_outlasts_its_app_and_samples_the_next_instance() 
     await_sample(&capture);
     assert!(capture.process.child.try_wait().unwrap().is_none());
     let mut second = start();
-    await_sample(&capture);
-    second.run("spin 50");
-    let path = capture.path.clone();
-    capture.stop();
     let sql = format!("SELECT count(*) > 0 FROM stack_sample WHERE pid = {}", second.pid());
-    assert!(
-        site.hiprofiler(&["query", "--format", "csv"]).arg(path).arg(sql).run().ok().stdout.trim_end().ends_with('1')
-    );
+    // A busy machine is searched less often.
+    wait_until("a sample of the next instance", || {
+        second.run("spin 50");
+        let answer = site.hiprofiler(&["query", "--format", "csv"]).arg(&capture.path).arg(&sql).run().ok();
+        answer.stdout.trim_end().ends_with('1')
+    });
+    capture.stop();
 }

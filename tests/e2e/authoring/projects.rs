@@ -19,7 +19,7 @@ fn the_tutorial_leads_from_nothing_to_a_recorded_plugin() {
     assert_eq!(finished.stdout.matches("test result: ok. 1 passed").count(), 2, "{}", finished.stdout);
     assert_contains(&finished.stdout, r#""threads":"#);
 
-    let trace = Trace::open(&site.path("open-files/files.htrace"));
+    let trace = Trace::open(&site.path("open-files/files.hiprof"));
     let file_nr = fs::read_to_string("/proc/sys/fs/file-nr").unwrap();
     let record = trace.records("open-files")[0];
     assert_eq!(record["limit"].to_string(), file_nr.split_whitespace().last().unwrap());

@@ -62,7 +62,7 @@ fn the_readmes_first_command_finds_the_demos_late_frames() {
     fs::set_permissions(site.path("cargo"), PermissionsExt::from_mode(0o755)).unwrap();
     let output = type_in(&site, &format!("unset CARGO_TARGET_DIR; PATH=$PWD:$PATH {try_it}"));
     assert_contains(&output, "of OnVsyncEvent on frames_demo");
-    let functions = site.hiprofiler(&["report", "target/first.htrace", "--frames", "--top", "200"]).run().ok().stdout;
+    let functions = site.hiprofiler(&["report", "target/first.hiprof", "--frames", "--top", "200"]).run().ok().stdout;
     assert_contains(&functions, "wait_for_image_cache");
 }
 
