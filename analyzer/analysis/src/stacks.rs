@@ -145,6 +145,11 @@ impl<'a> Stacks<'a> {
         })
     }
 
+    /// Whether any frame is of an interpreter or the like, and so has a name but no address.
+    pub fn has_runtime_frames(&self) -> bool {
+        self.frames.iter().any(|frame| frame.kind == FrameKind::Runtime && frame.path != TRUNCATED)
+    }
+
     /// The indices in `frames` of a stack's, innermost first.
     pub fn frame_numbers(&self, stack: i64) -> impl DoubleEndedIterator<Item = usize> + use<'a> {
         let [stacks, frames] = self.links;

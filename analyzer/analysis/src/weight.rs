@@ -91,7 +91,8 @@ impl<'a> Stacks<'a> {
             Some("cpu") if own.is_none() => {
                 let sampled = running.or(first(|it| it.perf_event.is_some()));
                 let on_cpu = sampled.filter(|&measure| !self.measures[measure].is_off_cpu());
-                Weight::Of(on_cpu.context("that is no time on the CPU: record with -g, and leave out --event")?)
+                let remedy = if event.is_some() { "leave out --event" } else { "leave out --weight" };
+                Weight::Of(on_cpu.with_context(|| format!("that is no time on the CPU: record with -g, or {remedy}"))?)
             }
             Some("off-cpu") => Weight::Of(waiting()?),
             Some("wall") => {

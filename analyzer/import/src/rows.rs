@@ -295,6 +295,7 @@ impl fmt::Display for Loss<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [source, unit, cause] = [self.source, self.unit, self.cause].map(for_terminal);
         match self.count {
+            Some(1) if unit == "processes" => write!(f, "{source}: 1 process: {cause}"),
             Some(1) => write!(f, "{source}: 1 {}: {cause}", unit.strip_suffix('s').unwrap_or(&unit)),
             Some(count) => write!(f, "{source}: {count} {unit}: {cause}"),
             None => write!(f, "{source}: an unknown number of {unit}: {cause}"),

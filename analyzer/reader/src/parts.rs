@@ -85,7 +85,6 @@ impl Parts {
         let mut report =
             |part: &str, cause| visitor.damage(Damage { at: Position { part, offset: 0 }, cause, skipped: 0 });
         self.unreadable.iter().for_each(|(shown, why)| report(shown, format!("the file {why}")));
-        // The first may have any number, since a split capture deletes its oldest parts.
         for (before, (number, (_, shown))) in self.read.keys().zip(self.read.iter().skip(1)) {
             match (before + 1, number - 1) {
                 (first, last) if first == last => report(shown, format!("part {first} before it is missing")),
@@ -94,6 +93,14 @@ impl Parts {
                 }
                 _ => {}
             }
+        }
+        // A part that is named by itself stands alone.
+        if let Some((&first @ 1.., _)) = self.read.first_key_value().filter(|(_, (_, shown))| *shown != self.whole) {
+            // It is no damage, since a split capture deletes its oldest parts.
+            if first > 1 {
+                visitor.warning(format!("the capture is read from its part {first} on, since no earlier one is there"));
+            }
+            visitor.parts_ended();
         }
         Ok(())
     }

@@ -67,6 +67,9 @@ pub trait Visitor {
     /// The writer of a `.hiprof` file has ended it. An `.htrace` file says so in its header.
     fn ended(&mut self, _duration_ns: u64) {}
 
+    /// The last part that there is of a split capture has been read. Unless it had a final receipt, later ones are missing.
+    fn parts_ended(&mut self) {}
+
     /// The next record of the current section.
     fn record(&mut self, record: Record<'_>) -> Result<()>;
 

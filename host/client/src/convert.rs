@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use hiprofiler_htrace::{Clocks, Envelope, Header, SectionKind};
 use hiprofiler_protos::record_name;
 use hiprofiler_protos::v1::file_piece::{Begin, End, Piece};
-use hiprofiler_protos::v1::{ClockSnapshot, Gap};
+use hiprofiler_protos::v1::{ClockSnapshot, Gap, Receipt};
 use hiprofiler_reader::convert::ToCompact;
 use hiprofiler_reader::{Damage, Record, Visitor};
 use hiprofiler_text::for_terminal;
@@ -26,9 +26,9 @@ const HEAD_RECORDS: usize = 1024;
 pub fn convert(from: &Path, to: &Path, format: Format) -> Result<()> {
     let destination = output::destination(&to.canonicalize().unwrap_or_else(|_| to.into()))?.in_format(format);
     let writer = TraceWriter::create(destination, Naming::SingleAtEnd)?;
-    let (records, clocks, end_ns, heads, parts, damage) = Default::default();
+    let (records, clocks, end_ns, goes_on, heads, parts, damage) = Default::default();
     let to_compact = (format == Format::Hiprof).then(ToCompact::default);
-    let mut conversion = Conversion { writer, to_compact, records, clocks, end_ns, heads, parts, damage };
+    let mut conversion = Conversion { writer, to_compact, records, clocks, end_ns, goes_on, heads, parts, damage };
     hiprofiler_reader::read(from, &mut conversion, &|_| {})?;
     conversion.finish()
 }
@@ -41,6 +41,8 @@ struct Conversion {
     clocks: [Clocks; 2],
     /// The boot time at which the present part ended, if it says.
     end_ns: Option<u64>,
+    /// Whether the last receipt is not the final one.
+    goes_on: bool,
     heads: HashSet<[u8; 32]>,
     /// How many have begun, and how many records the present one has had.
     parts: (usize, usize),
@@ -85,7 +87,14 @@ impl Visitor for Conversion {
         self.end_ns = (duration_ns != 0).then(|| self.clocks[1].boot.saturating_add(duration_ns));
     }
 
+    fn parts_ended(&mut self) {
+        self.end_ns = self.end_ns.filter(|_| !self.goes_on);
+    }
+
     fn record(&mut self, Record { envelope, frame, .. }: Record<'_>) -> Result<()> {
+        if envelope.name == record_name::RECEIPT {
+            self.goes_on = Receipt::decode(envelope.data).is_ok_and(|receipt| !receipt.is_final);
+        }
         self.parts.1 += 1;
         // A schema has a new stamp in each part.
         let identity =

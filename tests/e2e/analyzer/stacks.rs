@@ -87,6 +87,12 @@ fn a_filter_or_a_weight_that_matches_nothing_is_an_error_with_the_nearest_name_e
 }
 
 #[test]
+fn perf_data_is_said_to_have_no_place_for_a_frame_with_no_address() {
+    let exported = queued().run("export", &["--format=perf", "-o", "out"]).ok();
+    assert_contains(&exported.stderr, "no place for the trace's frames that have only a name");
+}
+
+#[test]
 fn a_wait_lasts_until_its_thread_is_back_or_the_watch_ends() {
     let mut stream = Stream::default();
     let running = stream.weigh("busy", Unit::Nanoseconds, Meaning::Running);

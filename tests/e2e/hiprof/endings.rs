@@ -72,6 +72,19 @@ fn the_parts_of_a_split_capture_are_read_and_converted_as_one() {
     convert(&site, "out", "whole.htrace");
     puppet::assert_complete(&Trace::open(&site.path("whole.htrace")), "puppet");
     assert_eq!(csv(&site, "out", "SELECT count(*) FROM loss WHERE unit != 'samples'"), "0");
+
+    let mut parts = Vec::from_iter(std::fs::read_dir(site.path("out")).unwrap().map(|part| part.unwrap().path()));
+    parts.sort_by_key(|part| part.to_str().unwrap().rsplit(['_', '.']).nth(1).unwrap().parse::<u32>().unwrap());
+    let info = |name: &str| site.hiprofiler(&["info", name]).run().ok();
+    assert_contains(&info(parts[0].to_str().unwrap()).stdout, "complete");
+    std::fs::remove_file(&parts[0]).unwrap();
+    assert_contains(&site.hiprofiler(&["report", "out"]).run().ok().stderr, "from its part 2 on");
+    std::fs::remove_file(parts.last().unwrap()).unwrap();
+    convert(&site, "out", "short.hiprof");
+    for name in ["out", "short.hiprof"] {
+        assert_contains(&info(name).stdout, "it has no final receipt");
+        assert_eq!(csv(&site, name, "SELECT count(*) FROM loss WHERE cause LIKE 'no final receipt%'"), "1");
+    }
 }
 
 #[test]
@@ -91,4 +104,12 @@ fn what_a_full_buffer_drops_is_counted() {
     assert_eq!(Trace::count_records(&trace.path, "puppet") as u64 + 1 + lost, trace.plugin("puppet").records);
     assert!(lost > 0);
     assert_eq!(csv(&site, "out/t.hiprof", "SELECT sum(count) FROM loss WHERE unit = 'records'"), lost.to_string());
+}
+
+#[test]
+fn a_flight_recorders_heap_says_that_earlier_blocks_are_left_out() {
+    let site = Site::new();
+    let (record, script) = (["record", "--heap", "--keep-last", "0.1", "--"], "for i in $(seq 30); do sleep 0.1; done");
+    site.hiprofiler(&record).args(["sh", "-c", script]).run().ok();
+    assert_contains(&site.hiprofiler(&["report", "--heap"]).run().ok().stdout, "allocated before it are left out");
 }

@@ -101,7 +101,7 @@ fn samples_become_a_section_that_gives_the_same_stacks() {
     convert(&site, "t.htrace", "again.hiprof");
     convert(&site, "again.hiprof", "again.htrace");
     assert!(Trace::open(&site.path("again.htrace")).perf_data.is_some());
-    assert_same_tables(&site, &["t.htrace", "again.hiprof", "again.htrace"]);
+    assert_same_tables(&site, &["t.hiprof", "t.htrace", "again.hiprof", "again.htrace"]);
     let sql = "SELECT ts, tid, weight, function, source_file, line FROM samples JOIN stacks USING (stack_id) ORDER BY ts, depth";
     let [ours, theirs] = ["t.hiprof", "t.htrace"].map(|name| csv(&site, name, sql));
     assert!(ours.lines().count() > 100 && ours == theirs);

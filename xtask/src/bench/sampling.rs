@@ -25,9 +25,11 @@ struct Run {
 pub fn run(options: &Options, programs: &Path, folder: &Path) -> Result<()> {
     // A process that outlived its parent would otherwise not be counted.
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-    let (bench, spin) = (Bench { programs, folder }, workload("spin", folder)?.display().to_string());
+    let (bench, spin) =
+        (Bench { programs, folder, inlined: "--inline" }, workload("spin", folder)?.display().to_string());
     compare("spin", &[spin, ROUNDS.into()], &bench, options)?;
-    compare("a compiler", &compiler(folder)?, &bench, options)
+    // perf would take minutes for the inlined frames that ours has, since it asks addr2line for each.
+    compare("a compiler", &compiler(folder)?, &Bench { inlined: "--no-inline", ..bench }, options)
 }
 
 fn compare(name: &str, load: &[String], bench: &Bench, options: &Options) -> Result<()> {
@@ -59,6 +61,8 @@ fn compare(name: &str, load: &[String], bench: &Bench, options: &Options) -> Res
 struct Bench<'a> {
     programs: &'a Path,
     folder: &'a Path,
+    /// An option of `perf report`.
+    inlined: &'a str,
 }
 
 impl Bench<'_> {
@@ -92,8 +96,7 @@ impl Bench<'_> {
         };
         let mut record = perf(&format!("record -o perf.data -F {HERTZ} {SAMPLING} --"));
         let (record, _) = self.measure(record.args(load))?;
-        // With inlined frames, which ours has, perf takes minutes for the compiler: it asks addr2line for each.
-        let (report, _) = self.measure(&mut perf("report --stdio --no-inline -i perf.data"))?;
+        let (report, _) = self.measure(&mut perf(&format!("report --stdio {} -i perf.data", self.inlined)))?;
         let samples = self.measure(&mut perf("script -F time -G -i perf.data"))?.1.lines().count() as f64;
         Ok(Run { record: record - alone, report, bytes: self.remove("perf.data")?, samples })
     }

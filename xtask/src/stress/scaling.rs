@@ -119,7 +119,9 @@ fn analyse(site: &Site, steps: u64, generator: Generator, table: &str, commands:
 }
 
 fn measure(site: &Site, arguments: &[&str]) -> Result<Cost> {
-    // A child's peak starts at that of its parent, which this resets.
+    // A child's peak starts at that of its parent, which these two lower and reset.
+    // SAFETY: it touches only memory that is free.
+    unsafe { libc::malloc_trim(0) };
     fs::write("/proc/self/clear_refs", "5")?;
     let log = site.folder().join("log");
     let pid =

@@ -31,12 +31,15 @@ pub fn leak_doubts(heap: &Heap) -> Vec<String> {
     losses.chain(gaps.take(1)).map(|loss| loss.to_string()).collect()
 }
 
-/// A sentence for each field of the config that makes the sums smaller than the program's.
+/// A sentence for each setting that makes the sums smaller than the program's.
 pub fn left_out(trace: &Trace) -> Vec<String> {
     let small =
         setting(trace, "filter_size").map(|size| format!("Blocks under {} bytes are left out.", size.min(65535)));
     let brief = setting(trace, "malloc_free_matching_interval").map(|seconds| {
         format!("Blocks that were released within their window of {seconds} s are left out: only leaks are whole.")
     });
-    small.into_iter().chain(brief).collect()
+    let expired = trace
+        .meta("expired_records")
+        .map(|_| "This is a flight recorder's last stretch: blocks that were allocated before it are left out.".into());
+    small.into_iter().chain(brief).chain(expired).collect()
 }

@@ -202,6 +202,10 @@ impl Visitor for Decoder {
         self.has_wrong_digest |= !matches_digest;
     }
 
+    fn parts_ended(&mut self) {
+        self.receipts.is_ended = false;
+    }
+
     fn ended(&mut self, duration_ns: u64) {
         self.receipts.is_ended = duration_ns != 0;
         self.perf.capture_end_ns = self.out.clocks.boot.saturating_add(duration_ns);

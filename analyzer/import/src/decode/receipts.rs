@@ -109,6 +109,10 @@ impl Receipts {
             for (name, value) in machine.into_iter().chain([("architecture", &last.architecture)]).chain(warnings) {
                 meta.push(&[writer.text(name), writer.text(value)]);
             }
+            let expired = last.plugins.iter().fold(0_u64, |sum, plugin| sum.saturating_add(plugin.expired_records));
+            if expired > 0 {
+                meta.push(&[writer.text("expired_records"), writer.text(expired.to_string())]);
+            }
         }
 
         self.gaps.retain(|gap| gap.plugin != WHOLE_FILE);

@@ -125,6 +125,10 @@ impl Visitor for Survey {
         self.is_ended = duration_ns != 0;
     }
 
+    fn parts_ended(&mut self) {
+        self.is_ended = false;
+    }
+
     fn record(&mut self, Record { envelope, frame, .. }: Record<'_>) -> Result<()> {
         self.take_in(frame.len() as u64);
         if let Some(stamp) = envelope.stamp {

@@ -81,6 +81,9 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let left_out = match options.format {
         Format::Perfetto => perfetto::left_out(&trace),
         Format::Systrace => systrace::left_out(&trace),
+        Format::Perf => {
+            Vec::from_iter(Stacks::of(&trace).has_runtime_frames().then_some("frames that have only a name"))
+        }
         _ => Vec::new(),
     };
     if !left_out.is_empty() {

@@ -56,6 +56,9 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {
+    let upstreams = options.file.with_extension("htrace");
+    let (asked, found) = (options.file.display(), upstreams.display());
+    ensure!(options.file.exists() || !upstreams.exists(), "there is no {asked}, but there is {found}: name that file");
     let trace = options.stacks.open(&options.file, &options.range)?;
     if let Some(folder) = &options.gather_binaries {
         gather(&trace, &options.stacks.symfs, folder)?;

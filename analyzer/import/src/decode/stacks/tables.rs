@@ -105,7 +105,10 @@ impl StackTables {
     }
 
     pub fn detail(&mut self, name: &str, value: &str) {
-        self.details.insert((name.into(), value.into()));
+        // These are only for perf.data's header.
+        if !matches!(name, "cpus" | "online_cpus" | "memory_kib") {
+            self.details.insert((name.into(), value.into()));
+        }
     }
 
     /// Innermost first.
@@ -131,7 +134,11 @@ impl StackTables {
             );
         }
         let mut table = begin::<tables::StackDetail>(writer);
-        self.details.iter().for_each(|(name, value)| _ = table.push(&[writer.text(name), writer.text(value)]));
+        // In perf.data's order, so that a trace has the same rows in either format.
+        let order = ["cmdline", "workload_cmd", "arch", "hostname", "os_release", "cpu"];
+        let mut details = Vec::from_iter(&self.details);
+        details.sort_by_key(|(name, _)| order.iter().position(|known| known == name).unwrap_or(order.len()));
+        details.iter().for_each(|(name, value)| _ = table.push(&[writer.text(name), writer.text(value)]));
 
         let mut table = begin::<tables::PerfThread>(writer);
         self.threads.iter().for_each(|(&(tid, pid), &name)| _ = table.push(&[tid, pid, name]));
