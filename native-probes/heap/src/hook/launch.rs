@@ -130,9 +130,8 @@ fn run_to_exec(
         Prospect::Wrapper => began.elapsed() > WRAPPER_PATIENCE || calls > MAX_WRAPPER_CALLS,
     };
     // While a thread is traced, even a signal that it ignores would cut such a call short.
-    let is_asleep = |_| Sight::of(target, tid).is_some_and(|it| it.effect == Some(Effect::Unknown));
-    // Twice, since one that stops for us during a look seems to be asleep in its call.
-    let is_at_risk = || prospect == Prospect::Wrapper && (0..2).all(is_asleep);
+    let is_exposed = |it: Sight| it.is_interruptible && it.effect == Some(Effect::Unknown);
+    let is_at_risk = || prospect == Prospect::Wrapper && Sight::of(target, tid).is_some_and(is_exposed);
     thread.command(resume, 0)?;
     loop {
         // Our end would interrupt a call at whose entry the thread has stopped, so that must not be about to happen.

@@ -38,6 +38,8 @@ pub enum Verdict {
 pub struct Sight {
     /// Of stopping it in its sleep. `None` if it is running.
     pub effect: Option<Effect>,
+    /// A signal would wake it. One that is only going into a stop or leaving it also seems to be in a call.
+    pub is_interruptible: bool,
     is_uninterruptible: bool,
     cpu_ticks: u64,
 }
@@ -54,7 +56,8 @@ impl Sight {
             "T" | "t" => Some(Effect::Unnoticed),
             _ => sleeping_call(target, tid).map(|(call, arguments)| effect_of_a_stop(call, &arguments)),
         };
-        Some(Self { effect, is_uninterruptible: fields[0] == "D", cpu_ticks: number(11)? + number(12)? })
+        let (is_interruptible, is_uninterruptible) = (fields[0] == "S", fields[0] == "D");
+        Some(Self { effect, is_interruptible, is_uninterruptible, cpu_ticks: number(11)? + number(12)? })
     }
 }
 
