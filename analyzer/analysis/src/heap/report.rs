@@ -67,13 +67,16 @@ impl Report {
     /// Each section has at most `top` stacks.
     pub fn new(heap: &Heap, top: usize) -> Self {
         let slice_seconds = (heap.span.to - heap.span.from).max(1) as f64 / 1e9 / SLICES as f64;
+        let names = Vec::from_iter(BTreeSet::from_iter(heap.selection.stacks.frames.iter().map(|it| it.function)));
         // Calls from different lines of the same functions make one row.
         let mut groups = BTreeMap::<_, Vec<(&Site, Option<(&str, u32)>)>>::new();
         for (key, (thread, site)) in &heap.sites {
             let frames = || key.stack.into_iter().flat_map(|stack| heap.selection.frames_of(stack));
             let line = frames().next().filter(|frame| frame.line > 0).map(|frame| (frame.source_file, frame.line));
-            let functions: Box<[&str]> = frames().map(|frame| frame.function).collect();
-            groups.entry((thread.pid, key.is_mapping, functions)).or_default().push((site, line));
+            let functions: Box<[u32]> =
+                frames().map(|it| names.partition_point(|&name| name < it.function) as u32).collect();
+            let group = groups.entry((thread.pid, key.is_mapping, functions));
+            group.or_insert_with(|| Vec::with_capacity(1)).push((site, line));
         }
         let section = |of: fn(&Site) -> Amount, rank: Rank| {
             let (mut total, mut rows) = (Amount::default(), Vec::new());
@@ -100,7 +103,7 @@ impl Report {
                     bytes,
                     count,
                     growth_bytes_per_second: growth,
-                    functions: functions.iter().map(|&function| function.into()).collect(),
+                    functions: functions.iter().map(|&number| names[number as usize].into()).collect(),
                     lines,
                 }
             });
