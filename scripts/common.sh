@@ -6,7 +6,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/hiprofiler
 # The test tools come last, so that they hide nothing that the machine has.
-export PATH=$cache/python/bin:$PATH:$HOME/.cargo/bin:/usr/sbin:/sbin:$cache/tools/bin:$cache/go/bin
+export PATH=$cache/python/bin:$PATH:$HOME/.cargo/bin:/usr/sbin:/sbin:$cache/tools/bin:$cache/go/bin:$cache/postgresql/bin
 
 fail() {
     echo "error: $*" >&2

@@ -1,7 +1,7 @@
 //! What an installed plugin reaches through the file probe, and the PSI example.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::support::*;
 
@@ -56,15 +56,6 @@ fn a_narrowed_grant_holds_for_files_and_processes() {
     assert_eq!(answers(&site, &Vec::from_iter(paths)).0, ["loads\n", DENIED, DENIED, DENIED]);
 }
 
-/// A cgroup of the test's own.
-struct Cgroup(PathBuf);
-
-impl Drop for Cgroup {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir(&self.0);
-    }
-}
-
 fn stalled_us(file: &Path) -> u64 {
     fs::read_to_string(file).unwrap().lines().next().unwrap().rsplit_once("total=").unwrap().1.parse().unwrap()
 }
@@ -73,16 +64,12 @@ fn stalled_us(file: &Path) -> u64 {
 fn the_psi_example_records_the_stalls_of_the_machine_and_of_a_cgroup() {
     require_root!();
     require_program!("taskset");
-    let root = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"]
-        .map(Path::new)
-        .into_iter()
-        .find(|root| root.join("cpu.pressure").exists());
+    let root = Cgroup::root_with("cpu.pressure");
     require!(root.is_some(), "it needs cgroup v2 with pressure stall information");
     let site = Site::new();
     site.install(&built_plugin("plugins-wasm/examples/psi"), &[]);
     let name = format!("hiprofiler test {}", std::process::id());
-    let cgroup = Cgroup(root.unwrap().join(&name));
-    fs::create_dir(&cgroup.0).unwrap();
+    let cgroup = Cgroup::new(root.unwrap().join(&name));
 
     let machine_before = stalled_us(Path::new("/proc/pressure/cpu"));
     let trace = sample_around(&site, &[("psi", &format!("cgroups: ['/{name}', 'no such group']"))], || {

@@ -34,5 +34,6 @@ mod record;
 mod remote;
 mod robustness;
 mod sampling;
+mod server;
 mod system_plugins;
 mod upstream_api;

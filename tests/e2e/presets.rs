@@ -48,7 +48,7 @@ fn a_strangers_preset_is_chosen_by_name_and_aimed() {
     assert_eq!(first_record(&site, &["--preset", "dance", "-p", &pid]).0.tag, format!("[{pid}]"));
     assert_eq!(first_record(&site, &["--preset", "dance", "--app", "a\" b: '"]).0.tag, "a\" b: '");
     site.hiprofiler(&["record", "--preset", "dance"]).run().fails_with("recording dance needs processes");
-    site.hiprofiler(&["record", "--preset", "danse"]).run().fails_with("scheduling, load, dance");
+    site.hiprofiler(&["record", "--preset", "danse"]).run().fails_with("scheduling, syscalls, load, dance");
 }
 
 #[test]

@@ -80,12 +80,7 @@ fn times<'a>(stacks: &'a Stacks<'a>, tid: i64, stretches: &[TimeRange]) -> Times
     let mut times = Times::default();
     for ((is_off_cpu, stack), ns) in by_stack.into_iter().filter(|&(_, ns)| ns > 0) {
         let calls: Vec<_> = stacks.frames_of(stack).collect();
-        // What the program itself called says more than how the kernel or libc went about it.
-        let is_system = |path: &str| {
-            ["/libc.so", "/libc-", "/ld-musl", "/libpthread", "[vdso]"].iter().any(|name| path.contains(name))
-        };
-        let own = calls.iter().position(|call| !call.is_in_kernel() && !is_system(call.path));
-        let own = own.filter(|&index| !calls[index].is_truncation()).unwrap_or(0);
+        let own = stacks.system_depth(stack);
         // A wait keeps the call that waited, such as `nanosleep`.
         let first = own - usize::from(is_off_cpu && own > 0);
         let path = calls[first..].iter().take(PATH_LENGTH).map(|call| call.function).collect();

@@ -13,6 +13,6 @@ mod weight;
 
 pub use gather::{Gathered, gather};
 pub use hiprofiler_stack_format::Meaning;
-pub use selection::{Filter, Selection};
+pub use selection::{Filter, Selection, is_named};
 pub use stacks::{Binary, Frame, Measure, Sample, Stacks};
 pub use weight::Weight;

@@ -1,23 +1,26 @@
 //! Which of a trace's stacks count.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 
 use anyhow::{Result, bail, ensure};
 use hiprofiler_import::TimeRange;
-use hiprofiler_text::none_called;
+use hiprofiler_text::{matches, none_called};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::profile::file_name;
 use crate::stacks::has_allocations;
 use crate::{Frame, Sample, Stacks, Weight};
 
-/// What to keep. An empty list keeps all.
+/// What to keep. An empty list keeps all, and in a name `*` stands for any run of characters.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Filter {
     /// Thread names.
     pub commands: Vec<String>,
     /// Processes.
     pub pids: Vec<i64>,
+    /// The processes of a cgroup or the like, which need not all have stacks.
+    pub members: BTreeSet<i64>,
     /// Threads.
     pub tids: Vec<i64>,
     /// Paths or file names, of the innermost frame's binary.
@@ -32,12 +35,20 @@ fn any<T>(wanted: &[T], test: impl Fn(&T) -> bool) -> bool {
     wanted.is_empty() || wanted.iter().any(test)
 }
 
+/// Whether a filter's `name` stands for `text`.
+pub fn is_named(text: &str, name: &str) -> bool {
+    name == text || (name.contains('*') && matches(name, text))
+}
+
 fn is_function(function: &str, name: &str) -> bool {
+    // The stars of C++ stand for themselves.
+    let is_glob = name.contains('*') && !name.contains(['(', '<']) && !name.contains("operator*");
     function.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('('))
+        || (is_glob && [function, function.split('(').next().unwrap_or(function)].iter().any(|it| matches(name, it)))
 }
 
 fn is_library(path: &str, name: &str) -> bool {
-    name == path || name == file_name(path)
+    is_named(path, name) || is_named(file_name(path), name)
 }
 
 impl Filter {
@@ -70,7 +81,7 @@ impl Filter {
             let present = Vec::from_iter(present.iter().map(String::as_str));
             check(what, &texts(&mut wanted.iter().copied()), &present, |one, other| one == other)?;
         }
-        check("thread", &self.commands, &Vec::from_iter(threads.iter().map(|it| it.2)), |one, other| one == other)?;
+        check("thread", &self.commands, &Vec::from_iter(threads.iter().map(|it| it.2)), is_named)?;
         let paths = traces.iter().flat_map(|stacks| &stacks.binaries).map(|binary| binary.path);
         check("binary", &self.libraries, &Vec::from_iter(paths), is_library)?;
         let functions = traces.iter().flat_map(|stacks| &stacks.frames).map(|frame| frame.function);
@@ -89,6 +100,8 @@ pub struct Selection<'a> {
     pub filter: Filter,
     /// Whether inlined functions are frames.
     pub has_inlined: bool,
+    /// Whether a wait's stack begins at the program's own frame, and every frame has its thread's state.
+    pub shows_waits: bool,
     verdicts: RefCell<FxHashMap<Option<i64>, bool>>,
     has_matched: Cell<bool>,
 }
@@ -101,7 +114,8 @@ impl<'a> Selection<'a> {
 
     /// Only what passes a filter.
     pub fn narrowed(stacks: &'a Stacks<'a>, range: TimeRange, filter: Filter, has_inlined: bool) -> Self {
-        Self { stacks, range, filter, has_inlined, verdicts: RefCell::default(), has_matched: Cell::default() }
+        let (verdicts, has_matched) = Default::default();
+        Self { stacks, range, filter, has_inlined, shows_waits: false, verdicts, has_matched }
     }
 
     /// Fails if a filter was given, and nothing that has been read since has passed it.
@@ -120,14 +134,15 @@ impl<'a> Selection<'a> {
     }
 
     pub(crate) fn keeps(&self, pid: i64, tid: i64, name: &str, stack: Option<i64>) -> bool {
-        let Filter { commands, pids, tids, libraries, symbols, under } = &self.filter;
+        let Filter { commands, pids, members, tids, libraries, symbols, under } = &self.filter;
         let judge_stack = || {
             let frames = || stack.into_iter().flat_map(|stack| self.frames_of(stack));
             any(libraries, |name| frames().next().is_some_and(|leaf| is_library(leaf.path, name)))
                 && any(symbols, |name| frames().next().is_some_and(|leaf| is_function(leaf.function, name)))
                 && any(under, |name| frames().any(|frame| is_function(frame.function, name)))
         };
-        let is_kept = any(commands, |it| it == name)
+        let is_kept = any(commands, |it| is_named(name, it))
+            && (members.is_empty() || members.contains(&pid))
             && any(pids, |&it| it == pid)
             && any(tids, |&it| it == tid)
             && ([libraries, symbols, under].iter().all(|names| names.is_empty())

@@ -58,6 +58,7 @@ pub struct Sample<'a> {
     pub pid: i64,
     pub tid: i64,
     pub thread: &'a str,
+    pub is_preempted: bool,
 }
 
 /// A trace's call stacks, with the samples that were taken of them.
@@ -120,7 +121,17 @@ impl<'a> Stacks<'a> {
     /// Reads `stack_sample` by row number.
     pub fn sample(&self) -> impl Fn(usize) -> Sample<'a> + use<'a> {
         let tables::StackSample {
-            ts, dur, measure_id: measure, weight, stack_id: stack, cpu, pid, tid, thread, ..
+            ts,
+            dur,
+            measure_id: measure,
+            weight,
+            stack_id: stack,
+            cpu,
+            pid,
+            tid,
+            thread,
+            is_preempted,
+            ..
         } = self.trace.table();
         move |row| Sample {
             ts: ts.word(row),
@@ -132,6 +143,7 @@ impl<'a> Stacks<'a> {
             pid: pid.word(row),
             tid: tid.word(row),
             thread: thread.text(row).unwrap_or_default(),
+            is_preempted: is_preempted.word(row) == 1,
         }
     }
 
@@ -159,6 +171,18 @@ impl<'a> Stacks<'a> {
     /// Innermost first. A stack that is not whole ends in a frame called `[truncated]`.
     pub fn frames_of(&self, stack: i64) -> impl DoubleEndedIterator<Item = &Frame<'a>> {
         self.frame_numbers(stack).map(|number| &self.frames[number])
+    }
+
+    /// How many inner frames are the kernel's or the C library's. What the program itself called says more than how
+    /// they went about it. Zero if there is nothing else.
+    pub fn system_depth(&self, stack: i64) -> usize {
+        const LIBRARIES: [&str; 6] = ["/libc.so", "/libc-", "/ld-musl", "/libpthread", "/libstdc++", "[vdso]"];
+        let is_own = |it: &Frame| {
+            !it.is_in_kernel() && it.function != "_start" && !LIBRARIES.iter().any(|name| it.path.contains(name))
+        };
+        let first =
+            |test: &dyn Fn(&Frame) -> bool| self.frames_of(stack).position(|it| test(it) && !it.is_truncation());
+        first(&is_own).or_else(|| first(&|it| !it.is_in_kernel())).unwrap_or(0)
     }
 }
 

@@ -7,6 +7,8 @@ use crate::heap::Heap;
 use crate::profile::{self, Profile};
 use crate::{Sample, Selection, Weight};
 
+const RUNNING: &str = "running";
+
 impl<'a> Selection<'a> {
     /// The stacks under one weight, summed for each thread.
     pub fn profile(&self, weight: Weight) -> Result<Profile<'a>> {
@@ -19,14 +21,17 @@ impl<'a> Selection<'a> {
         let heap = has_heap.then(|| Heap::by_thread(self)).transpose()?;
         let profile = |&weight: &Weight| {
             let (name, unit) = self.stacks.describe(weight);
-            let (mut profile, mut frames) = (Profile::new(name, unit), vec![None; self.stacks.frames.len()]);
-            let mut stacks = FxHashMap::default();
-            let mut add = |thread: profile::Thread<'a>, stack: Option<i64>, weight, count| {
-                let stack = *stacks.entry(stack).or_insert_with(|| {
-                    let numbers = stack.into_iter().flat_map(|stack| self.stacks.frame_numbers(stack));
+            let (mut profile, mut frames, mut stacks) =
+                (Profile::new(name, unit), FxHashMap::default(), FxHashMap::default());
+            let mut add = |thread: profile::Thread<'a>, stack: Option<i64>, state: &'static str, weight, count| {
+                let stack = *stacks.entry((stack, state)).or_insert_with(|| {
+                    let is_wait = ![RUNNING, ""].contains(&state);
+                    let depth = stack.filter(|_| is_wait).map_or(0, |stack| self.stacks.system_depth(stack));
+                    let numbers = stack.into_iter().flat_map(|stack| self.stacks.frame_numbers(stack)).skip(depth);
                     let numbers = numbers.filter(|&number| self.has_inlined || !self.stacks.frames[number].is_inlined);
                     let id = |number: usize| {
-                        *frames[number].get_or_insert_with(|| profile.frame((&self.stacks.frames[number]).into()))
+                        let frame = || profile::Frame { state, ..(&self.stacks.frames[number]).into() };
+                        *frames.entry((number, state)).or_insert_with(|| profile.frame(frame()))
                     };
                     let ids = numbers.map(id).collect();
                     profile.stack(ids)
@@ -34,13 +39,24 @@ impl<'a> Selection<'a> {
                 profile.add(thread, stack, weight, count);
             };
             let period = match heap.as_ref().filter(|_| weight.measure().is_none()) {
-                Some(heap) => heap.weigh(weight, add),
+                Some(heap) => heap.weigh(weight, |thread, stack, weight, count| add(thread, stack, "", weight, count)),
                 None => {
                     // Time off the CPU is measured, not sampled.
                     let (mut sum, mut count) = (0, 0);
-                    for Sample { pid, tid, thread: name, stack, weight, measure, .. } in self.samples(weight) {
-                        add(profile::Thread { pid, tid, name }, Some(stack), weight, 1);
-                        if !self.stacks.measures[measure].is_off_cpu() {
+                    let is_wall = matches!(weight, Weight::Wall { .. });
+                    for Sample { pid, tid, thread: name, stack, weight, measure, is_preempted, .. } in
+                        self.samples(weight)
+                    {
+                        let is_off_cpu = self.stacks.measures[measure].is_off_cpu();
+                        let state = match (is_off_cpu, is_preempted) {
+                            _ if !self.shows_waits => "",
+                            (true, true) => "waiting for a CPU",
+                            (true, false) => "sleeping",
+                            (false, _) if is_wall => RUNNING,
+                            (false, _) => "",
+                        };
+                        add(profile::Thread { pid, tid, name }, Some(stack), state, weight, 1);
+                        if !is_off_cpu {
                             (sum, count) = (sum + u128::from(weight), count + 1);
                         }
                     }

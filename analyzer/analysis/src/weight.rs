@@ -5,6 +5,7 @@ use hiprofiler_stack_format::Meaning;
 use hiprofiler_text::{for_terminal, none_called};
 
 use crate::profile::Unit;
+use crate::selection::is_named;
 use crate::stacks::has_allocations;
 use crate::{Measure, Stacks};
 
@@ -82,11 +83,14 @@ impl<'a> Stacks<'a> {
         let running = event.or(first(|it| it.meaning == Meaning::Running));
         let of_heap = Weight::OF_HEAP.into_iter().find(|&weight| Some(self.describe(weight).0) == name);
         let own = self.measures.iter().position(|measure| Some(measure.name) == name);
+        let sampled = first(|it| it.perf_event.is_some() && !it.is_off_cpu());
         let weight = match name {
-            None => match event.or(first(|it| !it.is_off_cpu())).or(first(|_| true)) {
-                None if has_heap => Weight::Leaked,
-                measure => Weight::Of(measure.context(NO_SAMPLES)?),
-            },
+            None => {
+                match [event, sampled, first(|it| !it.is_off_cpu()), first(|_| true)].into_iter().flatten().next() {
+                    None if has_heap => Weight::Leaked,
+                    measure => Weight::Of(measure.context(NO_SAMPLES)?),
+                }
+            }
             Some("cpu" | "off-cpu" | "wall") if self.measures.is_empty() => bail!(NO_SAMPLES),
             Some("cpu") if own.is_none() => {
                 let sampled = running.or(first(|it| it.perf_event.is_some()));
@@ -122,6 +126,7 @@ impl<'a> Stacks<'a> {
         let is_loosely = |name: &str| {
             let name = name.trim_start_matches("sw-").trim_start_matches("hw-");
             name.strip_prefix(wanted).is_some_and(|rest| rest.is_empty() || rest.starts_with(':'))
+                || is_named(name, wanted)
         };
         let names = || self.measures.iter().map(|measure| measure.name);
         ensure!(!self.measures.is_empty(), NO_SAMPLES);

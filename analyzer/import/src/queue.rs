@@ -21,7 +21,7 @@ pub enum Item<'a> {
     /// A counter's new value.
     Sample { series: usize, pid: Word, tid: Word, value: Word },
     /// A whole slice of a plugin's.
-    Slice { series: usize, pid: Word, tid: Word, dur: Word, name: Word },
+    Slice { series: usize, pid: Word, tid: Word, dur: Word, name: Word, arguments: Word },
     /// An event of a heap, as `decode::heap::kind` lays it out.
     Heap { words: &'a [Word] },
     /// A thread that a plugin named.
@@ -68,8 +68,8 @@ impl Queue {
             Item::Lost { cpu, source, cause } => push(&[1, cpu, source, cause], &[]),
             Item::Row { table, words } => push(&[2, table as Word], words),
             Item::Sample { series, pid, tid, value } => push(&[3, series as Word, pid, tid, value], &[]),
-            Item::Slice { series, pid, tid, dur, name } => {
-                push(&[4, series as Word, pid, tid, dur.clamp(0, LATEST), name], &[]);
+            Item::Slice { series, pid, tid, dur, name, arguments } => {
+                push(&[4, series as Word, pid, tid, dur.clamp(0, LATEST), name, arguments], &[]);
             }
             Item::Heap { words } => push(&[8], words),
             Item::Thread { pid, tid, name } => push(&[20, pid, tid, name], &[]),
@@ -97,7 +97,9 @@ impl Queue {
                 [1, cpu, source, cause] => Item::Lost { cpu, source, cause },
                 [2, table, ref words @ ..] => Item::Row { table: table as usize, words },
                 [3, series, pid, tid, value] => Item::Sample { series: series as usize, pid, tid, value },
-                [4, series, pid, tid, dur, name] => Item::Slice { series: series as usize, pid, tid, dur, name },
+                [4, series, pid, tid, dur, name, arguments] => {
+                    Item::Slice { series: series as usize, pid, tid, dur, name, arguments }
+                }
                 [20, pid, tid, name] => Item::Thread { pid, tid, name },
                 [5, pid, name, parent_pid] => Item::Process { pid, name, parent_pid },
                 [8, ref words @ ..] => Item::Heap { words },

@@ -112,6 +112,7 @@ pub struct TrackSlice<'a> {
     pub track_id: usize,
     pub depth: usize,
     pub name: &'a str,
+    pub arguments: Option<&'a str>,
 }
 
 /// A row of `loss`. It is shown as a sentence.
@@ -242,7 +243,7 @@ impl Trace {
 
     /// The slices of plugins that overlap a range, in time order.
     pub fn track_slices(&self, range: TimeRange) -> impl Iterator<Item = TrackSlice<'_>> {
-        let tables::TrackSlice { ts, dur, track_id: track, depth, name, .. } = self.table();
+        let tables::TrackSlice { ts, dur, track_id: track, depth, name, args, .. } = self.table();
         self.rows_in::<tables::TrackSlice>(range).map(move |row| TrackSlice {
             id: row,
             ts: ts.word(row),
@@ -250,6 +251,7 @@ impl Trace {
             track_id: track.word(row) as usize,
             depth: depth.word(row) as usize,
             name: text(name, row),
+            arguments: args.text(row),
         })
     }
 

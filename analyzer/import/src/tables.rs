@@ -11,6 +11,9 @@ tables! {
     Process "process" {
         id ipid: RowNumber, pid: Int, name: Text, start_ts switch_count thread_count slice_count mem_count parent_pid: Int
     }
+    ProcessDetail "process_detail" {
+        pid start_ts own_pid: Int, name command_line cgroup cgroups unit container: Text
+    }
 
     KernelEvent "kernel_event" { id: RowNumber, ts cpu itid: Int, name: Text, flags: Int }
     Symbols "symbols" { id: RowNumber, funcname: Text, addr: Int }
@@ -40,8 +43,8 @@ tables! {
     GpuSlice "gpu_slice" { id: RowNumber, frame_row dur: Int }
 
     Track "track" { id: RowNumber, name unit source table_name: Text, cpu ipid itid: Int, plain_name: Text }
-    TrackSlice "track_slice" { id: RowNumber, ts dur track_id depth: Int, name: Text }
-    Histogram "histogram" { ts: Int, name unit source: Text, pid tid: Int, bound: Real, count: Int }
+    TrackSlice "track_slice" { id: RowNumber, ts dur track_id depth: Int, name args: Text }
+    Histogram "histogram" { ts: Int, name unit source: Text, pid tid: Int, bound: Real, count: Int, slice: Text }
     // `process_measure` and `sys_mem_measure` are the same as this.
     Measure "measure" { r#type: Always("measure"), ts dur value filter_id: Int }
     TrackMeasure "track_measure" { r#type: Always("measure"), ts dur: Int, value: Real, filter_id: Int }
@@ -72,7 +75,7 @@ tables! {
     }
     StackMeasure "stack_measure" { id: RowNumber, name unit meaning plugin: Text, r#type config frequency period: Int }
     StackSample "stack_sample" {
-        id: RowNumber, ts dur measure_id weight stack_id cpu pid tid: Int, thread: Text, recorded_ts: Int
+        id: RowNumber, ts dur measure_id weight stack_id cpu pid tid: Int, thread: Text, recorded_ts is_preempted: Int
     }
     StackDetail "stack_detail" { id: RowNumber, name value: Text }
     PerfThread "perf_thread" { id: RowNumber, thread_id process_id: Int, thread_name: Text }

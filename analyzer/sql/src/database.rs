@@ -48,6 +48,7 @@ impl Database {
         for table in trace.store().tables() {
             connection.execute(&format!("CREATE VIRTUAL TABLE {} USING trace", quoted(table.name())), [])?;
         }
+        crate::functions::add(&connection)?;
         connection.execute_batch(VIEWS)?;
         connection.pragma_update(None, "query_only", true)?;
         connection.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;

@@ -1,6 +1,7 @@
 //! Queries an imported trace through SQLite, which reads its columns as virtual tables.
 
 mod database;
+mod functions;
 pub mod grid;
 mod output;
 mod plan;

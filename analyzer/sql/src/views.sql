@@ -62,8 +62,9 @@ FROM (
 JOIN track k ON k.id = m.filter_id LEFT JOIN process p ON p.id = k.ipid;
 
 CREATE VIEW track_slices AS
-SELECT s.ts, s.dur, s.name, k.name AS track, k.source, s.track_id, s.depth, k.itid, k.ipid, p.pid, p.name AS process
-FROM track_slice s JOIN track k ON k.id = s.track_id LEFT JOIN process p ON p.id = k.ipid;
+SELECT s.ts, s.dur, s.name, k.name AS track, k.source, s.track_id, s.depth, k.itid, k.ipid, p.pid, p.name AS process,
+       s.args, t.tid, t.name AS thread
+FROM track_slice s JOIN track k ON k.id = s.track_id LEFT JOIN process p ON p.id = k.ipid LEFT JOIN thread t ON t.id = k.itid;
 
 CREATE VIEW gaps AS
 SELECT ts, dur, plugin, cpu, cause FROM cpu_gap

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ManifestError, Pattern};
+use crate::{Group, ManifestError, Pattern, Spec};
 
 const MAX_LIST: usize = 256;
 
@@ -34,6 +34,12 @@ pub struct Capabilities {
     pub heap: bool,
     /// Whether it may ask the flight recorder for a snapshot.
     pub snapshots: bool,
+    /// The functions and USDT probes on which it may put probes.
+    pub probes: Vec<Spec>,
+    /// Whether it sees the arguments and results of probed calls, and the paths of open files.
+    pub arguments: bool,
+    /// Whether a sleeping thread may be stopped for a moment, when its stack cannot be read otherwise.
+    pub pauses: bool,
     /// The most linear memory that it may have.
     pub memory_mib: u32,
     /// Its share of one CPU, over time.
@@ -56,6 +62,9 @@ impl Default for Capabilities {
             kernel_log: false,
             heap: false,
             snapshots: false,
+            probes: Vec::new(),
+            arguments: false,
+            pauses: false,
             memory_mib: 64,
             cpu_percent: 25,
             output_mib_per_s: 8,
@@ -87,7 +96,11 @@ impl Capabilities {
         if let Some(event) = self.tracepoints.iter().find(|event| !is_event(event)) {
             return invalid(format!("`tracepoints` names {event}: write group/name, such as sched/sched_switch"));
         }
-        if [self.files.len(), self.tracepoints.len(), self.processes.len()].iter().any(|&count| count > MAX_LIST) {
+        if let Some(probe) = self.probes.iter().find(|probe| matches!(probe, Spec::Tracepoint { .. })) {
+            return invalid(format!("`probes` names {probe}, which belongs in `tracepoints` as group/name"));
+        }
+        let lengths = [self.files.len(), self.tracepoints.len(), self.processes.len(), self.probes.len()];
+        if lengths.iter().any(|&count| count > MAX_LIST) {
             return invalid(format!("a list of capabilities has more than {MAX_LIST} entries: use a pattern"));
         }
         let ranges = [
@@ -130,6 +143,9 @@ impl Capabilities {
             flag(self.kernel_log, other.kernel_log, "read the kernel's log"),
             flag(self.heap, other.heap, "stop processes for a moment, hook their allocators and see their allocations"),
             flag(self.snapshots, other.snapshots, "ask the flight recorder for snapshots"),
+            listed("put probes on", &self.probes, |probe| probe_covered(&other.probes, probe)),
+            flag(self.arguments, other.arguments, "read the arguments of calls, which may be passwords or keys"),
+            flag(self.pauses, other.pauses, "stop sleeping threads for a moment, to read their stacks"),
             (self.memory_mib > other.memory_mib).then(|| format!("use {} MiB of memory", self.memory_mib)),
             (self.cpu_percent > other.cpu_percent).then(|| format!("use {}% of one CPU", self.cpu_percent)),
             (self.output_mib_per_s > other.output_mib_per_s)
@@ -167,6 +183,9 @@ impl Capabilities {
             kernel_log: self.kernel_log && other.kernel_log,
             heap: self.heap && other.heap,
             snapshots: self.snapshots && other.snapshots,
+            probes: shared(&self.probes, &other.probes, probe_covered),
+            arguments: self.arguments && other.arguments,
+            pauses: self.pauses && other.pauses,
             memory_mib: self.memory_mib.min(other.memory_mib),
             cpu_percent: self.cpu_percent.min(other.cpu_percent),
             output_mib_per_s: self.output_mib_per_s.min(other.output_mib_per_s),
@@ -183,10 +202,17 @@ fn covered(by: &[Pattern], pattern: &Pattern) -> bool {
 }
 
 fn scope_covered(by: &[ProcessScope], scope: &ProcessScope) -> bool {
-    by.contains(&ProcessScope::All) || by.contains(scope)
+    by.iter().any(|wider| match (wider, scope) {
+        (ProcessScope::Group(wider), ProcessScope::Group(group)) => wider.covers(group),
+        _ => *wider == ProcessScope::All || wider == scope,
+    })
 }
 
-/// Some processes: `all`, `pid:N`, `uid:N` or `name:COMM`.
+fn probe_covered(by: &[Spec], probe: &Spec) -> bool {
+    by.iter().any(|wider| wider.covers(probe))
+}
+
+/// Some processes: `all`, `pid:N`, `uid:N`, `name:COMM`, or a [`Group`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub enum ProcessScope {
@@ -198,6 +224,8 @@ pub enum ProcessScope {
     Uid(u32),
     /// The processes whose main thread has this name, which the kernel cuts to 15 bytes.
     Name(String),
+    /// Those of a cgroup, a unit, a container or a family.
+    Group(Group),
 }
 
 impl std::str::FromStr for ProcessScope {
@@ -209,9 +237,10 @@ impl std::str::FromStr for ProcessScope {
             Some(("pid", number)) => number.parse().ok().map(Self::Pid),
             Some(("uid", number)) => number.parse().ok().map(Self::Uid),
             Some(("name", name)) if (1..=64).contains(&name.len()) => Some(Self::Name(name.to_owned())),
-            _ => None,
+            _ => text.parse().ok().map(Self::Group),
         };
-        scope.ok_or_else(|| format!("{text:?} names no processes: write all, pid:N, uid:N or name:COMM"))
+        let forms = "all, pid:N, uid:N, name:COMM, cgroup:PATH, unit:NAME, container:ID or family:PID";
+        scope.ok_or_else(|| format!("{text:?} names no processes: write {forms}"))
     }
 }
 
@@ -230,6 +259,7 @@ impl From<ProcessScope> for String {
             ProcessScope::Pid(pid) => format!("pid:{pid}"),
             ProcessScope::Uid(uid) => format!("uid:{uid}"),
             ProcessScope::Name(name) => format!("name:{name}"),
+            ProcessScope::Group(group) => group.to_string(),
         }
     }
 }
@@ -241,6 +271,7 @@ impl fmt::Display for ProcessScope {
             Self::Pid(pid) => write!(f, "process {pid}"),
             Self::Uid(uid) => write!(f, "the processes of user {uid}"),
             Self::Name(name) => write!(f, "processes named {name:?}"),
+            Self::Group(group) => write!(f, "the processes of {group}"),
         }
     }
 }

@@ -27,6 +27,8 @@ pub struct Preset {
     pub for_pids: Option<String>,
     /// Added for processes that are chosen by name, with that as a string in place of `$name`.
     pub for_name: Option<String>,
+    /// Added for a cgroup, a unit, a container or a family, with that as a string in place of `$group`.
+    pub for_group: Option<String>,
     /// Added for a launched command, beside `for_pids`.
     #[serde(default)]
     pub for_launch: String,

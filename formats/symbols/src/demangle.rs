@@ -21,3 +21,13 @@ pub fn demangle(name: &str) -> Cow<'_, str> {
     let cpp = || cpp_demangle::Symbol::new(mangled.as_bytes()).ok()?.demangle_with_options(&options).ok();
     rust().or_else(cpp).map_or(name.into(), |plain| (plain + suffix).into())
 }
+
+/// The same without a C++ function's parameters, and without the suffix of a copy that the compiler has specialised.
+pub(crate) fn bare_name(name: &str) -> Cow<'_, str> {
+    let clone = [".isra.", ".constprop.", ".lto_priv.", ".llvm."].iter().filter_map(|mark| name.find(mark)).min();
+    let name = &name[..clone.unwrap_or(name.len())];
+    let options = cpp_demangle::DemangleOptions::new().no_return_type().no_params();
+    let is_cpp = name.starts_with("_Z") && rustc_demangle::try_demangle(name).is_err();
+    let cpp = || cpp_demangle::Symbol::new(name.as_bytes()).ok()?.demangle_with_options(&options).ok();
+    is_cpp.then(cpp).flatten().map_or_else(|| demangle(name), Cow::Owned)
+}

@@ -7,6 +7,7 @@ mod demangle;
 mod kernel;
 mod mapping;
 mod place;
+pub mod probing;
 pub mod search;
 mod space;
 mod table;

@@ -41,6 +41,15 @@ pub fn truncated(text: &str, max_bytes: usize) -> &str {
     &text[..text.floor_char_boundary(max_bytes)]
 }
 
+/// Whether `text` is `pattern`, in which `*` stands for any run of characters.
+///
+/// ```
+/// assert!(hiprofiler_text::matches("*Command", "keysCommand") && !hiprofiler_text::matches("key?", "keys"));
+/// ```
+pub fn matches(pattern: &str, text: &str) -> bool {
+    pattern == text || (pattern.contains('*') && wildmatch::WildMatchPattern::<'*', '\0'>::new(pattern).matches(text))
+}
+
 /// A size as people read it.
 ///
 /// ```

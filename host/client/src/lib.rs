@@ -8,6 +8,7 @@ pub mod connection;
 pub mod convert;
 pub mod installation;
 pub mod launch;
+pub mod live;
 pub mod messages;
 pub mod output;
 pub mod request;

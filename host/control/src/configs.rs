@@ -3,7 +3,6 @@
 use anyhow::{Context, Result, anyhow};
 use axum::Json;
 use axum::body::Body;
-use clap::Parser;
 use hiprofiler_config::{Diagnostic, Document};
 use hiprofiler_protos::upstream::CreateSessionRequest;
 use hiprofiler_protos::v1::CheckConfigRequest;
@@ -112,16 +111,7 @@ pub async fn request_of(
     is_local: bool,
     client: &mut Client,
 ) -> Result<CreateSessionRequest> {
-    #[derive(Parser)]
-    #[command(no_binary_name = true)]
-    struct Flags {
-        #[command(flatten)]
-        sources: Sources,
-    }
-    let Flags { sources } = Flags::try_parse_from(flags).context("the preset does not fit `record`")?;
+    let sources = Sources::of_flags(flags).context("the preset does not fit `record`")?;
     let pids = app.as_ref().filter(|_| is_local).map_or(pids, |name| processes::named(name));
-    sources
-        .with_flags_of_presets()
-        .to_request(&Subject { pids, tids: Vec::new(), app, is_launched: false }, client)
-        .await
+    sources.to_request(&Subject { pids, app, ..Subject::default() }, client).await
 }

@@ -6,6 +6,7 @@ pub mod daemon;
 mod errand;
 mod errand_server;
 mod html_report;
+mod owners;
 mod profiles;
 mod seconds;
 pub mod upstream_cmd;
@@ -23,6 +24,7 @@ pub fn run(main: fn() -> Result<ExitCode>) -> ExitCode {
     let result = match std::env::args_os().nth(1).as_deref().and_then(|flag| flag.to_str()) {
         Some(hiprofiler_sandbox::WORKER_FLAG) => return hiprofiler_sandbox::worker_main(),
         Some(hiprofiler_stacks::HELPER_FLAG) => return hiprofiler_stacks::helper_main(),
+        Some(hiprofiler_ftrace_probe::JANITOR_FLAG) => return hiprofiler_ftrace_probe::janitor_main(),
         Some(launch::LAUNCHER_FLAG) => return launch::launcher_main(),
         Some(PRIVATE_FLAG) => daemon::private_main(),
         Some(SHARED_FLAG) => daemon::shared_main(),

@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use hiprofiler_analysis::profile::Key;
 use hiprofiler_analysis::profile::report::{Direction, Options};
-use hiprofiler_analysis::{Filter, Selection, Stacks, Weight};
+use hiprofiler_analysis::{Filter, Selection, Stacks, Weight, is_named};
 use hiprofiler_import::{TimeRange, Trace};
 
 use hiprofiler_client::traces;
+
+use crate::owners::Owners;
 
 /// Which call stacks count, and what they weigh.
 #[derive(clap::Args, Default, PartialEq)]
@@ -18,7 +20,7 @@ pub struct Choice {
     /// a plugin's own measure [default: the first event, or else leaked]
     #[arg(long, value_name = "WEIGHT")]
     weight: Option<String>,
-    /// The sampled event, when there are several
+    /// The sampled event, when there are several. In this and in the names below, * stands for any run of characters
     #[arg(short, long, value_name = "NAME")]
     event: Option<String>,
     /// A folder with binaries or debug files, which give names and lines. May be repeated
@@ -36,6 +38,8 @@ pub struct Choice {
     /// Only these threads
     #[arg(long, value_delimiter = ',')]
     tids: Vec<i64>,
+    #[command(flatten)]
+    owners: Owners,
     /// Only stacks whose innermost function is in these binaries, by path or file name
     #[arg(long, value_name = "FILES", value_delimiter = ',')]
     dsos: Vec<String>,
@@ -63,18 +67,19 @@ impl Choice {
     /// The same, besides those that choose threads.
     pub fn goes_beyond_threads(&self) -> bool {
         let (symfs, comms, pids, tids) = (self.symfs.clone(), self.comms.clone(), self.pids.clone(), self.tids.clone());
-        *self != Self { symfs, comms, pids, tids, ..Self::default() }
+        *self != Self { symfs, comms, pids, tids, owners: self.owners.clone(), ..Self::default() }
     }
 
-    pub fn filter(&self) -> Filter {
-        Filter {
+    pub fn filter(&self, trace: &Trace) -> Result<Filter> {
+        Ok(Filter {
+            members: self.owners.pids(trace)?,
             commands: self.comms.clone(),
             pids: self.pids.clone(),
             tids: self.tids.clone(),
             libraries: self.dsos.clone(),
             symbols: self.symbols.clone(),
             under: self.under.clone(),
-        }
+        })
     }
 
     /// Whether `--weight` or `--event` was given.
@@ -87,10 +92,20 @@ impl Choice {
         stacks.weight(self.weight.as_deref(), self.event.as_deref())
     }
 
+    /// The same, or all that a glob in `--event` stands for.
+    pub fn weights(&self, stacks: &Stacks<'_>) -> Result<Vec<Weight>> {
+        let (first, glob) =
+            (self.weight(stacks)?, self.event.as_ref().filter(|it| it.contains('*') && self.weight.is_none()));
+        let others =
+            (0..stacks.measures.len()).filter(|&at| glob.is_some_and(|it| is_named(stacks.measures[at].name, it)));
+        Ok(std::iter::once(first).chain(others.map(Weight::Of).filter(|&other| other != first)).collect())
+    }
+
     /// Fails for a filter that names what none of `known` has.
     pub fn select<'a>(&self, stacks: &'a Stacks<'a>, range: TimeRange, known: &[&Stacks<'_>]) -> Result<Selection<'a>> {
-        self.filter().check_names(known)?;
-        Ok(Selection::narrowed(stacks, range, self.filter(), !self.no_inline))
+        let filter = self.filter(stacks.trace)?;
+        filter.check_names(known)?;
+        Ok(Selection::narrowed(stacks, range, filter, !self.no_inline))
     }
 
     /// The options that leave stacks or frames out, for a report to state.
@@ -104,7 +119,11 @@ impl Choice {
             ("symbols", self.symbols.join(";")),
             ("under", self.under.join(";")),
         ];
-        let given = lists.iter().filter(|(_, list)| !list.is_empty()).map(|(name, list)| format!("--{name} {list}"));
+        let given = lists
+            .into_iter()
+            .chain(self.owners.typed())
+            .filter(|(_, list)| !list.is_empty())
+            .map(|(name, list)| format!("--{name} {list}"));
         given.chain(self.no_inline.then(|| "--no-inline".into())).collect()
     }
 }
@@ -125,7 +144,8 @@ pub struct Table {
     /// Also charge each function with what it calls
     #[arg(long)]
     children: bool,
-    /// The columns, among comm, pid, tid, dso, symbol and line [default: all but line]
+    /// The columns, among comm, pid, tid, dso, symbol, line and state [default: all but line, with the processes of one
+    /// program merged]
     #[arg(long, value_name = "KEYS", value_delimiter = ',')]
     sort: Vec<Key>,
     /// Leave out lighter rows and branches [default: 0, or 0.5 with a tree]
@@ -142,6 +162,15 @@ enum Way {
 }
 
 impl Table {
+    /// A tree shows how a wait went on in the kernel.
+    pub fn is_flat(&self) -> bool {
+        !self.tree && self.call_graph.is_none() && !self.children
+    }
+
+    pub fn merges_programs(&self) -> bool {
+        self.sort.is_empty()
+    }
+
     pub fn options(&self, top: usize) -> Options {
         let way = self.call_graph.or(self.way).or(self.tree.then_some(Way::Caller));
         Options {

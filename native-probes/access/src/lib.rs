@@ -2,6 +2,7 @@
 //! right, and every probe asks [`Access`] for them.
 
 pub mod clock;
+pub mod group;
 pub mod task;
 
 use hiprofiler_ftrace_format::is_comm_of;
@@ -62,6 +63,7 @@ impl Access {
             ProcessScope::Pid(wanted) => status.tgid == *wanted,
             ProcessScope::Uid(wanted) => status.uids[0] == *wanted,
             ProcessScope::Name(wanted) => status.tgid == pid as u32 && is_comm_of(&status.name, wanted),
+            ProcessScope::Group(group) => group::has(group, status.tgid),
         };
         if !self.granted.processes.iter().any(in_scope) {
             return Err(ProbeError::denied(format!("process {pid} is not among those that the plugin was granted")));
@@ -98,12 +100,15 @@ impl Access {
         self.granted.processes.iter().any(|scope| matches!(scope, ProcessScope::Name(_)))
     }
 
-    /// Whether the grant covers all that this process starts, since it names a user that the process cannot leave.
+    /// Whether the grant covers all that this process starts, since it names the group that they are born in, or a user
+    /// that the process cannot leave.
     pub fn covers_children(&self, process: &Process) -> bool {
-        Identity::read(process).is_some_and(|Identity { uids, has_capabilities, .. }| {
-            let is_fixed = !has_capabilities && uids.iter().all(|&uid| uid == uids[0]);
-            is_fixed && self.covers_user(uids[0])
-        })
+        let pid = process.pid().cast_unsigned();
+        self.granted.processes.iter().any(|scope| matches!(scope, ProcessScope::Group(it) if group::has(it, pid)))
+            || Identity::read(process).is_some_and(|Identity { uids, has_capabilities, .. }| {
+                let is_fixed = !has_capabilities && uids.iter().all(|&uid| uid == uids[0]);
+                is_fixed && self.covers_user(uids[0])
+            })
     }
 
     /// Whether the grant covered a process of which only this much is left. `None` when that does not tell.
@@ -111,7 +116,7 @@ impl Access {
         let covers = |scope: &ProcessScope| match scope {
             ProcessScope::All => Some(true),
             ProcessScope::Pid(wanted) => Some(pid == *wanted),
-            ProcessScope::Uid(_) => None,
+            ProcessScope::Uid(_) | ProcessScope::Group(_) => None,
             ProcessScope::Name(wanted) => name.map(|name| is_comm_of(name, wanted)),
         };
         let answers: Vec<_> = self.granted.processes.iter().map(covers).collect();

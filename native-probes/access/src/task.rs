@@ -118,6 +118,15 @@ pub fn processes_named(name: &str) -> Vec<u32> {
         .collect()
 }
 
+/// Whether it is this process, one of its workers and helpers, or a command. `new_name` is one that it has just got.
+pub fn is_profiler(pid: u32, new_name: Option<&str>) -> bool {
+    let own = std::process::id();
+    let name = new_name.map(str::to_owned).or_else(|| comm(pid)).unwrap_or_default();
+    pid == own
+        || name.starts_with("hiprofiler")
+        || Status::read(pid).and_then(|status| status.value("PPid")?.parse().ok()) == Some(own)
+}
+
 /// With the pid, this names one process for good.
 pub fn start_ticks(pid: u32) -> Option<u64> {
     const FIELDS_BEFORE: usize = 19;

@@ -51,7 +51,8 @@ impl Concealer {
         })
     }
 
-    fn conceal(&mut self, Record { common, data, .. }: Record) -> &[u8] {
+    /// One event, from its fields alone.
+    pub fn conceal(&mut self, Record { common, data, .. }: Record) -> &[u8] {
         let mut record = std::mem::take(&mut self.record);
         record.clear();
         record.resize(data.len(), 0);

@@ -36,8 +36,7 @@ pub struct Instance {
 impl Instance {
     /// Makes an instance that is not tracing yet, and that overwrites its oldest events when it is full.
     pub fn create(tracefs: &Tracefs, clock: Clock) -> Result<Self> {
-        static SERIAL: AtomicU64 = AtomicU64::new(0);
-        let name = Owner::this_process()?.instance_name(SERIAL.fetch_add(1, Ordering::Relaxed));
+        let name = new_name()?;
         let instances = tracefs.open_folder("instances")?;
         rustix::fs::mkdirat(&instances, &name, Mode::RWXU)
             .map_err(|error| ProbeError::from_io("make an instance in tracefs", error))?;
@@ -99,14 +98,22 @@ fn remove(instances: &Folder, name: &str) -> rustix::io::Result<()> {
     rustix::fs::unlinkat(instances, name, AtFlags::REMOVEDIR)
 }
 
-/// Removes the instances of hiprofiler processes that have died, and returns their names.
+/// A name that no other instance or group of events has, and that says whose it is.
+pub(crate) fn new_name() -> Result<String> {
+    static SERIAL: AtomicU64 = AtomicU64::new(0);
+    Ok(Owner::this_process()?.instance_name(SERIAL.fetch_add(1, Ordering::Relaxed)))
+}
+
+/// Removes the instances and the probes' definitions of hiprofiler processes that have died. Returns the instances' names.
 pub fn remove_stale_instances() -> Result<Vec<String>> {
-    let instances = Tracefs::open()?.open_folder("instances")?;
-    let pid_namespace = Owner::this_process()?.pid_namespace;
+    let tracefs = Tracefs::open()?;
+    let (instances, pid_namespace) = (tracefs.open_folder("instances")?, Owner::this_process()?.pid_namespace);
     // Whether a process of another namespace lives cannot be told from here.
-    let is_stale = |owner: Owner| owner.pid_namespace == pid_namespace && owner.is_dead();
+    let is_stale =
+        |name: &str| Owner::of_instance(name).is_some_and(|it| it.pid_namespace == pid_namespace && it.is_dead());
+    crate::dynamic::remove(&tracefs, |group| is_stale(&group.replace('_', "-")));
     let mut names = instances.list(".")?;
-    names.retain(|name| Owner::of_instance(name).is_some_and(is_stale) && remove(&instances, name).is_ok());
+    names.retain(|name| is_stale(name) && remove(&instances, name).is_ok());
     Ok(names)
 }
 

@@ -6,9 +6,12 @@
 mod buffers;
 mod conceal;
 mod cpu;
+mod dynamic;
 mod instance;
+mod local_ids;
 mod mount;
 mod pages;
+mod perf_ring;
 mod scope;
 mod task_events;
 mod threads;
@@ -17,10 +20,12 @@ mod tracer;
 
 pub use buffers::affordable_kib;
 pub use conceal::Concealer;
+pub use dynamic::{Definitions, JANITOR_FLAG, is_own_event, janitor_main};
 pub use hiprofiler_contract::ftrace::{Clock, Options, PageSpan, Thread};
 pub use hiprofiler_ftrace_format::tables::CpuStatistics;
 pub use instance::{Instance, remove_stale_instances};
 pub use pages::{Batch, PageReader};
+pub use perf_ring::Ring;
 pub use task_events::{TaskEvent, TaskEvents};
 pub use threads::Remembered;
 pub use tracefs::{Folder, Tracefs};

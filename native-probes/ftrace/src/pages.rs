@@ -10,12 +10,14 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use hiprofiler_access::task::proc_has_kernel_ids;
 use hiprofiler_access::{ErrorKind, ProbeError};
 use hiprofiler_ftrace_format::tables::CpuStatistics;
-use hiprofiler_ftrace_format::{Page, PageBuilder, PageError, PageLayout, Record};
+use hiprofiler_ftrace_format::{EventFormat, Page, PageBuilder, PageError, PageLayout, Record};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use crate::cpu::{self, Cpu, cpus_that_are, possible_cpus};
+use crate::local_ids::LocalIds;
 use crate::{Instance, PageSpan, Result};
 
 /// A batch ends with the read that takes it past this size. Each wakes four threads, which costs more than its bytes
@@ -76,6 +78,8 @@ pub struct PageReader {
     pass: Pass,
     hotplug_checked: Instant,
     early_wakes: u32,
+    /// Inside a pid namespace.
+    local_ids: Option<LocalIds>,
     stopped: bool,
 }
 
@@ -101,6 +105,7 @@ impl PageReader {
         let now = Instant::now();
         let mut reader = Self {
             cpus: Vec::new(),
+            local_ids: (!proc_has_kernel_ids()).then(|| LocalIds::open(&instance, layout)),
             instance,
             layout,
             period,
@@ -119,6 +124,17 @@ impl PageReader {
     /// The layout of its pages.
     pub fn layout(&self) -> PageLayout {
         self.layout
+    }
+
+    /// Inside a pid namespace, the ids in this event's fields are then ours too, and not only that of its thread.
+    pub fn add_event(&mut self, format: &EventFormat) {
+        self.local_ids.iter_mut().for_each(|ids| ids.add_event(format));
+    }
+
+    /// Gives the id that pages have for a thread, from the one that tracefs's text files have.
+    pub fn local_ids(&mut self) -> impl Fn(i32) -> i32 {
+        self.local_ids.iter_mut().for_each(LocalIds::learn);
+        |host_id| self.local_ids.as_ref().map_or(host_id, |ids| ids.of(host_id))
     }
 
     /// The size of each CPU's buffer, as the kernel rounded it.
@@ -204,6 +220,7 @@ impl PageReader {
             }
         }
         self.pass.bytes += bytes.len();
+        batch.lost_events += self.local_ids.as_mut().map_or(0, |ids| ids.rewrite(self.layout, &mut batch.pages, bytes));
         batch.caught_up = self.behind.is_empty();
         let all_read_ns = self.pass.until_ns - if self.stopped { 0 } else { IN_FLIGHT_NS.min(self.pass.until_ns) };
         batch.complete_until_ns = self.behind.peek().map_or(all_read_ns, |next| next.0.0.min(all_read_ns));

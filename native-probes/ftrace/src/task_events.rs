@@ -1,9 +1,9 @@
 //! The births and renames of tasks. They tell who a thread was, which /proc does only while it lives.
 
 use hiprofiler_access::{ErrorKind, ProbeError};
-use hiprofiler_ftrace_format::{EventFormat, PageLayout, Record, until_nul};
+use hiprofiler_ftrace_format::{EventFormat, Record, until_nul};
 
-use crate::{Instance, Result};
+use crate::{Instance, PageReader, Result};
 
 const EVENTS: [&str; 2] = ["task/task_newtask", "task/task_rename"];
 
@@ -31,13 +31,16 @@ pub struct TaskEvents {
 
 impl TaskEvents {
     /// Turns them on.
-    pub fn enable(instance: &Instance, layout: PageLayout) -> Result<Self> {
+    pub fn enable(instance: &Instance, reader: &mut PageReader) -> Result<Self> {
+        let layout = reader.layout();
         let [birth, rename] = EVENTS.map(|event| {
             instance.write(&format!("events/{event}/enable"), 1)?;
             EventFormat::parse(&instance.read(&format!("events/{event}/format"))?, layout.long_size)
                 .map_err(|error| ProbeError::new(ErrorKind::Unsupported, error.to_string()))
         });
-        Ok(Self { birth: birth?, rename: rename? })
+        let (birth, rename) = (birth?, rename?);
+        [&birth, &rename].into_iter().for_each(|format| reader.add_event(format));
+        Ok(Self { birth, rename })
     }
 
     /// `None` for any other event.

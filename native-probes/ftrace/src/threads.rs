@@ -2,11 +2,11 @@
 
 use std::fs;
 
-use hiprofiler_access::task::{KERNEL_NAME_BYTES, Status, proc_has_kernel_ids};
+use hiprofiler_access::task::{KERNEL_NAME_BYTES, Status};
 use hiprofiler_ftrace_format::tables;
 use rustc_hash::FxHashMap;
 
-use crate::{Thread, Tracefs};
+use crate::{PageReader, Thread, Tracefs};
 
 /// The names in a folder that are numbers.
 pub fn numbers_in(folder: &str) -> impl Iterator<Item = i32> + use<> {
@@ -15,8 +15,7 @@ pub fn numbers_in(folder: &str) -> impl Iterator<Item = i32> + use<> {
 
 /// The process and the id of every living thread.
 pub fn all_ids() -> impl Iterator<Item = (i32, i32)> {
-    let processes = proc_has_kernel_ids().then(|| numbers_in("/proc")).into_iter().flatten();
-    processes.flat_map(|tgid| numbers_in(&format!("/proc/{tgid}/task")).map(move |tid| (tgid, tid)))
+    numbers_in("/proc").flat_map(|tgid| numbers_in(&format!("/proc/{tgid}/task")).map(move |tid| (tgid, tid)))
 }
 
 /// `None` once it has gone.
@@ -28,7 +27,7 @@ pub fn named(tgid: i32, tid: i32) -> Option<Thread> {
 }
 
 fn if_living(tid: i32) -> Option<Thread> {
-    named(Status::read(tid).filter(|_| proc_has_kernel_ids())?.tgid()?.cast_signed(), tid)
+    named(Status::read(tid)?.tgid()?.cast_signed(), tid)
 }
 
 /// `saved_tgids` and `saved_cmdlines`, which are costly to read and so are kept.
@@ -45,24 +44,24 @@ impl Remembered {
     }
 
     /// A thread that lives or that the kernel remembers.
-    pub fn find(&mut self, tracefs: &Tracefs, tid: i32) -> Option<Thread> {
+    pub fn find(&mut self, tracefs: &Tracefs, reader: &mut PageReader, tid: i32) -> Option<Thread> {
         if_living(tid).or_else(|| {
             if !std::mem::replace(&mut self.is_current, true) {
-                self.load(tracefs);
+                self.load(tracefs, reader.local_ids());
             }
             self.threads.get(&tid).cloned()
         })
     }
 
     /// Either file may be missing, on an old kernel.
-    fn load(&mut self, tracefs: &Tracefs) {
+    fn load(&mut self, tracefs: &Tracefs, local: impl Fn(i32) -> i32) {
         let tgids = tracefs.read("saved_tgids").unwrap_or_default();
-        let unnamed = |(tid, tgid)| (tid, Thread { tid, tgid, name: Vec::new() });
+        let unnamed = |(tid, tgid)| (local(tid), Thread { tid: local(tid), tgid: local(tgid), name: Vec::new() });
         self.threads = tables::saved_tgids(&tgids).map(unnamed).collect();
         for (tid, name) in tables::saved_cmdlines(&tracefs.read_bytes("saved_cmdlines").unwrap_or_default()) {
             // What the kernel prints once it has given the name's slot to another thread.
             if name != b"<...>" {
-                self.threads.entry(tid).or_insert_with(|| unnamed((tid, 0)).1).name = name.to_vec();
+                self.threads.entry(local(tid)).or_insert_with(|| unnamed((tid, 0)).1).name = name.to_vec();
             }
         }
     }

@@ -24,6 +24,7 @@ impl Tracefs {
     pub fn events(&self) -> Result<Vec<String>> {
         let mut events: Vec<_> =
             self.read("available_events")?.lines().map(|line| line.replacen(':', "/", 1)).collect();
+        events.retain(|event| !crate::is_own_event(event));
         events.sort_unstable();
         Ok(events)
     }

@@ -31,7 +31,7 @@ pub fn list_events(access: &Access) -> Result<Vec<String>> {
 }
 
 fn is_granted(access: &Access, event: &str) -> bool {
-    let needs_more = event == KERNEL_LOG_EVENT && !access.granted.kernel_log;
+    let needs_more = (event == KERNEL_LOG_EVENT && !access.granted.kernel_log) || crate::is_own_event(event);
     !needs_more && access.granted.tracepoints.iter().any(|pattern| pattern.matches(event))
 }
 
@@ -121,6 +121,7 @@ impl Tracer {
         let text = self.instance.read(&format!("events/{event}/format"))?;
         let format = EventFormat::parse(&text, self.reader.layout().long_size)
             .map_err(|error| ProbeError::new(ErrorKind::Unsupported, format!("cannot record {event}: {error}")))?;
+        self.reader.add_event(&format);
         if let Some(sieve) = self.scope.as_mut().and_then(Scope::sieve_mut) {
             sieve.add_event(&format);
         }
@@ -241,7 +242,7 @@ impl Tracer {
             ));
         }
         let traced = self.traced(tids.to_vec())?.into_iter();
-        Ok(traced.filter_map(|tid| self.remembered.find(&self.tracefs, tid)).collect())
+        Ok(traced.filter_map(|tid| self.remembered.find(&self.tracefs, &mut self.reader, tid)).collect())
     }
 
     /// The kernel's constant strings, under the values that `const char *` fields have for them.

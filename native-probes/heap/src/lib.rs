@@ -31,7 +31,7 @@ use rustix::event::{EventfdFlags, eventfd};
 
 pub use batch::{Batch, Event, Frame, Kind, Line, Place, Statistics, Thread};
 pub use hiprofiler_contract::heap::Options;
-pub use hook::would_lose_rights;
+pub use hook::{registers_of_sleeper, would_lose_rights};
 use keeper::Family;
 use read::{Feed, Names, Reader};
 use target::Target;
@@ -48,6 +48,7 @@ fn ring_bytes(options: &Options) -> u64 {
 struct Shared {
     access: Access,
     options: Options,
+    group: Option<hiprofiler_manifest::Group>,
     stacks: Mutex<Stacks>,
     news: Mutex<News>,
     /// The processes that have a keeper.
@@ -114,9 +115,11 @@ impl HeapProbe {
         let invalid = |message: String| Err(ProbeError::new(ErrorKind::Invalid, message));
         if !access.granted.heap {
             return Err(ProbeError::denied("the plugin was not granted the hooking of heaps"));
-        } else if options.pids.is_empty() && options.name.is_empty() {
+        } else if options.pids.is_empty() && options.name.is_empty() && options.group.is_empty() {
             return invalid("no process is named: give a pid or a name".into());
         }
+        let group = (!options.group.is_empty()).then(|| hiprofiler_access::group::parse(&options.group)).transpose()?;
+        options.name = group.as_ref().map_or(options.name, ToString::to_string);
         options.pids.sort_unstable();
         options.pids.dedup();
         options.max_frames = if options.max_frames == 0 { layout::MAX_FRAMES as u32 } else { options.max_frames };
@@ -127,6 +130,7 @@ impl HeapProbe {
         let shared = Arc::new(Shared {
             access: access.clone(),
             options,
+            group,
             stacks: Mutex::new(stacks),
             news,
             kept,
@@ -158,10 +162,11 @@ impl HeapProbe {
         }
         refusals.into_iter().for_each(|refusal| shared.refuse(refusal));
         if waits {
-            shared.warn(format!("waiting for a process named {name:?} to start"));
+            let how = if shared.group.is_some() { "of" } else { "named" };
+            shared.warn(format!("waiting for a process {how} {name:?} to start"));
         }
         if !name.is_empty() {
-            let finder = finder::Finder::new(known);
+            let finder = finder::Finder::new(known, shared.group.is_none());
             probe.spawn(move |family| keeper::keep_found(finder, family))?;
         }
         Ok(probe)

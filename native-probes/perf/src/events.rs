@@ -1,7 +1,7 @@
 //! The names of events, in perf's and hiperf's spellings, and which of them work here.
 
 use hiprofiler_access::{Access, ErrorKind, ProbeError};
-use hiprofiler_ftrace_probe::Tracefs;
+use hiprofiler_ftrace_probe::{Tracefs, is_own_event};
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 
 use crate::Result;
@@ -182,9 +182,37 @@ impl Selector {
     }
 }
 
-fn tracepoint_id(tracepoint: &str, access: &Access) -> Result<u64> {
+/// The tracepoints that `group/name` stands for when it has `*` in it, as far as they are granted.
+pub(crate) fn tracepoints_like(pattern: &str, access: &Access) -> Result<Vec<String>> {
+    access.check_system_wide(pattern)?;
+    let mut all = Tracefs::open()?.events()?;
+    all.retain(|event| access.granted.tracepoints.iter().any(|granted| granted.matches(event)));
+    let found = Vec::from_iter(all.iter().filter(|event| hiprofiler_text::matches(pattern, event)).cloned());
+    if found.is_empty() {
+        let names = all.iter().map(|event| event.replacen('/', ":", 1));
+        let message = hiprofiler_text::none_called("tracepoint", &pattern.replacen('/', ":", 1), names);
+        return Err(ProbeError::new(ErrorKind::NotFound, message));
+    }
+    Ok(found)
+}
+
+/// The list of events, with each pattern such as `sched:*` replaced by its tracepoints.
+pub fn expand(entries: &[String], access: &Access) -> Result<Vec<String>> {
+    let mut events = Vec::new();
+    for word in entries.iter().flat_map(|entry| entry.split(',')) {
+        match word.contains('*') {
+            true => events.extend(
+                tracepoints_like(&word.trim().replacen(':', "/", 1), access)?.iter().map(|it| it.replacen('/', ":", 1)),
+            ),
+            false => events.push(word.into()),
+        }
+    }
+    Ok(events)
+}
+
+pub(crate) fn tracepoint_id(tracepoint: &str, access: &Access) -> Result<u64> {
     let name = tracepoint.replacen('/', ":", 1);
-    if !access.granted.tracepoints.iter().any(|pattern| pattern.matches(tracepoint)) {
+    if !access.granted.tracepoints.iter().any(|pattern| pattern.matches(tracepoint)) || is_own_event(tracepoint) {
         return Err(ProbeError::denied(format!("{name} is not among the kernel events that the plugin was granted")));
     }
     access.check_system_wide(&name)?;

@@ -4,7 +4,7 @@ use hiprofiler_access::{ErrorKind, ProbeError};
 
 use crate::Result;
 
-const MOST_EVENTS: usize = 32;
+const MOST_EVENTS: usize = 128;
 
 /// One event of a list.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -49,7 +49,7 @@ fn a_group_may_be_one_entry_or_several_and_shares_its_modifiers() {
         Some(Vec::from_iter(found.iter().map(|it| format!("{}={}", it.name, it.group))).join(" "))
     };
     assert_eq!(read(&["a", "{b,c:k}:u", "{d", "e}", "f"]).unwrap(), "a=0 b:u=1 c:k=1 d=3 e=3 f=5");
-    for wrong in ["{a", "a}", "{a,{b}}", "{a}b", &"a,".repeat(40)] {
+    for wrong in ["{a", "a}", "{a,{b}}", "{a}b", &"a,".repeat(140)] {
         assert_eq!(read(&[wrong]), None, "{wrong}");
     }
     assert_eq!(read(&[]), None);

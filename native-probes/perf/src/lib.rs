@@ -8,6 +8,7 @@ mod events;
 mod groups;
 mod kernel;
 mod machine;
+mod probes;
 mod sampler;
 mod target;
 #[cfg(test)]
@@ -16,7 +17,7 @@ mod testing;
 use hiprofiler_access::ProbeError;
 
 pub use counters::{Count, Counters, Place};
-pub use events::{Availability, Family, available_events, tracepoint_of};
+pub use events::{Availability, Family, available_events, expand, tracepoint_of};
 pub use groups::{Member, members};
 pub use hiprofiler_contract::perf::Target;
 pub use machine::{features, machine};

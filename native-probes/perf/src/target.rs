@@ -1,6 +1,6 @@
 //! Finds the threads that a target stands for, within the grant and the caller's rights.
 
-use hiprofiler_access::{Access, ErrorKind, ProbeError, task};
+use hiprofiler_access::{Access, ErrorKind, ProbeError, group, task};
 use procfs::ProcError;
 use procfs::process::Process;
 
@@ -29,6 +29,7 @@ pub fn find(target: &Target, access: &Access) -> Result<Vec<Found>> {
         Target::All => Ok(allowed(numbers_in("/proc"))),
         Target::Named(name) if name.is_empty() => Err(ProbeError::new(ErrorKind::Invalid, "the name is empty")),
         Target::Named(name) => Ok(allowed(task::processes_named(name))),
+        Target::Group(name) => Ok(allowed(group::members(&group::parse(name)?))),
         Target::Launch(pid) => Ok(vec![Found::open(*pid, false, access)?]),
         Target::Processes(ids) | Target::Threads(ids) if !(1..=MOST_IDS).contains(&ids.len()) => {
             Err(ProbeError::new(ErrorKind::Invalid, format!("name from 1 to {MOST_IDS} processes or threads")))

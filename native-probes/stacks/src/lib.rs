@@ -40,6 +40,7 @@ mod tops;
 pub use helper::{HELPER_FLAG, Placement, helper_main};
 pub use hiprofiler_symbols::*;
 pub use stacks::{Options, Stacks};
+pub use target::binaries::{Probed, places_of};
 
 /// What the kernel copied from a thread.
 #[derive(Debug, Clone)]

@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use hiprofiler_access::Guest;
+use hiprofiler_access::{Guest, ProbeError};
 use rustc_hash::FxHashMap;
 
 use crate::helper::Placement;
@@ -13,7 +13,8 @@ use crate::history::History;
 use crate::target::{Files, Viewpoints, proc_path};
 use crate::tops::StackTops;
 use crate::{
-    Address, Detail, FileId, FileInfo, FileKind, Frame, Location, Mapping, Name, RawSample, Region, Space, Stack,
+    Address, Detail, FileId, FileInfo, FileKind, Frame, Location, Mapping, Name, Probed, RawSample, Region, Space,
+    Stack,
 };
 
 const MAX_BATCH_BYTES: usize = 1 << 20;
@@ -194,13 +195,28 @@ impl Stacks {
         for (file, indexes) in by_file {
             for indexes in indexes.chunks(MAX_BATCH_NAMES) {
                 let offsets = indexes.iter().map(|&index| locations[index].offset).collect();
-                let request = NameRequest { file: file.0, offsets, wants_lines: detail == Detail::Lines };
+                let file_name = self.file(file).path.rsplit('/').next().unwrap_or_default().into();
+                let request = NameRequest { file: file.0, offsets, wants_lines: detail == Detail::Lines, file_name };
                 for (&index, name) in indexes.iter().zip(self.files.names(request)) {
                     names[index] = name;
                 }
             }
         }
         names
+    }
+
+    /// The binaries that a path or a file's name stands for in these processes, with what matches `pattern` in each.
+    /// With `has_roots`, also those in their roots that they have yet to load.
+    pub fn probe(
+        &mut self,
+        (pids, has_roots): (&[u32], bool),
+        wanted: &str,
+        is_usdt: bool,
+        pattern: &str,
+    ) -> Result<Vec<Probed>, ProbeError> {
+        let viewpoints = Vec::from_iter(pids.iter().map(|&pid| self.viewpoints.refresh(pid)));
+        let own = self.viewpoints.refresh(std::process::id());
+        crate::target::binaries::probe(&mut self.files, (&viewpoints, has_roots, &own), wanted, is_usdt, pattern)
     }
 
     /// Why names or stacks are missing, as sentences for the user. Each is given once.

@@ -81,6 +81,7 @@ impl Default for Options {
             blocked: true,
             allocator_statistics: false,
             children: false,
+            group: String::new(),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::bindings::hiprofiler::plugin::host::{self as imports, Aim};
 pub use crate::bindings::hiprofiler::plugin::host::{
-    Clocks, Context, Level, Target, count_loss, get_context, log, now, wants_compact,
+    Clocks, Context, Level, Target, count_loss, get_context, get_group, log, now, wants_compact,
 };
 use crate::{ErrorKind, ProbeError};
 

@@ -38,6 +38,7 @@ pub mod kernel_log;
 pub mod markers;
 mod output;
 pub mod perf;
+pub mod probing;
 pub mod recorder;
 pub mod sampling;
 pub mod stacks;

@@ -14,14 +14,31 @@ mod bindings {
 }
 
 pub use bindings::hiprofiler::perf::perf::{
-    CallGraph, Count, Counters, Entry, Event, File, FileKind, Frame, Happening, Line, Location, Machine, Mapping, Name,
-    Options, Sample, Sampler, Symbol, Target, Task, get_machine,
+    Beginning, CallGraph, Count, Counters, Descriptor, Ending, Entry, Event, File, FileKind, Frame, Happening, Line,
+    Location, Machine, Mapping, Moment, Name, Options, Probe, Probed, Probes, Sample, Sampler, Shape, Site, Symbol,
+    Target, Task, get_machine,
 };
 
-use crate::ProbeError;
+use crate::{ProbeError, host};
 
-/// The most locations that [`Sampler::names`] takes.
+/// The most locations that [`Sampler::names`] takes, and the same for the sampler's other lists.
 pub const NAMES_PER_CALL: usize = 1024;
+/// The `event` of a sample that [`Sampler::find_sleepers`] added.
+pub const ASLEEP: u32 = 65535;
+
+impl Target {
+    /// What the user aimed the capture at.
+    pub fn of_capture() -> Result<Self, ProbeError> {
+        let (Some(target), group) = (host::get_target()?, host::get_group()) else { return Ok(Self::All) };
+        Ok(match target.pids[..] {
+            _ if !group.is_empty() => Self::Group(group),
+            _ if !target.name.is_empty() => Self::Named(target.name),
+            [pid] if target.is_launched => Self::Launch(pid),
+            _ if !target.tids.is_empty() => Self::Threads(target.tids),
+            _ => Self::Processes(target.pids),
+        })
+    }
+}
 
 /// The CPU's cycles at 4000 Hz, without stacks, in all that the grant covers.
 impl Default for Options {
@@ -41,6 +58,8 @@ impl Default for Options {
             buffer_pages: 0,
             exclude_profiler: false,
             symbol_folders: Vec::new(),
+            probes: Vec::new(),
+            lazy_stacks: false,
         }
     }
 }

@@ -36,7 +36,7 @@ fn a_filter_that_matches_nothing_or_cannot_hold_is_an_error() {
         ("report --sched --pids 20 --comms ui", "no thread passes all of"),
         ("report --frames --pids 20", "none of those threads has frames; ui (10) has"),
         ("report --frames --from 0.55", "no frame begins in that range"),
-        ("report --sched --symbols main", "--sched and --frames have none"),
+        ("report --sched --symbols main", "--frames and --latency choose threads"),
         ("report --frame-slice Mesure", "did you mean `Measure`?"),
         ("view --frame-slice Nope", "no slice's name begins with \"Nope\"; there are `OnVsyncEvent`"),
         ("export --format systrace -o - --pids 10", "that format holds the whole trace"),

@@ -69,7 +69,7 @@ impl Input {
 
 /// `ms(x)` in the query stands for a time in milliseconds.
 #[track_caller]
-fn rows(site: &Site, trace: &Path, sql: &str) -> Vec<String> {
+pub fn rows(site: &Site, trace: &Path, sql: &str) -> Vec<String> {
     let sql = sql.replace("ms(ts)", "ts / 1000000").replace("ms(dur)", "dur / 1000000");
     let output = site.hiprofiler(&["query", "--format", "json"]).arg(trace).arg(sql).run().ok().stdout;
     let show = |value: &Value| value.as_str().map_or_else(|| value.to_string(), String::from);

@@ -80,13 +80,14 @@ fn the_readmes_examples_run() {
 }
 
 #[test]
-fn the_tour_finds_the_slow_frame_the_hot_function_and_the_leak() {
+fn the_tour_finds_the_slow_frame_and_request_the_hot_function_and_the_leak() {
     require_root!();
     let (site, tour) = (checkout(Site::new()), page("docs/tour.md"));
     let output = type_in(&site, &script_of(&tour));
     let frame = ["Frame 30 of OnVsyncEvent", "measure_long_text", "Frame 60 of OnVsyncEvent", "wait_for_image_cache"];
     assert_shown_and_printed(&tour, &output, &frame);
     assert_shown_and_printed(&tour, &output, &["heavy", "medium", "light", "Keeps growing", "leak_session"]);
+    assert_shown_and_printed(&tour, &output, &[r#"arg0=42 arg1="/search""#, "rebuild_index < handle"]);
     for file in ["spin.svg", "leaks.svg"] {
         assert_contains(&fs::read_to_string(site.path("target/tour").join(file)).unwrap(), "main");
     }

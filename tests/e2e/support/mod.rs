@@ -1,6 +1,7 @@
 //! What the tests share.
 
 mod built;
+mod cgroup;
 pub mod grpc;
 mod loads;
 pub mod markers;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub use built::{built_plugin, workload};
+pub use cgroup::Cgroup;
 pub use hiprofiler_skip::{require, require_program, require_root};
 pub use loads::{Loads, entries, entry, number, proc_counter, read_proc, sample_around, wait_for_state};
 pub use process::{CommandExt, Finished, Running, children_of, is_gone, proc_status, signal};

@@ -12,7 +12,7 @@ use crate::device_build::PROGRAMS;
 use crate::repository;
 
 /// Each program's name, its source in tests/workloads, and its own flags.
-const WORKLOADS: [(&str, &str, &str); 13] = [
+const WORKLOADS: [(&str, &str, &str); 16] = [
     ("pingpong", "pingpong.c", ""),
     ("marking", "marking.c", "-I../../native-probes/meter/c"),
     ("mappings", "mappings.c", ""),
@@ -26,6 +26,9 @@ const WORKLOADS: [(&str, &str, &str); 13] = [
     ("heap_library", "heap_library.c", "-shared -fPIC"),
     ("heap_throws", "heap_throws.cpp", ""),
     ("arm_hazards", "arm_hazards.c", "-Wl,-z,now"),
+    ("requests", "requests.c", "-g"),
+    ("shop", "requests.c", "-g -static"),
+    ("bank", "requests.c", "-g -static -O1 -DSLOW_REQUEST=7 -Drebuild_index=compact_store"),
 ];
 
 /// The copy of the daemon's cache, which outlives a run.
@@ -74,6 +77,8 @@ fn compiler(source: &str, program: &Path) -> Command {
     let mut compiler =
         Command::new(if source.ends_with(".c") { "aarch64-linux-gnu-gcc" } else { "aarch64-linux-gnu-g++" });
     compiler.args(["-O2", "-mbranch-protection=standard", source, "-o"]).arg(program);
+    // For <sys/sdt.h>, which is the same for every architecture.
+    compiler.arg(format!("-idirafter/usr/include/{}-linux-gnu", std::env::consts::ARCH));
     compiler.current_dir(repository().join("tests/workloads"));
     compiler
 }

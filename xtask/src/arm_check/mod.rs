@@ -6,6 +6,7 @@ mod heap;
 mod hotplug;
 mod image;
 mod packages;
+mod probes;
 mod rig;
 mod system;
 
@@ -50,7 +51,7 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     let is_wanted = |name: &str| options.only.is_empty() || options.only.iter().any(|word| name.contains(word));
-    let all = || system::CHECKS.iter().chain(heap::CHECKS).chain(hotplug::CHECKS);
+    let all = || system::CHECKS.iter().chain(probes::CHECKS).chain(heap::CHECKS).chain(hotplug::CHECKS);
     let checks: Vec<&Check> = all().filter(|(name, _)| is_wanted(name)).collect();
     let names = || all().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
     ensure!(!checks.is_empty(), "no check has such a name. They are: {}", names());

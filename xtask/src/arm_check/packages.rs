@@ -12,9 +12,10 @@ use super::output_of;
 
 const QEMU: &str = "qemu-system-aarch64";
 /// Programs of this machine, and their packages.
-const TOOLS: [(&str, &str); 2] = [("aarch64-linux-gnu-g++", "g++-aarch64-linux-gnu"), ("cpio", "cpio")];
-const GUEST_PACKAGES: [&str; 7] =
-    ["busybox-static", "libc6", "libgcc-s1", "libjemalloc2", "libstdc++6", "musl", "musl-dev"];
+const TOOLS: [(&str, &str); 3] =
+    [("aarch64-linux-gnu-g++", "g++-aarch64-linux-gnu"), ("cpio", "cpio"), ("dtrace", "systemtap-sdt-dev")];
+const GUEST_PACKAGES: [&str; 9] =
+    ["busybox-static", "libc6", "libgcc-s1", "libjemalloc2", "libseccomp2", "libstdc++6", "musl", "musl-dev", "runc"];
 
 fn is_installed(program: &str) -> bool {
     Command::new(program).arg("--version").output().is_ok()
@@ -63,7 +64,7 @@ pub fn prepare_host() -> Result<Command> {
 
 /// Returns a folder with `vmlinuz`, and with `root`, which has the libraries, BusyBox and the drivers that are needed.
 pub fn guest_system(kernel: &str) -> Result<PathBuf> {
-    cached(kernel, |system, downloads| {
+    cached(&format!("{kernel}-with-{}-packages", GUEST_PACKAGES.len()), |system, downloads| {
         for folder in ["lists/partial", "archives/partial"] {
             fs::create_dir_all(downloads.join(folder))?;
         }

@@ -6,6 +6,7 @@ mod ftrace;
 mod heap;
 mod memory;
 mod perfetto;
+mod probes;
 mod recorder;
 mod sampling;
 
@@ -45,6 +46,8 @@ enum Subject {
     Memory,
     /// CPU samples with DWARF stacks and their report, beside Linux perf
     Sampling,
+    /// A probed call and a system call, beside bpftrace
+    Probes,
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -67,6 +70,9 @@ pub fn run(options: &Options) -> Result<()> {
     }
     if is_wanted(Subject::Sampling) {
         sampling::run(options, &programs, tempfile::tempdir()?.path())?;
+    }
+    if is_wanted(Subject::Probes) {
+        probes::run(options, &programs, tempfile::tempdir()?.path())?;
     }
     Ok(())
 }

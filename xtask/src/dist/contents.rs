@@ -20,7 +20,17 @@ const COPIED: [(&[&str], &str, &str); 5] = [
     (&["xtask/packaging/hiprofilerd.service"], "xtask/packaging", "lib/systemd/system"),
     (&["README.md", "LICENSE", "docs"], "", DOCUMENTS),
     // What the tour builds.
-    (&[METER, "native-probes/meter/demo", "tests/workloads/spin.c", "tests/workloads/leaky_server.c"], "", DOCUMENTS),
+    (
+        &[
+            METER,
+            "native-probes/meter/demo",
+            "tests/workloads/spin.c",
+            "tests/workloads/leaky_server.c",
+            "tests/workloads/requests.c",
+        ],
+        "",
+        DOCUMENTS,
+    ),
 ];
 
 pub fn gather(programs: &Path, tree: &Path) -> Result<()> {

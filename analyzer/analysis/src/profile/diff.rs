@@ -36,6 +36,15 @@ pub struct Change<'a> {
     pub children_change: f64,
 }
 
+/// The largest growth that chance does not explain.
+#[derive(Debug, Clone, Serialize)]
+pub struct Regression {
+    /// A row's cells, or `the total`.
+    pub name: String,
+    /// Of the earlier total.
+    pub percent: f64,
+}
+
 /// The rows of two profiles with one unit, biggest change first.
 #[derive(Debug, Clone, Serialize)]
 pub struct Diff<'a> {
@@ -51,6 +60,8 @@ pub struct Diff<'a> {
     pub work_ratio: f64,
     /// The biggest.
     pub changes: Vec<Change<'a>>,
+    /// Of the total or of any row, shown or not.
+    pub regression: Option<Regression>,
     #[serde(skip)]
     keys: Vec<Key>,
 }
@@ -83,9 +94,24 @@ impl<'a> Diff<'a> {
             |change: &Change| [change.self_change.abs().max(change.children_change.abs()), change.self_change.abs()];
         changes.retain(|change| size(change)[0] > 0.0);
         changes.sort_by_key(|change| std::cmp::Reverse(size(change).map(f64::to_bits)));
+        let whole = match scale {
+            Scale::Normalised => total_weight.map(|weight| weight as f64),
+            Scale::Absolute | Scale::Matched => [total_weight[0] as f64, total_weight[0] as f64 * work_ratio],
+        };
+        let growth = |weights| sure_growth(weights, profiles.map(|it| it.period), whole);
+        let name = |it: &Change| Vec::from_iter(keys.iter().map(|&key| it.label.cell(key))).join(" ");
+        let of_rows =
+            changes.iter().filter_map(|it| Some((growth(it.children_weight)?, growth(it.self_weight), Some(it))));
+        let grown = Vec::from_iter(of_rows.chain(growth(total_weight).map(|percent| (percent, None, None))));
+        let regression = grown.iter().map(|it| it.0).max_by(f64::total_cmp).map(|percent| {
+            // Its callers have grown as much, and the total too.
+            let rank = |it: &&(f64, Option<f64>, _)| [it.1.unwrap_or(0.0), it.0].map(f64::to_bits);
+            let cause = grown.iter().max_by_key(rank).and_then(|it| it.2);
+            Regression { name: cause.map_or("the total".into(), name), percent }
+        });
         changes.truncate(top);
         let &Profile { measure, unit, .. } = profiles[0];
-        Self { measure, unit, scale, total_weight, work_ratio, changes, keys: keys.into() }
+        Self { measure, unit, scale, total_weight, work_ratio, changes, regression, keys: keys.into() }
     }
 
     /// Writes the totals and the table.
@@ -126,6 +152,15 @@ impl<'a> Diff<'a> {
         });
         columns::lines(&titles, rows).iter().try_for_each(|line| writeln!(out, "{line}"))
     }
+}
+
+/// As a percentage of `whole`, if it is more than chance. A count of samples varies by its own root.
+fn sure_growth(weights: [u64; 2], periods: [u64; 2], whole: [f64; 2]) -> Option<f64> {
+    /// Thousands of rows are tested at once.
+    const DEVIATIONS: f64 = 4.0;
+    let [before, after] = [0, 1].map(|side| weights[side] as f64 / whole[side].max(1.0));
+    let variance = before * periods[0] as f64 / whole[0].max(1.0) + after * periods[1] as f64 / whole[1].max(1.0);
+    (after - before > DEVIATIONS * variance.sqrt()).then_some(100.0 * (after - before))
 }
 
 /// How much more work the second profile is of. Totals cannot say: they also grow when one function gets slower, and

@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use serde::Serialize;
 
+use super::sums::SEVERAL;
 use super::{Frame, FrameId, Interner, Profile, Thread, ThreadId};
 
 /// A column of a report.
@@ -16,11 +17,12 @@ pub enum Key {
     Library,
     Symbol,
     Line,
+    State,
 }
 
 impl Key {
     pub(crate) fn title(self) -> &'static str {
-        ["Command", ">Pid", ">Tid", "Shared Object", "Symbol", "Line"][self as usize]
+        ["Command", ">Pid", ">Tid", "Shared Object", "Symbol", "Line", "State"][self as usize]
     }
 }
 
@@ -36,7 +38,8 @@ impl FromStr for Key {
             "library" | "dso" => Ok(Self::Library),
             "symbol" | "sym" | "func" => Ok(Self::Symbol),
             "line" | "srcline" => Ok(Self::Line),
-            _ => Err("the keys are comm, pid, tid, dso, symbol and line".into()),
+            "state" => Ok(Self::State),
+            _ => Err("the keys are comm, pid, tid, dso, symbol, line and state".into()),
         }
     }
 }
@@ -52,6 +55,8 @@ pub struct Label<'a> {
     pub symbol: Option<&'a str>,
     pub file: Option<&'a str>,
     pub line: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<&'a str>,
 }
 
 impl<'a> Label<'a> {
@@ -60,11 +65,12 @@ impl<'a> Label<'a> {
         for key in keys {
             match key {
                 Key::Command => label.command = Some(thread.name),
-                Key::Pid => label.pid = Some(thread.pid),
-                Key::Tid => label.tid = Some(thread.tid),
+                Key::Pid => label.pid = Some(thread.pid).filter(|&pid| pid != SEVERAL),
+                Key::Tid => label.tid = Some(thread.tid).filter(|&tid| tid != SEVERAL),
                 Key::Library => label.library = Some(frame.library),
                 Key::Symbol => label.symbol = Some(frame.function),
                 Key::Line => (label.file, label.line) = (Some(frame.file), Some(frame.line)),
+                Key::State => label.state = Some(frame.state),
             }
         }
         label
@@ -73,8 +79,9 @@ impl<'a> Label<'a> {
     pub(crate) fn cell(&self, key: Key) -> String {
         match key {
             Key::Command => self.command.unwrap_or_default().into(),
-            Key::Pid => self.pid.unwrap_or_default().to_string(),
-            Key::Tid => self.tid.unwrap_or_default().to_string(),
+            Key::Pid => self.pid.map_or("*".into(), |pid| pid.to_string()),
+            Key::Tid => self.tid.map_or("*".into(), |tid| tid.to_string()),
+            Key::State => self.state.unwrap_or_default().into(),
             Key::Library => self.library.unwrap_or_default().into(),
             Key::Symbol => self.symbol.unwrap_or_default().into(),
             Key::Line => match (self.file, self.line) {

@@ -38,7 +38,7 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        let keys = vec![Key::Command, Key::Pid, Key::Tid, Key::Library, Key::Symbol];
+        let keys = vec![Key::Command, Key::Pid, Key::Tid, Key::State, Key::Library, Key::Symbol];
         Self { keys, children: false, tree: None, top: usize::MAX, least_percent: 0.0 }
     }
 }
@@ -86,7 +86,8 @@ pub struct Report<'a> {
 impl<'a> Report<'a> {
     /// Adds up a profile.
     pub fn new(profile: &Profile<'a>, options: &Options) -> Self {
-        let options = Options { children: options.children || options.tree.is_some(), ..options.clone() };
+        let mut options = Options { children: options.children || options.tree.is_some(), ..options.clone() };
+        options.keys.retain(|&key| key != Key::State || profile.frames().any(|frame| !frame.state.is_empty()));
         let total_weight = profile.total();
         let least = ((total_weight as f64 * options.least_percent / 100.0).ceil() as u64).max(1);
         let weight = |row: &Row| if options.children { row.children_weight } else { row.self_weight };

@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 use super::unit::Unit;
 use super::{Interner, TRUNCATED};
 
+/// The pid and the tid of merged threads.
+pub(super) const SEVERAL: i64 = i64::MIN;
+
 /// What a [frame](crate::Frame) is in every process. An inlined call is a frame of its own.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Frame<'a> {
@@ -20,6 +23,8 @@ pub struct Frame<'a> {
     pub line: u32,
     /// For native code, an index into [`Stacks::binaries`](crate::Stacks::binaries) and the offset in that file.
     pub place: Option<(usize, u64)>,
+    /// What its thread was doing, where that was asked for.
+    pub state: &'a str,
 }
 
 impl<'a> Frame<'a> {
@@ -33,7 +38,8 @@ impl<'a> From<&crate::Frame<'a>> for Frame<'a> {
     fn from(frame: &crate::Frame<'a>) -> Self {
         let &crate::Frame { function, path: library, address, source_file: file, line, .. } = frame;
         let is_native = frame.kind == hiprofiler_stack_format::FrameKind::Native;
-        Self { function, library, address, file, line, place: is_native.then_some((frame.binary, frame.file_offset)) }
+        let place = is_native.then_some((frame.binary, frame.file_offset));
+        Self { function, library, address, file, line, place, state: "" }
     }
 }
 
@@ -124,6 +130,28 @@ impl<'a> Profile<'a> {
     pub fn retain(&mut self, keeps: impl Fn(&Thread<'a>) -> bool) {
         self.sums.retain(|(thread, _), _| keeps(&self.threads.values()[thread.0 as usize]));
         self.totals = self.sums.values().fold((0, 0), |all, sum| (all.0 + sum.0, sum.1.saturating_add(all.1)));
+    }
+
+    /// Makes one thread of those that have one name in several processes, as a build's compilers do.
+    pub fn merge_programs(&mut self) {
+        let (threads, mut pids) = (std::mem::take(&mut self.threads), BTreeMap::new());
+        for it in threads.values() {
+            pids.entry(it.name)
+                .and_modify(|pid| *pid = if *pid == it.pid { it.pid } else { SEVERAL })
+                .or_insert(it.pid);
+        }
+        self.totals.0 = 0;
+        let count = self.totals.1;
+        for ((thread, stack), (weight, count)) in std::mem::take(&mut self.sums) {
+            let it = threads.values()[thread.0 as usize];
+            self.add(
+                if pids[it.name] == SEVERAL { Thread { pid: SEVERAL, tid: SEVERAL, ..it } } else { it },
+                stack,
+                weight,
+                count,
+            );
+        }
+        self.totals.1 = count;
     }
 
     /// One for each thread and stack that has any weight.

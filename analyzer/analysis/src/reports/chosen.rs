@@ -3,9 +3,11 @@
 use anyhow::{Result, bail, ensure};
 use hiprofiler_import::{Thread, Trace};
 use hiprofiler_text::none_called;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::Filter;
 use crate::reports::Task;
+use crate::selection::is_named;
 
 const MOST_LISTED: usize = 5;
 
@@ -20,8 +22,8 @@ pub struct Chosen {
 
 impl Chosen {
     /// The threads that are in each list that is not empty. Fails when an entry matches nothing.
-    pub fn new(trace: &Trace, pids: &[i64], tids: &[i64], names: &[String]) -> Result<Self> {
-        if pids.is_empty() && tids.is_empty() && names.is_empty() {
+    pub fn new(trace: &Trace, Filter { pids, tids, commands: names, members, .. }: &Filter) -> Result<Self> {
+        if pids.is_empty() && tids.is_empty() && names.is_empty() && members.is_empty() {
             return Ok(Self::default());
         }
         let (threads, processes) = (trace.threads(), trace.processes());
@@ -34,15 +36,16 @@ impl Chosen {
         if let Some(&tid) = tids.iter().find(|&&tid| !threads.iter().any(|thread| thread.tid == tid)) {
             bail!("no thread has the tid {tid}; {}", nearest(tid, threads.iter().map(|&it| it.into())));
         }
-        if let Some(name) = names.iter().find(|&name| !threads.iter().any(|thread| thread.name == name)) {
+        if let Some(name) = names.iter().find(|&name| !threads.iter().any(|thread| is_named(thread.name, name))) {
             bail!(none_called("thread", name, threads.iter().map(|thread| thread.name)));
         }
         let passes = |thread: &Thread<'_>| {
             (pids.is_empty() || pids.contains(&thread.pid))
                 && (tids.is_empty() || tids.contains(&thread.tid))
-                && (names.is_empty() || names.iter().any(|name| name == thread.name))
+                && (names.is_empty() || names.iter().any(|name| is_named(thread.name, name)))
+                && (members.is_empty() || members.contains(&thread.pid))
         };
-        ensure!(threads.iter().any(passes), "no thread passes all of --pids, --tids and --comms: leave one out");
+        ensure!(threads.iter().any(passes), "no thread passes all of these filters: leave one out");
         let whole = threads.iter().filter(|thread| passes(thread) && tids.is_empty() && names.is_empty());
         Ok(Self {
             processes: whole.map(|thread| thread.ipid).collect(),
@@ -63,6 +66,16 @@ impl Chosen {
     pub(crate) fn owns(&self, itid: Option<usize>, ipid: Option<usize>) -> bool {
         let has_process = || ipid.is_some_and(|ipid| self.processes.contains(&ipid));
         self.is_all() || itid.map_or_else(has_process, |itid| self.has(itid))
+    }
+
+    /// The same by a pid and a tid.
+    pub(crate) fn by_ids(&self, trace: &Trace) -> impl Fn(i64, i64) -> bool {
+        let (mut itids, mut ipids) = (FxHashMap::default(), FxHashMap::default());
+        for (itid, thread) in trace.threads().iter().enumerate() {
+            itids.insert((thread.pid, thread.tid), itid);
+            ipids.insert(thread.pid, thread.ipid);
+        }
+        move |pid, tid| self.owns(itids.get(&(pid, tid)).copied(), ipids.get(&pid).copied())
     }
 }
 

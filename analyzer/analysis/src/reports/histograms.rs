@@ -27,9 +27,11 @@ pub struct Histogram {
 
 /// With the most values first. `is_chosen` is given a pid and a tid.
 pub fn summarise(trace: &Trace, range: TimeRange, is_chosen: impl Fn(i64, i64) -> bool) -> Vec<Histogram> {
-    let tables::Histogram { ts, name, unit, source, pid, tid, bound, count } = trace.table();
+    let tables::Histogram { ts, name, unit, source, pid, tid, bound, count, slice } = trace.table();
     let mut sums = BTreeMap::<_, Buckets>::new();
-    for row in ts.rows_within(range.from..=range.to).filter(|&row| is_chosen(pid.word(row), tid.word(row))) {
+    // Those of slices are in the report on latency.
+    let rows = ts.rows_within(range.from..=range.to).filter(|&row| slice.text(row).is_none());
+    for row in rows.filter(|&row| is_chosen(pid.word(row), tid.word(row))) {
         let texts = [&source, &name, &unit].map(|column| column.text(row).unwrap_or_default());
         let buckets = sums.entry((texts, pid.word(row), tid.word(row))).or_default();
         buckets.add(f64::from_bits(bound.word(row).cast_unsigned()), count.word(row));

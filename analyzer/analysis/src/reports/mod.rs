@@ -5,6 +5,7 @@ mod counters;
 pub mod frames;
 mod gaps;
 mod histograms;
+pub mod latency;
 mod layout;
 pub mod overview;
 pub mod sched;

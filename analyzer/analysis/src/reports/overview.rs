@@ -6,7 +6,6 @@ use std::io::{self, Write};
 
 use hiprofiler_import::{TimeRange, Trace, tables};
 use hiprofiler_text::for_terminal;
-use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 pub use crate::reports::counters::Counter;
@@ -97,12 +96,7 @@ impl Report {
         }
 
         let tables::Log { ts, level, context: text, pid, tid, .. } = trace.table();
-        let (mut itids, mut ipids) = (FxHashMap::default(), FxHashMap::default());
-        for (itid, thread) in trace.threads().iter().enumerate() {
-            itids.insert((thread.pid, thread.tid), itid);
-            ipids.insert(thread.pid, thread.ipid);
-        }
-        let owns = |pid: i64, tid: i64| chosen.owns(itids.get(&(pid, tid)).copied(), ipids.get(&pid).copied());
+        let owns = chosen.by_ids(trace);
         let lines = || ts.rows_within(range.from..=range.to).filter(|&row| owns(pid.word(row), tid.word(row)));
         let mut log_levels = BTreeMap::new();
         lines().filter_map(|row| level.text(row)).for_each(|level| *log_levels.entry(level.into()).or_default() += 1);
@@ -116,7 +110,7 @@ impl Report {
             slices: slices::totals(trace, range, chosen),
             slice_tracks,
             counters: counters::summarise(trace, range, chosen),
-            histograms: histograms::summarise(trace, range, owns),
+            histograms: histograms::summarise(trace, range, &owns),
             log_levels,
             log_errors,
             sources: chosen.is_all().then_some(sources),

@@ -67,8 +67,13 @@ impl<'a> Tracks<'a> {
         Edge { ts, is_begin, slice }: Edge<TrackSlice<'a>>,
         out: &mut Packets<'_>,
     ) -> io::Result<()> {
-        let kind = if is_begin { EventType::SliceBegin } else { EventType::SliceEnd };
-        self.event(ts, Key::Track { id: slice.track_id, lane: slice.depth }, kind, is_begin.then_some(slice.name), out)
+        let key = Key::Track { id: slice.track_id, lane: slice.depth };
+        if !is_begin {
+            return self.event(ts, key, EventType::SliceEnd, None, out);
+        }
+        let debug_annotations = slice.arguments.map(|it| Annotation { name: "args".into(), string_value: it.into() });
+        let event = TrackEvent { name: Some(slice.name.into()), debug_annotations, ..TrackEvent::default() };
+        self.write(ts, key, EventType::SliceBegin, event, out)
     }
 
     pub fn sample(&mut self, ts: i64, sample: Sample<'_>, out: &mut Packets<'_>) -> io::Result<()> {

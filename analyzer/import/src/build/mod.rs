@@ -95,10 +95,10 @@ impl Builder {
                     self.threads.processes[ipid].mem_count += 1;
                 }
             }
-            Item::Slice { series, pid, tid, dur, name } => {
+            Item::Slice { series, pid, tid, dur, name, arguments } => {
                 let owner = self.owner(pid, tid);
                 self.spans.series(series, ts, ts + dur);
-                self.tracks.slice(ts, dur, series, owner, name);
+                self.tracks.slice(ts, dur, series, owner, [name, arguments]);
             }
             Item::Heap { words } => self.heap.take(ts, words, &mut self.threads),
             Item::Thread { pid, tid, name } => {

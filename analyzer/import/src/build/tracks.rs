@@ -94,7 +94,7 @@ impl Tracks {
         table.push(&[ts, PENDING, value, id as Word]);
     }
 
-    pub fn slice(&mut self, ts: i64, dur: i64, series: usize, owner: Owner, name: Word) {
+    pub fn slice(&mut self, ts: i64, dur: i64, series: usize, owner: Owner, [name, arguments]: [Word; 2]) {
         let Some(id) = self.id(series, owner) else { return };
         let open = self.open_slices.entry(id).or_default();
         while let Some(&Reverse((_, lane))) = open.ends.peek().filter(|first| first.0.0 <= ts) {
@@ -103,7 +103,7 @@ impl Tracks {
         }
         let lane = open.lanes.take();
         open.ends.push(Reverse((ts + dur, lane)));
-        self.slices.push(&[ts, dur, id as Word, lane as Word, name]);
+        self.slices.push(&[ts, dur, id as Word, lane as Word, name, arguments]);
     }
 
     pub fn finish(self, writer: &Writer, threads: &Threads) {

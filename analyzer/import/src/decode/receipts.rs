@@ -75,7 +75,7 @@ impl Receipts {
         self.configs.insert(plugin.into(), json.map_or(NULL, |json| out.writer.text(json)));
     }
 
-    /// Writes the tables `config`, `receipt`, `meta` and `record_gap`, and enters the losses in the ledger.
+    /// Writes the tables `config`, `receipt`, `meta`, `process_detail` and `record_gap`, and enters the losses in the ledger.
     pub fn finish(mut self, out: &mut Output) {
         let (writer, ledger) = (&out.writer, &mut out.facts.ledger);
         let mut configs = begin::<tables::Config>(writer);
@@ -113,6 +113,14 @@ impl Receipts {
             if expired > 0 {
                 meta.push(&[writer.text("expired_records"), writer.text(expired.to_string())]);
             }
+        }
+
+        let mut table = begin::<tables::ProcessDetail>(writer);
+        for it in self.kept.iter().flat_map(|receipt| &receipt.processes) {
+            let (cgroup, cgroups) = (it.cgroups.first().cloned().unwrap_or_default(), it.cgroups.join("\n"));
+            let texts = [&it.name, &it.command_line, &cgroup, &cgroups, &it.unit, &it.container];
+            let numbers = [it.pid.into(), it.start_ns.cast_signed(), it.own_pid.into()];
+            table.push_parts(&numbers, &texts.map(|text| if text.is_empty() { NULL } else { writer.text(text) }));
         }
 
         self.gaps.retain(|gap| gap.plugin != WHOLE_FILE);

@@ -81,6 +81,7 @@ pub fn details(timeline: &Timeline, asked: Asked) -> Result<Details> {
         }
         Kind::PluginSlices => {
             details.title = labels.text(item.row).into();
+            details.text("Arguments", timeline.trace.table::<tables::TrackSlice>().args.text(row));
             details.text("Track", Some(&lane.name));
             details.text("Plugin", Some(&lane.source));
         }

@@ -2,8 +2,8 @@
 
 pub(crate) mod data;
 mod lines;
-mod plt;
-mod symbols;
+pub(crate) mod plt;
+pub(crate) mod symbols;
 
 use std::cell::OnceCell;
 use std::fs::File;
@@ -14,7 +14,7 @@ use object::{Object, ObjectSection, ObjectSegment};
 use sha2::{Digest, Sha256};
 
 use crate::unwind::CallFrames;
-use crate::{Detail, Name, Segment, SymbolTable};
+use crate::{Detail, Name, Segment, Symbol, SymbolTable};
 
 /// Begins the id of a file that has no build id.
 const DIGEST_MARK: &[u8] = b"code";
@@ -158,14 +158,40 @@ impl Binary {
     /// What is at a file offset.
     pub fn name(&self, offset: u64, detail: Detail) -> Name {
         let Some(address) = self.address_of(offset) else { return Name { address: offset, ..Name::default() } };
-        let symbol = self.symbols.get_or_init(|| symbols::read(self.files())).find(address);
-        let lines = (detail == Detail::Lines).then(|| self.lines.get_or_init(|| self.files().find_map(lines::read)));
-        let mut lines = lines.and_then(Option::as_ref).map(|lines| lines::find(lines, address)).unwrap_or_default();
+        let symbol = self.symbol_at(address);
+        let lines = (detail == Detail::Lines).then(|| self.debug_info()).flatten();
+        let mut lines = lines.map(|lines| lines::find(lines, address)).unwrap_or_default();
         // Debug info may give a bare name, or none, where the symbol has the full one.
         if let (Some(outermost), Some(symbol)) = (lines.last_mut(), &symbol) {
             outermost.function.clone_from(&symbol.name);
         }
         Name { address, symbol, lines }
+    }
+
+    /// The same, and a function that has no symbol is called after `file_name` and its start, if its unwind rules say
+    /// where that is.
+    pub fn name_or_start(&self, offset: u64, detail: Detail, file_name: &str) -> Name {
+        let name = self.name(offset, detail);
+        let is_unnamed = name.symbol.is_none() && name.lines.is_empty() && self.address_of(offset).is_some();
+        let Some(range) = is_unnamed.then(|| self.call_frames().function_at(name.address)).flatten() else {
+            return name;
+        };
+        let (address, size) = (range.start, range.end - range.start);
+        Name { symbol: Some(Symbol { name: format!("{file_name}+{address:#x}"), address, size }), ..name }
+    }
+
+    /// The file offset of an address in the file's own terms.
+    pub(crate) fn offset_of(&self, address: u64) -> Option<u64> {
+        let segment = self.segments.iter().find(|segment| address.wrapping_sub(segment.address) < segment.size)?;
+        segment.offset.checked_add(address - segment.address)
+    }
+
+    pub(crate) fn symbol_at(&self, address: u64) -> Option<Symbol> {
+        self.symbols.get_or_init(|| symbols::read(self.files())).find(address)
+    }
+
+    pub(crate) fn debug_info(&self) -> Option<&addr2line::Context<data::Reader>> {
+        self.lines.get_or_init(|| self.files().find_map(lines::read)).as_ref()
     }
 
     pub(crate) fn call_frames(&self) -> &CallFrames {
@@ -185,7 +211,7 @@ impl Binary {
     }
 
     /// This file, then its companions.
-    fn files(&self) -> impl Iterator<Item = (&Bytes, object::File<'_>)> {
+    pub(crate) fn files(&self) -> impl Iterator<Item = (&Bytes, object::File<'_>)> {
         let all = std::iter::once(self).chain(&self.companions);
         all.filter_map(|binary| Some((&binary.bytes, object::File::parse(&*binary.bytes).ok()?)))
     }

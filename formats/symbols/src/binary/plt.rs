@@ -13,7 +13,7 @@ const SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
 /// From a stub's code and address to its slot.
 type Decoder = fn(&[u8], u64) -> Option<u64>;
 
-pub(super) fn ranges(file: &object::File) -> Vec<Range<u64>> {
+pub(crate) fn ranges(file: &object::File) -> Vec<Range<u64>> {
     let sections = SECTIONS.iter().filter_map(|name| file.section_by_name(name));
     sections.map(|section| section.address()..section.address().saturating_add(section.size())).collect()
 }

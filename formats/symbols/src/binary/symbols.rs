@@ -4,32 +4,46 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 
 use bytes::Bytes;
-use object::{Architecture, Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
+use object::{Architecture, Object, ObjectSection, ObjectSymbol, SectionKind, SymbolFlags, SymbolKind};
 
 use super::{data, plt};
 use crate::SymbolTable;
 
-struct Function<'a> {
-    address: u64,
-    size: u64,
+pub(crate) struct Function<'a> {
+    pub address: u64,
+    pub size: u64,
     /// How far it may reach if it has no size, as in assembly.
     limit: u64,
-    name: Cow<'a, str>,
+    pub name: Cow<'a, str>,
     is_weak: bool,
     is_local: bool,
+    /// It only chooses, once, the code that its callers get.
+    pub is_resolver: bool,
 }
 
-pub(super) fn read<'a>(files: impl Iterator<Item = (&'a Bytes, object::File<'a>)>) -> SymbolTable {
-    let files: Vec<_> = files.collect();
-    let unpacked = files.first().and_then(|(bytes, file)| mini_debug_info(bytes, file)).unwrap_or_default();
-    let mini = object::File::parse(&*unpacked).ok();
-
-    let mut all = Vec::new();
-    for file in files.iter().map(|(_, file)| file).chain(&mini) {
+/// Gives `take` the first file, and every function under each of its names.
+pub(crate) fn with_all<'a, T>(
+    files: impl Iterator<Item = (&'a Bytes, object::File<'a>)>,
+    take: impl for<'b> FnOnce(Option<&object::File<'b>>, Vec<Function<'b>>) -> T,
+) -> T {
+    let bytes = Vec::from_iter(files.map(|(bytes, _)| bytes));
+    let unpack = |bytes: &&Bytes| mini_debug_info(bytes, &object::File::parse(&bytes[..]).ok()?);
+    let unpacked = bytes.first().and_then(unpack).unwrap_or_default();
+    let all_bytes = bytes.iter().map(|bytes| &bytes[..]).chain([&*unpacked]);
+    let (files, mut all) = (Vec::from_iter(all_bytes.filter_map(|bytes| object::File::parse(bytes).ok())), Vec::new());
+    for file in &files {
         all.extend(file.symbols().filter_map(|symbol| function(file, &symbol)));
         // dynsym leaves most functions out, so the distance to its next entry says nothing of a size.
         all.extend(file.dynamic_symbols().filter_map(|symbol| function(file, &symbol)).filter(|f| f.size > 0));
     }
+    take(files.first(), all)
+}
+
+pub(super) fn read<'a>(files: impl Iterator<Item = (&'a Bytes, object::File<'a>)>) -> SymbolTable {
+    with_all(files, table)
+}
+
+fn table<'a>(file: Option<&object::File<'a>>, mut all: Vec<Function<'a>>) -> SymbolTable {
     // Among aliases, perf's choice: sized, strong, global, with the fewest underscores, and then the longest.
     all.sort_by_key(|f| {
         let underscores = f.name.bytes().take_while(|&byte| byte == b'_').count();
@@ -44,7 +58,7 @@ pub(super) fn read<'a>(files: impl Iterator<Item = (&'a Bytes, object::File<'a>)
     });
 
     let name_at = |address| Some(&*all[all.binary_search_by_key(&address, |f| f.address).ok()?].name);
-    let stubs = files.first().map(|(_, file)| plt::stubs(file, name_at)).unwrap_or_default();
+    let stubs = file.map(|file| plt::stubs(file, name_at)).unwrap_or_default();
     let sized = all.iter().enumerate().map(|(index, function)| {
         let end = all.get(index + 1).map_or(function.limit, |next| next.address.min(function.limit));
         let size = if function.size > 0 { function.size } else { end.saturating_sub(function.address) };
@@ -80,5 +94,6 @@ fn function<'a>(file: &object::File<'a>, symbol: &object::Symbol<'a, '_>) -> Opt
         name: String::from_utf8_lossy(name),
         is_weak: symbol.is_weak(),
         is_local: symbol.is_local(),
+        is_resolver: matches!(symbol.flags(), SymbolFlags::Elf { st_info, .. } if st_info.st_type() == object::elf::STT_GNU_IFUNC),
     })
 }

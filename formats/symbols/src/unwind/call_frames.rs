@@ -119,15 +119,23 @@ impl CallFrames {
         self.find_row(call - 1).map(if call == address { Rule::Dwarf } else { Rule::AfterClone })
     }
 
+    /// The extent of the function at an address, which `.eh_frame` has even where no symbol does.
+    pub(crate) fn function_at(&self, address: u64) -> Option<Range<u64>> {
+        let entry = self.eh_entry(address).filter(|entry| entry.contains(address))?;
+        Some(entry.initial_address()..entry.end_address())
+    }
+
+    fn eh_entry(&self, address: u64) -> Option<FrameDescriptionEntry<Reader>> {
+        let (frames, bases) = (self.eh_frame.as_ref()?, &self.bases);
+        match self.header.as_ref().and_then(ParsedEhFrameHdr::table) {
+            Some(table) => table.fde_for_address(&frames.section, bases, address, EhFrame::cie_from_offset).ok(),
+            None => frames.entry(bases, address),
+        }
+    }
+
     fn find_row(&self, address: u64) -> Option<Row> {
         let bases = &self.bases;
-        let from_eh_frame = self.eh_frame.as_ref().and_then(|frames| {
-            let entry = match self.header.as_ref().and_then(ParsedEhFrameHdr::table) {
-                Some(table) => table.fde_for_address(&frames.section, bases, address, EhFrame::cie_from_offset).ok(),
-                None => frames.entry(bases, address),
-            };
-            frames.row(&entry?, bases, address)
-        });
+        let from_eh_frame = self.eh_frame.as_ref().and_then(|it| it.row(&self.eh_entry(address)?, bases, address));
         let from_debug_frame = || {
             let frames = self.debug_frame.as_ref()?;
             frames.row(&frames.entry(bases, address)?, bases, address)

@@ -63,6 +63,14 @@ impl Registers {
         registers
     }
 
+    /// Of a thread of which nothing more is known.
+    pub fn from_pointers(arch: Arch, pc: u64, sp: u64) -> Self {
+        let mut registers = Self { arch, values: [0; COUNT], known: 0 };
+        registers.set(PC, Some(pc));
+        registers.set(arch.stack_pointer(), Some(sp));
+        registers
+    }
+
     /// The program counter.
     pub fn pc(&self) -> u64 {
         self.values[usize::from(PC)]

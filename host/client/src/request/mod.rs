@@ -1,5 +1,7 @@
 //! From flags and presets to the request that a config would have made.
 
+pub mod aim;
+mod calls;
 mod heap;
 pub mod presets;
 pub mod processes;

@@ -15,6 +15,8 @@ pub struct Subject {
     /// The only threads of theirs to sample.
     pub tids: Vec<u32>,
     pub app: Option<String>,
+    /// Such as `cgroup:/a`. Then `pids` are those that it has now.
+    pub group: Option<String>,
     /// Whether the one pid is held before its `exec`.
     pub is_launched: bool,
 }
@@ -43,7 +45,7 @@ pub struct Summary {
 pub enum PresetError {
     #[error("there is no preset {wanted:?}. The presets are {known}")]
     Unknown { wanted: String, known: String },
-    #[error("recording {0} needs processes: give -p PID, --app NAME or -- COMMAND")]
+    #[error("recording {0} needs processes: give -p PID, --app NAME, --cgroup PATH or -- COMMAND")]
     NeedsProcesses(String),
     #[error("recording {0} needs the ids of processes that run: give them with -p")]
     NeedsPids(String),
@@ -119,10 +121,15 @@ impl Presets {
 impl Part {
     /// The inside of its plugin's `config_data` block.
     pub fn config(&self, subject: &Subject) -> Result<String, PresetError> {
-        let Preset { config, for_system, for_pids, for_name, for_launch, .. } = &self.preset;
-        let is_system = subject.pids.is_empty() && subject.tids.is_empty() && subject.app.is_none();
-        let aim = match (subject.app.as_ref().zip(for_name.as_ref()), for_pids, for_system) {
-            (Some((app, text)), _, _) => text.replace("$name", &quoted(app)),
+        let Preset { config, for_system, for_pids, for_name, for_group, for_launch, .. } = &self.preset;
+        let is_system =
+            subject.pids.is_empty() && subject.tids.is_empty() && subject.app.is_none() && subject.group.is_none();
+        let named = [(&subject.app, for_name, "$name"), (&subject.group, for_group, "$group")];
+        let named = named
+            .into_iter()
+            .find_map(|(name, text, mark)| Some(text.as_ref()?.replace(mark, &quoted(name.as_ref()?))));
+        let aim = match (named, for_pids, for_system) {
+            (Some(text), _, _) => text,
             (_, _, Some(text)) if is_system => text.clone(),
             (_, None, _) => String::new(),
             _ if is_system => return Err(PresetError::NeedsProcesses(self.id.clone())),

@@ -10,7 +10,7 @@ use super::presets::{Subject, quoted};
 #[derive(clap::Args, Default, PartialEq)]
 #[group(id = "sampling_flags")]
 pub struct Sampling {
-    /// Sample these events, each with :u or :k if wanted. See `hiprofiler list` [default: cpu-cycles]
+    /// Sample these events, each with :u or :k if wanted. A tracepoint may have *. See `hiprofiler list` [default: cpu-cycles]
     #[arg(short, long = "event", value_name = "EVENT", value_delimiter = ',')]
     events: Vec<String>,
     /// Events that are on the hardware together. The same as -e '{A,B}'
@@ -90,6 +90,7 @@ impl Sampling {
     /// `for_frames` adds the stacks on and off the CPU that explain a late frame.
     pub fn config(&self, subject: &Subject, for_frames: bool) -> Result<String> {
         let target = match (&subject.app, &subject.pids[..]) {
+            _ if let Some(group) = &subject.group => format!("group: {}", quoted(group)),
             (Some(app), _) => format!("app: {}", quoted(app)),
             (None, [pid]) if subject.is_launched => format!("launched_pid: {pid}"),
             (None, _) if !subject.tids.is_empty() => format!("tids: {:?}", subject.tids),

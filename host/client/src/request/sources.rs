@@ -11,6 +11,8 @@ use super::sampling::Sampling;
 use crate::connection::{Client, config_type};
 use crate::messages;
 
+const CALLS_CONFIG: &str = "calls.Config";
+
 #[derive(clap::Args)]
 pub struct Sources {
     #[command(flatten)]
@@ -18,10 +20,10 @@ pub struct Sources {
     /// All that explains a late frame: --sched, --markers, -g and --trace-offcpu
     #[arg(long)]
     frames: bool,
-    /// Context switches, wake-ups, and the births, renames and deaths of threads
+    /// Context switches, wake-ups, and the births, renames and deaths of threads, in the whole system
     #[arg(long)]
     sched: bool,
-    /// The slices and counters that apps mark
+    /// The slices and counters that any app marks
     #[arg(long)]
     markers: bool,
     /// The memory of the system and of the processes
@@ -29,6 +31,8 @@ pub struct Sources {
     memory: bool,
     #[command(flatten)]
     pub heap: super::heap::Heap,
+    #[command(flatten)]
+    calls: super::calls::Calls,
     /// A preset that a plugin declares. `hiprofiler plugin list --long` shows them. Repeat it for several
     #[arg(long, value_name = "[PLUGIN/]NAME")]
     preset: Vec<String>,
@@ -49,18 +53,34 @@ struct ConfigText {
 }
 
 impl Sources {
-    /// Sets the flags that three of our presets are other names for.
+    /// What `record` takes these flags to mean.
+    pub fn of_flags(flags: &[impl AsRef<str>]) -> Result<Self, clap::Error> {
+        let command = <Self as clap::Args>::augment_args(clap::Command::new("record").no_binary_name(true));
+        let matches = command.try_get_matches_from(flags.iter().map(AsRef::as_ref))?;
+        Ok(<Self as clap::FromArgMatches>::from_arg_matches(&matches)?.with_flags_of_presets())
+    }
+
+    /// Sets the flags that some of our presets are other names for.
     pub fn with_flags_of_presets(mut self) -> Self {
         let has = |name: &str| self.preset.iter().any(|preset| preset == name);
         self.sampling.stacks |= has("samples");
         self.frames |= has("frames");
         self.heap.heap |= has("heap");
+        self.calls.syscalls |= has("syscalls");
+        self.calls.io |= has("io");
         self
     }
 
     /// The CPU is sampled when nothing else is named.
     pub fn samples(&self) -> bool {
-        self.sampling.is_asked_for() || self.frames || (self.presets().is_empty() && self.plugin.is_empty())
+        self.sampling.is_asked_for()
+            || self.frames
+            || (self.presets().is_empty() && self.plugin.is_empty() && !self.calls.is_wanted())
+    }
+
+    /// The plugins without which there is no point in recording, or in running the command.
+    pub fn required(&self) -> Vec<String> {
+        Vec::from_iter(self.calls.is_wanted().then(|| built_in_taking(CALLS_CONFIG)))
     }
 
     pub async fn to_request(&self, subject: &Subject, client: &mut Client) -> Result<CreateSessionRequest> {
@@ -93,6 +113,8 @@ impl Sources {
             (self.markers, "markers"),
             (self.memory, "memory"),
             (self.heap.is_wanted(), "heap"),
+            (self.calls.syscalls, "syscalls"),
+            (self.calls.io, "io"),
         ];
         let flagged = flags.into_iter().filter_map(|(is_set, preset)| is_set.then_some(preset));
         flagged.chain(self.preset.iter().map(String::as_str)).collect()
@@ -110,6 +132,9 @@ impl Sources {
         }
         if self.heap.is_wanted() {
             texts.push(own(built_in_taking("NativeHookConfig"), self.heap.config()));
+        }
+        if self.calls.is_wanted() {
+            texts.push(own(built_in_taking(CALLS_CONFIG), self.calls.config()?));
         }
         for plugin in &self.plugin {
             let (name, text) = plugin.split_once(':').unwrap_or((plugin, ""));

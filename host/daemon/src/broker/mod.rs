@@ -32,6 +32,7 @@ use crate::catalog::Plugin;
 use crate::clock;
 use records::Records;
 pub use sources::Sources;
+pub use target::present_pids;
 
 pub struct Broker {
     capture: Arc<Capture>,
@@ -43,6 +44,7 @@ pub struct Broker {
     records: Records,
     files: Option<FileProbe>,
     marker_opens: u32,
+    has_told_of_withheld: bool,
     pub sources: Sources,
     /// The reading of this thread's CPU clock at which the present call has had its share.
     cpu_deadline: Duration,
@@ -62,6 +64,7 @@ impl Broker {
             records: Records::new(capture.clone(), lane, seat),
             files: None,
             marker_opens: 0,
+            has_told_of_withheld: false,
             sources: Sources::new(seat.ledger.clone(), capture.limits().handles.get() as usize),
             cpu_deadline: Duration::ZERO,
             wanted_snapshot: None,

@@ -20,10 +20,15 @@ impl host::Serve for Broker {
     fn get_target(&mut self) -> Result<Aim, Violation> {
         let Some(whole) = &self.capture.plan().target else { return Ok(Aim::WholeSystem) };
         let Some((target, withheld)) = target::within_grant(whole, &self.access) else { return Ok(Aim::Withheld) };
-        if withheld > 0 {
+        if withheld > 0 && !std::mem::replace(&mut self.has_told_of_withheld, true) {
             self.ledger.log(Level::Warning, &format!("it may not observe {withheld} of the target's processes"));
         }
         Ok(Aim::Processes(target))
+    }
+
+    fn get_group(&mut self) -> Result<String, Violation> {
+        let target = self.capture.plan().target.as_ref().filter(|it| target::within_grant(it, &self.access).is_some());
+        Ok(target.map(|target| target.group.clone()).unwrap_or_default())
     }
 
     fn wants_compact(&mut self) -> Result<bool, Violation> {

@@ -10,6 +10,7 @@ mod lane;
 mod ledger;
 mod memory;
 mod plan;
+mod processes;
 mod snapshot;
 mod start;
 mod transit;
@@ -61,7 +62,7 @@ pub struct Capture {
     stopped_ns: OnceLock<u64>,
     warnings: Mutex<Vec<String>>,
     events: Events,
-
+    processes: Mutex<processes::Processes>,
     snapshots: snapshot::Channel,
 }
 
@@ -158,6 +159,7 @@ impl Capture {
             plugins,
             warnings,
             command: self.plan.command(),
+            processes: Vec::new(),
             daemon_version: VERSION.to_owned(),
             kernel_release: system.release().to_string_lossy().into_owned(),
             architecture: system.machine().to_string_lossy().into_owned(),
@@ -239,7 +241,8 @@ impl Capture {
     }
 
     fn receipt_record(&self, is_final: bool) -> Bytes {
-        own_record(record_name::RECEIPT, &self.receipt(is_final))
+        let processes = if is_final { self.all_processes() } else { Vec::new() };
+        own_record(record_name::RECEIPT, &Receipt { processes, ..self.receipt(is_final) })
     }
 }
 

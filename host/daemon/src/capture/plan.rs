@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use hiprofiler_access::group;
 use hiprofiler_protos::UPSTREAM_PLUGINS;
 use hiprofiler_protos::upstream::profiler_session_config::BufferConfig;
 use hiprofiler_protos::upstream::profiler_session_config::buffer_config::Policy;
@@ -41,6 +42,10 @@ pub struct Plan {
     pub warnings: Vec<String>,
     /// `None` for the whole system.
     pub target: Option<Target>,
+    /// Whether the last receipt says what the processes were.
+    pub names_processes: bool,
+    /// The plugins without which it fails.
+    pub required: Vec<String>,
     /// Whether plugins should write columns, and not upstream's messages.
     pub is_compact: bool,
     pub duration: Option<Duration>,
@@ -123,6 +128,8 @@ impl Plan {
             missing: Vec::new(),
             warnings: Vec::new(),
             target: None,
+            names_processes: false,
+            required: Vec::new(),
             is_compact: false,
             duration: None,
             keep_last: None,
@@ -192,7 +199,12 @@ impl Plan {
             let most = MAX_TARGET_LENGTH;
             return Err(Status::invalid_argument(format!("a target may have {most} ids, or a name of {most} bytes")));
         }
-        self.target = target.filter(|it| !it.pids.is_empty() || !it.tids.is_empty() || !it.app.is_empty());
+        if let Some(name) = target.as_ref().map(|it| &it.group).filter(|name| !name.is_empty()) {
+            group::parse(name).and_then(|it| group::check(&it)).map_err(|error| Status::not_found(error.message))?;
+        }
+        self.names_processes = target.is_some();
+        self.target =
+            target.filter(|it| !(it.pids.is_empty() && it.tids.is_empty() && it.app.is_empty() && it.group.is_empty()));
         Ok(())
     }
 

@@ -111,6 +111,7 @@ impl Capture {
         let late: Vec<_> = (0..cut.len()).filter(|&lane| is_late(lane)).collect();
         drop(buffers);
         let mut receipt = self.receipt(false);
+        receipt.processes = self.all_processes();
         for lane in late {
             let plugin = self.plan.seats[lane].plugin.name();
             receipt.warnings.push(format!("{plugin} was too busy to hand over its newest records for this snapshot"));

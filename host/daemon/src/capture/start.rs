@@ -32,7 +32,7 @@ impl Capture {
             stopped_ns: OnceLock::new(),
             warnings: Mutex::default(),
             events: Events::default(),
-
+            processes: Mutex::default(),
             snapshots: snapshot::Channel::default(),
             plan,
         }))
@@ -56,6 +56,7 @@ impl Capture {
             }
         }
         drop((loaded, armed));
+        self.note_target();
         all_loaded.recv().await;
         let spare_before = self.check_descriptors();
         self.began.get_or_init(clock::snapshot);
@@ -67,8 +68,12 @@ impl Capture {
             return Err(Status::resource_exhausted(shortage.to_string()));
         }
         let plugins = self.receipt(false).plugins;
-        if !plugins.is_empty() && plugins.iter().all(|plugin| plugin.state() == State::Failed) {
-            let failures = plugins.iter().map(|plugin| format!("{} cannot start: {}", plugin.plugin, plugin.failure));
+        let failed = Vec::from_iter(plugins.iter().filter(|plugin| plugin.state() == State::Failed));
+        if !failed.is_empty()
+            && (failed.len() == plugins.len() || failed.iter().any(|it| self.plan.required.contains(&it.plugin)))
+        {
+            self.abandon("the capture could not start");
+            let failures = failed.iter().map(|plugin| format!("{} cannot start: {}", plugin.plugin, plugin.failure));
             return Err(Status::failed_precondition(failures.collect::<Vec<_>>().join("; ")));
         }
         self.all_armed.store(true, Ordering::Relaxed);

@@ -55,14 +55,14 @@ pub async fn serve(
 }
 
 fn create(daemon: &Daemon, caller: Caller, first: Option<CaptureRequest>) -> Result<Arc<Session>, Status> {
-    let Some(Action::Start(Start { request, keep_last, label, duration_ms, target, compact })) =
+    let Some(Action::Start(Start { request, keep_last, label, duration_ms, target, compact, required })) =
         first.and_then(|first| first.action)
     else {
         return Err(Status::invalid_argument("the first message of a capture must be `start`"));
     };
     let request = request.unwrap_or_default();
     let mut plan = Plan::new(&request, &daemon.catalog, caller, daemon.limits)?;
-    plan.is_compact = compact;
+    (plan.is_compact, plan.required) = (compact, required);
     plan.set_target(target)?;
     if duration_ms != 0 {
         plan.duration = Some(Duration::from_millis(duration_ms));

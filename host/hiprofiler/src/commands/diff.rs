@@ -4,10 +4,10 @@ use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use hiprofiler_analysis::Stacks;
 use hiprofiler_analysis::profile::Key;
-use hiprofiler_analysis::profile::diff::{Diff, Scale};
+use hiprofiler_analysis::profile::diff::{Diff, Regression, Scale};
 use hiprofiler_text::for_terminal;
 
 use crate::profiles;
@@ -29,6 +29,9 @@ pub struct Options {
     /// Compare each function's share of its own trace. When one function grows, every other's share falls
     #[arg(long, conflicts_with = "absolute")]
     shares: bool,
+    /// Fail if the total or any row has grown by more than this share of the first total, and by more than chance
+    #[arg(long, value_name = "PERCENT", value_parser = percentage)]
+    fail_over: Option<f64>,
     /// How many changes are shown
     #[arg(long, value_name = "N", default_value = "30", value_parser = clap::value_parser!(u32).range(1..))]
     top: u32,
@@ -39,6 +42,14 @@ pub struct Options {
     range: traces::Range,
     #[command(flatten)]
     stacks: profiles::Choice,
+}
+
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    text.trim_end_matches('%')
+        .parse()
+        .ok()
+        .filter(|it: &f64| it.is_finite() && *it >= 0.0)
+        .ok_or("write a number such as 5")
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {
@@ -78,5 +89,17 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         diff.write(out)?;
     }
     out.flush()?;
+    if let Some(limit) = options.fail_over {
+        ensure!(
+            diff.total_weight.iter().all(|&total| total > 0),
+            "one trace has no samples there, so nothing can be judged"
+        );
+        if let Some(Regression { name, percent }) = diff.regression.filter(|it| it.percent > limit) {
+            bail!(
+                "a regression by {percent:.1}% of the first total, which is over {limit}%, most of all in {}",
+                for_terminal(&name)
+            );
+        }
+    }
     Ok(ExitCode::SUCCESS)
 }

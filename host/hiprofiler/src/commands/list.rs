@@ -1,11 +1,13 @@
-//! `hiprofiler list`: the events that this user can sample and count here.
+//! `hiprofiler list`: the events that this user can sample and count here, and a binary's probes.
 
+use std::collections::BTreeSet;
 use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use hiprofiler_perf_probe::{Availability, Family, available_events, features};
-use hiprofiler_text::for_terminal;
+use hiprofiler_text::{for_terminal, matches, none_called};
 use serde::{Deserialize, Serialize};
 
 use crate::errand::Errand;
@@ -13,7 +15,10 @@ use hiprofiler_client::connection::Target;
 use hiprofiler_client::messages;
 
 #[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
 pub struct Options {
+    #[command(subcommand)]
+    probes: Option<Probes>,
     /// Only these sorts of event
     #[arg(value_name = "SORT", conflicts_with = "show_features")]
     sorts: Vec<Sort>,
@@ -22,6 +27,18 @@ pub struct Options {
     show_features: bool,
     #[command(flatten)]
     target: Target,
+}
+
+#[derive(clap::Subcommand)]
+enum Probes {
+    /// List the functions and the USDT probes of a binary, as `record --probe` takes them
+    Probes {
+        /// Its path, or the name of an installed program or library
+        path: String,
+        /// Only these, where * stands for any run of characters
+        #[arg(default_value = "*")]
+        pattern: String,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -50,6 +67,10 @@ impl Listing {
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {
+    if let Some(Probes::Probes { path, pattern }) = &options.probes {
+        return write_probes(path, pattern, &mut std::io::BufWriter::new(std::io::stdout().lock()))
+            .map(|()| ExitCode::SUCCESS);
+    }
     let mut show = |listing: Listing| write(&listing, options, &mut std::io::BufWriter::new(std::io::stdout().lock()));
     match &options.target.remote {
         Some(remote) => {
@@ -58,6 +79,24 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         None => show(Listing::read())?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn write_probes(path: &str, pattern: &str, out: &mut impl Write) -> Result<()> {
+    let place =
+        std::iter::once(path.into()).chain(hiprofiler_stacks::places_of(path)).find(|it: &PathBuf| it.is_file());
+    let place = place.with_context(|| format!("there is no file {path}"))?.canonicalize()?;
+    let binary = hiprofiler_symbols::find_binary(&[], &place.to_string_lossy(), &[], true);
+    let binary = binary.with_context(|| format!("{path} is no program or library that can be read"))?;
+    let usdt = BTreeSet::from_iter(binary.usdt_probes().into_iter().map(|probe| probe.name));
+    let all = Vec::from_iter(
+        binary.function_names().into_iter().map(|it| ("uprobe", it)).chain(usdt.into_iter().map(|it| ("usdt", it))),
+    );
+    ensure!(!all.is_empty(), "{path} is stripped: install its debug symbols, or probe a library that it calls");
+    let mut chosen = all.iter().filter(|(_, name)| matches(pattern, name)).peekable();
+    ensure!(chosen.peek().is_some(), none_called("function", pattern, all.iter().map(|it| &it.1)));
+    let path = if Path::new(path).is_file() && !path.contains('/') { format!("./{path}") } else { path.into() };
+    chosen.try_for_each(|(kind, name)| writeln!(out, "{kind}:{path}:{}", for_terminal(name)))?;
+    Ok(out.flush()?)
 }
 
 fn write(listing: &Listing, options: &Options, out: &mut impl Write) -> Result<()> {

@@ -12,7 +12,9 @@ mod query;
 pub(crate) mod record;
 mod report;
 pub(crate) mod session;
+mod stacks;
 pub(crate) mod stat;
+mod top;
 mod view;
 
 use std::process::ExitCode;
@@ -27,11 +29,15 @@ const DEFAULT_TRACE: &str = "hiprofiler_data.hiprof";
 #[derive(Parser)]
 #[command(name = "hiprofiler", version)]
 enum Command {
-    /// Record a trace
+    /// Record a trace, of the whole system unless processes are named
     Record(Box<record::Options>),
     /// Count the events of a command, some processes or the whole system
     Stat(stat::Options),
-    /// List the events that this machine has
+    /// Show the hottest functions, live
+    Top(top::Options),
+    /// Print every thread's stack, now
+    Stacks(stacks::Options),
+    /// List the events that this machine has, or what can be probed in a binary
     List(list::Options),
     /// Show a trace's plugins, time span and receipts
     Info(info::Options),
@@ -65,6 +71,8 @@ pub fn main() -> Result<ExitCode> {
     match command {
         Command::Record(options) => record::run(*options),
         Command::Stat(options) => stat::run(options),
+        Command::Top(options) => top::run(&options),
+        Command::Stacks(options) => stacks::run(&options),
         Command::List(options) => list::run(&options),
         Command::Info(options) => info::run(&options),
         Command::Dump(options) => dump::run(&options),

@@ -6,9 +6,9 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use hiprofiler_analysis::heap::{self, Heap};
-use hiprofiler_analysis::reports::{Chosen, frames, overview, sched};
+use hiprofiler_analysis::reports::{Chosen, frames, latency, overview, sched};
 use hiprofiler_analysis::summary::Summary;
-use hiprofiler_analysis::{Measure, Stacks, Weight, profile};
+use hiprofiler_analysis::{Filter, Measure, Stacks, Weight, profile};
 use hiprofiler_import::{TimeRange, Trace, parse_duration, tables};
 use hiprofiler_text::for_terminal;
 
@@ -26,6 +26,9 @@ pub struct Options {
     /// Frame times, and why each late frame was late
     #[arg(long)]
     frames: bool,
+    /// How long probes, system calls, disks, slices and waits for a CPU took, and why the slowest did
+    #[arg(long)]
+    latency: bool,
     /// Leaks, the peak, all and short-lived allocations, and the stacks that keep growing
     #[arg(long)]
     heap: bool,
@@ -70,27 +73,30 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         return html_report::write(to, &subject, &options.page).map(|()| ExitCode::SUCCESS);
     }
     let wants_frames = options.frames || options.frame_slice.is_some() || options.budget.is_some();
-    let (filter, is_by_thread) = (options.stacks.filter(), wants_frames || options.sched);
+    let (filter, is_by_thread) = (options.stacks.filter(&trace)?, wants_frames || options.sched || options.latency);
     ensure!(
         !is_by_thread || [&filter.libraries, &filter.symbols, &filter.under].iter().all(|list| list.is_empty()),
-        "--dsos, --symbols and --under choose call stacks, and --sched and --frames have none: run them apart"
+        "--dsos, --symbols and --under choose call stacks, and --sched, --frames and --latency choose threads: run them apart"
     );
-    let has_section = wants_frames || options.sched || options.heap;
-    let has_stacks = Heap::is_in(&trace) || !Measure::all(&trace).is_empty();
+    let (has_section, timers) = (is_by_thread || options.heap, latency::Report::timing_plugins(&trace));
+    let has_stacks = Heap::is_in(&trace) || Measure::all(&trace).iter().any(|it| !timers.contains(&it.plugin));
     // A choice of threads asks for their call stacks alone, unless there are none.
     let is_narrowed = if has_stacks { options.stacks.is_narrowed() } else { options.stacks.goes_beyond_threads() };
     let is_default = !has_section && options.table == profiles::Table::default() && !is_narrowed;
     let wants_overview = is_default && (!has_stacks || trace.rows::<tables::SourceTable>() > 0);
     let top = options.top.unwrap_or(if wants_overview { 10 } else { 20 }) as usize;
     let rule = frames::Rule { slice: options.frame_slice.clone(), budget_ns: options.budget };
-    let chosen =
-        (is_by_thread || wants_overview).then(|| Chosen::new(&trace, &filter.pids, &filter.tids, &filter.commands));
+    let chosen = (is_by_thread || wants_overview).then(|| Chosen::new(&trace, &filter));
     let chosen = chosen.transpose()?.unwrap_or_default();
 
     let overview = wants_overview.then(|| overview::Report::new(&trace, range, &chosen, top));
     let sched = options.sched.then(|| sched::Report::new(&trace, range, &chosen, top)).transpose()?;
     let frames = wants_frames.then(|| frames::Report::new(&trace, range, &chosen, &rule, top)).transpose()?;
     let all = Stacks::of(&trace);
+    let latency = match options.latency {
+        true => Some(latency::Report::new(&all, range, &chosen)?),
+        false => (is_default && !timers.is_empty()).then(|| latency::Report::new(&all, range, &chosen).ok()).flatten(),
+    };
     let StackReports { stacks, heap, heap_stacks } = StackReports::new(&all, range, options, has_section, is_default)?;
 
     let out = &mut BufWriter::new(io::stdout().lock());
@@ -102,6 +108,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
             "overview": overview,
             "sched": sched,
             "frames": frames,
+            "latency": latency,
             "heap": heap,
             "heap_stacks": heap_stacks,
             "samples": stacks,
@@ -110,6 +117,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         writeln!(out)?;
     } else {
         overview::write_heading(&trace, range, out)?;
+        latency.map_or(Ok(()), |report| report.write(top, out))?;
         stacks.map_or(Ok(()), |report| report.write(out))?;
         heap.map_or(Ok(()), |report| report.write(out))?;
         heap_stacks.map_or(Ok(()), |report| report.write(out))?;
@@ -142,18 +150,27 @@ impl<'a> StackReports<'a> {
         let weights = match wants_table {
             false => Vec::new(),
             true if options.heap && !choice.names_weight() => vec![Weight::Leaked],
-            true if choice.names_weight() || (!is_default && all.measures.is_empty()) => vec![choice.weight(all)?],
-            true => (0..all.measures.len()).map(Weight::Of).collect(),
+            true if choice.names_weight() || (!is_default && all.measures.is_empty()) => choice.weights(all)?,
+            true => {
+                let timers = if is_default { latency::Report::timing_plugins(all.trace) } else { Vec::new() };
+                (0..all.measures.len())
+                    .filter(|&at| !timers.contains(&all.measures[at].plugin))
+                    .map(Weight::Of)
+                    .collect()
+            }
         };
         if weights.is_empty() && !wants_heap {
             return Ok(Self::default());
         }
-        let selection = choice.select(all, range, &[all])?;
+        let mut selection = choice.select(all, range, &[all])?;
+        let Filter { libraries, symbols, .. } = &selection.filter;
+        selection.shows_waits = options.table.is_flat() && libraries.is_empty() && symbols.is_empty();
         let heap = wants_heap.then(|| Heap::new(&selection)).transpose()?;
         let heap = heap.map(|heap| heap::Report::new(&heap, options.top.unwrap_or(10) as usize));
-        let (profiles, table) =
+        let (mut profiles, table) =
             (selection.profiles(&weights)?, options.table.options(options.top.unwrap_or(100) as usize));
         selection.check_matched()?;
+        profiles.iter_mut().filter(|_| options.table.merges_programs()).for_each(profile::Profile::merge_programs);
         let (stacks, heap_stacks) = match profiles.first() {
             Some(of_heap) if of_heap.event.is_none() => (None, Some(profile::report::Report::new(of_heap, &table))),
             first => (first.map(|_| Summary::new(all, &profiles, &table)), None),

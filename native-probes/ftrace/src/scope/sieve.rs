@@ -54,8 +54,8 @@ impl Sieve {
         let instance = Arc::new(Instance::create(tracefs, clock)?);
         instance.write("buffer_size_kb", affordable_kib(BUFFER_KIB))?;
         instance.set_option("disable_on_free", true)?;
-        let reader = PageReader::open(instance.clone(), RESCAN)?;
-        let decoder = TaskEvents::enable(&instance, reader.layout())?;
+        let mut reader = PageReader::open(instance.clone(), RESCAN)?;
+        let decoder = TaskEvents::enable(&instance, &mut reader)?;
         instance.set_tracing(true)?;
         Ok(Self {
             _dead_mans_switch: instance.open_file("free_buffer", OFlags::WRONLY).ok(),

@@ -1,10 +1,11 @@
-//! Finds processes by name.
+//! Finds processes by their name or their group.
 
 mod launches;
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use hiprofiler_access::{group, task};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::haste::Haste;
@@ -19,9 +20,13 @@ const LONGEST_COMM: usize = 15;
 /// A process gets its name at `exec`, which is most often soon after its birth. Older ones are looked at this often.
 const YOUTH: Duration = Duration::from_millis(500);
 
-/// The process, if it has that name and the plugin may see it.
+/// The process, if it has that name or is in the group, and the plugin may see it.
 fn named(pid: u32, name: &str, shared: &Shared) -> Option<Target> {
-    let target = Target::open(pid).ok().filter(|target| pid != std::process::id() && target.is_named(name))?;
+    let is_sought = |target: &Target| match &shared.group {
+        Some(wanted) => group::has(wanted, pid) && !task::is_profiler(pid, None),
+        None => pid != std::process::id() && target.is_named(name),
+    };
+    let target = Target::open(pid).ok().filter(is_sought)?;
     (target.is_alive() && shared.access.check_process(&target.process).is_ok()).then_some(target)
 }
 
@@ -41,10 +46,10 @@ pub struct Finder {
 }
 
 impl Finder {
-    pub fn new(known: Vec<u32>) -> Self {
+    pub fn new(known: Vec<u32>, is_by_name: bool) -> Self {
         Self {
             known: known.into_iter().collect(),
-            launches: Launches::watch(),
+            launches: is_by_name.then(Launches::watch).flatten(),
             heard: VecDeque::new(),
             first_seen: numbered_entries("/proc").into_iter().map(|pid| (pid, None)).collect(),
             next_sweep: Instant::now() + YOUTH,

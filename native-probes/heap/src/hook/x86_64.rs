@@ -21,6 +21,13 @@ fn registers(thread: Tracee) -> io::Result<Registers> {
     }
 }
 
+/// In the order of perf's samples.
+pub fn general_registers(thread: Tracee) -> io::Result<Vec<u64>> {
+    let Registers { rax, rbx, rcx, rdx, rsi, rdi, rbp, rsp, rip, r8, r9, r10, r11, r12, r13, r14, r15, .. } =
+        registers(thread)?;
+    Ok(vec![rax, rbx, rcx, rdx, rsi, rdi, rbp, rsp, rip, r8, r9, r10, r11, r12, r13, r14, r15])
+}
+
 fn set_registers(thread: Tracee, mut registers: Registers) -> io::Result<()> {
     // SAFETY: this request reads that struct.
     unsafe { thread.exchange(libc::PTRACE_SETREGS, 0, &mut registers) }.map(drop)

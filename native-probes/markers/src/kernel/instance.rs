@@ -35,7 +35,7 @@ pub struct OwnInstance {
     /// When this closes, even because we were killed, the kernel frees the buffers. It refuses writes meanwhile, so an
     /// instance that copies markers goes without.
     _dead_mans_switch: Option<File>,
-    reader: PageReader,
+    pub reader: PageReader,
     instance: Arc<Instance>,
     pub copies_markers: bool,
     marker_id: u16,
@@ -52,14 +52,14 @@ impl OwnInstance {
     pub fn open(tracefs: &Tracefs, wants_copy: bool) -> Result<Self, ProbeError> {
         let instance = Arc::new(Instance::create(tracefs, Clock::Boot)?);
         instance.write("buffer_size_kb", affordable_kib(BUFFER_KIB))?;
-        let reader = PageReader::open(instance.clone(), Duration::ZERO)?;
+        let mut reader = PageReader::open(instance.clone(), Duration::ZERO)?;
         let unsupported = |fault: &dyn ToString| ProbeError::new(ErrorKind::Unsupported, fault.to_string());
         let marker = EventFormat::parse(&tracefs.read("events/ftrace/print/format")?, reader.layout().long_size)
             .map_err(|error| unsupported(&error))?;
         let text = marker.field("buf").cloned().ok_or_else(|| unsupported(&"the event print has no buf"))?;
         // While an event is on, this has the kernel remember the names of writers.
         instance.set_option("record-cmd", true)?;
-        let task_events = TaskEvents::enable(&instance, reader.layout())?;
+        let task_events = TaskEvents::enable(&instance, &mut reader)?;
         instance.set_tracing(true)?;
         instance.set_option("disable_on_free", false)?;
         let copies_markers = wants_copy && instance.set_option(COPY_OPTION, true)?;

@@ -8,7 +8,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use hiprofiler_access::ProbeError;
-use hiprofiler_access::task::proc_has_kernel_ids;
 use hiprofiler_ftrace_probe::{Remembered, Tracefs};
 use hiprofiler_marker_format::make_safe;
 
@@ -45,8 +44,6 @@ pub struct Kernel {
     instance: OwnInstance,
     top_level: Option<TopLevel>,
     selection: Arc<Selection>,
-    /// False in a container, where the kernel's ids mean nothing to /proc.
-    can_look_up: bool,
     waiting: Vec<Written>,
     writers: HashMap<u32, Writer>,
     remembered: Remembered,
@@ -69,7 +66,6 @@ impl Kernel {
             instance,
             top_level,
             selection,
-            can_look_up: proc_has_kernel_ids(),
             waiting: Vec::new(),
             writers: HashMap::new(),
             remembered: Remembered::default(),
@@ -80,9 +76,15 @@ impl Kernel {
 
     pub fn stop(&mut self) {
         self.instance.stop();
-        if let Some(mut top_level) = self.top_level.take() {
-            top_level.read(&self.tracefs, true, &mut self.waiting, &mut self.notes);
-        }
+        self.read_top_level(true);
+        self.top_level = None;
+    }
+
+    fn read_top_level(&mut self, is_last: bool) {
+        let (Some(top_level), first) = (&mut self.top_level, self.waiting.len()) else { return };
+        top_level.read(&self.tracefs, is_last, &mut self.waiting, &mut self.notes);
+        let local = self.instance.reader.local_ids();
+        self.waiting[first..].iter_mut().for_each(|it| it.tid = local(it.tid.cast_signed()).cast_unsigned());
     }
 
     pub fn flush(&mut self) {
@@ -103,19 +105,19 @@ impl Kernel {
         if self.instance.creator_of(tid).is_none() {
             self.read_instance();
         }
-        self.instance.creator_of(tid).filter(|_| self.can_look_up)
+        self.instance.creator_of(tid)
     }
 
     /// The last name that a process took during the capture.
     pub fn name_of(&mut self, pid: u32) -> Option<String> {
         self.read_instance();
-        self.instance.name_of(pid).filter(|_| self.can_look_up).map(str::to_owned)
+        self.instance.name_of(pid).map(str::to_owned)
     }
 
     pub fn read(&mut self, batch: &mut Batch) -> Backlog {
         let is_caught_up = self.read_instance();
-        if let Some(top_level) = self.top_level.as_mut().filter(|_| self.waiting.len() < MAX_WAITING) {
-            top_level.read(&self.tracefs, false, &mut self.waiting, &mut self.notes);
+        if self.waiting.len() < MAX_WAITING {
+            self.read_top_level(false);
         }
         batch.append(std::mem::take(&mut self.notes));
         self.remembered.expire();
@@ -190,7 +192,7 @@ impl Kernel {
             if self.writers.len() >= MAX_WRITERS {
                 self.writers.clear();
             }
-            let living = Status::read(tid).zip(process::comm(tid)).filter(|_| self.can_look_up);
+            let living = Status::read(tid).zip(process::comm(tid));
             let writer = match (living, self.writers.remove(&tid)) {
                 (Some((Status { tgid, .. }, comm)), _) => {
                     Writer { tgid, comm, verdict: self.selection.judge(tgid, None), checked_ns: now_ns }
@@ -213,13 +215,14 @@ impl Kernel {
         let (ancestor, is_first) = self.instance.ancestor_of(tid);
         let is_first = is_first || claimed_pid == Some(ancestor);
         let process = if is_first { Some(ancestor) } else { Status::read(ancestor).map(|status| status.tgid) };
-        let (tgid, verdict) = match (process.filter(|_| self.can_look_up), claimed_pid.unwrap_or(0)) {
+        let (tgid, verdict) = match (process, claimed_pid.unwrap_or(0)) {
             (Some(pid), _) => (pid, self.selection.judge(pid, self.instance.name_of(pid))),
             (None, pid) if self.selection.sees_all_processes() => (pid, self.selection.judge(pid, None)),
             (None, pid) => (pid, Verdict::Unknown),
         };
         let comm = self.instance.name_of(tid).map(str::to_owned).or_else(|| {
-            let thread = (verdict == Verdict::Take).then(|| self.remembered.find(&self.tracefs, tid as i32))??;
+            let thread = (verdict == Verdict::Take)
+                .then(|| self.remembered.find(&self.tracefs, &mut self.instance.reader, tid as i32))??;
             Some(process::text_until_nul(&thread.name))
         });
         Writer { tgid, comm: comm.unwrap_or_default(), verdict, checked_ns }

@@ -84,7 +84,7 @@ impl Counters {
             return Err(ProbeError::denied("the plugin was not granted counters"));
         }
         let mut events = Vec::<Event>::new();
-        for Member { name, group, .. } in members(names)? {
+        for Member { name, group, .. } in members(&crate::expand(names, access)?)? {
             let (name, selector) = match Selector::parse(&name, access) {
                 Err(error) if error.kind == ErrorKind::Invalid => return Err(error),
                 asked => match asked.clone().and_then(|asked| asked.tried(|_| {})) {

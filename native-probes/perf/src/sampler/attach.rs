@@ -1,10 +1,13 @@
 //! Opens a plan's events on its subjects.
 
+use std::sync::{Arc, Mutex, MutexGuard};
+
 use hiprofiler_access::ProbeError;
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
 
-use super::plan::{CHANNELS, Channel, Opening, Plan};
+use super::opened::{Events, Opened, lock};
+use super::plan::{Channel, Opening, Plan};
 use super::queue::Queue;
 use super::record::{Record, Writer};
 use crate::Result;
@@ -16,10 +19,7 @@ const LISTINGS: usize = 2;
 
 #[derive(Default)]
 pub struct Attachments {
-    /// By the process that they were opened on or, for the whole system, by the CPU.
-    events: FxHashMap<u32, Vec<(Channel, Descriptor)>>,
-    /// Of the events that have been closed.
-    lost_earlier: [u64; CHANNELS.len()],
+    pub events: Arc<Mutex<Events>>,
     count: u32,
     /// A thread that began meanwhile may have inherited events too. Only one attachment's records count for it.
     owners: FxHashMap<u32, u32>,
@@ -30,12 +30,26 @@ impl Attachments {
     pub fn attach_cpu(&mut self, plan: &Plan, queue: &Queue, cpu: u32) -> Result<()> {
         queue.add_rings(plan, cpu)?;
         let opened = self.open_on(&[cpu], plan, &plan.openings, queue, Subject::Everyone)?;
-        add_losses(&mut self.lost_earlier, &self.events.insert(cpu, opened).unwrap_or_default());
+        let mut events = self.lock();
+        let replaced = events.by_owner.insert(cpu, opened).unwrap_or_default();
+        events.retire(&replaced);
         Ok(())
     }
 
+    /// Beside those of a target, the events that fire in any thread. They are enabled.
+    pub fn attach_everywhere(&mut self, plan: &Plan, queue: &Queue) -> Result<()> {
+        let opened = self.open_on(&crate::cpus::online(), plan, &plan.openings, queue, Subject::Everyone)?;
+        opened.iter().for_each(|it| _ = it.descriptor.set_enabled(true));
+        self.lock().by_owner.insert(0, opened);
+        Ok(())
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Events> {
+        lock(&self.events)
+    }
+
     pub fn has_process(&self, pid: u32) -> bool {
-        self.events.contains_key(&pid)
+        self.lock().by_owner.contains_key(&pid)
     }
 
     /// The new events are disabled. After a failure, none of them is kept.
@@ -50,7 +64,7 @@ impl Attachments {
                 }
             }
         }
-        self.events.entry(process.pid).or_default().extend(events);
+        self.lock().by_owner.entry(process.pid).or_default().extend(events);
         self.owners.extend(owners);
         Ok(())
     }
@@ -63,20 +77,14 @@ impl Attachments {
                 let opened = self.open(plan, &tasks, queue, Subject::Thread(tid))?;
                 if process.still_has(tid) {
                     self.owners.insert(tid, self.count);
-                    self.events.entry(process.pid).or_default().extend(opened);
+                    self.lock().by_owner.entry(process.pid).or_default().extend(opened);
                 }
             }
         }
         Ok(())
     }
 
-    fn open(
-        &mut self,
-        plan: &Plan,
-        openings: &[Opening],
-        queue: &Queue,
-        subject: Subject,
-    ) -> Result<Vec<(Channel, Descriptor)>> {
+    fn open(&mut self, plan: &Plan, openings: &[Opening], queue: &Queue, subject: Subject) -> Result<Vec<Opened>> {
         self.count += 1;
         self.open_on(&plan.cpus, plan, openings, queue, subject)
     }
@@ -88,18 +96,32 @@ impl Attachments {
         openings: &[Opening],
         queue: &Queue,
         subject: Subject,
-    ) -> Result<Vec<(Channel, Descriptor)>> {
+    ) -> Result<Vec<Opened>> {
         // The leaders are indexes into `opened`, by group and CPU.
-        let (mut opened, mut leaders) = (Vec::<(Channel, Descriptor)>::new(), FxHashMap::<_, usize>::default());
+        let (mut opened, mut leaders) = (Vec::<Opened>::new(), FxHashMap::<_, usize>::default());
         let pairs = openings.iter().flat_map(|opening| cpus.iter().map(move |&cpu| (opening, cpu)));
         for (opening, cpu) in pairs.filter(|&(opening, cpu)| plan.is_opened_on(opening, cpu)) {
-            let leader = opening.group.and_then(|group| leaders.get(&(group, cpu))).map(|&index| &opened[index].1);
+            let event = plan.probe_event(opening.event).filter(|_| opening.channel == Channel::Hits);
+            let (probe, is_everywhere) = (event.map(|it| it.probe), event.is_some_and(|it| it.is_everywhere));
+            let is_off = probe.is_some_and(|probe| self.lock().is_off(probe));
+            if is_off || (!plan.is_system_wide && is_everywhere != (subject == Subject::Everyone)) {
+                continue;
+            }
+            let leader =
+                opening.group.and_then(|group| leaders.get(&(group, cpu))).map(|&index| &opened[index].descriptor);
             let descriptor = match Descriptor::open_under(leader, opening.attributes, subject, Some(cpu)) {
                 Ok(descriptor) => descriptor,
                 // A thread that has ended, or a CPU that has gone offline.
                 Err(Errno::SRCH | Errno::NOENT | Errno::NODEV) => continue,
                 Err(Errno::INVAL) if leader.is_some() => {
                     return Err(kernel::group_failure(&plan.events[opening.event].name));
+                }
+                Err(errno)
+                    if let Some(probe) = probe
+                        && !kernel::is_refusal(errno)
+                        && errno != Errno::MFILE =>
+                {
+                    return Err(ProbeError::from_io(format_args!("put in {}", plan.probes.budgets[probe].0), errno));
                 }
                 Err(errno) => return Err(kernel::open_failure(subject, errno)),
             };
@@ -108,18 +130,18 @@ impl Attachments {
             descriptor
                 .write_to(shared.ring(opening.channel, cpu).ok_or(Errno::NOENT).map_err(failed)?)
                 .map_err(failed)?;
-            let writer = Writer::new(self.count, opening.event, &opening.attributes);
+            let writer = Writer::new(if is_everywhere { 0 } else { self.count }, opening.event, &opening.attributes);
             shared.writers.insert(descriptor.id().map_err(failed)?, writer);
             if let Some(group) = opening.group {
                 leaders.entry((group, cpu)).or_insert(opened.len());
             }
-            opened.push((opening.channel, descriptor));
+            opened.push(Opened { channel: opening.channel, probe, descriptor });
         }
         Ok(opened)
     }
 
     pub fn set_enabled(&self, enabled: bool, wanted: impl Fn(Channel) -> bool) {
-        for (_, descriptor) in self.events.values().flatten().filter(|(channel, _)| wanted(*channel)) {
+        for Opened { descriptor, .. } in self.lock().by_owner.values().flatten().filter(|it| wanted(it.channel)) {
             // Fails only for an event whose thread has ended.
             let _ = descriptor.set_enabled(enabled);
         }
@@ -136,29 +158,19 @@ impl Attachments {
         self.owners.remove(&tid);
     }
 
-    /// For each channel, all that found no room, including what no record has reported yet.
-    pub fn lost(&self) -> [u64; CHANNELS.len()] {
-        let mut lost = self.lost_earlier;
-        self.events.values().for_each(|events| add_losses(&mut lost, events));
-        lost
-    }
-
     /// Frees the descriptors of the processes that have gone, once their children have too.
     pub fn close_ended(&mut self, is_gone: impl Fn(u32) -> bool) {
-        let has_ended = |&pid: &u32, events: &mut Vec<(Channel, Descriptor)>| {
-            is_gone(pid) && events.iter().all(|(_, descriptor)| descriptor.has_ended())
-        };
-        self.events.extract_if(has_ended).for_each(|(_, events)| add_losses(&mut self.lost_earlier, &events));
+        let has_ended =
+            |&pid: &u32, events: &mut Vec<Opened>| is_gone(pid) && events.iter().all(|it| it.descriptor.has_ended());
+        let mut events = self.lock();
+        let ended = Vec::from_iter(events.by_owner.extract_if(has_ended).flat_map(|(_, ended)| ended));
+        events.retire(&ended);
     }
 
-    /// Also takes the events off the threads that inherited them.
+    /// Also takes the events off the threads that inherited them, and the probes out of their code.
     pub fn close(&mut self) {
-        self.events.clear();
-    }
-}
-
-fn add_losses(lost: &mut [u64], events: &[(Channel, Descriptor)]) {
-    for (channel, descriptor) in events {
-        lost[*channel as usize] += descriptor.read().map_or(0, |[_count, lost]| lost);
+        let mut events = self.lock();
+        let all = Vec::from_iter(events.by_owner.drain().flat_map(|(_, opened)| opened));
+        events.retire(&all);
     }
 }

@@ -24,12 +24,15 @@ const DESCRIBING_PATIENCE: Duration = Duration::from_secs(1);
 impl Sampler {
     pub(super) fn attach(&mut self) -> Result<()> {
         let target = &self.plan.options.target;
+        if !self.plan.is_system_wide && self.plan.probes.events.iter().any(|event| event.is_everywhere) {
+            self.attachments.attach_everywhere(&self.plan, &self.queue)?;
+        }
         if self.plan.is_system_wide {
             for cpu in self.hotplug.insert(Hotplug::new()).arrivals()?.0 {
                 self.attachments.attach_cpu(&self.plan, &self.queue, cpu)?;
             }
             self.begin(target::numbers_in("/proc"));
-        } else if matches!(target, Target::All | Target::Named(_)) {
+        } else if matches!(target, Target::All | Target::Named(_) | Target::Group(_)) {
             self.search()?;
         } else {
             let found = target::find(target, &self.access)?;
@@ -66,11 +69,13 @@ impl Sampler {
             }
             match self.attachments.attach_process(&self.plan, &self.queue, process) {
                 Ok(()) => new.push(process.pid),
+                // With the first, the probe's own fault would pass for that of one process.
+                Err(error) if self.next_search.is_none() && !self.plan.options.probes.is_empty() => return Err(error),
                 Err(error) => self.observer.miss("a process could not be sampled", error.message),
             }
         }
         self.searched = found.iter().map(|process| process.pid).collect();
-        self.attachments.close_ended(|pid| !self.searched.contains(&pid));
+        self.attachments.close_ended(|pid| pid != 0 && !self.searched.contains(&pid));
         let pace = usize::from(!found.is_empty());
         self.next_search = Some(Instant::now() + SEARCH_INTERVALS[pace].max(SEARCH_PAUSES[pace] * took));
         for &pid in &new {

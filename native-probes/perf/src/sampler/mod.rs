@@ -2,12 +2,14 @@
 
 mod attach;
 mod follow;
+mod held;
 mod observer;
+mod opened;
 mod plan;
 mod queue;
 mod record;
-mod ring;
 mod sizes;
+mod sleepers;
 mod types;
 mod visibility;
 
@@ -17,6 +19,7 @@ use std::time::{Duration, Instant};
 
 use hiprofiler_access::clock::boot_ns;
 use hiprofiler_access::{Access, ErrorKind, ProbeError};
+use hiprofiler_contract::perf::{Descriptor, Moment, Probes};
 use hiprofiler_stacks::{Detail, FileId, FileInfo, Location, Name, Placement};
 use rustc_hash::FxHashSet;
 
@@ -24,6 +27,7 @@ use crate::Result;
 use crate::cpus::Hotplug;
 use attach::Attachments;
 use observer::Observer;
+use opened::Watch;
 pub(crate) use plan::ask_for_user_stack;
 use plan::{CHANNELS, Plan};
 use queue::Queue;
@@ -36,13 +40,18 @@ const READ_INTERVAL: Duration = Duration::from_millis(200);
 const CPU_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 const BATCH_RECORDS: usize = 1024;
 const BATCH_BYTES: usize = 2 << 20;
-const MOST_NAMES: usize = 1024;
+/// Of names, stacks, threads or descriptors, in one call.
+const MOST_ASKED: usize = 1024;
+/// What a hit's descriptor leads to is soon out of date.
+const PROBE_READ_INTERVAL: Duration = Duration::from_millis(25);
 
 /// Samples from the moment that it is opened. It must be dropped before the thread that opened it ends.
 pub struct Sampler {
     access: Access,
-    plan: Plan,
+    /// In this order, since a probe's definition cannot be removed while its events are open.
+    _watch: Watch,
     attachments: Attachments,
+    plan: Plan,
     queue: Queue,
     observer: Observer,
     pending: VecDeque<Record>,
@@ -69,12 +78,14 @@ impl Sampler {
 
     fn open_with(access: &Access, options: Options, helper: Placement) -> Result<Self> {
         let mut warnings = Vec::new();
-        let plan = Plan::new(access, options, &mut warnings)?;
+        let mut stacks = observer::stacks_for(access, &options, helper);
+        let (plan, attachments) = (Plan::new(access, options, &mut stacks, &mut warnings)?, Attachments::default());
         let mut sampler = Self {
             access: access.clone(),
-            attachments: Attachments::default(),
+            _watch: Watch::start(&attachments.events, &plan.probes.budgets)?,
+            attachments,
             queue: Queue::open(&plan, &mut warnings)?,
-            observer: Observer::new(access, &plan, helper, warnings),
+            observer: Observer::new(access, &plan, stacks, warnings),
             plan,
             pending: VecDeque::new(),
             searched: FxHashSet::default(),
@@ -116,6 +127,7 @@ impl Sampler {
         self.queue.release(bytes);
         self.observer.observe(&self.plan, &batch);
         self.follow_exits(&batch);
+        self.observer.hold(batch);
         if !self.is_stopped && self.cpus_checked.elapsed() >= CPU_CHECK_INTERVAL {
             self.follow_cpus()?;
         }
@@ -128,7 +140,8 @@ impl Sampler {
             true => Some(Duration::ZERO),
             false if self.is_stopped => None,
             false if self.pending.iter().any(Record::is_urgent) => Some(SETTLING),
-            false => Some(READ_INTERVAL),
+            false if self.plan.options.probes.is_empty() => Some(READ_INTERVAL),
+            false => Some(PROBE_READ_INTERVAL),
         };
         self.next_read = wait.map(|wait| Instant::now() + wait);
         Ok(std::mem::take(&mut self.observer.entries))
@@ -160,9 +173,19 @@ impl Sampler {
             self.observer.warnings.push(error.message);
         }
         self.attachments.set_enabled(false, |_| true);
-        let lost = self.attachments.lost();
         self.queue.collect(&mut self.pending, true);
         self.attachments.close();
+        let events = self.attachments.lock();
+        let is_unused = |probe: &usize| events.hits.get(probe).is_none_or(|&hits| hits == 0);
+        for (spec, _) in
+            (0..self.plan.probes.budgets.len()).filter(is_unused).map(|probe| &self.plan.probes.budgets[probe])
+        {
+            let warning = format!(
+                "{spec} never fired: the target did not get there, or has that code inlined or in another file"
+            );
+            self.observer.warnings.extend((!spec.starts_with("tracepoint:")).then_some(warning));
+        }
+        let lost = events.lost;
         // The kernel reports a loss only in front of the next record.
         let mut shared = self.queue.lock();
         let unreported =
@@ -202,16 +225,54 @@ impl Sampler {
 
     /// One name for each location.
     pub fn names(&mut self, locations: &[Location], detail: Detail) -> Result<Vec<Name>> {
-        if locations.len() > MOST_NAMES {
-            return Err(ProbeError::new(ErrorKind::TooLarge, format!("ask for at most {MOST_NAMES} names at once")));
-        } else if !self.plan.sees_kernel && locations.iter().any(|location| location.file == FileId::KERNEL) {
+        check_count(locations, "names")?;
+        if !self.plan.sees_kernel && locations.iter().any(|location| location.file == FileId::KERNEL) {
             return Err(ProbeError::denied("the plugin may not see kernel addresses"));
         }
         Ok(self.observer.stacks.names(locations, detail))
     }
 
-    /// For the user. Each is given once.
+    /// What the samples of probes stand for.
+    pub fn probes(&self) -> &Probes {
+        &self.plan.probes.told
+    }
+
+    /// Samples that came without their frames, again.
+    pub fn unwind(&mut self, moments: &[Moment]) -> Result<Vec<Option<Sample>>> {
+        check_count(moments, "stacks").map(|()| self.observer.unwind_held(&self.plan, moments))
+    }
+
+    /// What each descriptor leads to.
+    pub fn paths(&self, descriptors: &[Descriptor]) -> Result<Vec<String>> {
+        check_count(descriptors, "paths")?;
+        if !self.access.granted.arguments {
+            return Err(ProbeError::denied("the plugin was not granted arguments"));
+        }
+        let path = |&Descriptor { pid, number }: &Descriptor| {
+            let process = crate::target::Found::open(pid, false, &self.access).ok()?;
+            let tid = hiprofiler_access::task::living_thread(pid)?;
+            let path =
+                std::fs::read_link(format!("/proc/{tid}/fd/{number}")).ok().filter(|_| process.still_has(tid))?;
+            Some(path.to_string_lossy().into_owned())
+        };
+        Ok(descriptors.iter().map(|descriptor| path(descriptor).unwrap_or_default()).collect())
+    }
+
+    /// The processes that have been met or have begun a program, since this was last asked.
+    pub fn take_new_processes(&mut self) -> Vec<u32> {
+        std::mem::take(&mut self.observer.new_processes)
+    }
+
+    /// For the user. Each is given once. Call it before [`take_losses`](Self::take_losses).
     pub fn take_warnings(&mut self) -> Vec<String> {
+        for notice in std::mem::take(&mut self.attachments.lock().notices) {
+            self.observer.warnings.push(notice);
+            self.observer.losses.push(Loss {
+                cause: "it fired too often, and was switched off",
+                unit: "probes",
+                count: 1,
+            });
+        }
         [std::mem::take(&mut self.observer.warnings), self.observer.stacks.take_warnings()].concat()
     }
 
@@ -219,4 +280,9 @@ impl Sampler {
     pub fn take_losses(&mut self) -> Vec<Loss> {
         std::mem::take(&mut self.observer.losses)
     }
+}
+
+fn check_count<T>(asked: &[T], what: &str) -> Result<()> {
+    let refusal = || ProbeError::new(ErrorKind::TooLarge, format!("ask for at most {MOST_ASKED} {what} at once"));
+    (asked.len() <= MOST_ASKED).then_some(()).ok_or_else(refusal)
 }

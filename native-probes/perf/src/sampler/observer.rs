@@ -6,10 +6,13 @@ use hiprofiler_stacks::{Address, FileId, Location, Placement, RawSample, Stacks}
 use perf_event_open_sys::bindings as sys;
 use rustc_hash::FxHashSet;
 
+use super::held::Held;
 use super::plan::{Channel, Plan};
 use super::record::{self, Body, Record, UserState};
+use super::sleepers::ASLEEP;
 use super::visibility::{Verdict, Visibility};
 use super::{CallGraph, Entry, Frame, Happening, Loss, Sample};
+use crate::probes::{FIRST_SITE, Hits};
 use crate::{kernel, target};
 
 const IDLE: u32 = 0;
@@ -29,14 +32,32 @@ pub struct Observer {
     /// The processes that have begun an `exec`, and have not been seen in their new program.
     loading: FxHashSet<u32>,
     longest_chain: usize,
+    has_probes: bool,
+    hits: Hits,
+    held: Held,
+    /// The indexes in the last batch of the samples that were told without their frames.
+    unhurried: Vec<usize>,
+    /// Mappings before this time have been forgotten.
+    remembered_ns: u64,
+    pub new_processes: Vec<u32>,
+}
+
+pub fn stacks_for(access: &Access, options: &perf::Options, helper: Placement) -> Stacks {
+    let symfs = options.symbol_folders.iter().map(Into::into).collect();
+    let injected = Some((HOOK, hiprofiler_heap_hook::IMAGE));
+    Stacks::new(hiprofiler_stacks::Options { helper, symfs, guest: access.guest, injected })
 }
 
 impl Observer {
-    pub fn new(access: &Access, plan: &Plan, helper: Placement, warnings: Vec<String>) -> Self {
-        let symfs = plan.options.symbol_folders.iter().map(Into::into).collect();
-        let injected = Some((HOOK, hiprofiler_heap_hook::IMAGE));
+    pub fn new(access: &Access, plan: &Plan, stacks: Stacks, warnings: Vec<String>) -> Self {
         Self {
-            stacks: Stacks::new(hiprofiler_stacks::Options { helper, symfs, guest: access.guest, injected }),
+            stacks,
+            hits: Hits::new(&plan.probes),
+            held: Held::default(),
+            unhurried: Vec::new(),
+            remembered_ns: 0,
+            has_probes: !plan.options.probes.is_empty(),
+            new_processes: Vec::new(),
             entries: Vec::new(),
             warnings,
             losses: Vec::new(),
@@ -101,6 +122,7 @@ impl Observer {
             let name = if task::proc_has_kernel_ids() { "swapper" } else { "idle or outside" };
             return self.entries.push(entry(IDLE, Happening::Named(name.into())));
         }
+        self.new_processes.push(pid);
         for tid in target::numbers_in(&format!("/proc/{pid}/task")) {
             self.entries.extend(task::comm(tid).map(|name| entry(tid, Happening::Named(name))));
         }
@@ -112,7 +134,8 @@ impl Observer {
     /// The records are in order of time.
     pub fn observe(&mut self, plan: &Plan, records: &[Record]) {
         let (mut copies, mut awaiting_frames) = (Vec::new(), Vec::new());
-        for record in records {
+        self.held.trim();
+        for (index, record) in records.iter().enumerate() {
             let Record { time_ns, mut pid, mut tid, cpu, .. } = *record;
             let what = match &record.body {
                 Body::Lost(channel, count) => self.count_overflow(*channel, *count),
@@ -126,6 +149,10 @@ impl Observer {
                     (pid, tid) = (*process, *thread);
                     self.follow_task(pid, tid, time_ns, what).then(|| what.clone())
                 }
+                Body::Sample(sample) if plan.probe_event(sample.event).is_some_and(|it| it.is_everywhere) => {
+                    (pid, tid) = (0, 0);
+                    self.bare(plan, record, sample).map(Happening::Sampled)
+                }
                 body if !self.meet(pid, time_ns) => {
                     let is_loss = matches!(body, Body::Sample(_)) && self.verdict(pid) == Some(Verdict::Unchecked);
                     self.losses.extend(is_loss.then_some(Loss { cause: UNCHECKED, unit: "samples", count: 1 }));
@@ -138,14 +165,21 @@ impl Observer {
                 Body::Switch(what) => (pid != IDLE).then(|| what.clone()),
                 Body::Sample(sample) if pid == IDLE && Some(sample.event) == plan.off_cpu_event => None,
                 Body::Sample(sample) => {
-                    let has_program = self.has_program(pid, time_ns, sample);
+                    let Some(bare) = self.bare(plan, record, sample) else { continue };
+                    let has_stack = plan.probe_event(sample.event).is_none_or(|event| event.has_stack);
+                    let has_program = has_stack && self.has_program(pid, time_ns, sample);
+                    if !has_stack || (plan.options.lazy_stacks && sample.event != ASLEEP) {
+                        self.unhurried.extend(has_program.then_some(index));
+                        self.entries.push(Entry { time_ns, pid, tid, cpu, what: Happening::Sampled(bare) });
+                        continue;
+                    }
                     if let UserState::Copied(registers, stack) = &sample.user
                         && has_program
                     {
                         copies.push(RawSample { pid, time_ns, registers: **registers, stack });
                         awaiting_frames.push(self.entries.len());
                     }
-                    Some(Happening::Sampled(self.sample(plan, pid, time_ns, sample, has_program)))
+                    Some(Happening::Sampled(self.with_frames(bare, plan, (pid, time_ns), sample, has_program)))
                 }
             };
             if matches!(what, Some(Happening::Lost(_))) {
@@ -155,17 +189,48 @@ impl Observer {
         }
         for (index, stack) in awaiting_frames.into_iter().zip(self.stacks.unwind(&copies)) {
             if let Happening::Sampled(sample) = &mut self.entries[index].what {
-                sample.truncated = !stack.is_whole;
-                add_user_frames(sample, stack.frames.iter().map(|frame| (frame.address, frame.location)));
+                add_unwound(sample, &stack);
             }
         }
         if let Some(last) = records.last() {
             // A record can arrive a little late.
-            for pid in self.stacks.forget_before(last.time_ns.saturating_sub(1_000_000_000)) {
+            self.remembered_ns = last.time_ns.saturating_sub(1_000_000_000);
+            for pid in self.stacks.forget_before(self.remembered_ns) {
                 self.visibility.verdicts.remove(&pid);
                 self.loading.remove(&pid);
             }
         }
+    }
+
+    /// Keeps what is needed to unwind later, of the batch that has just been observed.
+    pub fn hold(&mut self, records: Vec<Record>) {
+        let mut wanted = self.unhurried.drain(..).peekable();
+        let is_wanted = |(index, record)| wanted.next_if_eq(&index).map(|_| record);
+        records.into_iter().enumerate().filter_map(is_wanted).for_each(|record| self.held.add(record));
+    }
+
+    pub fn unwind_held(&mut self, plan: &Plan, moments: &[perf::Moment]) -> Vec<Option<Sample>> {
+        let held = std::mem::take(&mut self.held);
+        let (mut samples, mut copies, mut awaiting_frames) = (Vec::new(), Vec::new(), Vec::new());
+        for &moment in moments {
+            let Some(&Record { pid, time_ns, body: Body::Sample(ref taken), .. }) = held.get(moment) else {
+                samples.push(None);
+                continue;
+            };
+            // What a thread has on its stack stays mapped while it sleeps.
+            let time_ns = time_ns.max(self.remembered_ns);
+            if let UserState::Copied(registers, stack) = &taken.user {
+                copies.push(RawSample { pid, time_ns, registers: **registers, stack });
+                awaiting_frames.push(samples.len());
+            }
+            let bare = Sample { in_kernel: taken.in_kernel, ..Sample::default() };
+            samples.push(Some(self.with_frames(bare, plan, (pid, time_ns), taken, true)));
+        }
+        for (index, stack) in awaiting_frames.into_iter().zip(self.stacks.unwind(&copies)) {
+            samples[index].iter_mut().for_each(|sample| add_unwound(sample, &stack));
+        }
+        self.held = held;
+        samples
     }
 
     /// False in the part of an `exec` or an exit in which the old program's memory has gone. The thread still has that
@@ -203,10 +268,12 @@ impl Observer {
                 } else if is_shown {
                     // A fork registers the child's JIT map, whose names the plugin can then ask for.
                     self.stacks.fork(parent, pid, time_ns);
+                    self.new_processes.push(pid);
                 }
             }
             Happening::Executed(name) => {
-                self.visibility.judge(pid, self.verdict(pid), Some(name));
+                let is_shown = self.visibility.judge(pid, self.verdict(pid), Some(name)).is_shown();
+                self.new_processes.extend(is_shown.then_some(pid));
                 self.stacks.exec(pid, time_ns);
                 self.loading.insert(pid);
             }
@@ -219,6 +286,7 @@ impl Observer {
     pub fn count_overflow(&mut self, channel: Channel, count: u64) -> Option<Happening> {
         let unit = match channel {
             Channel::Samples => "samples",
+            Channel::Hits => "hits of probes",
             Channel::Switches => "context switches",
             Channel::Tasks => {
                 self.distrust_mappings();
@@ -226,14 +294,32 @@ impl Observer {
             }
         };
         self.losses.push(Loss { cause: OVERFLOW, unit, count });
-        (channel == Channel::Samples).then_some(Happening::Lost(count))
+        (channel == if self.has_probes { Channel::Hits } else { Channel::Samples }).then_some(Happening::Lost(count))
+    }
+
+    /// With no frames. `None` for a hit that is not told.
+    fn bare(&mut self, plan: &Plan, &Record { pid, tid, cpu, .. }: &Record, taken: &record::Sample) -> Option<Sample> {
+        let (event, raw) = match taken.event.checked_sub(FIRST_SITE) {
+            Some(event) => {
+                let (site, raw) =
+                    self.hits.read(&plan.probes, &plan.options.probes, event, [pid, tid, cpu], &taken.raw)?;
+                (FIRST_SITE + site, raw)
+            }
+            None => (taken.event, taken.raw.clone()),
+        };
+        Some(Sample { event: event as u32, period: taken.period, in_kernel: taken.in_kernel, raw, ..Sample::default() })
     }
 
     /// With all its frames but those that need unwinding.
-    fn sample(&mut self, plan: &Plan, pid: u32, time_ns: u64, taken: &record::Sample, has_program: bool) -> Sample {
-        let record::Sample { event, address, in_kernel, period, .. } = *taken;
-        let raw = taken.raw.clone();
-        let mut sample = Sample { event: event as u32, period, in_kernel, frames: Vec::new(), truncated: false, raw };
+    fn with_frames(
+        &mut self,
+        mut sample: Sample,
+        plan: &Plan,
+        (pid, time_ns): (u32, u64),
+        taken: &record::Sample,
+        has_program: bool,
+    ) -> Sample {
+        let record::Sample { address, in_kernel, .. } = *taken;
         let (mut kernel_part, mut user_part) = (Vec::new(), Vec::new());
         let mut context = 0;
         for &entry in &taken.call_chain {
@@ -275,12 +361,17 @@ impl Observer {
     }
 }
 
-/// Stops at a return address that is in no code of the process. It is then some other word of the stack, which the
-/// plugin must not see.
 fn frame(address: Address, Location { file, offset }: Location) -> Frame {
     Frame { address: address.for_lookup(), location: perf::Location { file: file.0, offset } }
 }
 
+fn add_unwound(sample: &mut Sample, stack: &hiprofiler_stacks::Stack) {
+    sample.truncated = !stack.is_whole;
+    add_user_frames(sample, stack.frames.iter().map(|frame| (frame.address, frame.location)));
+}
+
+/// Stops at a return address that is in no code of the process. It is then some other word of the stack, which the
+/// plugin must not see.
 fn add_user_frames(sample: &mut Sample, frames: impl Iterator<Item = (Address, Location)>) {
     for (index, (address, location)) in frames.enumerate() {
         if location.file == FileId::KERNEL || (location.file == FileId::UNKNOWN && index > 0) {

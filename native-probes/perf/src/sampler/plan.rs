@@ -1,13 +1,14 @@
 //! Settles what will be sampled: the options, less what the grant or this machine does not allow.
 
 use hiprofiler_access::{Access, ErrorKind, ProbeError};
-use hiprofiler_stacks::Arch;
+use hiprofiler_stacks::{Arch, Stacks};
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 
 use super::{CallGraph, Event, Options};
 use crate::events::{Family, Selector};
 use crate::groups::{Member, members};
 use crate::kernel::{self, Descriptor, Subject};
+use crate::probes::{FIRST_SITE, Probes};
 use crate::{Result, Target, cpus, target};
 
 const DEFAULT_FREQUENCY: u32 = 4000;
@@ -26,15 +27,16 @@ pub enum Channel {
     Tasks,
     Switches,
     Samples,
+    Hits,
 }
 
-pub const CHANNELS: [Channel; 3] = [Channel::Tasks, Channel::Switches, Channel::Samples];
+pub const CHANNELS: [Channel; 4] = [Channel::Tasks, Channel::Switches, Channel::Samples, Channel::Hits];
 
 /// One `perf_event_attr`, to be opened on every CPU for every subject.
 #[derive(Clone, Copy)]
 pub struct Opening {
     pub channel: Channel,
-    /// For samples, an index into the plan's events.
+    /// For samples, an index into the plan's events. For hits, `FIRST_SITE` plus one into the probes' events.
     pub event: usize,
     /// Neighbours with the same number are opened as one group.
     pub group: Option<usize>,
@@ -59,10 +61,11 @@ pub struct Plan {
     /// The events, by their indexes, that a CPU's kind of core cannot take.
     lacking: Vec<(usize, u32)>,
     pub sees_kernel: bool,
+    pub probes: Probes,
 }
 
 impl Plan {
-    pub fn new(access: &Access, mut options: Options, warnings: &mut Vec<String>) -> Result<Self> {
+    pub fn new(access: &Access, mut options: Options, stacks: &mut Stacks, warnings: &mut Vec<String>) -> Result<Self> {
         check(access, &options)?;
         let is_system_wide = target::is_system_wide(&options.target, access)?;
         if is_system_wide && !hiprofiler_access::task::proc_has_kernel_ids() {
@@ -78,7 +81,11 @@ impl Plan {
         fill_in_defaults(&mut options, warnings)?;
         let (events, openings, off_cpu_event) = (Vec::new(), Vec::new(), None);
         let (cpus, lacking) = (cpus::online(), Vec::new());
-        let mut plan = Self { options, events, openings, off_cpu_event, is_system_wide, cpus, lacking, sees_kernel };
+        let targets = if options.probes.is_empty() { Vec::new() } else { target::find(&options.target, access)? };
+        let pids = Vec::from_iter(targets.iter().map(|process| process.pid));
+        let probes = Probes::new(access, &options.probes, (&pids, options.target != Target::All), stacks, warnings)?;
+        let mut plan =
+            Self { options, events, openings, off_cpu_event, is_system_wide, cpus, lacking, sees_kernel, probes };
         plan.add_companion(Channel::Tasks, |attributes| {
             attributes.set_mmap(1);
             attributes.set_mmap2(1);
@@ -86,7 +93,10 @@ impl Plan {
             attributes.set_comm_exec(1);
             attributes.set_task(1);
         });
-        plan.add_events(access, warnings)?;
+        if plan.options.probes.is_empty() || !plan.options.events.is_empty() {
+            plan.add_events(access, warnings)?;
+        }
+        plan.add_probes();
         if plan.options.off_cpu {
             plan.add_off_cpu(warnings);
         }
@@ -114,7 +124,7 @@ impl Plan {
 
     fn add_events(&mut self, access: &Access, warnings: &mut Vec<String>) -> Result<()> {
         let mut faults = Vec::new();
-        for Member { name, group, is_grouped } in members(&self.options.events)? {
+        for Member { name, group, is_grouped } in members(&crate::expand(&self.options.events, access)?)? {
             let role = if is_grouped { Role::InGroup(group) } else { Role::Alone };
             let added = Selector::parse(&name, access).and_then(|asked| {
                 match (self.add(asked.clone(), role, warnings), asked.fallback()) {
@@ -136,6 +146,26 @@ impl Plan {
         }
         warnings.extend(faults.iter().map(|fault| format!("{fault}. It is left out")));
         Ok(())
+    }
+
+    /// The event of a probe that an opening or a sample is of, by its `event`.
+    pub fn probe_event(&self, event: usize) -> Option<&crate::probes::Event> {
+        self.probes.events.get(event.checked_sub(FIRST_SITE)?)
+    }
+
+    fn add_probes(&mut self) {
+        for (index, event) in self.probes.events.clone().into_iter().enumerate() {
+            let selector = Selector { family: Family::Tracepoint, config: event.id, ..Selector::software("", 0) };
+            let (mut attributes, call_graph) =
+                (selector.attributes(), if event.has_stack { self.options.call_graph } else { CallGraph::None });
+            self.ask_for_samples(&mut attributes, call_graph, (0, 1), true);
+            let opening = self.push(Channel::Hits, None, attributes);
+            opening.event = FIRST_SITE + index;
+            if event.is_everywhere {
+                opening.attributes.set_inherit(0);
+                opening.attributes.set_enable_on_exec(0);
+            }
+        }
     }
 
     fn add_off_cpu(&mut self, warnings: &mut Vec<String>) {
@@ -171,7 +201,9 @@ impl Plan {
             period => (0, period),
         };
         let raw = self.options.raw && is_tracepoint;
-        let sampling = |attributes: &mut perf_event_attr| self.ask_for_samples(attributes, frequency, period, raw);
+        let sampling = |attributes: &mut perf_event_attr| {
+            self.ask_for_samples(attributes, self.options.call_graph, (frequency, period), raw)
+        };
         let selector = asked.clone().tried(sampling)?;
         if selector != asked {
             let warning = format!("only user space is sampled. For the kernel too, {}", kernel::remedy(1));
@@ -206,8 +238,13 @@ impl Plan {
         Ok(self.events.len() - 1)
     }
 
-    fn ask_for_samples(&self, attributes: &mut perf_event_attr, frequency: u32, period: u64, raw: bool) {
-        let call_graph = self.options.call_graph;
+    fn ask_for_samples(
+        &self,
+        attributes: &mut perf_event_attr,
+        call_graph: CallGraph,
+        (frequency, period): (u32, u64),
+        raw: bool,
+    ) {
         ask_for_identity(attributes);
         attributes.sample_period = period.max(frequency.into());
         attributes.set_freq((frequency != 0).into());
@@ -233,7 +270,7 @@ impl Plan {
         self.push(channel, None, attributes);
     }
 
-    fn push(&mut self, channel: Channel, group: Option<usize>, mut attributes: perf_event_attr) {
+    fn push(&mut self, channel: Channel, group: Option<usize>, mut attributes: perf_event_attr) -> &mut Opening {
         // Before Linux 6.0, losses at the very end go uncounted.
         let counting_losses = perf_event_attr { read_format: sys::PERF_FORMAT_LOST.into(), ..silent_event() };
         if Descriptor::open(counting_losses, Subject::ThisThread, None).is_ok() {
@@ -242,7 +279,7 @@ impl Plan {
         // A thread that is not sampled may still map code that a sampled one runs.
         attributes.set_inherit(((self.options.inherit || channel == Channel::Tasks) && !self.is_system_wide).into());
         attributes.set_enable_on_exec(matches!(self.options.target, Target::Launch(_)).into());
-        self.openings.push(Opening { channel, event: self.events.len(), group, attributes });
+        self.openings.push_mut(Opening { channel, event: self.events.len(), group, attributes })
     }
 }
 

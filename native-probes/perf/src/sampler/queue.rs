@@ -11,13 +11,13 @@ use std::time::Duration;
 
 use hiprofiler_access::clock::{ClockId, boot_ns, now_ns};
 use hiprofiler_access::{ErrorKind, ProbeError};
+use hiprofiler_ftrace_probe::Ring;
 use rustc_hash::FxHashMap;
 use rustix::event::{EventfdFlags, epoll, eventfd};
 use rustix::io::Errno;
 
 use super::plan::{CHANNELS, Channel, Plan, silent_event};
 use super::record::{Body, Record, Writer};
-use super::ring::Ring;
 use super::sizes::Sizes;
 use crate::kernel::{self, Descriptor, Subject};
 use crate::{Result, machine};
@@ -46,7 +46,7 @@ pub struct Queue {
 
 #[derive(Default)]
 pub struct Shared {
-    rings: Vec<(Channel, u32, Ring)>,
+    rings: Vec<(Channel, u32, Ring<Descriptor>)>,
     pub writers: FxHashMap<u64, Writer>,
     records: Vec<Record>,
     /// Of `records`, and of those that the reader has taken and not yet released.

@@ -22,7 +22,9 @@ pub struct Sizes {
 impl Sizes {
     pub fn new(options: &Options, machine_page: usize) -> Self {
         let is_dwarf = options.call_graph == CallGraph::Dwarf;
-        let default = if is_dwarf { 4 << 20 } else { 1 << 20 };
+        let default = if is_dwarf || !options.probes.is_empty() { 4 << 20 } else { 1 << 20 };
+        // A server may switch some ten thousand times a second, and each switch takes the room of a whole stack.
+        let default = if is_dwarf && options.lazy_stacks && options.off_cpu { 16 << 20 } else { default };
         let asked = if options.buffer_pages == 0 { default } else { options.buffer_pages as usize * PAGE_BYTES };
         let two_stacks = if is_dwarf { 2 * options.stack_bytes as usize } else { 0 };
         let least = (two_stacks + PAGE_BYTES).next_power_of_two();
@@ -47,7 +49,7 @@ impl Sizes {
         let bytes = match channel {
             Channel::Tasks => TASK_BYTES.min(most),
             Channel::Switches => SWITCH_BYTES.min(most),
-            Channel::Samples => self.samples,
+            Channel::Samples | Channel::Hits => self.samples,
         };
         bytes.max(self.machine_page)
     }

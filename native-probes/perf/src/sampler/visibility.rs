@@ -37,7 +37,7 @@ impl Visibility {
     ///
     /// The caller's right needs no second look: the kernel takes its events off a process that gains privileges.
     pub fn judge(&mut self, pid: u32, origin: Option<Verdict>, new_name: Option<&str>) -> Verdict {
-        let verdict = if self.excludes_profiler && is_profiler(pid, new_name) {
+        let verdict = if self.excludes_profiler && task::is_profiler(pid, new_name) {
             Verdict::Hidden
         } else if self.access.granted.sees_all_processes() {
             Verdict::Shown
@@ -57,13 +57,4 @@ impl Visibility {
         self.verdicts.insert(pid, verdict);
         verdict
     }
-}
-
-/// This process, its workers and helpers, and the commands.
-fn is_profiler(pid: u32, new_name: Option<&str>) -> bool {
-    let own = std::process::id();
-    let name = new_name.map(str::to_owned).or_else(|| task::comm(pid)).unwrap_or_default();
-    pid == own
-        || name.starts_with("hiprofiler")
-        || task::Status::read(pid).and_then(|status| status.value("PPid")?.parse().ok()) == Some(own)
 }

@@ -67,6 +67,8 @@ enum Failure {
     #[error(transparent)]
     Binary(#[from] crate::BinaryError),
     #[error(transparent)]
+    Probing(#[from] crate::probing::ProbingError),
+    #[error(transparent)]
     Io(#[from] std::io::Error),
 }
 
@@ -110,6 +112,10 @@ impl Library {
             }
             Request::Unwind(request) => reply.stacks = self.unwind(&request, bulk).ok_or(Failure::DamagedSamples)?,
             Request::Name(request) => reply.names = self.names(&request)?,
+            Request::Probe { file, is_usdt, pattern } => {
+                let binary = &self.binaries.get(&file).ok_or(Failure::NotLoaded)?.binary;
+                reply.found = if is_usdt { binary.usdt(&pattern) } else { binary.functions(&pattern) }?;
+            }
         }
         Ok(reply)
     }
@@ -159,7 +165,7 @@ impl Library {
             return Err(Failure::Overwritten);
         }
         let detail = if request.wants_lines { Detail::Lines } else { Detail::Symbols };
-        let names = offsets.map(|offset| watched.binary.name(offset, detail)).collect();
+        let names = offsets.map(|offset| watched.binary.name_or_start(offset, detail, &request.file_name)).collect();
         watched.is_intact().then_some(names).ok_or(Failure::Overwritten)
     }
 }

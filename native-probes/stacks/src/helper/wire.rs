@@ -18,6 +18,12 @@ pub(crate) enum Request {
     /// With the stacks as bulk, one after another.
     Unwind(UnwindRequest),
     Name(NameRequest),
+    /// In this file, the USDT probes or else the functions that match.
+    Probe {
+        file: u32,
+        is_usdt: bool,
+        pattern: String,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -82,6 +88,8 @@ pub(crate) struct NameRequest {
     pub file: u32,
     pub offsets: Vec<u64>,
     pub wants_lines: bool,
+    /// For the functions that have no name.
+    pub file_name: String,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -92,6 +100,7 @@ pub(crate) struct Reply {
     pub loaded: Option<Loaded>,
     pub stacks: Vec<Stack>,
     pub names: Vec<Name>,
+    pub found: crate::probing::Found,
 }
 
 #[derive(Serialize, Deserialize)]

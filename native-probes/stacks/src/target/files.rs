@@ -7,13 +7,15 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use hiprofiler_access::clock::boot_ns;
 use rustc_hash::FxHashMap;
 
 use super::Stamp;
-use super::link::Link;
+use super::link::{Link, Unanswered};
 use super::rights::Rights;
 use super::viewpoint::Viewpoint;
 use crate::helper::wire::{LoadRequest, Loaded, NameRequest, Reply, Request};
+use crate::probing::Found;
 use crate::{FileId, FileInfo, FileKind, Location, Mapping, Name, Options, SymbolTable};
 use crate::{kernel_build_id, own_vdso, search};
 
@@ -34,7 +36,7 @@ pub(crate) struct Files {
     kernel: Option<SymbolTable>,
     symfs: Vec<PathBuf>,
     injected: Option<(&'static str, &'static [u8])>,
-    callers_rights: Rights,
+    pub(super) callers_rights: Rights,
     link: Link,
 }
 
@@ -237,6 +239,28 @@ impl Files {
     pub(crate) fn ask(&mut self, request: &Request, bulk: &[&[u8]]) -> Option<Reply> {
         self.revive();
         self.link.ask(request, bulk, None).ok()
+    }
+
+    /// Has the helper read a file, with its debug files, and find what matches a pattern.
+    pub(super) fn probe(
+        &mut self,
+        viewpoint: &Viewpoint,
+        mapping: Mapping,
+        opened: &File,
+        is_usdt: bool,
+        pattern: &str,
+    ) -> Result<Found, Unanswered> {
+        self.revive();
+        let path = mapping.original_path().to_string_lossy().into();
+        let source = Source::Mapped { viewpoint: viewpoint.clone(), time_ns: boot_ns(), mapping };
+        let file = self.add(path, FileKind::Unreadable, source);
+        match (self.load(file, opened), &self.entry(file).source) {
+            (Some(Range { start: 1.., .. }), _) => Err(Unanswered::Failed("it is inside an archive".into())),
+            (None, Source::Nothing(Some(reason))) => Err(Unanswered::Failed(reason.clone())),
+            _ => {
+                Ok(self.link.ask(&Request::Probe { file: file.0, is_usdt, pattern: pattern.into() }, &[], None)?.found)
+            }
+        }
     }
 
     /// The kernel's own list is trusted, so it is read here.

@@ -1,5 +1,6 @@
 //! Opens the files of processes that are not trusted.
 
+pub(crate) mod binaries;
 mod files;
 mod identity;
 mod link;

@@ -13,6 +13,7 @@ pub fn arguments(sampling: Sampling) -> Arguments {
     };
     let Sampling { frequency, period, stack_bytes, off_cpu, buffer_pages, exclude_profiler, size_limit, .. } = sampling;
     let target = match sampling.launched_pid {
+        _ if !sampling.group.is_empty() => Target::Group(sampling.group),
         0 if !sampling.app.is_empty() => Target::Named(sampling.app),
         0 if !sampling.tids.is_empty() => Target::Threads(sampling.tids),
         0 if !sampling.pids.is_empty() => Target::Processes(sampling.pids),

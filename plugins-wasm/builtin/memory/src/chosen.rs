@@ -1,10 +1,10 @@
-//! The processes that the config chooses: by pid, by name, and as their children.
+//! The processes that the config chooses: by pid, by name, as their children, and as the capture's target.
 
 use std::collections::BTreeSet;
 
 use hiprofiler_proc::{Reader, TaskStat, process_name, text};
 use hiprofiler_sdk::ftrace::format::is_named;
-use hiprofiler_sdk::{ErrorKind, Result, files, info, warn};
+use hiprofiler_sdk::{ErrorKind, Result, files, host, info, warn};
 
 use crate::messages::MemoryConfig;
 
@@ -14,6 +14,7 @@ pub struct Chosen {
     /// Each with whether a process has had it.
     names: Vec<(String, bool)>,
     follows_children: bool,
+    follows_target: bool,
     /// Every process of the last search, in rising order. One that was no child then cannot become one.
     searched: Vec<i32>,
 }
@@ -21,23 +22,28 @@ pub struct Chosen {
 impl Chosen {
     /// `None` when the config chooses none.
     pub fn start(config: &MemoryConfig, is_all_there_is: bool) -> Result<Option<Self>> {
-        if config.pid.is_empty() && config.process_name.is_empty() {
+        if config.pid.is_empty() && config.process_name.is_empty() && !config.follow_target {
             return Ok(None);
         }
         Ok(Some(Self {
-            pids: find(&config.pid, is_all_there_is && config.process_name.is_empty())?,
+            pids: find(&config.pid, is_all_there_is && config.process_name.is_empty() && !config.follow_target)?,
             names: config.process_name.iter().map(|name| (name.clone(), false)).collect(),
             follows_children: config.follow_children,
+            follows_target: config.follow_target,
             searched: Vec::new(),
         }))
     }
 
     pub fn could_have_any(&self) -> bool {
-        !self.pids.is_empty() || !self.names.is_empty()
+        !self.pids.is_empty() || !self.names.is_empty() || self.follows_target
     }
 
     /// Adds the processes that have been started, or have taken one of the names.
     pub fn search(&mut self, reader: &mut Reader) -> Result<()> {
+        if self.follows_target {
+            let pids = host::get_target().ok().flatten().into_iter().flat_map(|target| target.pids);
+            self.pids = pids.map(u32::cast_signed).collect();
+        }
         if self.names.is_empty() && !self.follows_children {
             return Ok(());
         }

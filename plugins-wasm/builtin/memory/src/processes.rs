@@ -30,7 +30,7 @@ impl Processes {
             (false, is_on) => is_on.then_some("smaps"),
         };
         let needs_pid = mappings_file.is_some() || config.report_app_mem_info;
-        if needs_pid && config.pid.is_empty() && config.process_name.is_empty() {
+        if needs_pid && config.pid.is_empty() && config.process_name.is_empty() && !config.follow_target {
             warn!("mappings and the app summary are recorded only for chosen processes: add `pid: N` to the config");
         }
         let wants_counters = config.report_sysmem_mem_info || config.report_sysmem_vmem_info;

@@ -34,7 +34,7 @@ impl Settings {
         let given = config.expand_pids.iter().copied().chain((config.pid != 0).then_some(config.pid));
         let pids = given.map(|pid| u32::try_from(pid).map_err(|_| format!("there is no process {pid}")));
         let pids = pids.collect::<Result<Vec<_>, _>>()?;
-        if pids.is_empty() && config.process_name.is_empty() {
+        if pids.is_empty() && config.process_name.is_empty() && config.group.is_empty() {
             return Err("the config names no process: set pid, expand_pids or process_name".into());
         } else if config.startup_mode && config.process_name.is_empty() {
             return Err("startup_mode needs process_name".into());
@@ -44,6 +44,7 @@ impl Settings {
         let options = Options {
             pids,
             name: config.process_name.clone(),
+            group: config.group.clone(),
             next_launch: config.startup_mode,
             blocks: !config.malloc_disable && config.filter_size >= 0,
             mappings: !config.mmap_disable,

@@ -18,11 +18,11 @@ mod frames;
 mod threads;
 
 pub use frames::Frames;
+pub use threads::{Known, Threads};
 
 use crate::perf::{self, CallGraph, Entry, Happening, Options, Sampler, Target, get_machine};
 use crate::stacks::{Event, EventKind, Meaning, Measure, PerfEvent, StackWriter, Thread, Unit};
 use crate::{ProbeError, host};
-use threads::Threads;
 
 /// While every thread sleeps, a record this often says that they still do.
 const HEARTBEAT_NS: u64 = 500_000_000;
@@ -48,6 +48,8 @@ pub struct StackSampler {
     threads: Threads,
     /// By event.
     measures: Vec<u32>,
+    /// The event with which a thread leaves the CPU.
+    leaving: Option<u32>,
     cut_because: &'static str,
     has_switches: bool,
     /// The process that is about to run the command.
@@ -73,7 +75,12 @@ impl StackSampler {
             Clock::Boot => now.boot,
         };
         let clock = (clock as u32, now_on_clock.wrapping_sub(now.boot).cast_signed());
-        let measures = sampler.events()?.into_iter().map(|it| writer.measure(measure(it, options, clock))).collect();
+        let measures = Vec::from_iter(sampler.events()?.into_iter().map(|it| measure(it, options, clock)));
+        let leaving = measures.iter().position(|it| it.meaning() == Meaning::Leaving).map(|index| index as u32);
+        let measures = measures.into_iter().map(|measure| writer.measure(measure)).collect();
+        if leaving.is_some() && options.cpus.is_empty() {
+            sampler.find_sleepers(&[])?;
+        }
         let launcher = if let Target::Launch(pid) = options.target { Some(pid) } else { None };
         let details = [
             ("hostname", machine.hostname),
@@ -100,6 +107,7 @@ impl StackSampler {
             frames,
             threads,
             measures,
+            leaving,
             cut_because,
             has_switches,
             launcher,
@@ -137,6 +145,13 @@ impl StackSampler {
                 _ => {}
             }
             let Some(known) = self.threads.follow(&entry).filter(|_| entry.time_ns <= self.end_ns) else { continue };
+            if let Happening::Sampled(sample) = &mut entry.what
+                && sample.event == perf::ASLEEP
+            {
+                // One that has had an event fell asleep since the start, and that was sampled.
+                let Some(leaving) = self.leaving.filter(|_| !known.has_events) else { continue };
+                sample.event = leaving;
+            }
             let is_exit = matches!(entry.what, Happening::Exited(_));
             if if is_exit { known.has_events } else { keep(&entry, &known.thread) } {
                 known.has_events = true;

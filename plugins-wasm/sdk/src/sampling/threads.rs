@@ -8,15 +8,19 @@ use crate::stacks::Thread;
 /// A thread is still sampled for a moment after its exit is reported.
 const LINGER_NS: u64 = 1_000_000_000;
 
+/// One thread.
 #[derive(Debug, Default)]
 pub struct Known {
+    /// Under its present names.
     pub thread: Thread,
     /// The writer's, under its present names.
     pub id: Option<u32>,
+    /// Whether any of its entries has been written.
     pub has_events: bool,
     exited_ns: Option<u64>,
 }
 
+/// The threads that a sampler's entries have told of.
 #[derive(Debug, Default)]
 pub struct Threads {
     /// By pid and tid.
@@ -57,7 +61,7 @@ impl Threads {
     }
 
     /// A new one is named after its process, whose name outlives the main thread.
-    fn get(&mut self, pid: u32, tid: u32) -> &mut Known {
+    pub fn get(&mut self, pid: u32, tid: u32) -> &mut Known {
         if !self.known.contains_key(&(pid, tid)) {
             let sibling = self.known.range((pid, 0)..=(pid, u32::MAX)).next();
             let name = sibling.map(|(_, sibling)| sibling.thread.process_name.clone()).unwrap_or_default();
@@ -77,6 +81,7 @@ impl Threads {
         }
     }
 
+    /// Call it with [`StackWriter::forget`](crate::stacks::StackWriter::forget).
     pub fn forget_ids(&mut self) {
         self.known.values_mut().for_each(|known| known.id = None);
     }

@@ -42,14 +42,27 @@ impl Report {
     }
 
     fn write_late(&self, frame: &LateFrame, out: &mut dyn Write) -> io::Result<()> {
-        let Explanation { cause, times, slices, waits, rivals } = &frame.explanation;
         let (name, at) = (layout::name(&frame.name), moment(frame.ts, self.trace_start_ts));
         let took = format!("{}{}", duration(frame.dur_ns), if frame.is_finished { "" } else { " and never ended" });
         writeln!(out, "\nFrame {} of {name} on {}, at {at} s, took {took}", frame.number, frame.thread)?;
         if self.frames_by_budget_ns.len() > 1 {
             writeln!(out, "  budget   {}", duration(frame.budget_ns))?;
         }
-        writeln!(out, "  cause    {}", frame.explanation.in_words())?;
+        frame.explanation.write(out)?;
+        for stack in &frame.stacks {
+            let (took, usual) = (duration(stack.ns), duration(stack.usual_ns));
+            let state = if stack.is_off_cpu { "off the CPU" } else { "running" };
+            let path: Vec<_> = stack.functions.iter().map(|function| layout::name(function)).collect();
+            writeln!(out, "  function {took} {state} (usually {usual}) in {}", path.join(" < "))?;
+        }
+        Ok(())
+    }
+}
+
+impl Explanation {
+    pub(crate) fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let Self { cause, times, slices, waits, rivals } = self;
+        writeln!(out, "  cause    {}", self.in_words())?;
         if *cause != Cause::Unknown {
             let parts = [
                 ("running", times.running_ns),
@@ -65,12 +78,6 @@ impl Report {
             let meaning = slice.meaning.map_or(String::new(), |meaning| format!(": {meaning}"));
             writeln!(out, "  slice    {} in {}{count}{meaning}", duration(slice.self_ns), layout::name(&slice.name))?;
         }
-        for stack in &frame.stacks {
-            let (took, usual) = (duration(stack.ns), duration(stack.usual_ns));
-            let state = if stack.is_off_cpu { "off the CPU" } else { "running" };
-            let path: Vec<_> = stack.functions.iter().map(|function| layout::name(function)).collect();
-            writeln!(out, "  function {took} {state} (usually {usual}) in {}", path.join(" < "))?;
-        }
         for wait in waits {
             writeln!(out, "  waited   {} for {}", duration(wait.ns), waker_of(wait))?;
         }
@@ -81,9 +88,7 @@ impl Report {
         }
         Ok(())
     }
-}
 
-impl Explanation {
     /// The main cause as a phrase.
     pub fn in_words(&self) -> String {
         match self.cause {

@@ -11,7 +11,7 @@ use hiprofiler_symbols::{Address, Arch, Inode, Mapping, Region, Registers, Space
 use linux_perf_data::linux_perf_event_reader::constants::{PERF_RECORD_MISC_FORK_EXEC, PERF_RECORD_MISC_MMAP_BUILD_ID};
 use linux_perf_data::linux_perf_event_reader::{
     AttrFlags, BranchSampleFormat, ContextSwitchRecord, CpuMode, EventRecord, Mmap2FileId, RawData, RawEventRecord,
-    RecordType, SampleRecord,
+    RecordType, SampleRecord, TaskWasPreempted,
 };
 use linux_perf_data::{PerfFileReader, PerfFileRecord};
 use rustc_hash::FxHashMap;
@@ -171,6 +171,14 @@ impl<'a> Replay<'a> {
                 if let Some(tid) = record.common_data().ok().and_then(|it| it.tid) {
                     self.sampling.switch_in(tid.into(), ts, self.out);
                 }
+            }
+            EventRecord::ContextSwitch(ContextSwitchRecord::Out { preempted: TaskWasPreempted::Yes, .. }) => {
+                record
+                    .common_data()
+                    .ok()
+                    .and_then(|it| it.tid)
+                    .into_iter()
+                    .for_each(|tid| self.sampling.preempt(tid.into()));
             }
             EventRecord::Lost(it) => {
                 self.lost[0] = self.lost[0].saturating_add(it.count);

@@ -158,6 +158,9 @@ impl<'a> Resolver<'a> {
             (Some(found), Some(embedded)) if found.symbol.is_none() || found.lines.len() < embedded.lines.len() => {
                 embedded
             }
+            (Some(Name { symbol: None, .. }), None) if let Some(elf) = self.elf(file) => {
+                elf.name_or_start(offset, Detail::Lines, mapped.binary.path.rsplit('/').next().unwrap_or_default())
+            }
             (found, embedded) => found.or(embedded).unwrap_or(Name { address: offset, ..Name::default() }),
         }
     }

@@ -1,6 +1,6 @@
 //! The table `histogram`, and two tracks for each histogram that show it over time.
 
-use hiprofiler_columns::{Word, real};
+use hiprofiler_columns::{NULL, Word, real};
 use indexmap::IndexMap;
 use prost_reflect::Value;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -17,8 +17,8 @@ use crate::tables;
 
 const LANES: [u32; 2] = [50, 99];
 
-/// With its pid and tid.
-type Owned = (Series, Word, Word);
+/// With its pid and tid, and the name of the slices that it counts.
+type Owned = (Series, Word, Word, String);
 
 #[derive(Debug)]
 pub struct Histograms {
@@ -36,7 +36,8 @@ impl Histograms {
     }
 
     pub fn add(&mut self, series: &Series, counts: &Value, scope: &Scope) {
-        let buckets = self.open.entry(((scope.keyed(series), scope.pid, scope.tid), scope.ts)).or_default();
+        let buckets =
+            self.open.entry(((scope.keyed(series), scope.pid, scope.tid, scope.name.clone()), scope.ts)).or_default();
         for (at, count) in each(counts).iter().enumerate() {
             buckets.add(scope.bounds.get(at).copied().unwrap_or(f64::INFINITY), int_of(count).unwrap_or(0));
         }
@@ -49,13 +50,15 @@ impl Histograms {
                 let earlier = self.totals.insert(owned.clone(), buckets.clone());
                 buckets = earlier.and_then(|earlier| buckets.since(&earlier)).unwrap_or_default();
             }
-            let (Series { home, source, name, unit, .. }, pid, tid) = owned;
+            let (Series { home, source, name, unit, .. }, pid, tid, slice) = owned;
+            let slice = if slice.is_empty() { NULL } else { out.writer.text(&slice) };
             let texts = [&name, &unit, &source].map(|text| out.writer.text(text));
             for (bound, count) in buckets.iter() {
-                let words = &[texts[0], texts[1], texts[2], pid, tid, real(bound), count];
+                let words = &[texts[0], texts[1], texts[2], pid, tid, real(bound), count, slice];
                 out.queue.push(ts, Item::Row { table: self.table, words });
             }
-            for percent in LANES {
+            // Those of slices may be thousands, and have a track already.
+            for percent in LANES.into_iter().filter(|_| slice == NULL) {
                 if let Some(bound) = buckets.percentile(percent).filter(|bound| bound.is_finite())
                     && let Some(series) =
                         out.facts.series.number(Series::new(home, &source, &format!("{name} p{percent}"), &unit))

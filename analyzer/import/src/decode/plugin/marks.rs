@@ -28,6 +28,7 @@ pub enum Role {
     Address,
     AllocatedBytes,
     ReleasedAddress,
+    Arguments,
 }
 
 /// What a field must be.
@@ -42,7 +43,7 @@ enum Shape {
 }
 
 /// By their numbers, from 1.
-const ROLES: [(Role, Shape); 18] = [
+const ROLES: [(Role, Shape); 19] = [
     (Role::Time, Shape::Integer),
     (Role::Key, Shape::Single),
     (Role::Name, Shape::Single),
@@ -61,6 +62,7 @@ const ROLES: [(Role, Shape); 18] = [
     (Role::Address, Shape::Integer),
     (Role::AllocatedBytes, Shape::Integer),
     (Role::ReleasedAddress, Shape::Integer),
+    (Role::Arguments, Shape::Single),
 ];
 
 /// The marked fields of one message. The names of the series lack the keys.

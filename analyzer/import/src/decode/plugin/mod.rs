@@ -173,7 +173,8 @@ impl Filler<'_> {
         let Scope { ts, pid, tid, .. } = *scope;
         let item = if unkeyed.home == Home::TrackSlice {
             let name = self.out.writer.text(if scope.name.is_empty() { &unkeyed.name } else { &scope.name });
-            Item::Slice { series, pid, tid, dur: int_of(value).unwrap_or(number as i64), name }
+            let arguments = if scope.arguments.is_empty() { NULL } else { self.out.writer.text(&scope.arguments) };
+            Item::Slice { series, pid, tid, dur: int_of(value).unwrap_or(number as i64), name, arguments }
         } else {
             Item::Sample { series, pid, tid, value: real(number) }
         };

@@ -22,6 +22,7 @@ pub struct Scope {
     /// Each with a space after it.
     keys: String,
     pub name: String,
+    pub arguments: String,
     pub pid: Word,
     pub tid: Word,
     pub level: Option<&'static str>,
@@ -47,6 +48,7 @@ impl Scope {
                 Role::Pid => scope.pid = number.unwrap_or(scope.pid),
                 Role::Tid => scope.tid = number.unwrap_or(scope.tid),
                 Role::Name => scope.name = text_of(field, &value).into(),
+                Role::Arguments => scope.arguments = text_of(field, &value).into(),
                 Role::Key | Role::LogLevel | Role::LogTag if value.as_str() == Some("") => {}
                 Role::Key => scope.keys = format!("{}{} ", scope.keys, text_of(field, &value)),
                 Role::LogLevel => scope.level = Some(level_of(field, &value)),

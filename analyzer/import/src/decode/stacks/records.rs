@@ -66,7 +66,7 @@ impl Stream {
         for frame in record.frames {
             let binary = self.binaries.get(&frame.binary).copied().unwrap_or_else(|| tables.binary("", &[]));
             let (id, mut frame, (path, build_id)) = (frame.id, Frame { binary, ..frame }, tables.binary_of(binary));
-            if self.allocates && frame.kind() == FrameKind::Native {
+            if (self.allocates || out.sources.has_symfs()) && frame.kind() == FrameKind::Native {
                 frame = out.sources.complete(frame, path, build_id);
             }
             self.frames.insert(id, tables.frame(frame));
@@ -119,6 +119,7 @@ impl Stream {
                 self.sampling.sample(sample, out);
             }
             EventKind::SwitchIn => self.sampling.switch_in(tid, ts, out),
+            EventKind::SwitchOut if event.amount == 1 => self.sampling.preempt(tid),
             EventKind::SwitchOut => {}
             EventKind::ThreadExit => self.sampling.exit(tid, ts, out),
             EventKind::Lost => self.sampling.lose(plugin, ts, event.cpu, event.amount, out),

@@ -31,26 +31,36 @@ pub struct Sample {
 }
 
 impl Sample {
-    fn push(self, dur: Option<u64>, out: &mut Output) {
+    fn push(self, dur: Option<u64>, is_preempted: bool, out: &mut Output) {
         let [weight, recorded] = [self.weight, self.recorded_ns].map(|number| number.min(MOST).cast_signed());
         let (dur, cpu) = (dur.map_or(NULL, |dur| dur.min(MOST).cast_signed()), self.cpu.map_or(NULL, Word::from));
-        let words =
-            &[dur, self.measure.into(), weight, self.stack.into(), cpu, self.pid, self.tid, self.thread_name, recorded];
+        let words = &[
+            dur,
+            self.measure.into(),
+            weight,
+            self.stack.into(),
+            cpu,
+            self.pid,
+            self.tid,
+            self.thread_name,
+            recorded,
+            is_preempted.into(),
+        ];
         out.queue.push(self.ts, Item::Row { table: out.samples_table, words });
     }
 
     /// The trace lasts at least as long as a wait that outlasted its other events.
-    fn push_wait(self, dur: u64, out: &mut Output) {
+    fn push_wait(self, dur: u64, is_preempted: bool, out: &mut Output) {
         let end_ts = self.ts.clamp(0, MOST.cast_signed()) + dur.min(MOST).cast_signed();
         out.facts.waits_end_ts = out.facts.waits_end_ts.max(Some(end_ts));
-        self.push(Some(dur), out);
+        self.push(Some(dur), is_preempted, out);
     }
 }
 
 #[derive(Debug, Default)]
 pub struct Sampling {
-    /// By tid, the sample with which each thread that is off the CPU left it.
-    away: FxHashMap<Word, Sample>,
+    /// By tid, the sample with which each thread that is off the CPU left it, and whether it was preempted.
+    away: FxHashMap<Word, (Sample, bool)>,
     exited_ts: FxHashMap<Word, i64>,
     /// By CPU, and under `None` for any.
     sampled_ts: FxHashMap<Option<u32>, i64>,
@@ -68,20 +78,24 @@ impl Sampling {
         let has_exited = || self.exited_ts.get(&tid).is_some_and(|&exit| ts.saturating_sub(exit) < LINGER_NS);
         match measure.meaning() {
             // The idle thread does not wait for anything, and a thread that has exited never comes back.
-            Meaning::Leaving if tid != 0 && !has_exited() => _ = self.away.insert(tid, sample),
-            Meaning::Leaving | Meaning::Other => sample.push(None, out),
-            Meaning::Waiting => sample.push_wait(weight, out),
-            Meaning::Running if measure.unit() == Unit::Nanoseconds => sample.push(Some(weight), out),
+            Meaning::Leaving if tid != 0 && !has_exited() => _ = self.away.insert(tid, (sample, false)),
+            Meaning::Leaving | Meaning::Other => sample.push(None, false, out),
+            Meaning::Waiting => sample.push_wait(weight, false, out),
+            Meaning::Running if measure.unit() == Unit::Nanoseconds => sample.push(Some(weight), false, out),
             Meaning::Running => {
-                sample.push(measure.perf_event.and_then(|it| 1_000_000_000_u64.checked_div(it.frequency)), out);
+                sample.push(measure.perf_event.and_then(|it| 1_000_000_000_u64.checked_div(it.frequency)), false, out);
             }
         }
     }
 
     pub(in crate::decode) fn switch_in(&mut self, tid: Word, ts: i64, out: &mut Output) {
-        if let Some(left) = self.away.remove(&tid) {
-            left.push(Some(ts.saturating_sub(left.ts).max(0).cast_unsigned()), out);
+        if let Some((left, is_preempted)) = self.away.remove(&tid) {
+            left.push(Some(ts.saturating_sub(left.ts).max(0).cast_unsigned()), is_preempted, out);
         }
+    }
+
+    pub(in crate::decode) fn preempt(&mut self, tid: Word) {
+        self.away.entry(tid).and_modify(|(_, is_preempted)| *is_preempted = true);
     }
 
     pub(in crate::decode) fn exit(&mut self, tid: Word, ts: i64, out: &mut Output) {
@@ -100,8 +114,8 @@ impl Sampling {
 
     /// A sleeping thread makes no records, so its wait goes on until the sampling ended.
     pub(in crate::decode) fn finish(self, end_ts: i64, out: &mut Output) {
-        for left in self.away.into_values() {
-            left.push_wait(end_ts.saturating_sub(left.ts).max(0).cast_unsigned(), out);
+        for (left, is_preempted) in self.away.into_values() {
+            left.push_wait(end_ts.saturating_sub(left.ts).max(0).cast_unsigned(), is_preempted, out);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What binaries add to a heap's frames: offsets, lines, inlined functions, and the names that a stripped program lacked.
+//! What binaries add to recorded frames: offsets, lines, inlined functions, and the names that a stripped program lacked.
 
 use std::path::PathBuf;
 
@@ -19,6 +19,10 @@ impl Sources {
         Self { symfs: symfs.into(), binaries: FxHashMap::default() }
     }
 
+    pub fn has_symfs(&self) -> bool {
+        !self.symfs.is_empty()
+    }
+
     pub fn complete(&mut self, recorded: Frame, path: &str, build_id: &[u8]) -> Frame {
         if !recorded.lines.is_empty() {
             return recorded;
@@ -35,6 +39,8 @@ impl Sources {
         let found = named(Frame { offset, ..recorded.clone() }, binary.name(offset, Detail::Lines));
         match &*recorded.function {
             "" => found,
+            // It was called after its start, for lack of a symbol.
+            function if function.starts_with(&format!("{}+0x", path.rsplit('/').next().unwrap_or(path))) => found,
             // With no build id, the name is all that shows that this is the right file.
             function if build_id.is_empty() && (found.function != function || found.function_size == 0) => recorded,
             _ => Frame { function: recorded.function, ..found },

@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use hiprofiler_contract::perf::{self, CallGraph, Count, Entry, Event, File, Location, Machine, Name, Options, Target};
 use hiprofiler_contract::{Answer, ProbeError, Violation};
+use hiprofiler_manifest::Spec;
 use hiprofiler_perf_probe::{Counters, Sampler, members, tracepoint_of};
 use hiprofiler_protos::v1::log_line::Level;
 use hiprofiler_stacks::{Detail, FileId};
@@ -29,7 +30,10 @@ impl perf::Serve for Broker {
     }
 
     fn sampler_open(&mut self, options: Options) -> Answer<u32> {
-        self.check_tracepoints(&options.events)?;
+        if !options.events.is_empty() {
+            self.check_tracepoints(&options.events)?;
+        }
+        options.probes.iter().try_for_each(|probe| self.check_probe(probe))?;
         needs(self.declared().samples, "took samples")?;
         needs(self.declared().stacks || options.call_graph == CallGraph::None, "asked for call stacks")?;
         self.sources.refuse_a_second::<Sampler>("sampler")?;
@@ -65,6 +69,23 @@ impl perf::Serve for Broker {
         self.with_sampler(handle, |it| Ok(it.names(&locations, detail)?.into_iter().map(replies::name).collect()))
     }
 
+    fn sampler_get_probes(&mut self, handle: u32) -> Answer<perf::Probes> {
+        self.with_sampler(handle, |sampler| Ok(sampler.probes().clone()))
+    }
+
+    fn sampler_unwind(&mut self, handle: u32, moments: Vec<perf::Moment>) -> Answer<Vec<Option<perf::Sample>>> {
+        self.with_sampler(handle, |sampler| Ok(sampler.unwind(&moments)?))
+    }
+
+    fn sampler_find_sleepers(&mut self, handle: u32, tids: Vec<u32>) -> Answer<()> {
+        self.with_sampler(handle, |sampler| Ok(sampler.find_sleepers(&tids)?))
+    }
+
+    fn sampler_get_paths(&mut self, handle: u32, descriptors: Vec<perf::Descriptor>) -> Answer<Vec<String>> {
+        needs(self.declared().arguments, "asked for the paths of open files")?;
+        self.with_sampler(handle, |sampler| Ok(sampler.paths(&descriptors)?))
+    }
+
     fn counters_open(&mut self, events: Vec<String>, target: Target) -> Answer<u32> {
         self.check_tracepoints(&events)?;
         needs(self.declared().counters, "opened counters")?;
@@ -84,6 +105,7 @@ impl Broker {
         let sampler = self.sources.get::<Sampler>(handle)?;
         let answer = call(sampler);
         note_in_receipt(sampler, &self.ledger);
+        self.capture.note_processes(std::collections::BTreeSet::from_iter(sampler.take_new_processes()));
         answer
     }
 
@@ -94,6 +116,16 @@ impl Broker {
         Err(ProbeError::denied(
             "the plugin asked for a folder with symbols that its config does not name by its whole path",
         ))
+    }
+
+    /// What a probe stands for is known only once it is found, and is checked against the grant then.
+    fn check_probe(&self, probe: &perf::Probe) -> Result<(), Violation> {
+        needs(self.declared().arguments || !(probe.arguments || probe.text_argument.is_some()), "asked for arguments")?;
+        match probe.spec.parse() {
+            Ok(Spec::Tracepoint { .. }) => needs(!self.declared().tracepoints.is_empty(), "probed a kernel event"),
+            Ok(_) => needs(!self.declared().probes.is_empty(), "put in a probe"),
+            Err(_) => Ok(()),
+        }
     }
 
     fn check_tracepoints(&self, events: &[String]) -> Answer<()> {

@@ -85,7 +85,7 @@ pub fn events() -> Outcome {
     Ok(match hiprofiler_access::task::proc_has_kernel_ids() {
         true => Finding::Works(format!("recorded sched_switch, one of {count} events")),
         false => Finding::Partly(
-            "events carry the host's pids, which this pid namespace cannot name: run the container with --pid=host"
+            "processes outside this pid namespace have no samples or command lines: run the container with --pid=host"
                 .into(),
         ),
     })

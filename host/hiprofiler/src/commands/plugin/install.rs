@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use hiprofiler_manifest::{Capabilities, Pattern, ProcessScope};
+use hiprofiler_manifest::{Capabilities, Pattern, ProcessScope, Spec};
 use hiprofiler_text::for_terminal;
 
 use hiprofiler_client::connection::Target;
@@ -39,7 +39,10 @@ struct Narrowing {
     /// Only these kernel events, such as 'sched/*'
     #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
     tracepoints: Option<Vec<Pattern>>,
-    /// Only these processes: pid:N, uid:N or name:COMM
+    /// Only these dynamic probes, such as 'uprobe:/usr/bin/app:handle*'. Repeat it for several
+    #[arg(long, value_name = "SPEC")]
+    probes: Option<Vec<Spec>>,
+    /// Only these processes: pid:N, uid:N, name:COMM, cgroup:PATH, unit:NAME or container:ID
     #[arg(long, value_name = "SCOPE", value_delimiter = ',')]
     processes: Option<Vec<ProcessScope>>,
     /// None of these
@@ -69,6 +72,9 @@ enum Deniable {
     KernelLog,
     Heap,
     Snapshots,
+    Probes,
+    Arguments,
+    Pauses,
 }
 
 impl Narrowing {
@@ -76,6 +82,7 @@ impl Narrowing {
         let mut wanted = Capabilities {
             files: self.files.unwrap_or_else(|| to.files.clone()),
             tracepoints: self.tracepoints.unwrap_or_else(|| to.tracepoints.clone()),
+            probes: self.probes.unwrap_or_else(|| to.probes.clone()),
             processes: self.processes.unwrap_or_else(|| to.processes.clone()),
             memory_mib: self.memory_mib.unwrap_or(to.memory_mib),
             cpu_percent: self.cpu_percent.unwrap_or(to.cpu_percent),
@@ -95,6 +102,9 @@ impl Narrowing {
                 Deniable::KernelLog => wanted.kernel_log = false,
                 Deniable::Heap => wanted.heap = false,
                 Deniable::Snapshots => wanted.snapshots = false,
+                Deniable::Probes => wanted.probes.clear(),
+                Deniable::Arguments => wanted.arguments = false,
+                Deniable::Pauses => wanted.pauses = false,
             }
         }
         wanted.check()?;
@@ -124,7 +134,7 @@ pub async fn run(options: Options) -> Result<ExitCode> {
     section("The installed version is not allowed to:", review.gained)?;
     review.warnings.iter().for_each(|warning| messages::warning(warning));
     if needs_consent && !options.yes {
-        ask_for_consent()?;
+        ask_for_consent("Install it?", "nothing was installed")?;
     }
 
     installation.upload(&mut client, needs_consent.then_some(&review.granted), options.replace_built_in).await?;
@@ -140,11 +150,8 @@ pub(super) fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
     Ok(file)
 }
 
-fn ask_for_consent() -> Result<()> {
-    let agreed = super::ask("Install it?")?;
-    ensure!(
-        agreed.context("this needs your consent, and there is no terminal to ask on: pass --yes")?,
-        "nothing was installed"
-    );
+pub(super) fn ask_for_consent(question: &str, refusal: &'static str) -> Result<()> {
+    let agreed = super::ask(question)?;
+    ensure!(agreed.context("this needs your consent, and there is no terminal to ask on: pass --yes")?, refusal);
     Ok(())
 }

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use hiprofiler_config::Document;
-use hiprofiler_daemon::Home;
-use hiprofiler_manifest::Package;
+use hiprofiler_daemon::{Home, built_in_files};
+use hiprofiler_manifest::{Capabilities, Package};
 use hiprofiler_plugin_test::{Live, Replay, Transcript};
 
 use super::author::{open, unusable};
@@ -46,6 +46,9 @@ pub struct Options {
     /// Check the records without printing them
     #[arg(short, long)]
     quiet: bool,
+    /// Consent to its dynamic probes, to its reading arguments and to its pausing threads, without being asked
+    #[arg(short, long)]
+    yes: bool,
     /// For the cross-check: the command of a worker for another architecture
     #[arg(long, hide = true, requires = "replay", num_args = 1.., allow_hyphen_values = true)]
     internal_worker_command: Vec<OsString>,
@@ -55,6 +58,14 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let (file, package) = open(&options.file)?;
     let home = Home::from_environment();
     check_outputs(options)?;
+    let wanted = &package.manifest.capabilities;
+    let touches =
+        wanted.beyond(&Capabilities { probes: Vec::new(), arguments: false, pauses: false, ..wanted.clone() });
+    if !(touches.is_empty() || options.yes || options.replay.is_some() || built_in_files().any(|ours| ours == file)) {
+        messages::note("It will be allowed to:");
+        touches.iter().for_each(|phrase| messages::note(&format!("  {}", hiprofiler_text::for_terminal(phrase))));
+        super::install::ask_for_consent("Run it?", "it was not run")?;
+    }
     let [raw, cassette] = [&options.raw, &options.record].map(|path| path.as_deref().map(PendingFile::create));
     let (mut raw, mut cassette) = (raw.transpose()?, cassette.transpose()?);
 

@@ -6,19 +6,19 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
+use hiprofiler_protos::v1::KeepLast;
 use hiprofiler_protos::v1::capture_request::Start;
-use hiprofiler_protos::v1::{self, KeepLast};
 
 use crate::seconds::positive_milliseconds;
 use hiprofiler_client::capture::{Recording, SideFiles};
 use hiprofiler_client::connection::Target;
 use hiprofiler_client::launch::Launched;
 use hiprofiler_client::messages;
+use hiprofiler_client::request::aim::Aim;
 use hiprofiler_client::request::processes;
-use hiprofiler_client::request::sources::{Sources, Subject};
+use hiprofiler_client::request::sources::Sources;
 
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("subject").args(["pid", "tid", "app", "all", "command"]))]
 pub struct Options {
     /// The trace
     #[arg(short, long, value_name = "FILE", default_value = super::DEFAULT_TRACE)]
@@ -26,18 +26,8 @@ pub struct Options {
     /// How long to record [default: until Ctrl-C, or until the processes have exited]
     #[arg(long, value_name = "SECONDS", value_parser = positive_milliseconds)]
     duration: Option<u64>,
-    /// These processes. Scheduling and markers are always of the whole system
-    #[arg(short, long, value_delimiter = ',', value_parser = clap::value_parser!(i32).range(1..))]
-    pid: Vec<i32>,
-    /// Sample only these threads, and those that they start. Other sources take their whole processes
-    #[arg(short, long, value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..))]
-    tid: Vec<u32>,
-    /// The processes with this name. Sampling waits for their launch
-    #[arg(long, value_name = "NAME")]
-    app: Option<String>,
-    /// The whole system, which is the default
-    #[arg(short)]
-    all: bool,
+    #[command(flatten)]
+    aim: Aim,
     /// Keep only the last seconds, in memory. `session snapshot` or a plugin saves them, and so does the end
     #[arg(long, value_name = "SECONDS", value_parser = positive_milliseconds)]
     keep_last: Option<u64>,
@@ -47,7 +37,7 @@ pub struct Options {
     #[command(flatten)]
     target: Target,
     /// Run this, record until it exits, and exit with its status. Under sudo it runs as you
-    #[arg(trailing_var_arg = true)]
+    #[arg(trailing_var_arg = true, group = "subject")]
     command: Vec<OsString>,
     #[command(flatten, next_help_heading = "What to record")]
     sources: Sources,
@@ -59,41 +49,34 @@ pub fn run(options: Options) -> Result<ExitCode> {
     let is_local = options.target.remote.is_none();
     options.target.check_command(&options.command)?;
     let mut launched = (!options.command.is_empty()).then(|| Launched::hold(&options.command)).transpose()?;
-    let watched = launched.as_ref().map_or_else(|| options.pid.clone(), |launched| vec![launched.pid() as i32]);
-    let pids = match &options.app {
-        Some(name) if is_local => processes::named(name),
-        None if is_local && !options.tid.is_empty() => processes::of_threads(&options.tid)?,
-        _ => watched.clone(),
-    };
-    let subject =
-        Subject { pids, tids: options.tid.clone(), app: options.app.clone(), is_launched: launched.is_some() };
-    let target = v1::Target {
-        pids: subject.pids.iter().map(|pid| pid.cast_unsigned()).collect(),
-        tids: subject.tids.clone(),
-        app: subject.app.clone().unwrap_or_default(),
-        command: options.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
-    };
+    let (aim, subject) = (&options.aim, options.aim.subject(is_local, launched.as_ref().map(Launched::pid))?);
+    let watched = if subject.is_launched { &subject.pids } else { &aim.pid };
+    let target = subject.target(&options.command);
     let keep_last = (options.keep_last.is_some() || options.keep_last_mb.is_some()).then(|| KeepLast {
         milliseconds: options.keep_last.unwrap_or(0),
         bytes: u64::from(options.keep_last_mb.unwrap_or(0)) << 20,
     });
 
     hiprofiler_client::block_on(async {
-        let exited = processes::all_exited(if is_local { &watched } else { &[] })?;
-        let sampled_app = options.app.as_ref().filter(|_| is_local && options.sources.samples());
+        let exited = processes::all_exited(if is_local { watched } else { &[] })?;
+        if is_local {
+            aim.mention_children(&subject);
+        }
+        let sampled_app = aim.app.as_ref().filter(|_| is_local && options.sources.samples());
         // The time of an app that has yet to start counts from its launch.
         let own_duration = options.duration.filter(|_| sampled_app.is_some() && subject.pids.is_empty());
         let exited = async {
             match sampled_app {
                 Some(name) => processes::app_ended(name, options.duration.map(Duration::from_millis)).await,
-                None if is_local && !options.tid.is_empty() => processes::threads_ended(&options.tid).await,
+                None if is_local && !aim.tid.is_empty() => processes::threads_ended(&aim.tid).await,
                 None => exited.await,
             }
         };
         let duration_ms = options.duration.filter(|_| own_duration.is_none()).unwrap_or(0);
         let start = options.target.start(async |client| {
             let request = Some(options.sources.to_request(&subject, client).await?);
-            let start = Start { request, keep_last, duration_ms, target: Some(target.clone()), ..Start::default() };
+            let (target, required) = (Some(target.clone()), options.sources.required());
+            let start = Start { request, keep_last, duration_ms, target, required, ..Start::default() };
             Recording::start(client, start, &options.output, SideFiles::WhereNamed).await
         });
         let (_client, recording) = start.await?;

@@ -1,10 +1,11 @@
 //! The counting itself, on the machine that is counted.
 
+use std::collections::BTreeSet;
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use hiprofiler_access::{Access, ErrorKind};
+use hiprofiler_access::{Access, ErrorKind, group};
 use hiprofiler_manifest::Capabilities;
 use hiprofiler_perf_probe::{Count, Counters, Place, Target};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -13,11 +14,13 @@ use serde::{Deserialize, Serialize};
 use crate::seconds::positive_milliseconds;
 use hiprofiler_client::launch::Launched;
 use hiprofiler_client::messages;
+use hiprofiler_client::request::aim::Groups;
 use hiprofiler_client::request::processes;
 
 const DEFAULT_EVENTS: &str =
     "task-clock,context-switches,cpu-migrations,page-faults,cpu-cycles,instructions,branch-instructions,branch-misses";
-const CPU_POLL: Duration = Duration::from_millis(100);
+/// For new CPUs, and for new members of a group.
+const POLL: Duration = Duration::from_millis(100);
 const RESTART_POLL: Duration = Duration::from_millis(10);
 const EVERYTHING: &str = "counters = true\nprocesses = ['all']\ntracepoints = ['*/*']";
 
@@ -33,7 +36,7 @@ pub struct Request {
     groups: Vec<String>,
     /// How long to count [default: until Ctrl-C, or until the processes have exited]
     #[arg(long, value_name = "SECONDS", value_parser = positive_milliseconds)]
-    duration: Option<u64>,
+    pub duration: Option<u64>,
     /// Also print the counts so far, this often
     #[arg(long, value_name = "MS", value_parser = clap::value_parser!(u32).range(1..))]
     interval: Option<u32>,
@@ -46,6 +49,9 @@ pub struct Request {
     /// The processes with this name. With none running, it waits for one
     #[arg(long, value_name = "NAME")]
     pub app: Option<String>,
+    #[command(flatten)]
+    #[serde(skip_serializing_if = "Groups::is_empty")]
+    pub owners: Groups,
     /// The whole system, which is the default
     #[arg(short)]
     all: bool,
@@ -58,12 +64,22 @@ pub struct Request {
 }
 
 /// The counts from the start until one moment.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Reading {
     pub seconds: f64,
     pub rows: Vec<Row>,
     /// Why events are not permitted, and what the counts leave out.
     pub faults: Vec<String>,
+    /// Of the seconds, when they are a mean.
+    #[serde(skip)]
+    pub spread: Option<Spread>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub struct Spread {
+    pub runs: usize,
+    /// The standard one. A single run has none.
+    pub deviation: Option<f64>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -78,6 +94,8 @@ pub struct Row {
     pub tid: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub thread: Option<String>,
+    #[serde(flatten, skip_deserializing)]
+    pub spread: Option<Spread>,
 }
 
 /// Counts until the request is done or `stop` is ready, and shows each reading.
@@ -99,8 +117,13 @@ pub async fn count(
         },
         (None, None) => request.pid.clone(),
     };
+    let name = if launched.is_some() { None } else { request.owners.name(&pids)? };
+    let group = name.as_deref().map(group::parse).transpose()?;
+    group.iter().try_for_each(group::check)?;
+    let mut members = BTreeSet::from_iter(group.iter().flat_map(group::members));
     let target = match &launched {
         Some(launched) => Target::Launch(launched.pid()),
+        None if let Some(name) = name => Target::Group(name),
         None if !request.tid.is_empty() => Target::Threads(request.tid.clone()),
         None if pids.is_empty() => Target::All,
         None => Target::Processes(pids.iter().map(|&pid| pid as u32).collect()),
@@ -123,7 +146,7 @@ pub async fn count(
     let mut over = pin!(tokio::time::sleep(request.duration.map_or(Duration::MAX, Duration::from_millis)));
     let interval = request.interval.map_or(Duration::MAX, |ms| Duration::from_millis(ms.into()));
     let mut next_shown = pin!(tokio::time::sleep(interval));
-    let (mut is_app_down, mut warnings) = (false, Vec::new());
+    let (mut is_app_down, mut warnings, mut polls) = (false, Vec::new(), tokio::time::interval(POLL));
     loop {
         let is_last = tokio::select! {
             biased;
@@ -143,10 +166,7 @@ pub async fn count(
                 match (processes::all_exited(&heirs), heirs.is_empty()) {
                     (_, true) => true,
                     (Ok(ended), _) => {
-                        match counters.move_to(&target) {
-                            Err(error) if error.kind == ErrorKind::NotFound => {}
-                            moved => moved?,
-                        }
+                        move_if_any(&mut counters, &target)?;
                         (pids, exited, is_app_down) = (heirs, Box::pin(ended), false);
                         continue;
                     }
@@ -154,8 +174,14 @@ pub async fn count(
                     (Err(_), _) => continue,
                 }
             }
-            () = tokio::time::sleep(CPU_POLL), if target == Target::All => {
+            _ = polls.tick(), if target == Target::All || group.is_some() => {
                 counters.follow_cpus()?;
+                let earlier = std::mem::replace(&mut members, group.iter().flat_map(group::members).collect());
+                // A member's child has inherited the counters, and one that came from outside has none.
+                let is_child = |&pid: &u32| group::parent_of(pid).is_none_or(|parent| members.contains(&parent));
+                if !members.difference(&earlier).all(is_child) {
+                    move_if_any(&mut counters, &target)?;
+                }
                 continue;
             }
         };
@@ -168,6 +194,13 @@ pub async fn count(
         }
         let until_next = interval.as_nanos() - began.elapsed().as_nanos() % interval.as_nanos();
         next_shown.set(tokio::time::sleep(Duration::from_nanos_u128(until_next)));
+    }
+}
+
+fn move_if_any(counters: &mut Counters, target: &Target) -> Result<()> {
+    match counters.move_to(target) {
+        Err(error) if error.kind == ErrorKind::NotFound => Ok(()),
+        moved => Ok(moved?),
     }
 }
 
@@ -194,7 +227,7 @@ fn read(counters: &mut Counters, is_split: bool, began: Instant) -> Result<Readi
             Place::Thread(tid, name) => Row { tid: Some(*tid), thread: Some(name.clone()), ..row(count) },
         }));
     }
-    Ok(Reading { seconds, rows, faults })
+    Ok(Reading { seconds, rows, faults, spread: None })
 }
 
 fn row(count: &Count) -> Row {

@@ -2,7 +2,7 @@
 
 use hiprofiler_text::for_terminal;
 
-use super::count::{Reading, Row};
+use super::count::{Reading, Row, Spread};
 
 pub fn json_lines(reading: &Reading) -> String {
     let line = |row: &Row| {
@@ -13,7 +13,7 @@ pub fn json_lines(reading: &Reading) -> String {
     reading.rows.iter().map(line).collect()
 }
 
-pub fn csv(Reading { seconds, rows, .. }: &Reading, has_heading: bool) -> String {
+pub fn csv(Reading { seconds, rows, spread, .. }: &Reading, has_heading: bool) -> String {
     fn cell(value: Option<impl ToString>) -> String {
         value.map(|value| value.to_string()).unwrap_or_default()
     }
@@ -25,15 +25,26 @@ pub fn csv(Reading { seconds, rows, .. }: &Reading, has_heading: bool) -> String
     let line = |row: &Row| {
         let (cpu, tid, thread) = (cell(row.cpu), cell(row.tid), cell(row.thread.as_deref().map(text)));
         let (event, count, state, coverage) = (text(&row.event), cell(row.count), text(&row.state), cell(row.coverage));
-        format!("{event},{count},{state},{coverage},{seconds},{cpu},{tid},{thread}\n")
+        let (runs, deviation) = (cell(row.spread.map(|it| it.runs)), cell(row.spread.and_then(|it| it.deviation)));
+        let more = cell(spread.map(|_| format!(",{runs},{deviation}")));
+        format!("{event},{count},{state},{coverage},{seconds},{cpu},{tid},{thread}{more}\n")
     };
-    let heading = has_heading.then(|| "event,count,state,coverage,seconds,cpu,tid,thread\n".into());
+    let heading = has_heading.then(|| {
+        format!("event,count,state,coverage,seconds,cpu,tid,thread{}\n", cell(spread.map(|_| ",runs,deviation")))
+    });
     heading.into_iter().chain(rows.iter().map(line)).collect()
 }
 
-pub fn text(&Reading { seconds, ref rows, .. }: &Reading) -> String {
+pub fn text(&Reading { seconds, ref rows, spread, .. }: &Reading) -> String {
     let width = rows.iter().map(|row| row.event.len()).max().unwrap_or(0);
-    let mut text = String::from("Performance counter statistics:\n\n");
+    let runs = spread.map_or(String::new(), |it| format!(" (the mean of {} runs, +- the standard deviation)", it.runs));
+    let mut text = format!("Performance counter statistics{runs}:\n\n");
+    let relative = |spread: Option<Spread>, mean: f64| {
+        spread
+            .and_then(|it| it.deviation)
+            .filter(|_| mean > 0.0)
+            .map_or(String::new(), |it| format!("  +- {:5.2}%", 100.0 * it / mean))
+    };
     for place in rows.chunk_by(|one, next| (one.cpu, one.tid) == (next.cpu, next.tid)) {
         text.extend(place[0].cpu.map(|cpu| format!("CPU {cpu}\n")));
         let thread = place[0].tid.zip(place[0].thread.as_deref());
@@ -45,6 +56,7 @@ pub fn text(&Reading { seconds, ref rows, .. }: &Reading) -> String {
                 Some(value) => grouped(value),
             };
             let mut line = format!("{value:>20}  {:width$}", for_terminal(&row.event));
+            line += &relative(row.spread, row.count.unwrap_or(0) as f64);
             line.extend(comment(row, place, seconds).map(|comment| format!("  # {comment}")));
             if let Some(coverage) = row.coverage.filter(|&coverage| coverage < 0.9995) {
                 line += &format!("  (scaled from {:.1}% of the time)", 100.0 * coverage);
@@ -52,7 +64,7 @@ pub fn text(&Reading { seconds, ref rows, .. }: &Reading) -> String {
             text += &format!("{}\n", line.trim_end());
         }
     }
-    text + &format!("\nTotal test time: {seconds:.6} seconds.\n")
+    text + &format!("\nTotal test time: {seconds:.6} seconds.{}\n", relative(spread, seconds))
 }
 
 /// The name without hiperf's prefix, and its modifiers.
@@ -94,7 +106,7 @@ fn a_scaled_count_says_so_and_a_missing_one_is_no_number() {
     let missing = Row { state: "not counted".into(), ..row("r1", None, None) };
     let rows =
         vec![row("cycles", Some(2_000_000), Some(1.0)), row("instructions", Some(3_000_000), Some(0.5)), missing];
-    let text = text(&Reading { seconds: 2.0, rows, faults: Vec::new() });
+    let text = text(&Reading { seconds: 2.0, rows, ..Reading::default() });
     let lines: Vec<String> = text.lines().map(|line| Vec::from_iter(line.split_whitespace()).join(" ")).collect();
     assert_eq!(
         lines[2..5],
@@ -109,5 +121,5 @@ fn a_scaled_count_says_so_and_a_missing_one_is_no_number() {
 #[test]
 fn a_threads_name_stays_text_in_a_spreadsheet() {
     let rows = vec![Row { event: "cs".into(), tid: Some(7), thread: Some("=1,\"2".into()), ..Row::default() }];
-    assert_eq!(csv(&Reading { seconds: 1.0, rows, faults: Vec::new() }, false), "\"cs\",,\"\",,1,,7,\"'=1,\"\"2\"\n");
+    assert_eq!(csv(&Reading { seconds: 1.0, rows, ..Reading::default() }, false), "\"cs\",,\"\",,1,,7,\"'=1,\"\"2\"\n");
 }

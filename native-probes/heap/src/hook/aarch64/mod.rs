@@ -22,6 +22,11 @@ const BRANCH_TYPE: u64 = 3 << 10;
 /// A little less than how far a direct branch goes.
 const BRANCH_REACH: u64 = (128 << 20) - 4096;
 
+/// In the order of perf's samples.
+pub fn general_registers(thread: Tracee) -> io::Result<Vec<u64>> {
+    registers::read(thread).map(|it| [&it.regs[..], &[it.sp, it.pc]].concat())
+}
+
 /// Sends a thread through `statistics_detour`, if it is in one of the idle calls, made by `libc`.
 pub fn detour(thread: Tracee, memory: &Memory, libc: &Module, to: u64) -> io::Result<bool> {
     let context = Context::save(thread, memory)?;

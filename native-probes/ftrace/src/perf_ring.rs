@@ -1,4 +1,4 @@
-//! One of the kernel's ring buffers.
+//! The ring buffer of a perf event.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::NonNull;
@@ -8,13 +8,12 @@ use perf_event_open_sys::bindings::perf_event_mmap_page;
 use rustix::io::Errno;
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
-use crate::kernel::Descriptor;
-
 const HEADER_SIZE: usize = 8;
 
+/// It keeps its event open.
 #[derive(Debug)]
-pub struct Ring {
-    owner: Descriptor,
+pub struct Ring<T> {
+    owner: T,
     control: NonNull<perf_event_mmap_page>,
     page_size: usize,
     data_size: usize,
@@ -23,11 +22,11 @@ pub struct Ring {
 }
 
 // SAFETY: the mapping belongs to this value alone, and is not tied to a thread.
-unsafe impl Send for Ring {}
+unsafe impl<T: Send> Send for Ring<T> {}
 
-impl Ring {
+impl<T: AsFd> Ring<T> {
     /// `data_size` is a power of two, and whole pages.
-    pub fn map(owner: Descriptor, data_size: usize) -> Result<Self, Errno> {
+    pub fn map(owner: T, data_size: usize) -> Result<Self, Errno> {
         let page_size = rustix::param::page_size();
         let rights = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel chooses the address, so nothing is replaced.
@@ -84,13 +83,13 @@ impl Ring {
     }
 }
 
-impl AsFd for Ring {
+impl<T: AsFd> AsFd for Ring<T> {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.owner.as_fd()
     }
 }
 
-impl Drop for Ring {
+impl<T> Drop for Ring<T> {
     fn drop(&mut self) {
         // SAFETY: this is the range that `map` made, and nothing borrows from it any more.
         let _ = unsafe { munmap(self.control.as_ptr().cast(), self.page_size + self.data_size) };

@@ -1,0 +1,5 @@
+//! Generates the message types.
+
+fn main() {
+    hiprofiler_sdk_build::generate();
+}

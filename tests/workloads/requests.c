@@ -1,0 +1,131 @@
+// Calls whose number, arguments and times are known.
+//   requests serve N     `handle` takes 1 ms, and 50 ms for request 42
+//   requests tangled     recursion, tail calls and longjmp
+//   requests hot N       a function that does nothing, N times
+//   requests syscalls N  getppid, N times
+//   requests disk FILE   20 direct writes of 64 KiB, each flushed
+//   requests deadlock    two threads that wait for each other, and six idle ones
+// With HOLD set, it first says "ready" and waits for a line.
+#define _GNU_SOURCE
+#define _SDT_HAS_SEMAPHORES 1
+#include <fcntl.h>
+#include <pthread.h>
+#include <setjmp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#if __has_include(<sys/sdt.h>)
+#include <sys/sdt.h>
+#else
+#define STAP_PROBE2(...) (void)0
+#endif
+
+#define KEPT __attribute__((noinline, noipa))
+#ifndef SLOW_REQUEST
+#define SLOW_REQUEST 42
+#endif
+
+__attribute__((section(".probes"))) volatile unsigned short shop_request_semaphore;
+static volatile long sink;
+
+static long now_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000000000L + now.tv_nsec;
+}
+
+static inline __attribute__((always_inline)) void spin(long ms) {
+    for (long end = now_ns() + ms * 1000000; now_ns() < end;)
+        for (int i = 0; i < 2000; i++) sink++;
+}
+
+KEPT void rebuild_index(void) { spin(49); }
+
+KEPT int handle(int request, const char *path) {
+    if (request == SLOW_REQUEST) rebuild_index();
+    spin(1);
+    return -request - (path == NULL);
+}
+
+KEPT void serve(int count) {
+    for (int request = 0; request < count; request++) {
+        if (shop_request_semaphore) STAP_PROBE2(shop, request, request, -7L);
+        sink += handle(request, request == SLOW_REQUEST ? "/search" : "/index");
+        usleep(200);
+    }
+}
+
+static jmp_buf way_out;
+
+KEPT long descend(long depth) {
+    long below = depth == 0 ? 0 : descend(depth - 1);
+    sink++;
+    return below + 1;
+}
+
+KEPT int escape(int jumps) {
+    if (jumps) longjmp(way_out, 1);
+    return 5;
+}
+
+KEPT long relay(long depth) { return descend(depth); }
+
+KEPT long tiny(long value) { return value + 1; }
+
+static void tangle(void) {
+    sink += relay(9);
+    for (volatile int turn = 0; turn < 10; turn++)
+        if (!setjmp(way_out)) sink += escape(turn < 3);
+}
+
+KEPT int flush_log(const char *path) {
+    void *block = memset(aligned_alloc(4096, 65536), 1, 65536);
+    int file = open(path, O_CREAT | O_WRONLY | O_DIRECT, 0600), failures = file < 0;
+    for (int i = 0; i < 20; i++) failures += pwrite(file, block, 65536, i * 65536) != 65536 || fdatasync(file);
+    usleep(300000);
+    return failures;
+}
+
+static pthread_mutex_t accounts = PTHREAD_MUTEX_INITIALIZER, ledger = PTHREAD_MUTEX_INITIALIZER;
+static pthread_barrier_t both_hold;
+
+#define LOCKER(name, first, second)        \
+    KEPT void *name(void *unused) {        \
+        pthread_mutex_lock(&first);        \
+        pthread_barrier_wait(&both_hold);  \
+        pthread_mutex_lock(&second);       \
+        return unused;                     \
+    }
+LOCKER(transfer, accounts, ledger)
+LOCKER(audit, ledger, accounts)
+
+KEPT void *idle(void *unused) {
+    printf("pause returned %d\n", pause());
+    return unused;
+}
+
+static void deadlock(void) {
+    pthread_t thread;
+    pthread_barrier_init(&both_hold, NULL, 3);
+    for (int i = 0; i < 8; i++) pthread_create(&thread, NULL, i == 0 ? transfer : i == 1 ? audit : idle, NULL);
+    pthread_barrier_wait(&both_hold);
+    puts("stuck");
+    printf("read %c\n", getchar());
+}
+
+int main(int count, char **words) {
+    const char *mode = count > 1 ? words[1] : "", *value = count > 2 ? words[2] : "0";
+    setlinebuf(stdout);
+    if (getenv("HOLD")) puts("ready"), getchar();
+    if (!strcmp(mode, "serve")) serve(atoi(value));
+    else if (!strcmp(mode, "tangled")) tangle();
+    else if (!strcmp(mode, "hot")) for (long left = atol(value); left > 0; left--) sink += tiny(left);
+    else if (!strcmp(mode, "syscalls")) for (long left = atol(value); left > 0; left--) sink += getppid();
+    else if (!strcmp(mode, "disk")) return flush_log(value);
+    else if (!strcmp(mode, "deadlock")) deadlock();
+    else return 2;
+    puts("done");
+}
