@@ -41,6 +41,9 @@ fn presets_are_the_configs_of_record_for_the_target() {
     );
     assert_eq!(field(&configs, 1, "expand_pids")["word"], "41");
 
+    let configs = control.ok("POST config/preset", &[], json!({"presets": ["syscalls"], "pids": [41]}).to_string());
+    assert_eq!(field(&configs, 0, "pids")["word"], "41");
+
     let wish = json!({"presets": ["scheduling", "frames", "markers", "memory", "load"]});
     let configs = control.ok("POST config/preset", &[], wish.to_string());
     let names: Vec<_> = entries(&configs).iter().map(|config| config["block"][0]["text"].as_str().unwrap()).collect();

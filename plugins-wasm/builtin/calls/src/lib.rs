@@ -59,7 +59,11 @@ impl Plugin for Calls {
             events: Vec::from_iter(config.syscalls.then(|| "cpu-clock".into())),
             frequency: FREQUENCY,
             off_cpu: config.syscalls,
-            target: if config.pids.is_empty() { Target::of_capture()? } else { Target::Processes(config.pids) },
+            target: match Target::of_capture()? {
+                Target::All if !config.pids.is_empty() => Target::Processes(config.pids),
+                Target::All if !config.app.is_empty() => Target::Named(config.app),
+                target => target,
+            },
             call_graph: if config.syscalls || config.io || config.probe_stacks {
                 CallGraph::Dwarf
             } else {
