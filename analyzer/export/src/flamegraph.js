@@ -28,10 +28,13 @@ function zoom(chosen) {
   }
 }
 
+const wholes = [...document.querySelectorAll("desc")].map((it) => [it.textContent, Number(it.dataset.share)]);
+
 function search(text) {
+  const has = (name) => Boolean(text) && name.toLowerCase().includes(text.toLowerCase());
   let [share, end] = [0, -1];
   for (const frame of frames) {
-    const isFound = Boolean(text) && frame !== frames[0] && frame.name.toLowerCase().includes(text.toLowerCase());
+    const isFound = frame !== frames[0] && has(frame.name);
     frame.element.classList.toggle("found", isFound);
     // Parents come before their children, so a match inside another is not counted twice.
     if (isFound && frame.x >= end - SLACK) {
@@ -39,7 +42,15 @@ function search(text) {
       end = frame.x + frame.width;
     }
   }
-  button.textContent = text ? `Search: ${share.toFixed(2)}% is in "${text}"` : "Search";
+  // Frames that are too narrow to draw are known only by function, and several functions may share a stack.
+  const shares = wholes.filter(([name]) => has(name)).map(([, whole]) => whole);
+  const drawn = new Map();
+  for (const { name, width } of frames.filter((it) => has(it.name))) drawn.set(name, (drawn.get(name) ?? 0) + width);
+  const hidden = wholes.reduce((sum, [name, whole]) => sum + (has(name) ? Math.max(whole - (drawn.get(name) ?? 0), 0) : 0), 0);
+  const least = shares.reduce((most, whole) => Math.max(most, whole), share).toFixed(2);
+  const most = Math.min(share + hidden, 100).toFixed(2);
+  const range = shares.length > 1 && most - least >= 0.02 ? `${least}% to ${most}%` : `${least}%`;
+  button.textContent = text ? `Search: ${range} is in "${text}"` : "Search";
 }
 
 const ask = () => search(prompt("Highlight the functions whose names contain:"));

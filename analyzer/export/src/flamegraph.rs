@@ -18,7 +18,13 @@ const FINEST: u64 = 20_000;
 /// Writes the graph, with callers above what they call. `by_command` puts each thread's name above its stacks.
 pub fn flamegraph(profile: &Profile, by_command: bool, out: &mut dyn Write) -> io::Result<()> {
     let (mut paths, mut functions, total) = (Paths::default(), Functions::of(profile), profile.total());
-    for sum in profile.sums() {
+    // By function: its weight, and the last sum that it was charged for.
+    let mut wholes = vec![(0, usize::MAX); functions.names.values().len()];
+    for (index, sum) in profile.sums().enumerate() {
+        for &frame in profile.frame_ids(sum.stack) {
+            let (weight, charged) = &mut wholes[functions.number(frame) as usize];
+            *weight += if std::mem::replace(charged, index) == index { 0 } else { sum.weight };
+        }
         let command = by_command.then(|| functions.names.number(profile.thread_of(sum.thread).name));
         let frames = profile.frame_ids(sum.stack).iter().rev().map(|&frame| functions.number(frame));
         paths.push(command.into_iter().chain(frames), sum.weight);
@@ -54,6 +60,12 @@ pub fn flamegraph(profile: &Profile, by_command: bool, out: &mut dyn Write) -> i
             colour(branch.function, in_kernel.contains(branch.function), profile.unit),
             if fitting < 3 { String::new() } else { escaped(branch.function) },
         )?;
+    }
+    // For the search, which would otherwise miss a function that is called from very many places.
+    for (name, (weight, _)) in
+        functions.names.values().iter().zip(wholes).filter(|(_, it)| it.0 > 0 && it.0 >= total / FINEST)
+    {
+        writeln!(out, r#"<desc data-share="{:.5}">{}</desc>"#, percent(weight, total), escaped(name))?;
     }
     writeln!(out, "<script><![CDATA[\n{}]]></script>\n</svg>", include_str!("flamegraph.js"))
 }

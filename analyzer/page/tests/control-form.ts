@@ -51,7 +51,7 @@ const script: Script<{ markup: string; tag: string; pid: number }> = async ({ pa
   await page.getByText("The form waits until").waitFor();
   await screenshot("control-text-error");
   await field("Config text").fill(`# Mine\n${text.replace("value: 2", "value: 3")}`);
-  await page.getByText("without its comments").waitFor();
+  await page.getByText("The form waits until").waitFor({ state: "hidden" });
   assert.equal(await field("value").inputValue(), "3");
   await button("Save…").click();
   await field("File name").fill("mine");
@@ -66,9 +66,8 @@ const script: Script<{ markup: string; tag: string; pid: number }> = async ({ pa
     .getByRole("article", { name: "puppet" })
     .getByRole("button", { name: /^puppet/ })
     .click();
-  // Has the form write the text anew, from what the server read.
   await field("sample_interval").fill("50");
-  assert.doesNotMatch(await field("Config text").inputValue(), /Mine/);
+  assert.match(await field("Config text").inputValue(), /Mine/);
   await field("Name").fill(given.markup);
   await button("Start recording").click();
   await page.getByRole("figure").getByText(given.markup).waitFor();

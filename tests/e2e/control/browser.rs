@@ -36,3 +36,18 @@ fn what_is_entered_in_the_form_reaches_the_plugin_and_names_stay_text() {
     assert_eq!(*control.trace(id.as_str().unwrap()).records("puppet_config")[0], entered);
     site.hiprofiler_cmd(&["--check", "-c", "home/configs/mine.pbtxt"]).run().ok();
 }
+
+/// `CONFIG_SAMPLES` may name a folder of further configs to try.
+#[test]
+fn the_form_presets_and_targets_change_only_their_own_values_in_a_configs_text() {
+    require_browser!();
+    let site = Site::new();
+    let (sleeper, control) = (site.command("sleep").arg("3600").start(), Control::start(&site));
+    let more = std::env::var_os("CONFIG_SAMPLES").into_iter().flat_map(|folder| std::fs::read_dir(folder).unwrap());
+    let files =
+        more.map(|it| it.unwrap().path()).chain([repository("tests/fixtures/release-0.1/home/configs/memory.pbtxt")]);
+    let texts = files.map(|file| std::fs::read_to_string(file).unwrap().replace('\r', "")).chain([meminfo_config()]);
+    let configs = Vec::from_iter(texts.filter(|text| !control.ok("POST config/check", &[], text)["entries"].is_null()));
+    assert!(configs.len() >= 2);
+    browse("control-edits", &control.0.url, &json!({"pid": sleeper.pid(), "configs": configs}));
+}

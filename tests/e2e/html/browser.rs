@@ -34,3 +34,20 @@ fn hostile_names_stay_text_and_a_deep_stack_can_be_read() {
     let url = report(&site, name, &["--add-source-code", "--add-disassembly"]).url;
     browse("report-names", &url, &json!({ "markup": markup, "file": name }));
 }
+
+#[test]
+fn the_search_of_an_svg_counts_the_frames_that_are_too_narrow_to_draw() {
+    require_browser!();
+    let site = Site::uncached();
+    let names = Vec::from_iter((0..200).map(|number| format!("caller_{number}")));
+    let symbols =
+        Vec::from_iter(["leaf", "other"].into_iter().chain(names.iter().map(String::as_str)).map(|name| (name, "")));
+    // 30,000 paths lead to the leaf, each with less than the narrowest frame.
+    let paths = Vec::from_iter((0..30_000).map(|path| [16, 49 + 16 * (path % 200), 49 + 16 * (path / 200)]));
+    let stacks = Vec::from_iter(paths.iter().map(|path| ("app", &path[..], 1)).chain([("app", &[32][..], 10_000)]));
+    made_up::write(&site, "wide.data", &Program { path: "/app", symbols: &symbols, ..Program::default() }, &stacks);
+    site.hiprofiler(&["export", "wide.data", "--format", "flamegraph", "-o", "wide.svg"]).run().ok();
+    let said =
+        browse("flame-search", &format!("file://{}", site.path("wide.svg").display()), &json!(["leaf", "other"]));
+    assert_eq!(said, json!([r#"Search: 75.00% is in "leaf""#, r#"Search: 25.00% is in "other""#]));
+}

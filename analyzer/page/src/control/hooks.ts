@@ -24,7 +24,7 @@ export interface Polled<T> extends Loaded<T> {
 
 interface PollOptions {
   query?: Query;
-  /** Asks again this long after each answer, while the page is visible. An error ends that until `refresh`. */
+  /** Asks again this long after each answer or error, while the page is visible. */
   everyMs?: number;
   /** When only these parts of the query change, the old answer stays until the new one comes. */
   filters?: Query;
@@ -47,10 +47,11 @@ export function usePolled<T>(path: string, { query, everyMs, filters, isPaused }
         const data = await control<T>("GET", path, { query: { ...query, ...filters }, signal: controller.signal });
         if (controller.signal.aborted) return;
         setState({ subject, round, data });
-        if (everyMs) askLater();
       } catch (error) {
-        if (!controller.signal.aborted) setState({ subject, round, error: messageOf(error) });
+        if (controller.signal.aborted) return;
+        setState({ subject, round, error: messageOf(error) });
       }
+      if (everyMs) askLater();
     };
     ask();
     return () => {

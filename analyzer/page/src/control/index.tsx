@@ -73,7 +73,7 @@ export function ControlPage() {
       {id === "captures" && running > 0 && <Badge tone="danger">{running}</Badge>}
     </>
   );
-  const status = isConnected ? "connected" : daemon.error ? "unreachable" : "connecting";
+  const status = daemon.error || captures.error ? "unreachable" : isConnected ? "connected" : "connecting";
   return (
     <div class="ct-page">
       <header class="ct-header">

@@ -36,7 +36,7 @@ ts: string, facts: Array<Fact>,
 /**
  * The thread whose call stacks explain it.
  */
-tid: number | null, wakeup: Wakeup | null, frame: Verdict | null,
+tid: number | null, is_running: boolean, wakeup: Wakeup | null, frame: Verdict | null,
 /**
  * A sample's functions and their binaries, innermost first.
  */

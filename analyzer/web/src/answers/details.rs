@@ -28,6 +28,7 @@ pub struct Details {
     facts: Vec<Fact>,
     /// The thread whose call stacks explain it.
     tid: Option<i64>,
+    is_running: bool,
     wakeup: Option<Wakeup>,
     frame: Option<Verdict>,
     /// A sample's functions and their binaries, innermost first.
@@ -60,6 +61,7 @@ pub fn details(timeline: &Timeline, asked: Asked) -> Result<Details> {
         ts: timeline.range_of(item.start, item.start).from.to_string(),
         facts: Vec::new(),
         tid: lane.tid,
+        is_running: lane.kind == Kind::Cpu,
         wakeup: None,
         frame: None,
         stack: Vec::new(),
@@ -120,6 +122,7 @@ impl Details {
     fn state(&mut self, timeline: &Timeline, row: usize) {
         let state = timeline.trace.thread_state()(row);
         self.thread(timeline, state.itid, None);
+        self.is_running = state.state == State::Running;
         let cpu = timeline.lanes.iter().position(|lane| lane.kind == Kind::Cpu && lane.cpu == state.cpu);
         self.linked("CPU", state.cpu, cpu.and_then(|lane| timeline.item_at(lane, 0, self.item.start)));
         self.wakeup = waker::of_state(timeline, self.item);

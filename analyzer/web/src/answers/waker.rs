@@ -9,6 +9,7 @@ use crate::timeline::{Item, Kind, Timeline};
 
 #[derive(Serialize, TS)]
 pub struct Wakeup {
+    /// When the waker acted.
     time: i64,
     /// How long the thread then waited for a CPU.
     delay: Option<i64>,
@@ -36,11 +37,20 @@ pub fn of_state(timeline: &Timeline, item: Item) -> Option<Wakeup> {
         _ => read(at + 1).filter(|after| touch(&own, after))?,
     };
     woken.woken_by_irq?;
-    let time = timeline.time_of(woken.ts);
+    let time = timeline.time_of(waking_ts(timeline, &woken).unwrap_or(woken.ts));
     Some(Wakeup {
         time,
         delay: woken.dur,
         waker: woken.waker_itid.map(|itid| timeline.trace.threads()[itid].to_string()),
         waker_state: woken.waker_itid.and_then(|itid| state_at(timeline, itid, time)),
     })
+}
+
+/// The `sched_wakeup` that makes a thread runnable often comes on another CPU, when the waker sleeps again.
+fn waking_ts(timeline: &Timeline, woken: &ThreadState) -> Option<i64> {
+    const LONGEST_NS: i64 = 100_000_000;
+    let (table, tid) = (timeline.trace.store().table("ftrace_sched_waking")?, timeline.trace.threads()[woken.itid].tid);
+    let (ts, pid) = (table.column("ts")?, table.column("pid")?);
+    let mut earlier = ts.rows_within(woken.ts.saturating_sub(LONGEST_NS)..=woken.ts).rev();
+    earlier.find(|&row| pid.int(row) == Some(tid)).map(|row| ts.word(row))
 }

@@ -40,7 +40,7 @@ export function Finished({ capture: { id, about, files, path, has_config }, devi
     <>
       <strong class="ct-clip">{about.name}</strong>
       {!about.has_ended && <Badge tone="warning">cut short</Badge>}
-      {about.error ? <Badge tone="danger">failed</Badge> : <TallyBadge tally={about.tally} />}
+      {about.error ? <Badge tone="danger">failed</Badge> : <TallyBadge tally={about.tally} hasEnded />}
       {files.length > 1 && <Badge>{files.length} files</Badge>}
       <span class="ct-grow" />
       <span class="muted ct-clip">{about.is_imported ? "Imported" : deviceName}</span>

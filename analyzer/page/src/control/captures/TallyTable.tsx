@@ -1,5 +1,5 @@
 import { type Column, formatBytes, formatCount, formatDuration, Notice, Table } from "../../shared";
-import { Badge, sentence } from "../parts";
+import { Badge, counted, sentence } from "../parts";
 import type { PluginTally, Tally } from "../types";
 
 const COLUMNS: Column<PluginTally>[] = [
@@ -34,9 +34,12 @@ export function formatClock(ms: number): string {
   return hours ? `${hours}:${padded(minutes)}:${padded(seconds)}` : `${minutes}:${padded(seconds)}`;
 }
 
-export function TallyBadge({ tally: { plugins } }: { tally: Tally }) {
+export function TallyBadge({ tally, hasEnded = false }: { tally: Tally; hasEnded?: boolean }) {
+  const { plugins, warnings } = tally;
   if (plugins.some((plugin) => plugin.failure)) return <Badge tone="danger">a plugin failed</Badge>;
-  return plugins.some((plugin) => plugin.losses.length > 0) ? <Badge tone="warning">lost data</Badge> : null;
+  if (hasEnded && plugins.length > 0 && bytesOf(tally) === 0) return <Badge tone="warning">empty</Badge>;
+  if (plugins.some((plugin) => plugin.losses.length > 0)) return <Badge tone="warning">lost data</Badge>;
+  return warnings.length > 0 ? <Badge tone="warning">{counted(warnings.length, "warning")}</Badge> : null;
 }
 
 /** What each plugin has written and lost, and all that went wrong. */

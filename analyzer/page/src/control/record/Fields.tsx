@@ -7,6 +7,7 @@ import { Chips } from "../Chips";
 import { ProcessPicker } from "../ProcessTable";
 import { ICONS, IconButton } from "../parts";
 import { named, replaced, scalarOf } from "./entries";
+import { holdsPids } from "./merge";
 
 /** The address of the device whose processes a pid is picked from. */
 export const DeviceContext = createContext("");
@@ -109,7 +110,7 @@ function Scalars({ id, field, values, onChange }: Omit<RowProps, "schema" | "riv
   const text = texts[0] ?? "";
 
   const pick = (pid: string) => (is_repeated ? setAll([...new Set([...texts, pid])]) : set(pid));
-  const picker = kind === "integer" && /(^|_)pids?$/.test(name) && (
+  const picker = holdsPids(field) && (
     <>
       <Button aria-label={`Pick ${name}`} onClick={() => setPicking(true)}>
         Pick

@@ -34,7 +34,7 @@ const SESSION_SCHEMA: Schema = [
 
 function Presets({ draft }: { draft: Draft }) {
   const toggle = (id: string, isOn: boolean) =>
-    draft.set({ presets: isOn ? draft.presets.filter((other) => other !== id) : [...draft.presets, id] });
+    draft.choose({ presets: isOn ? draft.presets.filter((other) => other !== id) : [...draft.presets, id] });
   return (
     <div class="ct-presets">
       {draft.offered.map(({ id, title, help }) => {
@@ -129,24 +129,23 @@ export function RecordTab({ device, plugins, draft, onStarted }: Props) {
       <span class="muted ct-grow ct-clip">Length, size, split files and buffers</span>
     </>
   );
-  const wouldLose = draft.isTyped && (draft.text.includes("#") || draft.findings.some((it) => !it.is_error));
   return (
     <DeviceContext.Provider value={device}>
       <div class="ct-record">
         <div>
           {draft.isUnreadable && <Notice kind="warning">The form waits until the config's text has no errors.</Notice>}
-          {wouldLose && !draft.isUnreadable && (
-            <Notice>
-              A change in the form writes the text anew, without its comments or what this device ignores.
-            </Notice>
-          )}
           <div class={draft.isUnreadable ? "ct-dimmed" : ""} inert={!draft.entriesAreCurrent}>
             <Section title="What to record">
               <Presets draft={draft} />
             </Section>
-            <Section title="Target of the presets">
-              <TargetChoice device={device} target={draft.target} onChange={(target) => draft.set({ target })} />
+            <Section title="Target">
+              <TargetChoice device={device} target={draft.target} onChange={(target) => draft.choose({ target })} />
               {draft.presetProblem && <Notice kind="warning">{draft.presetProblem}</Notice>}
+              {draft.unaimed.map((name) => (
+                <Notice key={name} kind="warning">
+                  {name} cannot take this target, and still has the one in its form.
+                </Notice>
+              ))}
             </Section>
             <Section title="Plugins" aside={add}>
               <div class="ct-card">

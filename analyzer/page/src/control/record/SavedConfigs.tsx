@@ -99,6 +99,9 @@ export function SavedConfigs({ draft }: { draft: Draft }) {
   return (
     <>
       <span class="muted ct-clip">{draft.file}</span>
+      <Button disabled={!draft.undo} onClick={draft.undo}>
+        Undo
+      </Button>
       <Button onClick={() => show("open")}>Open…</Button>
       <Button onClick={() => show("save")}>Save…</Button>
       {shown === "open" && <OpenDialog draft={draft} onClose={close} />}

@@ -29,6 +29,11 @@ export function StartPanel({ device, draft, onStarted }: { device: string; draft
   const lengthMs = Number(scalarOf(named(session, DURATION)[0])) || 0;
   const setLength = (word: string) =>
     draft.edit((all) => withSession(all, replaced(session, DURATION, word === "0" ? [] : [{ name: DURATION, word }])));
+  const keep = (keepLastMs: number) => {
+    // It would end before it had anything to forget.
+    if (keepLastMs > 0 && lengthMs > 0 && lengthMs <= keepLastMs) setLength("0");
+    draft.set({ keepLastMs });
+  };
   const start = () =>
     starting.run(async () => {
       const query = { device, name: draft.name.trim() || defaultName(draft), keep_last_ms: draft.keepLastMs };
@@ -54,7 +59,7 @@ export function StartPanel({ device, draft, onStarted }: { device: string; draft
             <span class="muted">Length</span>
             <select
               class="input"
-              disabled={draft.isUnreadable}
+              disabled={!draft.entriesAreCurrent}
               value={lengthMs}
               onChange={(event) => setLength(event.currentTarget.value)}
             >
@@ -70,7 +75,7 @@ export function StartPanel({ device, draft, onStarted }: { device: string; draft
             <select
               class="input"
               value={draft.keepLastMs}
-              onChange={(event) => draft.set({ keepLastMs: Number(event.currentTarget.value) })}
+              onChange={(event) => keep(Number(event.currentTarget.value))}
             >
               {KEPT_MS.map((ms) => (
                 <option key={ms} value={ms}>

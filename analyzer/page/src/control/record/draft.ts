@@ -1,14 +1,17 @@
-// The capture that is being put together. Its text is what counts: the form writes it, and the server reads it.
+// The capture that is being put together. Its text is what counts: the form patches it, and the server reads it.
 
 import { useState } from "preact/hooks";
 import { messageOf } from "../../shared/api";
 import { control, type Entry } from "../api";
 import { useSettled, useStored } from "../hooks";
 import type { Checked, Finding, PluginList, Preset, Process } from "../types";
-import { named, PLUGINS, pluginEntry, pluginName, replaced, SESSION, toText } from "./entries";
+import { named, PLUGINS, pluginEntry, pluginName, SESSION, toText } from "./entries";
+import { type Aim, type Applied, withAim, withPresets } from "./merge";
+import { patched } from "./patch";
 
 export interface Target {
-  kind: "system" | "processes" | "app";
+  /** A config that was opened has its own targets, until another is chosen. */
+  kind: "config" | "system" | "processes" | "app";
   processes: { pid: number; name: string }[];
   app: string;
 }
@@ -18,12 +21,12 @@ interface Stored {
   entries: Entry[];
   /** False from a change of the text until the server has read it. */
   entriesAreCurrent: boolean;
-  /** Whether the text is the user's own, which the form would write anew. */
-  isTyped: boolean;
   presets: string[];
   target: Target;
-  /** The presets and the target that were last turned into plugins, and those plugins. */
-  applied: { wish: string; plugins: Entry[] };
+  /** The presets and the target that were last brought into the text. */
+  applied: Applied & { wish: string; aim: string };
+  /** The plugins that cannot take that target. */
+  unaimed: string[];
   /** The plugin whose form is unfolded. */
   added?: string;
   /** The saved config that it came from. */
@@ -36,41 +39,40 @@ export type Draft = ReturnType<typeof useDraft>;
 
 const FIRST_ENTRIES: Entry[] = [{ name: SESSION, block: [{ name: "sample_duration", word: "10000" }] }];
 const WHOLE_SYSTEM: Target = { kind: "system", processes: [], app: "" };
-const NO_PRESETS = { presets: [], applied: { wish: "", plugins: [] } };
+const MOST_UNDONE = 50;
+const NO_PRESETS = { presets: [], applied: { wish: "", aim: "", plugins: [], own: [] }, unaimed: [] };
 const FIRST: Stored = {
-  ...written(FIRST_ENTRIES),
+  entries: FIRST_ENTRIES,
+  text: toText(FIRST_ENTRIES),
+  entriesAreCurrent: true,
   ...NO_PRESETS,
   target: WHOLE_SYSTEM,
   file: "",
   name: "",
   keepLastMs: 0,
 };
+FIRST.applied = { ...FIRST.applied, aim: aimOf(FIRST) };
 
-function written(entries: Entry[]) {
-  return { entries, text: toText(entries), entriesAreCurrent: true, isTyped: false };
+function written(state: Stored, entries: Entry[]) {
+  return { entries, text: patched(state.text, state.entries, entries) };
+}
+
+/** An `Aim` as JSON, or empty for the config's own. */
+function aimOf({ target: { kind, processes, app } }: Stored): string {
+  const pids = kind === "processes" ? processes.map((process) => process.pid) : [];
+  return kind === "config" ? "" : JSON.stringify({ pids, app: kind === "app" ? app.trim() : undefined });
 }
 
 /** Empty when there is nothing to ask for. */
-function wishOf({ presets, target: { kind, processes, app } }: Stored): string {
-  const pids = kind === "processes" ? processes.map((process) => process.pid) : [];
-  return presets.length === 0 ? "" : JSON.stringify({ presets, pids, app: kind === "app" ? app.trim() : undefined });
+function wishOf(state: Stored): string {
+  return state.presets.length === 0
+    ? ""
+    : JSON.stringify({ presets: state.presets, ...JSON.parse(aimOf(state) || "{}") });
 }
 
-function lackOf({ presets, target: { kind, processes, app } }: Stored): string | undefined {
-  if (presets.length === 0) return undefined;
+function lackOf({ target: { kind, processes, app } }: Stored): string | undefined {
   if (kind === "processes" && processes.length === 0) return "Pick a process.";
   return kind === "app" && app.trim() === "" ? "Give the name of the processes." : undefined;
-}
-
-/** A plugin that the presets still want as before keeps the user's changes. */
-function withPresets(entries: Entry[], before: Entry[], now: Entry[]): Entry[] {
-  const find = (plugins: Entry[], name: string) => plugins.find((plugin) => pluginName(plugin) === name);
-  const present = named(entries, PLUGINS);
-  const kept = present.flatMap((plugin) => {
-    const [old, fresh] = [find(before, pluginName(plugin)), find(now, pluginName(plugin))];
-    return JSON.stringify(old) === JSON.stringify(fresh) ? [plugin] : fresh ? [fresh] : [];
-  });
-  return replaced(entries, PLUGINS, [...kept, ...now.filter((plugin) => !find(present, pluginName(plugin)))]);
 }
 
 /** A preset is off once one of its plugins has been taken out. */
@@ -85,18 +87,26 @@ function withEntries(state: Stored, entries: Entry[], offered: Preset[]): Stored
 
 /** Nothing is asked of the device until its `plugins` are known. */
 export function useDraft(device: string, plugins?: PluginList) {
-  const [state, update] = useStored("draft", FIRST);
+  const [state, update] = useStored("draft-2", FIRST);
+  const [history, setHistory] = useState<Stored[]>([]);
+  /** Before each step that may take something away. */
+  const remember = () => setHistory((all) => [...all.slice(-MOST_UNDONE), state]);
   const [checked, setChecked] = useState<{ text: string; findings: Finding[]; isReadable: boolean }>();
   const [refused, setRefused] = useState<{ wish: string; error: string }>();
   const offered = plugins?.presets ?? [];
   const set = (change: Partial<Stored>) => update((before) => ({ ...before, ...change }));
-  const edit = (change: (entries: Entry[]) => Entry[]) =>
+  const edit = (change: (entries: Entry[]) => Entry[]) => {
+    remember();
     update((before) => {
       const entries = change(before.entries);
-      return before.entriesAreCurrent ? { ...withEntries(before, entries, offered), ...written(entries) } : before;
+      return before.entriesAreCurrent
+        ? { ...withEntries(before, entries, offered), ...written(before, entries) }
+        : before;
     });
+  };
   const { text, entriesAreCurrent } = state;
-  const [wish, lack] = [wishOf(state), lackOf(state)];
+  const [wish, aim, lack] = [wishOf(state), aimOf(state), lackOf(state)];
+  const isApplied = wish === state.applied.wish && aim === state.applied.aim && !lack;
 
   useSettled(
     async (signal) => {
@@ -123,34 +133,49 @@ export function useDraft(device: string, plugins?: PluginList) {
   const applyPresets = async (signal?: AbortSignal) => {
     const call = () => control<Entry[]>("POST", "config/preset", { query: { device }, body: JSON.parse(wish), signal });
     const made = wish === "" ? [] : await call();
-    const applied = (before: Stored) =>
-      JSON.stringify(made) === JSON.stringify(before.applied.plugins)
-        ? before
-        : { ...before, ...written(withPresets(before.entries, before.applied.plugins, made)) };
+    const applied = (before: Stored): Stored => {
+      const [known, isNewAim] = [plugins?.plugins ?? [], aim !== "" && aim !== before.applied.aim];
+      const toAim = (entries: Entry[]) => (isNewAim ? withAim(entries, JSON.parse(aim) as Aim, known) : undefined);
+      const [aimed, missed] = toAim(before.entries) ?? [before.entries, before.unaimed];
+      const [own] = toAim(before.applied.own) ?? [before.applied.own];
+      const [entries, now] = withPresets(aimed, { ...before.applied, own }, made, known);
+      const unaimed = missed.filter((name) => !made.some((plugin) => pluginName(plugin) === name));
+      return { ...before, ...written(before, entries), applied: { ...now, wish, aim }, unaimed };
+    };
     setRefused(undefined);
-    update((now) => ({ ...applied(now), applied: { wish, plugins: made } }));
+    update((now) => (now.entriesAreCurrent ? applied(now) : now));
     return applied(state).text;
   };
 
   useSettled(
     async (signal) => {
-      if (!plugins || lack || wish === state.applied.wish || !entriesAreCurrent) return;
+      if (!plugins || lack || isApplied || !entriesAreCurrent) return;
       try {
         await applyPresets(signal);
       } catch (error) {
         if (!signal.aborted) setRefused({ wish, error: messageOf(error) });
       }
     },
-    [wish, state.applied.wish, lack, entriesAreCurrent, plugins],
+    [wish, aim, isApplied, lack, entriesAreCurrent, plugins],
   );
 
   const findings = checked?.findings ?? [];
-  const isApplied = wish === state.applied.wish && !lack;
   return {
     ...state,
     offered,
     set,
     edit,
+    choose: (change: Pick<Partial<Stored>, "presets" | "target">) => {
+      remember();
+      set(change);
+    },
+    undo:
+      history.length === 0
+        ? undefined
+        : () => {
+            update((now) => history.at(-1) ?? now);
+            setHistory(history.slice(0, -1));
+          },
     findings,
     isUnreadable: !entriesAreCurrent && checked?.isReadable === false,
     /** Why the presets are not in the config yet. */
@@ -160,19 +185,23 @@ export function useDraft(device: string, plugins?: PluginList) {
     hasErrors: checked?.text === text && findings.some((finding) => finding.is_error),
     /** A name stands for the pids that it has at this moment. */
     textToRecord: async () => (wish !== "" && state.target.kind === "app" ? applyPresets() : text),
-    type: (typed: string) => set({ text: typed, entriesAreCurrent: false, isTyped: true }),
-    load: ({ text: loaded, file = "" }: { text: string; file?: string }) =>
-      set({ ...NO_PRESETS, text: loaded, file, entriesAreCurrent: false, isTyped: true, target: WHOLE_SYSTEM }),
+    type: (typed: string) => set({ text: typed, entriesAreCurrent: false }),
+    load: ({ text: loaded, file = "" }: { text: string; file?: string }) => {
+      remember();
+      set({ ...NO_PRESETS, text: loaded, file, entriesAreCurrent: false, target: { ...WHOLE_SYSTEM, kind: "config" } });
+    },
     addPlugin: (name: string) => {
       set({ added: name });
       edit((all) => (named(all, PLUGINS).some((it) => pluginName(it) === name) ? all : [...all, pluginEntry(name)]));
     },
-    aimAt: ({ pid, name }: Process) =>
+    aimAt: ({ pid, name }: Process) => {
+      remember();
       update((now) => ({
         ...now,
-        presets: now.presets.length > 0 ? now.presets : ["samples"],
+        presets: named(now.entries, PLUGINS).length > 0 ? now.presets : ["samples"],
         target: { ...now.target, kind: "processes", processes: [{ pid, name }] },
-      })),
+      }));
+    },
     /** A pid means nothing on another device. */
     forgetProcesses: () =>
       update((now) => ({ ...now, applied: { ...now.applied, wish: "" }, target: { ...now.target, processes: [] } })),

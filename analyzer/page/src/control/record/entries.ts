@@ -12,6 +12,11 @@ export function named(entries: Entry[], name: string): Entry[] {
   return entries.filter((entry) => entry.name === name);
 }
 
+export function isSame(one?: Entry | Entry[], other?: Entry | Entry[]): boolean {
+  const keys = ["name", "word", "text", "block"];
+  return JSON.stringify(one, keys) === JSON.stringify(other, keys);
+}
+
 export function blockOf(entries: Entry[], name: string): Entry[] {
   return named(entries, name)[0]?.block ?? [];
 }
@@ -28,7 +33,7 @@ export function replaced(entries: Entry[], name: string, values: Entry[]): Entry
 }
 
 export function withSession(entries: Entry[], block: Entry[]): Entry[] {
-  return [...(block.length > 0 ? [{ name: SESSION, block }] : []), ...replaced(entries, SESSION, [])];
+  return replaced(entries, SESSION, [{ name: SESSION, block }]);
 }
 
 export function pluginName(entry: Entry): string {

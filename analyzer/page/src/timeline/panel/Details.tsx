@@ -10,8 +10,10 @@ import { cpuWeights, Flames, heapWeights } from "./Flames";
 export function DetailsTab({ store }: { store: Store }) {
   const { details } = useStore(store, "details");
   if (!details) return <p class="loading muted">Loading…</p>;
-  const { item, tid, frame, wakeup, stack } = details;
-  const weights = [...cpuWeights(store.outline), ...heapWeights(store.outline)];
+  const { item, tid, frame, wakeup, stack, is_running } = details;
+  // The sampler sees a switch a moment after the scheduler, so the sleep before would seem to reach into a turn.
+  const ofCpu = cpuWeights({ ...store.outline, has_off_cpu: store.outline.has_off_cpu && !is_running });
+  const weights = [...ofCpu, ...heapWeights(store.outline)];
   const query = { from: item.start, to: item.start + item.dur, tids: String(tid) };
   return (
     <div class="details">
@@ -82,7 +84,8 @@ function Waker({ store, wakeup }: { store: Store; wakeup: Wakeup }) {
       <Fact name="Woken by">
         <Link store={store} item={wakeup.waker_state}>
           {wakeup.waker ?? "an interrupt, as of a timer or a device"}
-        </Link>
+        </Link>{" "}
+        <span class="muted">at {formatMoment(wakeup.time, 1)}</span>
       </Fact>
       {wakeup.delay !== null && <Fact name="Wait for a CPU">{formatDuration(wakeup.delay)}</Fact>}
     </>
