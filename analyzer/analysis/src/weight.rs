@@ -21,6 +21,8 @@ pub enum Weight {
         /// Off it.
         waiting: usize,
     },
+    /// The bytes that were not released, of the stacks that keep growing.
+    Growing,
     /// The bytes that were not released by the end.
     Leaked,
     /// The bytes that were held when the sum of all was largest.
@@ -33,7 +35,7 @@ pub enum Weight {
 
 impl Weight {
     /// Those of a heap.
-    pub const OF_HEAP: [Self; 4] = [Self::Leaked, Self::Peak, Self::Allocated, Self::Allocations];
+    pub const OF_HEAP: [Self; 5] = [Self::Growing, Self::Leaked, Self::Peak, Self::Allocated, Self::Allocations];
 
     /// The index of the measure that is sampled. `None` for a heap.
     pub fn measure(self) -> Option<usize> {
@@ -57,6 +59,7 @@ impl<'a> Stacks<'a> {
                 Measure { name, unit, .. } => (name, unit),
             },
             Weight::Wall { .. } => ("wall", Unit::Nanoseconds),
+            Weight::Growing => ("growing", Unit::Bytes),
             Weight::Leaked => ("leaked", Unit::Bytes),
             Weight::Peak => ("peak", Unit::Bytes),
             Weight::Allocated => ("allocated", Unit::Bytes),

@@ -112,7 +112,9 @@ fn profiles<'a>(subject: &Subject, stacks: &'a Stacks<'a>) -> Result<Vec<Profile
         false => stacks.weights(),
     };
     let selection = choice.select(stacks, range, &[stacks])?;
-    let profiles = selection.profiles(&weights)?;
+    let mut profiles = selection.profiles(&weights)?;
+    // It comes before the heap's other weights, but only when something grows.
+    profiles.retain(|it| it.total() > 0 || it.measure != stacks.describe(Weight::Growing).0);
     selection.check_matched()?;
     ensure!(
         profiles.iter().any(|profile| profile.total() > 0),

@@ -16,7 +16,7 @@ use crate::owners::Owners;
 #[derive(clap::Args, Default, PartialEq)]
 #[command(next_help_heading = "Call stacks")]
 pub struct Choice {
-    /// What a stack weighs: cpu, off-cpu or wall (time); leaked, peak or allocated (bytes); allocations; or the name of
+    /// What a stack weighs: cpu, off-cpu or wall (time); growing, leaked, peak or allocated (bytes); allocations; or the name of
     /// a plugin's own measure [default: the first event, or else leaked]
     #[arg(long, value_name = "WEIGHT")]
     weight: Option<String>,

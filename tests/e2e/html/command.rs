@@ -77,7 +77,11 @@ fn churn_has_each_weight_of_its_heap_and_the_lines_that_leak() {
     let site = Site::new();
     let trace = record(&site, &["--heap", "-g"], "churn", "20000");
     let churn = report(&site, &trace, &["--source-dirs", &workloads_folder()]);
-    assert_eq!(churn.measures(), ["cpu", "leaked", "peak", "allocated", "allocations"]);
+    // Whether its leaks go on to the end is a matter of timing.
+    assert_eq!(
+        Vec::from_iter(churn.measures().into_iter().filter(|it| *it != "growing")),
+        ["cpu", "leaked", "peak", "allocated", "allocations"]
+    );
     for measure in ["leaked", "peak", "allocated"] {
         let leaks = ["leak_malloc", "leak_calloc"].map(|function| churn.weight(measure, function));
         assert_eq!(leaks, [100 * 8192, 10 * 65536], "{measure}");

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::traces::{frames_trace, lossy_trace, open};
 use super::{Viewer, browse, require_browser};
 use crate::support::markers::demo;
-use crate::support::{Site, require_root, workload};
+use crate::support::{CommandExt, Site, require_root, workload};
 
 #[test]
 fn the_mouse_and_the_keys_move_select_search_and_pin() {
@@ -70,4 +70,16 @@ fn a_range_of_the_heap_lane_gives_the_stacks_that_allocated_in_it() {
     assert_eq!(total(middle.as_i64().unwrap(), &middle), 8192);
     assert!(total(0, &end) >= 819_200 + 655_360 + (1 << 20));
     browse("heap", &viewer.url, &json!({}));
+}
+
+#[test]
+fn both_pages_lead_with_the_stack_that_keeps_growing() {
+    require_root!();
+    require_browser!();
+    let site = Site::new();
+    std::fs::write(site.path("go"), "").unwrap();
+    let trace = site.record(&["--heap", "-g", "--", workload("leaky_server").to_str().unwrap(), "go", "1000"]).finish();
+    browse("leak", &Viewer::start(site.hiprofiler(&["view"]).arg(&trace.path)).url, &json!("timeline"));
+    site.hiprofiler(&["report", "--heap", "--html", "leak.html"]).arg(&trace.path).run().ok();
+    browse("leak", &format!("file://{}", site.path("leak.html").display()), &json!("report"));
 }

@@ -106,9 +106,14 @@ impl<'s, 'a> Heap<'s, 'a> {
 
     /// Gives `add` each thread's stacks with their weights and counts, and returns the mean weight between samples.
     pub(crate) fn weigh(&self, weight: Weight, mut add: impl FnMut(Thread<'a>, Option<i64>, u64, u64)) -> u64 {
-        for (key, (thread, site)) in &self.sites {
+        // A leak may be spread over many threads, none of which grows for long.
+        let together = (weight == Weight::Growing).then(|| Self::new(self.selection).ok()).flatten();
+        let grows = |all: &Self, key| all.sites.get(&Key { itid: None, ..key }).and_then(|it| it.1.growth()).is_some();
+        for (key, (thread, site)) in
+            self.sites.iter().filter(|it| together.as_ref().is_none_or(|all| grows(all, *it.0)))
+        {
             let (bytes, count) = match weight {
-                Weight::Leaked => site.live(),
+                Weight::Growing | Weight::Leaked => site.live(),
                 Weight::Peak => site.at_peak,
                 _ => site.allocated,
             }

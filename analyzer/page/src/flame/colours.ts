@@ -12,7 +12,7 @@ const KERNEL = /^\[kernel|\.ko(\.\w+)?$/;
 export const ORIGINS = ["Program", "System library", "Kernel"] as const;
 
 export function isHeap(measure: string): boolean {
-  return ["leaked", "peak", "allocated", "allocations"].includes(measure);
+  return ["growing", "leaked", "peak", "allocated", "allocations"].includes(measure);
 }
 
 export function originOf(library: string): 0 | 1 | 2 {

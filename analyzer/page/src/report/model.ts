@@ -97,6 +97,7 @@ const TITLES = new Map([
   ["cpu", "On CPU"],
   ["off-cpu", "Off CPU"],
   ["wall", "On and off CPU"],
+  ["growing", "Keeps growing"],
   ["leaked", "Leaked"],
   ["peak", "At the peak"],
   ["allocated", "Allocated"],

@@ -93,6 +93,7 @@ export function pointerHandlers(store: Store, scene?: Scene) {
       const item = scene && hitAt(scene, x, y)?.item;
       if (row?.isHeading) store.toggle(row.key);
       else if (item) store.select(item);
+      else if (row && store.isHeap(row)) store.selectRange({ from: 0, to: inTrace(anchor), rows: new Set([row.key]) });
       else store.deselect();
     });
   };

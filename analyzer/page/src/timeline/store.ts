@@ -30,6 +30,8 @@ export interface State {
   tooltip?: { x: number; y: number; title: string; note: string };
   /** In lower case. */
   search: string;
+  /** The labels of the weights that the user has chosen for flame graphs, the latest first. */
+  chosenWeights: readonly string[];
   /** The panel is closed when there is none. */
   tab?: Tab;
   /** A place that the lanes are to scroll to. */
@@ -70,6 +72,7 @@ export class Store {
       only: [],
       isDragging: false,
       search: "",
+      chosenWeights: [],
       tab: outline.late_frames > 0 ? "frames" : undefined,
       isLoading: true,
     };
@@ -152,6 +155,10 @@ export class Store {
     this.update({ pinned: pinned.includes(key) ? pinned.filter((other) => other !== key) : [...pinned, key] });
   }
 
+  isHeap(row: Row): boolean {
+    return row.lanes.some((lane) => this.outline.lanes[lane]?.kind === "heap");
+  }
+
   rowOfLane(lane: number): Row | undefined {
     return this.rows.find((row) => row.lanes.includes(lane));
   }
@@ -182,7 +189,9 @@ export class Store {
   }
 
   selectRange(range: Range, isDragging = false): void {
-    const tab = isDragging ? this.state.tab : this.rangeTab;
+    const rows = this.rows.filter((row) => range.rows?.has(row.key));
+    const isOfHeap = rows.length > 0 && rows.every((row) => this.isHeap(row));
+    const tab = isDragging ? this.state.tab : isOfHeap ? "heap" : this.rangeTab;
     this.update({ range, isDragging, item: undefined, details: undefined, tooltip: undefined, tab });
   }
 

@@ -3,7 +3,7 @@ import { useEffect, useRef, useState } from "preact/hooks";
 import { FlameGraph, type FlameTree } from "../../flame";
 import { ROW_PIXELS } from "../../flame/layout";
 import { useGet } from "../../shared/api";
-import type { Store } from "../store";
+import { type Store, useStore } from "../store";
 import type { Outline } from "../types";
 import { Awaited } from "./Awaited";
 import type { Scope } from "./scope";
@@ -26,6 +26,7 @@ export function cpuWeights({ events, has_on_cpu, has_off_cpu }: Outline): Weight
 
 export function heapWeights({ has_heap }: Outline): Weight[] {
   const weights = [
+    { label: "Keeps growing", weight: "growing" },
     { label: "Bytes allocated", weight: "allocated" },
     { label: "Bytes still held", weight: "leaked" },
     { label: "Bytes at the peak", weight: "peak" },
@@ -53,10 +54,18 @@ interface FlamesProps {
 }
 
 export function Flames({ store, query, weights, preferred }: FlamesProps) {
-  const [label, setLabel] = useState<string>();
-  const chosen =
-    weights.find((it) => it.label === label) ?? weights.find((it) => it.weight === preferred) ?? weights[0];
+  const { chosenWeights } = useStore(store, "chosenWeights");
+  const [flat, setFlat] = useState<string>();
+  const own = chosenWeights.map((label) => weights.find((it) => it.label === label)).find(Boolean);
+  const offered = weights.filter((it) => it.weight !== "growing" || flat !== JSON.stringify(query));
+  const chosen = own ?? offered.find((it) => it.weight === preferred) ?? offered[0];
   const loaded = useGet<FlameTree>(`${store.path}/flame`, { ...query, weight: chosen?.weight, event: chosen?.event });
+  // With no leak to lead with, the next weight is shown.
+  useEffect(() => {
+    if (loaded.data?.measure === "growing" && loaded.data.total === 0) setFlat(JSON.stringify(query));
+  }, [loaded.data]);
+  const choose = (label: string) =>
+    store.update({ chosenWeights: [label, ...chosenWeights.filter((it) => it !== label)] });
   const element = useRef<HTMLDivElement>(null);
   useEffect(() => {
     const rows = loaded.data ? trunkOf(loaded.data) - TRUNK_ROWS_SHOWN : 0;
@@ -69,7 +78,7 @@ export function Flames({ store, query, weights, preferred }: FlamesProps) {
           class="input"
           aria-label="Weight"
           value={chosen?.label}
-          onChange={(event) => setLabel(event.currentTarget.value)}
+          onChange={(event) => choose(event.currentTarget.value)}
         >
           {weights.map(({ label }) => (
             <option key={label}>{label}</option>

@@ -17,7 +17,7 @@ export interface Scope {
 export function scopeOf(store: Store, range: Range | undefined): Scope {
   const { from, to } = range ?? { from: 0, to: store.outline.duration };
   const when = `${formatDuration(to - from)} from ${formatMoment(from)}`;
-  const rows = store.rows.filter((row) => range?.rows?.has(row.key));
+  const rows = store.rows.filter((row) => range?.rows?.has(row.key) && store.passes(row));
   if (rows.length === 0 || rows.some((row) => row.group.pid === undefined)) {
     return { query: { from, to, pids: store.state.only.join() }, inWords: when, isNarrowed: false };
   }
