@@ -4,12 +4,14 @@
 //   requests hot N       a function that does nothing, N times
 //   requests syscalls N  getppid, N times
 //   requests disk FILE   20 direct writes of 64 KiB, each flushed
+//   requests daemon      100 calls of `tiny`, in a grandchild whose parent and other thread have ended
 //   requests deadlock    two threads that wait for each other, and six idle ones
 // With HOLD set, it first says "ready" and waits for a line.
 #define _GNU_SOURCE
 #define _SDT_HAS_SEMAPHORES 1
 #include <fcntl.h>
 #include <pthread.h>
+#include <sched.h>
 #include <setjmp.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -75,7 +77,33 @@ KEPT long relay(long depth) { return descend(depth); }
 
 KEPT long tiny(long value) { return value + 1; }
 
+KEPT void hold(long *references) { __sync_fetch_and_add(references, 1); }
+
+static void *take_turns(void *unused) {
+    for (long end = now_ns() + 5000000; now_ns() < end;) sched_yield();
+    return unused;
+}
+
+// Each switch between the two may swap the events that they inherited.
+static void become_daemon(void) {
+    pthread_t thread;
+    cpu_set_t one = {0};
+    CPU_SET(sched_getcpu(), &one);
+    sched_setaffinity(0, sizeof one, &one);
+    int has_ended[2];
+    if (pipe(has_ended) || fork()) close(has_ended[1]), _exit(read(has_ended[0], has_ended, 1));
+    int is_parent = fork() != 0;
+    take_turns(NULL);
+    if (is_parent) _exit(0);
+    pthread_create(&thread, NULL, take_turns, NULL);
+    take_turns(NULL);
+    pthread_join(thread, NULL);
+    usleep(500000);
+    for (int i = 0; i < 100; i++) sink += tiny(i);
+}
+
 static void tangle(void) {
+    hold((long *)&sink);
     sink += relay(9);
     for (volatile int turn = 0; turn < 10; turn++)
         if (!setjmp(way_out)) sink += escape(turn < 3);
@@ -125,6 +153,7 @@ int main(int count, char **words) {
     else if (!strcmp(mode, "hot")) for (long left = atol(value); left > 0; left--) sink += tiny(left);
     else if (!strcmp(mode, "syscalls")) for (long left = atol(value); left > 0; left--) sink += getppid();
     else if (!strcmp(mode, "disk")) return flush_log(value);
+    else if (!strcmp(mode, "daemon")) become_daemon();
     else if (!strcmp(mode, "deadlock")) deadlock();
     else return 2;
     puts("done");

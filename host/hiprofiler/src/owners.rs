@@ -42,7 +42,10 @@ impl Owners {
         let (all, mut chosen) = (0..trace.rows::<tables::ProcessDetail>(), None::<BTreeSet<usize>>);
         let paths = |row| cgroups.text(row).unwrap_or_default().lines();
         for (flag, value) in self.typed() {
-            ensure!(!all.is_empty(), "--{flag} needs the processes' details, which only a finished `record` writes");
+            ensure!(
+                !all.is_empty(),
+                "--{flag} needs the processes' details, which `record` writes at its end, of those that lasted some tens of milliseconds"
+            );
             let (what, values, passing): (_, Vec<String>, BTreeSet<usize>) = if ["own-pid", "cmdline"].contains(&flag) {
                 let text = |row| {
                     if flag == "cmdline" {

@@ -121,3 +121,27 @@ fn a_wrong_name_gets_the_nearest_and_the_command_is_not_run() {
     assert_eq!(run(&site, "list probes libc usleep").stdout, "uprobe:libc:usleep\n");
     hiprofiler(&site, "list probes ./app handel").run().fails_with("did you mean `handle`");
 }
+
+#[test]
+fn probes_stay_in_a_process_that_outlives_its_parent_and_fit_a_function_that_begins_with_a_lock() {
+    require_root!();
+    let site = site();
+    // Whether the kernel has swapped the events is a matter of chance.
+    run(&site, "record --probe uprobe:app:tiny -- ./app daemon");
+    assert_eq!(rows(&site, "SELECT count(*) FROM track_slices"), ["100"]);
+    let script = "for run in 1 2 3 4 5 6 7 8; do ./app daemon & done; wait";
+    hiprofiler(&site, "record --probe uprobe:./app:tiny -- sh -c").arg(script).run().ok();
+    assert_eq!(rows(&site, "SELECT count(*), count(DISTINCT pid) FROM track_slices"), ["800|8"]);
+
+    run(&site, "record --probe uprobe:./app:hold -- ./app tangled");
+    assert_eq!(
+        rows(
+            &site,
+            "SELECT name, command_line FROM (SELECT name, pid FROM track_slices) JOIN (SELECT pid, command_line FROM process_detail) USING (pid)"
+        ),
+        ["hold|./app tangled"]
+    );
+    hiprofiler(&site, "record --probe uprobe:./app:hold --probe uprobe:./app:ho* -- ./app tangled")
+        .run()
+        .fails_with("count twice");
+}

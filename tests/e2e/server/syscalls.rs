@@ -38,3 +38,35 @@ fn the_longest_stretch_between_waits_is_found_and_named_from_any_recording_with_
     }
     assert!(number(&entry(&latency(&site, "waits for a CPU")["rows"], "name", "app")["count"]) >= 100);
 }
+
+#[test]
+fn counts_hold_under_a_filter_are_marked_in_a_range_and_include_a_call_that_never_ends() {
+    require_root!();
+    let site = site();
+    std::fs::copy(site.path("app"), site.path("other")).unwrap();
+    hiprofiler(&site, "record --syscalls -- sh -c")
+        .arg("./app syscalls 500; ./other syscalls 300; sleep 0.2")
+        .run()
+        .ok();
+    let getppid = |filter: &str| {
+        let sections = report(&site, &format!("--latency {filter}"))["latency"]["sections"].take();
+        let row = entry(&entry(&sections, "name", "syscall time")["rows"], "name", "getppid");
+        (number(&row["count"]), row["is_count_exact"] == true)
+    };
+    assert_eq!(
+        ["--comms app", "--comms other", "--comms app --from 0.0001"].map(getppid),
+        [(500, true), (300, true), (500, false)]
+    );
+
+    let mut stuck = held(&mut site.command("./app"), "deadlock");
+    let record = begin(&site, &format!("--syscalls -p {}", stuck.0.pid()));
+    std::io::Write::write_all(stuck.0.child.stdin.as_mut().unwrap(), b"x").unwrap();
+    stuck.0.wait_for_text("stuck");
+    wait_until("the deadlock", || {
+        run(&site, &format!("stacks -p {}", stuck.0.pid())).stdout.matches("pthread_mutex_lock  (").count() == 2
+    });
+    end(record);
+    let calls = latency(&site, "syscall time");
+    assert_eq!(entry(&calls["rows"], "name", "futex, until the end")["count"], 2);
+    assert_contains(&path(&slowest_of(&calls, "futex, until the end")["stack"]), "pthread_mutex_lock<");
+}

@@ -31,7 +31,10 @@ fn uprobes(rig: &mut Rig) -> Result<String> {
     )?;
     expect("paired calls", count(rig, "tangled", "args LIKE '%result=%'")?, 18)?;
     ensure!(output.contains("lost 3 calls"), "three calls end in a longjmp: {output}");
-    Ok("60 calls with arguments and stacks, USDT, recursion, a tail call and longjmp".into())
+    rig.guest
+        .run("record daemons --probe uprobe:requests:tiny -- sh -c 'for run in $(seq 8); do requests daemon; done'")?;
+    expect("calls in processes that outlive their parents", count(rig, "daemons", "name = 'tiny'")?, 800)?;
+    Ok("60 calls with arguments and stacks, USDT, recursion, a tail call, longjmp and daemons".into())
 }
 
 fn kprobes(rig: &mut Rig) -> Result<String> {

@@ -72,6 +72,20 @@ impl<'a> Finder<'a> {
         Some(exits)
     }
 
+    /// Where the probe of a call's start goes. The kernel ignores in silence one on an instruction that it cannot step
+    /// over, and takes some vector instructions for jumps. Those that change no argument are passed.
+    pub fn entry(&mut self, function: &Range<u64>) -> Option<u64> {
+        let code = self.binary.bytes().get(usize::try_from(self.binary.offset_of(function.start)?).ok()?..)?;
+        if self.arch == Arch::Aarch64 {
+            let is_exclusive = u32::from_le_bytes(*code.first_chunk()?) & 0x3f00_0000 == 0x0800_0000;
+            return (!is_exclusive).then_some(function.start);
+        }
+        let entry = first_steppable(code, function.start).filter(|entry| function.contains(entry))?;
+        let skips_or_repeats = |to: u64| function.start < to && to <= entry;
+        let branches = self.branches(function)?;
+        (!branches.iter().any(|it| matches!(it.1, Branch::Direct { to, .. } if skips_or_repeats(to)))).then_some(entry)
+    }
+
     fn function_at(&self, address: u64) -> Option<Range<u64>> {
         let named = || self.binary.symbol_at(address).map(|it| it.address..it.address.saturating_add(it.size));
         let is_stub = self.stubs.iter().any(|stubs| stubs.contains(&address));
@@ -87,6 +101,24 @@ impl<'a> Finder<'a> {
         };
         self.decoded.entry(function.start).or_insert_with(decode).as_ref()
     }
+}
+
+fn first_steppable(code: &[u8], start: u64) -> Option<u64> {
+    for it in Decoder::with_ip(64, code, start, DecoderOptions::NONE) {
+        let is_vector = matches!(code[(it.ip() - start) as usize], 0x62 | 0xc4 | 0xc5);
+        let has_segment = matches!(it.segment_prefix(), Register::ES | Register::CS | Register::SS | Register::DS);
+        let is_trap = matches!(it.mnemonic(), Mnemonic::Int3 | Mnemonic::Int | Mnemonic::Hlt | Mnemonic::INVALID);
+        if !(is_vector || has_segment || is_trap || it.has_lock_prefix()) {
+            return Some(it.ip());
+        }
+        let is_integer =
+            it.op0_kind() == OpKind::Register && (Register::AL..=Register::R15).contains(&it.op0_register());
+        let exchanges =
+            matches!(it.mnemonic(), Mnemonic::Xadd | Mnemonic::Xchg | Mnemonic::Cmpxchg | Mnemonic::Cmpxchg16b);
+        let passes = it.mnemonic() == Mnemonic::Nop || (!has_segment && !is_trap && !is_integer && !exchanges);
+        passes.then_some(())?;
+    }
+    None
 }
 
 fn of_x86(code: &[u8], start: u64) -> Option<Branches> {

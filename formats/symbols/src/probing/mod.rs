@@ -139,9 +139,9 @@ impl Binary {
                     || pattern == raw
                     || (pattern.contains('(') && matches(pattern, &demangle(raw)));
                 if is_match && function.is_resolver {
-                    found
-                        .refusals
-                        .push(format!("{bare} only chooses one of several versions at the start: probe those"));
+                    found.refusals.push(format!(
+                        "{bare} only chooses one of several versions at the start: probe those, as *{bare}_*"
+                    ));
                 } else if is_match {
                     // A specialised copy has other arguments than were declared.
                     let is_copy = raw.contains(".isra.") || raw.contains(".constprop.");
@@ -157,12 +157,13 @@ impl Binary {
         let mut finder = exits::Finder::new(self, arch, chosen.keys().copied().collect());
         for (address, (name, size, is_copy)) in chosen {
             let is_go = has_go && name.contains('.');
+            let range = address..address.saturating_add(size);
             let (Some(offset), Some(exits)) =
-                (self.offset_of(address), finder.exits(address..address.saturating_add(size), !is_go))
+                (finder.entry(&range).and_then(|it| self.offset_of(it)), finder.exits(range, !is_go))
             else {
-                found
-                    .refusals
-                    .push(format!("{name} has instructions that are not known, so no probe can go in safely"));
+                found.refusals.push(format!(
+                    "{name} has instructions that are not known, or begins with one that the kernel cannot probe"
+                ));
                 continue;
             };
             for (address, exit) in exits {

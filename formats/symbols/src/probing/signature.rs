@@ -10,6 +10,8 @@ type Unit<'a> = UnitRef<'a, Reader>;
 
 /// Damaged references could form a circle.
 const MOST_STEPS: usize = 32;
+/// It may take several registers, or none.
+const STRUCTURE: Shape = Shape::Unknown;
 
 /// The arguments that are in the first integer registers, and the result. `None` if that is not known.
 pub(super) fn of(debug_info: &addr2line::Context<Reader>, address: u64) -> Option<(Vec<Shape>, Shape)> {
@@ -27,20 +29,23 @@ pub(super) fn of(debug_info: &addr2line::Context<Reader>, address: u64) -> Optio
     };
     // A structure may be returned through a hidden first argument.
     let result = shape_of(unit, &function)?;
+    if result == STRUCTURE {
+        return Some((Vec::new(), Shape::Missing));
+    }
     let (mut tree, mut arguments) = (unit.entries_tree(Some(function.offset())).ok()?, Vec::new());
     let mut children = tree.root().ok()?.children();
     while let Some(child) = children.next().ok()? {
         match (child.entry().tag() == gimli::DW_TAG_formal_parameter).then(|| shape_of(unit, child.entry())) {
             // Floating-point numbers have registers of their own.
             None | Some(Some(Shape::Missing)) => {}
+            Some(None | Some(STRUCTURE)) => break,
             Some(Some(shape)) => arguments.push(shape),
-            Some(None) => break,
         }
     }
     Some((arguments, result))
 }
 
-/// Of the type that an entry has or inherits. `None` for a structure, and for what is not understood.
+/// Of the type that an entry has or inherits. `None` for what is not understood.
 fn shape_of(unit: Unit<'_>, entry: &Entry) -> Option<Shape> {
     let mut entry = entry.clone();
     for _ in 0..MOST_STEPS {
@@ -64,7 +69,7 @@ fn shape_of(unit: Unit<'_>, entry: &Entry) -> Option<Shape> {
                 | gimli::DW_TAG_union_type
                 | gimli::DW_TAG_array_type,
                 _,
-            ) => return None,
+            ) => return Some(STRUCTURE),
             _ => {}
         }
         let links: [DwAt; 3] = [gimli::DW_AT_type, gimli::DW_AT_abstract_origin, gimli::DW_AT_specification];

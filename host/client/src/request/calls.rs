@@ -39,7 +39,7 @@ impl Calls {
     }
 
     /// What the flags add to the presets.
-    pub fn config(&self) -> Result<String> {
+    pub fn config(&self, is_launched: bool) -> Result<String> {
         ensure!(
             self.syscalls || self.io || !self.probe.is_empty(),
             "--slower-than and --probe-budget need --probe, --syscalls or --io"
@@ -50,7 +50,7 @@ impl Calls {
         for mut spec in self.probe.iter().cloned() {
             // The daemon may have another working folder. A bare name is looked for among what the processes map.
             if let Spec::Function { path, .. } | Spec::Usdt { path, .. } = &mut spec
-                && path.contains('/')
+                && (path.contains('/') || (is_launched && std::path::Path::new(path).is_file()))
             {
                 *path = std::path::absolute(&path)?.to_str().context("the working folder's name is not UTF-8")?.into();
             }

@@ -134,7 +134,7 @@ impl Sources {
             texts.push(own(built_in_taking("NativeHookConfig"), self.heap.config()));
         }
         if self.calls.is_wanted() {
-            texts.push(own(built_in_taking(CALLS_CONFIG), self.calls.config()?));
+            texts.push(own(built_in_taking(CALLS_CONFIG), self.calls.config(subject.is_launched)?));
         }
         for plugin in &self.plugin {
             let (name, text) = plugin.split_once(':').unwrap_or((plugin, ""));

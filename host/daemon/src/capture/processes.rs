@@ -50,8 +50,16 @@ impl Capture {
         match &self.plan.target {
             _ if !self.plan.names_processes => {}
             None => self.note_processes(task::numbers_in("/proc")),
-            // One that is held has not begun its command.
-            Some(target) if !target.command.is_empty() && !self.is_stopping() => {}
+            // One that is held has not begun its command, which may then be over before it can be read.
+            Some(target) if !target.command.is_empty() && !self.is_stopping() => {
+                self.note_processes(target.pids.iter().copied());
+                for process in lock(&self.processes).known.values_mut().filter(|it| target.pids.contains(&it.pid)) {
+                    process.name =
+                        truncated(target.command[0].rsplit('/').next().unwrap_or_default(), task::KERNEL_NAME_BYTES)
+                            .into();
+                    process.command_line = truncated(&target.command.join(" "), COMMAND_BYTES).into();
+                }
+            }
             Some(target) => self.note_processes(crate::broker::present_pids(target)),
         }
     }

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
-use hiprofiler_analysis::Stacks;
 use hiprofiler_analysis::profile::Key;
 use hiprofiler_analysis::profile::diff::{Diff, Regression, Scale};
+use hiprofiler_analysis::{Meaning, Stacks};
 use hiprofiler_text::for_terminal;
 
 use crate::profiles;
@@ -63,7 +63,13 @@ pub fn run(options: &Options) -> Result<ExitCode> {
             let selection = choice.select(&stacks[side], range, &stacks.each_ref())?;
             let is_whole =
                 weight.measure().is_none() || (stacks[side].is_of_whole_run() && range == traces[side].span());
-            Ok((selection.profile(weight)?, is_whole, selection.check_matched()))
+            let mut profile = selection.profile(weight)?;
+            // What a plugin has measured is no sample, and so has no chance in it.
+            let measure = weight.measure().map(|at| stacks[side].measures[at]);
+            if measure.is_some_and(|it| it.perf_event.is_none() && it.meaning != Meaning::Running) {
+                profile.period = 1;
+            }
+            Ok((profile, is_whole, selection.check_matched()))
         };
         read().with_context(|| format!("cannot compare {}", files[side].display()))
     });

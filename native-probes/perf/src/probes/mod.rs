@@ -36,6 +36,7 @@ pub struct Event {
     pub id: u64,
     pub has_stack: bool,
     pub is_everywhere: bool,
+    pub is_in_program: bool,
     has_text: bool,
     layout: Layout,
 }
@@ -57,6 +58,8 @@ pub struct Probes {
     /// For a plugin that may not see kernel addresses.
     formats: Option<Vec<EventFormat>>,
     definitions: Option<Definitions>,
+    /// The path and the offset of each function, with the probe that has it.
+    taken: BTreeMap<(String, u64), usize>,
 }
 
 /// What is known while one probe is added.
@@ -129,7 +132,8 @@ impl Probes {
         let before = self.events.len();
         for ([is_return, has_text, has_stack], number) in asked.events {
             let layout = Layout::Ours(if is_return { 24 } else { 16 });
-            let event = |id| Event { probe: asked.index, id, has_stack, is_everywhere: false, has_text, layout };
+            let (probe, is_in_program) = (asked.index, !matches!(spec, Spec::Kernel { .. }));
+            let event = |id| Event { probe, id, has_stack, is_everywhere: false, is_in_program, has_text, layout };
             let id = self.definitions()?.id(number);
             self.events.extend(id.map(event));
         }
@@ -166,6 +170,7 @@ impl Probes {
                 id,
                 has_stack: has_stack && !is_everywhere,
                 is_everywhere,
+                is_in_program: false,
                 has_text: false,
                 layout,
             });
@@ -246,6 +251,23 @@ impl Probes {
         if let Some(function) = found.functions.iter().find(|function| !is_granted(function)) {
             let name = for_terminal(&format!("{} in {path}", function.name)).into_owned();
             return Err(ProbeError::denied(format!("{name} is not among the probes that the plugin was granted")));
+        }
+        for function in &found.functions {
+            if *self.taken.entry((path.clone(), function.offset)).or_insert(asked.index) != asked.index {
+                let message = format!(
+                    "an earlier probe has {} too, and each call would count twice",
+                    for_terminal(&function.name)
+                );
+                return Err(ProbeError::new(ErrorKind::Invalid, message));
+            }
+        }
+        if let Some(index) =
+            asked.probe.text_argument.filter(|&at| found.functions.iter().all(|it| it.arguments.len() <= at as usize))
+        {
+            asked.warnings.push(format!(
+                "{} has no argument {index} to read a string from: only integers and pointers count",
+                for_terminal(&asked.probe.spec)
+            ));
         }
         // By file offset: the function that begins there, and the exit with a function that has it.
         let mut sites = BTreeMap::<u64, (Option<usize>, Option<(Exit, usize)>)>::new();

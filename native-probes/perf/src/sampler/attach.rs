@@ -170,6 +170,7 @@ impl Attachments {
     /// Also takes the events off the threads that inherited them, and the probes out of their code.
     pub fn close(&mut self) {
         let mut events = self.lock();
+        events.anchors.clear();
         let all = Vec::from_iter(events.by_owner.drain().flat_map(|(_, opened)| opened));
         events.retire(&all);
     }

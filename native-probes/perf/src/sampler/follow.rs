@@ -54,6 +54,7 @@ impl Sampler {
         self.attachments.set_enabled(true, |channel| channel == Channel::Tasks || !self.plan.is_system_wide);
         for pid in pids.into_iter().take_while(|_| began.elapsed() < DESCRIBING_PATIENCE) {
             self.observer.meet(pid, time_ns);
+            self.anchor(pid);
         }
         self.attachments.set_enabled(true, |_| true);
     }
@@ -81,6 +82,9 @@ impl Sampler {
         for &pid in &new {
             self.observer.reconsider(pid);
             let late = Life::of(pid).filter(|life| start_ns(life.start_ticks) >= self.opened_ns);
+            let unprobed =
+                Loss { cause: "it began a moment before it was found and probed", unit: "processes", count: 1 };
+            self.observer.losses.extend((late.is_some() && !self.plan.options.probes.is_empty()).then_some(unprobed));
             self.observer.losses.extend(late.filter(|life| life.cpu_ms > UNCERTAIN_MS).map(|life| Loss {
                 cause: "a new process ran before it was found",
                 unit: "milliseconds of CPU time",

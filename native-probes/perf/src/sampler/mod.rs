@@ -1,5 +1,6 @@
 //! Takes samples, and hands them over unwound and in order of time.
 
+mod anchors;
 mod attach;
 mod follow;
 mod held;
@@ -127,6 +128,7 @@ impl Sampler {
         self.queue.release(bytes);
         self.observer.observe(&self.plan, &batch);
         self.follow_exits(&batch);
+        self.follow_with_anchors(&batch);
         self.observer.hold(batch);
         if !self.is_stopped && self.cpus_checked.elapsed() >= CPU_CHECK_INTERVAL {
             self.follow_cpus()?;

@@ -30,6 +30,8 @@ pub struct Opened {
 pub struct Events {
     /// By the process that they were opened on or, for the whole system, by the CPU.
     pub by_owner: FxHashMap<u32, Vec<Opened>>,
+    /// By process, with the thread that holds them.
+    pub anchors: FxHashMap<u32, (u32, Vec<Opened>)>,
     /// Of the events that have been closed: for each channel what found no room, and each probe's hits.
     pub lost: [u64; CHANNELS.len()],
     pub hits: FxHashMap<usize, u64>,
@@ -67,7 +69,10 @@ impl Events {
     /// Only closing its events takes a probe out of the code.
     fn switch_off(&mut self, probe: usize, notice: String) -> Vec<Opened> {
         let closing = Vec::from_iter(
-            self.by_owner.values_mut().flat_map(|all| all.extract_if(.., move |it| it.probe == Some(probe))),
+            self.by_owner
+                .values_mut()
+                .chain(self.anchors.values_mut().map(|it| &mut it.1))
+                .flat_map(|all| all.extract_if(.., move |it| it.probe == Some(probe))),
         );
         closing.iter().for_each(|it| _ = it.descriptor.set_enabled(false));
         self.retire(&closing);

@@ -62,6 +62,8 @@ pub struct Plan {
     lacking: Vec<(usize, u32)>,
     pub sees_kernel: bool,
     pub probes: Probes,
+    /// The events that each process needs a copy of. See `anchors`.
+    pub anchors: Vec<(usize, perf_event_attr)>,
 }
 
 impl Plan {
@@ -84,8 +86,19 @@ impl Plan {
         let targets = if options.probes.is_empty() { Vec::new() } else { target::find(&options.target, access)? };
         let pids = Vec::from_iter(targets.iter().map(|process| process.pid));
         let probes = Probes::new(access, &options.probes, (&pids, options.target != Target::All), stacks, warnings)?;
-        let mut plan =
-            Self { options, events, openings, off_cpu_event, is_system_wide, cpus, lacking, sees_kernel, probes };
+        let anchors = Vec::new();
+        let mut plan = Self {
+            options,
+            events,
+            openings,
+            off_cpu_event,
+            is_system_wide,
+            cpus,
+            lacking,
+            sees_kernel,
+            probes,
+            anchors,
+        };
         plan.add_companion(Channel::Tasks, |attributes| {
             attributes.set_mmap(1);
             attributes.set_mmap2(1);
@@ -97,6 +110,7 @@ impl Plan {
             plan.add_events(access, warnings)?;
         }
         plan.add_probes();
+        plan.keep_probes_in_place();
         if plan.options.off_cpu {
             plan.add_off_cpu(warnings);
         }

@@ -112,6 +112,7 @@ impl Plugin for Calls {
     fn stop(mut self) -> Result<()> {
         self.functions.forget("they had not returned when the recording ended", &mut self.log);
         if let Some(syscalls) = &mut self.syscalls {
+            syscalls.keep_unfinished(&mut self.log);
             syscalls.settle(&self.sampler, None, &mut self.log)?;
         }
         self.checkpoint()

@@ -61,8 +61,8 @@ pub struct Log {
     /// Each with its longest call so far.
     names: Vec<(Kind, String, u64)>,
     by_text: BTreeMap<(Kind, String), Name>,
-    /// By pid too, with the process's name.
-    tallies: BTreeMap<(Name, u32), (String, Tally)>,
+    /// By pid and tid too.
+    tallies: BTreeMap<(Name, u32, u32), Tally>,
     tallied_ns: u64,
     kept: Vec<Call>,
     output: Output,
@@ -104,10 +104,7 @@ impl Log {
             None => *kind == Kind::Probe || duration_ns >= SLOW_NS || duration_ns > *longest_ns,
         };
         *longest_ns = duration_ns.max(*longest_ns);
-        let (process, tally) = self.tallies.entry((name, pid)).or_default();
-        if process.is_empty() {
-            process.clone_from(&self.threads.get(pid, tid).thread.process_name);
-        }
+        let tally = self.tallies.entry((name, pid, tid)).or_default();
         tally.add(end_ns, duration_ns);
         (is_kept, tally)
     }
@@ -175,7 +172,8 @@ impl Log {
 
     fn write_tallies(&mut self) {
         self.tallied_ns = host::now().boot;
-        let mut all = std::mem::take(&mut self.tallies).into_iter().map(|((name, pid), (process, tally))| {
+        let mut all = std::mem::take(&mut self.tallies).into_iter().map(|((name, pid, tid), tally)| {
+            let names = &self.threads.get(pid, tid).thread;
             let Tally { buckets, last_ns, total_ns, failures, bytes } = tally;
             let ((kind, name, _), (bounds_ns, counts)) = (&self.names[name.0], buckets.into_iter().unzip());
             out::Times {
@@ -183,7 +181,9 @@ impl Log {
                 name: name.clone(),
                 last_ns,
                 pid,
-                process,
+                tid,
+                process: names.process_name.clone(),
+                thread: names.name.clone(),
                 bounds_ns,
                 counts,
                 total_ns,

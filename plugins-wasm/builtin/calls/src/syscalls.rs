@@ -54,6 +54,7 @@ struct Sort {
 }
 
 struct Open {
+    pid: u32,
     number: i64,
     sort: Sort,
     start_ns: u64,
@@ -160,7 +161,8 @@ impl Syscalls {
             _ => {}
         }
         let file = sort.has_file.then_some(File { descriptor: Descriptor { pid, number: first }, path: None });
-        let open = Open { number: number.cast_signed(), sort, start_ns: time_ns, arguments, file, has_slept: false };
+        let open =
+            Open { pid, number: number.cast_signed(), sort, start_ns: time_ns, arguments, file, has_slept: false };
         self.threads.entry(tid).or_default().open = Some(open);
     }
 
@@ -177,13 +179,7 @@ impl Syscalls {
         thread.has_polled |= sort.is_poll;
         let is_wait = sort.is_poll || (sort.may_wait && open.has_slept && !thread.has_polled);
         if is_kept {
-            let shown = |word| Value::of(word, Shape::Unknown).map(|it| it.to_string()).unwrap_or_default();
-            let argument = |(at, &word): (usize, &u64)| match at {
-                0 if sort.has_file => format!("fd={} ", word as i32),
-                _ => format!("arg{at}={} ", shown(word)),
-            };
-            let arguments = String::from_iter(open.arguments[..sort.arguments].iter().enumerate().map(argument));
-            let arguments = format!("{arguments}result={}", shown(result.cast_unsigned()));
+            let arguments = format!("{}result={}", open.arguments_as_text(), shown(result.cast_unsigned()));
             // Thousands of idle threads may each wait a thousand times a second, always in the same place.
             let samples = if sort.is_poll && !log.is_longest(span) { Vec::new() } else { thread.samples_in(span) };
             let opened = (is_among(OPENING, sort.text) && !has_failed)
@@ -213,6 +209,27 @@ impl Syscalls {
         self.files.settle(files, sampler, seen_ns, log)
     }
 
+    /// In a process that hangs, these are the answer. Each gets a name of its own, since its time is only a part.
+    pub fn keep_unfinished(&mut self, log: &mut Log) {
+        let end_ns = host::now().boot;
+        for (&tid, thread) in &mut self.threads {
+            let Some(open) = thread.open.take().filter(|open| !open.sort.text.starts_with("exit")) else { continue };
+            let name = log.name(Kind::Syscall, &format!("{}, until the end", open.sort.text));
+            let span = Span { name, pid: open.pid, tid, start_ns: open.start_ns, end_ns };
+            if log.count(span).0 {
+                let call = Call {
+                    span,
+                    arguments: open.arguments_as_text().trim_end().into(),
+                    samples: thread.samples_in(span),
+                };
+                match open.file {
+                    Some(file) => self.files.add(call, file),
+                    None => log.keep(call),
+                }
+            }
+        }
+    }
+
     pub fn give_up_waiting(&mut self, log: &mut Log) {
         self.files.give_up_waiting(log);
     }
@@ -222,6 +239,21 @@ impl Syscalls {
         self.threads.values_mut().for_each(|thread| thread.busy_since_ns = None);
         count_loss(cause, self.threads.values_mut().filter_map(|thread| thread.open.take()).count());
     }
+}
+
+impl Open {
+    /// Each with a space after it.
+    fn arguments_as_text(&self) -> String {
+        let argument = |(at, &word): (usize, &u64)| match at {
+            0 if self.sort.has_file => format!("fd={} ", word as i32),
+            _ => format!("arg{at}={} ", shown(word)),
+        };
+        self.arguments[..self.sort.arguments].iter().enumerate().map(argument).collect()
+    }
+}
+
+fn shown(word: u64) -> String {
+    Value::of(word, Shape::Unknown).map(|it| it.to_string()).unwrap_or_default()
 }
 
 impl Thread {

@@ -1,6 +1,6 @@
 //! Finds all in a trace that took time.
 
-use hiprofiler_import::{TimeRange, TrackSlice, tables};
+use hiprofiler_import::{TimeRange, Trace, TrackSlice, tables};
 use rustc_hash::FxHashMap;
 
 use super::{Gathered, Owner, Span, stretches};
@@ -18,13 +18,8 @@ pub const SAMPLED: &str = "sampled busy time";
 pub(super) fn all<'a>(stacks: &Stacks<'a>, range: TimeRange, chosen: &Chosen) -> Gathered<'a> {
     let (trace, mut all) = (stacks.trace, Gathered::default());
     let (tracks, threads, gaps) = (trace.tracks(), trace.threads(), Gaps::of(trace));
-    let tables::Histogram { ts, name, pid, tid, bound, count, slice, .. } = trace.table();
     let is_chosen = chosen.by_ids(trace);
-    for row in ts.rows_within(range.from..=range.to).filter(|&row| is_chosen(pid.word(row), tid.word(row))) {
-        if let Some((track, slice)) = name.text(row).zip(slice.text(row)) {
-            all.of(track, slice).counted.add(f64::from_bits(bound.word(row).cast_unsigned()), count.word(row));
-        }
-    }
+    add_counts(trace, range, &is_chosen, &mut all);
     let of_itid = |itid: usize| Owner { itid: Some(itid), tid: threads[itid].tid, name: threads[itid].name };
     for slice in trace.track_slices(range).filter(|slice| range.contains(slice.ts)) {
         let (track, TrackSlice { dur, ts, name, arguments, .. }) = (&tracks[slice.track_id], slice);
@@ -66,4 +61,34 @@ pub(super) fn all<'a>(stacks: &Stacks<'a>, range: TimeRange, chosen: &Chosen) ->
         }
     }
     all
+}
+
+/// A reading is of up to about a second before its time.
+fn add_counts<'a>(trace: &'a Trace, range: TimeRange, is_chosen: impl Fn(i64, i64) -> bool, all: &mut Gathered<'a>) {
+    const READING_NS: i64 = 1_200_000_000;
+    let (tables::Histogram { ts, name, pid, tid, bound, count, slice, .. }, span) = (trace.table(), trace.span());
+    let readings =
+        |from, to| ts.rows_within(from..=to).filter_map(move |row| Some((name.text(row)?, slice.text(row)?, row)));
+    // In a part of the trace, slices are better than counts, if all were kept. The import may have skipped earlier ones.
+    let (mut unkept, is_part) = (FxHashMap::<_, i64>::default(), range != span);
+    if is_part {
+        let (from, tracks) = (range.from.saturating_sub(6 * READING_NS), trace.tracks());
+        for (track, name, row) in readings(from, span.to) {
+            unkept
+                .entry((track, name))
+                .and_modify(|it| *it = it.saturating_add(count.word(row)))
+                .or_insert(count.word(row));
+        }
+        for slice in trace.track_slices(TimeRange { from: from.saturating_sub(READING_NS), ..span }) {
+            unkept.entry((tracks[slice.track_id].name, slice.name)).and_modify(|it| *it -= 1);
+        }
+    }
+    for (track, name, row) in readings(range.from, range.to.saturating_add(READING_NS)) {
+        if is_chosen(pid.word(row), tid.word(row)) && (!is_part || unkept.get(&(track, name)).is_some_and(|&it| it > 0))
+        {
+            let timed = all.of(track, name);
+            timed.counted.add(f64::from_bits(bound.word(row).cast_unsigned()), count.word(row));
+            timed.is_rough = is_part;
+        }
+    }
 }

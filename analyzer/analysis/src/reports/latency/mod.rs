@@ -39,6 +39,10 @@ pub struct Row {
     /// False where the fast ones were only counted, and so the figures are the upper bounds of buckets, and
     /// where they come from samples.
     pub is_exact: bool,
+    /// False where the counts, which are of about a second each, do not begin and end with the range.
+    pub is_count_exact: bool,
+    /// False where the longest was not kept.
+    pub is_max_exact: bool,
     /// Whether it is how a thread waits for work, so that long is not slow.
     pub is_idle: bool,
     /// Counts, by the power of two that they took less than, in nanoseconds.
@@ -89,6 +93,8 @@ struct Timed<'a> {
     longest: Vec<Span<'a>>,
     /// Of all, where only some are slices.
     counted: Buckets,
+    /// Whether those reach beyond the range.
+    is_rough: bool,
 }
 
 /// By section and row.
@@ -124,7 +130,21 @@ impl Timed<'_> {
         }
         let (count, is_idle) = (buckets.count().try_into().unwrap_or(i64::MAX), stretches::is_idle(&name));
         let (p50_ns, p99_ns) = (p50_ns.min(max_ns), p99_ns.min(max_ns));
-        Row { name, count, total_ns, p50_ns, p99_ns, max_ns, is_exact, is_idle, histogram }
+        let (is_exact, is_count_exact, is_max_exact) =
+            (is_exact && !self.is_rough, !self.is_rough, kept_ns.is_some() || max_ns == 0);
+        Row {
+            name,
+            count,
+            total_ns,
+            p50_ns,
+            p99_ns,
+            max_ns,
+            is_exact,
+            is_count_exact,
+            is_max_exact,
+            is_idle,
+            histogram,
+        }
     }
 }
 
@@ -141,7 +161,7 @@ impl Report {
         let (gathered, explainer) = (gather::all(stacks, range, chosen), Explainer::new(stacks));
         ensure!(
             !gathered.0.is_empty(),
-            "nothing was timed there: record with --probe, --syscalls, --io, --markers, --sched or -g"
+            "nothing was timed there. It takes --probe, --syscalls, --io, --markers, --sched or -g, and a target that was at work"
         );
         let section = |(name, timed): (&str, BTreeMap<String, Timed>)| {
             let mut rows = Vec::from_iter(timed.into_iter().map(|(name, timed)| (timed.row(name), timed.longest)));

@@ -30,6 +30,7 @@ const SLEEPS: [&str; 8] =
 const MISSED_SAMPLES: i64 = 8;
 
 pub fn is_idle(name: &str) -> bool {
+    let name = name.split(',').next().unwrap_or(name);
     POLLS.contains(&name) || SLEEPS.contains(&name)
 }
 

@@ -32,14 +32,15 @@ impl Report {
     pub fn write(&self, top: usize, out: &mut dyn Write) -> io::Result<()> {
         for Section { name, rows, slowest } in &self.sections {
             let cells = |row: &Row| {
-                let about = |ns| format!("{}{}", if row.is_exact { "" } else { "~" }, duration(ns));
+                let mark = |is_exact, text| format!("{}{text}", if is_exact { "" } else { "~" });
+                let about = |ns| mark(row.is_exact || ns == 0, duration(ns));
                 let name = format!("{}{}", layout::name(&row.name), if row.is_idle { " (idle)" } else { "" });
                 vec![
-                    row.count.to_string(),
+                    mark(row.is_count_exact, row.count.to_string()),
                     about(row.total_ns),
                     about(row.p50_ns),
                     about(row.p99_ns),
-                    duration(row.max_ns),
+                    mark(row.is_max_exact, duration(row.max_ns)),
                     bars(row),
                     name,
                 ]

@@ -1,0 +1,73 @@
+//! Keeps uprobes in a process whose parent or first threads have ended.
+//!
+//! The kernel leaves a uprobe only in processes where some event's first thread lives. But to switch faster, it swaps the
+//! events of two threads that inherited the same ones, so a survivor may hold only those of the dead. From Linux 6.12,
+//! one kind of event forbids the swap. Before, each process gets an anchor: an idle event that is not inherited, and so
+//! is never swapped.
+
+use hiprofiler_access::task;
+use perf_event_open_sys::bindings::PERF_SAMPLE_READ;
+
+use super::opened::Opened;
+use super::plan::{Channel, Plan};
+use super::record::{Body, Record};
+use super::{Happening, Sampler};
+use crate::kernel::{Descriptor, Subject};
+
+impl Plan {
+    pub(super) fn keep_probes_in_place(&mut self) {
+        let of_program = |it: &super::plan::Opening| {
+            let event =
+                self.probe_event(it.event).filter(|event| event.is_in_program && it.channel == Channel::Hits)?;
+            let mut attributes = it.attributes;
+            attributes.set_inherit(0);
+            attributes.set_enable_on_exec(0);
+            Some((event.probe, attributes))
+        };
+        let anchors = Vec::from_iter(self.openings.iter().filter(|_| !self.is_system_wide).filter_map(of_program));
+        let Some(tasks) = self.openings.iter_mut().find(|it| it.channel == Channel::Tasks && !anchors.is_empty())
+        else {
+            return;
+        };
+        let mut forbidding = tasks.attributes;
+        forbidding.sample_type |= u64::from(PERF_SAMPLE_READ);
+        match Descriptor::open(forbidding, Subject::ThisThread, None) {
+            Ok(_) => tasks.attributes = forbidding,
+            Err(_) => self.anchors = anchors,
+        }
+    }
+}
+
+impl Sampler {
+    pub(super) fn follow_with_anchors(&mut self, batch: &[Record]) {
+        for record in batch.iter().filter(|_| !self.plan.anchors.is_empty() && !self.is_stopped) {
+            let Body::Task { pid, tid, what } = &record.body else { continue };
+            let holder = self.attachments.lock().anchors.get(pid).map(|it| it.0);
+            let is_needed = match what {
+                Happening::Forked(_) => holder.is_none(),
+                Happening::Exited(_) => holder == Some(*tid),
+                _ => matches!(what, Happening::Executed(_)),
+            };
+            if is_needed {
+                self.anchor(*pid);
+            }
+        }
+    }
+
+    /// Replaces the process's anchors. One that has ended keeps none.
+    pub(super) fn anchor(&self, pid: u32) {
+        let mut events = self.attachments.lock();
+        let on_thread = |tid| {
+            let open = |&(probe, attributes): &(usize, _)| {
+                let descriptor = Descriptor::open(attributes, Subject::Thread(tid), None).ok()?;
+                Some(Opened { channel: Channel::Hits, probe: Some(probe), descriptor })
+            };
+            (tid, self.plan.anchors.iter().filter(|it| !events.is_off(it.0)).filter_map(open).collect())
+        };
+        let is_wanted = !self.plan.anchors.is_empty() && self.observer.is_showing(pid);
+        match is_wanted.then(|| task::living_thread(pid)).flatten().map(on_thread) {
+            Some(anchors) => events.anchors.insert(pid, anchors),
+            None => events.anchors.remove(&pid),
+        };
+    }
+}
