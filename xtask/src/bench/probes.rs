@@ -10,6 +10,7 @@ use crate::measure::{cpu_of_children, median, workload};
 use crate::tools::output_of;
 
 const CALLS: u32 = 300_000;
+const WITH_TRACEFS: &str = "mount -t tracefs tracefs /sys/kernel/tracing; exec bpftrace \"$@\"";
 const TIMING: &str = "{ @start[tid] = nsecs; } END_PROBE /@start[tid]/ \
     { @ns = hist(nsecs - @start[tid]); @calls = count(); delete(@start[tid]); }";
 
@@ -34,9 +35,9 @@ pub fn run(options: &Options, programs: &Path, folder: &Path) -> Result<()> {
         let load = |calls: u32| format!("{program} {mode} {calls}");
         let alone = |calls| cost(Command::new("env").args(load(calls).split(' '))).map(|it| it.0);
         let theirs = |calls| {
-            // bpftrace may mount tracefs and leave it so.
-            let (ns, output) =
-                cost(Command::new("unshare").args(["-m", "bpftrace", "-e", script, "-c", &load(calls)]))?;
+            let mut bpftrace = Command::new("unshare");
+            bpftrace.args(["-m", "sh", "-c", WITH_TRACEFS, "sh", "-e", script, "-c", &load(calls)]);
+            let (ns, output) = cost(&mut bpftrace)?;
             ensure!(output.contains(&format!("@calls: {calls}\n")), "bpftrace did not count {calls}: {output}");
             Ok(ns)
         };
