@@ -1,5 +1,6 @@
 //! The report on samples.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use hiprofiler_text::for_terminal;
@@ -7,7 +8,7 @@ use serde::Serialize;
 
 use crate::Stacks;
 use crate::profile::report::{Options, Report};
-use crate::profile::{Profile, Unit};
+use crate::profile::{Profile, Unit, file_name, percent};
 
 /// A table for each chosen event, under what simpleperf's reports begin with.
 #[derive(Debug, Serialize)]
@@ -25,6 +26,8 @@ pub struct Summary<'a> {
 pub struct Table<'a> {
     /// The event's name.
     pub event: &'a str,
+    /// The binaries in whose nameless functions at least a twentieth of the weight ends, with that weight.
+    pub unnamed: BTreeMap<&'a str, u64>,
     /// Its rows.
     #[serde(flatten)]
     pub report: Report<'a>,
@@ -33,8 +36,11 @@ pub struct Table<'a> {
 impl<'a> Summary<'a> {
     /// From profiles of samples.
     pub fn new(stacks: &Stacks<'a>, profiles: &[Profile<'a>], options: &Options) -> Self {
-        let table =
-            |it: &Profile<'a>| Table { event: it.event.unwrap_or(it.measure), report: Report::new(it, options) };
+        let table = |it: &Profile<'a>| Table {
+            event: it.event.unwrap_or(it.measure),
+            unnamed: unnamed(it),
+            report: Report::new(it, options),
+        };
         Self {
             cmdline: stacks.detail("cmdline"),
             arch: stacks.detail("arch"),
@@ -47,7 +53,7 @@ impl<'a> Summary<'a> {
         for (title, text) in [("Cmdline", self.cmdline), ("Arch", self.arch)] {
             text.map_or(Ok(()), |text| writeln!(out, "{title}: {}", for_terminal(text)))?;
         }
-        for Table { event, report } in &self.events {
+        for Table { event, unnamed, report } in &self.events {
             let meaning = match report.measure {
                 "wall" => " (time on and off the CPU)",
                 "off-cpu" => " (time off the CPU; --weight wall joins it with time on the CPU)",
@@ -66,7 +72,29 @@ impl<'a> Summary<'a> {
                 writeln!(out, "Truncated stacks: {share:.2}%\n")?;
                 report.write(out)?;
             }
+            for (path, &weight) in unnamed {
+                let (share, path) = (percent(weight, report.total_weight), for_terminal(path));
+                writeln!(
+                    out,
+                    "\n{share:.0}% is in functions of {path} that have no names. Its debug file is missing or of another build: install it, or give --symfs."
+                )?;
+            }
         }
         Ok(())
     }
+}
+
+fn unnamed<'a>(profile: &Profile<'a>) -> BTreeMap<&'a str, u64> {
+    let mut weights = BTreeMap::new();
+    for sum in profile.sums() {
+        let is_nameless = |it: &&crate::profile::Frame| {
+            it.function.strip_prefix(file_name(it.library)).is_some_and(|rest| rest.starts_with("+0x"))
+        };
+        let leaf = profile.frames_of(sum.stack).next().filter(is_nameless);
+        if let Some(leaf) = leaf.filter(|it| it.library.starts_with('/') && !it.library.starts_with("/tmp/perf-")) {
+            *weights.entry(leaf.library).or_default() += sum.weight;
+        }
+    }
+    weights.retain(|_, weight| *weight >= profile.total() / 20);
+    weights
 }

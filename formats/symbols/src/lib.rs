@@ -13,7 +13,7 @@ mod space;
 mod table;
 mod unwind;
 
-pub use binary::{Binary, BinaryError};
+pub use binary::{Binary, BinaryError, Part};
 pub use demangle::demangle;
 pub use kernel::{kernel_build_id, own_vdso};
 pub use mapping::{Inode, Mapping};

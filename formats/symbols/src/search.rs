@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 
-use crate::Binary;
+use crate::{Binary, Part};
 
 const DEBUG_FOLDER: &str = "/usr/lib/debug";
 
@@ -44,6 +44,23 @@ pub fn installed(path: &Path, build_id: &[u8], debug_link: &str) -> Vec<PathBuf>
     places
 }
 
+/// Where a part of the debug info of the binary at `path` may be.
+pub fn places_of_part(symfs: &[PathBuf], path: &Path, part: &Part) -> Vec<PathBuf> {
+    let folder = path.parent().unwrap_or(path);
+    let (named, build_id) = match part {
+        Part::Supplement { path, build_id } => (path.into(), &build_id[..]),
+        Part::Unit { path } => (path.into(), &[][..]),
+        Part::Package => (path.with_added_extension("dwp"), &[][..]),
+    };
+    // A distribution's debug file may name its supplement from its own folder.
+    let shared = named
+        .to_str()
+        .and_then(|it| it.split_once("../.dwz/"))
+        .map(|it| under(&Path::new(DEBUG_FOLDER).join(".dwz"), Path::new(it.1)));
+    let beside = [folder.join(&named)].into_iter().chain(named.file_name().map(|name| folder.join(name)));
+    [in_symfs(symfs, &named, build_id), beside.chain(shared).collect(), installed(&named, build_id, "")].concat()
+}
+
 /// Finds a recorded binary on this machine, with its debug files, for the analyzer.
 ///
 /// A file must have the build id. If none is known, the file at `path` is the one if `trusts_path`. Failing that, the
@@ -65,14 +82,17 @@ pub fn find_binary(symfs: &[PathBuf], path: &str, build_id: &[u8], trusts_path: 
     for companion in found.into_iter().chain(installed.iter().filter_map(|place| open(place))) {
         binary.attach(companion);
     }
+    let (symfs, path) = (symfs.to_vec(), PathBuf::from(path));
+    binary.open_parts_with(move |part| places_of_part(&symfs, &path, part).iter().find_map(|place| regular(place)));
     Some(binary)
 }
 
+fn regular(path: &Path) -> Option<File> {
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
+    path.is_file().then(|| rustix::fs::open(path, flags, Mode::empty()).ok().map(File::from))?
+}
+
 fn open(place: &Path) -> Option<Binary> {
-    let regular = |path: &Path| {
-        let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
-        path.is_file().then(|| rustix::fs::open(path, flags, Mode::empty()).ok().map(File::from))?
-    };
     match regular(place) {
         Some(file) => Binary::from_file(&file).ok(),
         None => {

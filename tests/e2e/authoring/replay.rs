@@ -10,7 +10,8 @@ use super::{plugin_test, run_until};
 use crate::support::*;
 
 /// Those with a test of their own below.
-const COVERED: [&str; 14] = [
+const COVERED: [&str; 16] = [
+    "calls-plugin",
     "cpu-plugin",
     "diskio-plugin",
     "ftrace-plugin",
@@ -25,6 +26,7 @@ const COVERED: [&str; 14] = [
     "psi",
     "runqueue-latency",
     "slow-slice",
+    "threads-plugin",
 ];
 const RECORD: [&str; 6] = ["--record", "cassette", "--raw", "live", "--interval", "50"];
 
@@ -116,6 +118,22 @@ fn heap() {
     let config = format!("pid: {}", busy.pid());
     check("nativehook", &format!("{config} callframe_compress: true blocked: true"), "free_event", nothing);
     check(built_plugin("plugins-wasm/examples/heap-sizes"), &config, "buckets", nothing);
+}
+
+#[test]
+fn calls() {
+    require_root!();
+    let site = Site::new();
+    let sleeper = site.command("sh").args(["-c", "while sleep 0.05; do :; done"]).start();
+    check("calls-plugin", &format!("syscalls: true pids: {}", sleeper.pid()), "nanosleep", nothing);
+}
+
+#[test]
+fn threads() {
+    require_root!();
+    let site = Site::new();
+    let sleeper = site.command("sleep").arg("3600").start();
+    check("threads-plugin", &format!("pids: {}", sleeper.pid()), "nanosleep", nothing);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The perf probe, hiperf-plugin, and the commands that use them.
 
+mod builds;
 pub mod choices;
 mod clocks;
 mod counting;

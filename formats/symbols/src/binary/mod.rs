@@ -1,7 +1,9 @@
 //! One ELF file, with its separate debug files. Each part is parsed when it is first needed.
 
 pub(crate) mod data;
+pub(crate) mod go;
 mod lines;
+mod parts;
 pub(crate) mod plt;
 pub(crate) mod symbols;
 
@@ -13,6 +15,8 @@ use bytes::Bytes;
 use object::{Object, ObjectSection, ObjectSegment};
 use sha2::{Digest, Sha256};
 
+use self::go::GoTable;
+pub use self::parts::Part;
 use crate::unwind::CallFrames;
 use crate::{Detail, Name, Segment, Symbol, SymbolTable};
 
@@ -46,6 +50,8 @@ pub struct Binary {
     companions: Vec<Binary>,
     symbols: OnceCell<SymbolTable>,
     lines: OnceCell<Option<lines::Lines>>,
+    parts: parts::Parts,
+    go: OnceCell<Option<GoTable>>,
     call_frames: OnceCell<CallFrames>,
 }
 
@@ -69,6 +75,8 @@ impl Binary {
             companions: Vec::new(),
             symbols: OnceCell::new(),
             lines: OnceCell::new(),
+            parts: parts::Parts::default(),
+            go: OnceCell::new(),
             call_frames: OnceCell::new(),
             bytes: bytes.clone(),
         })
@@ -149,6 +157,20 @@ impl Binary {
         }
     }
 
+    /// The files that the latest answers lacked. Ask again once each has been [given](Self::give_part).
+    pub fn take_wanted_parts(&self) -> Vec<Part> {
+        self.parts.wanted.take().into_iter().collect()
+    }
+
+    /// With no file, it is not asked for again.
+    pub fn give_part(&self, part: Part, file: Option<&File>) {
+        self.parts.known.borrow_mut().insert(part, file.and_then(|file| data::map(file).ok()));
+    }
+
+    pub(crate) fn open_parts_with(&mut self, open: impl Fn(&Part) -> Option<File> + 'static) {
+        self.parts.opener = Some(Box::new(move |part| data::map(&open(part)?).ok()));
+    }
+
     /// The file's own virtual address for a file offset.
     pub fn address_of(&self, offset: u64) -> Option<u64> {
         let segment = self.segments.iter().find(|segment| offset.wrapping_sub(segment.offset) < segment.size)?;
@@ -160,7 +182,10 @@ impl Binary {
         let Some(address) = self.address_of(offset) else { return Name { address: offset, ..Name::default() } };
         let symbol = self.symbol_at(address);
         let lines = (detail == Detail::Lines).then(|| self.debug_info()).flatten();
-        let mut lines = lines.map(|lines| lines::find(lines, address)).unwrap_or_default();
+        let mut lines = lines.map(|lines| lines::find(lines, address, &self.parts)).unwrap_or_default();
+        if lines.is_empty() && detail == Detail::Lines {
+            lines.extend(self.go().and_then(|go| go.line(address)));
+        }
         // Debug info may give a bare name, or none, where the symbol has the full one.
         if let (Some(outermost), Some(symbol)) = (lines.last_mut(), &symbol) {
             outermost.function.clone_from(&symbol.name);
@@ -187,11 +212,24 @@ impl Binary {
     }
 
     pub(crate) fn symbol_at(&self, address: u64) -> Option<Symbol> {
-        self.symbols.get_or_init(|| symbols::read(self.files())).find(address)
+        self.symbols.get_or_init(|| symbols::read(self.files())).find(address).or_else(|| self.go()?.symbol(address))
     }
 
-    pub(crate) fn debug_info(&self) -> Option<&addr2line::Context<data::Reader>> {
-        self.lines.get_or_init(|| self.files().find_map(lines::read)).as_ref()
+    fn go(&self) -> Option<&GoTable> {
+        self.go.get_or_init(|| self.files().next().and_then(|(bytes, file)| GoTable::read(bytes, &file))).as_ref()
+    }
+
+    /// The unit of debug info that has an address.
+    pub(crate) fn unit_at(&self, address: u64) -> Option<gimli::UnitRef<'_, data::Reader>> {
+        lines::finish(self.debug_info()?.find_dwarf_and_unit(address), &self.parts).ok()?
+    }
+
+    fn debug_info(&self) -> Option<&addr2line::Context<data::Reader>> {
+        if self.lines.get().is_none() {
+            let holder = self.files().find(|(_, file)| file.section_by_name(".debug_info").is_some());
+            _ = self.lines.set(holder.map_or(Ok(None), |(bytes, file)| lines::read(bytes, &file, &self.parts)).ok()?);
+        }
+        self.lines.get()?.as_ref()
     }
 
     pub(crate) fn call_frames(&self) -> &CallFrames {
@@ -204,8 +242,9 @@ impl Binary {
             CallFrames::new(
                 section,
                 file.as_ref().is_some_and(|file| file.architecture() == object::Architecture::X86_64),
-                file.as_ref().map_or(0, Object::entry),
+                file.iter().flat_map(symbols::start_code).collect(),
                 file.iter().flat_map(plt::ranges).collect(),
+                self.go().cloned(),
             )
         })
     }

@@ -67,6 +67,20 @@ fn table<'a>(file: Option<&object::File<'a>>, mut all: Vec<Function<'a>>) -> Sym
     SymbolTable::new(sized.chain(stubs.iter().map(|(address, size, name)| (*address, *size, name.as_str()))))
 }
 
+/// The code that has no caller, though it may have no unwind rules to say so.
+pub(super) fn start_code(file: &object::File) -> Vec<std::ops::Range<u64>> {
+    /// A program's or a loader's first instructions fit in this, and so does the function of musl's that calls `main`,
+    /// which has no name and lies just before the one that jumps to it.
+    const BYTES: u64 = 128;
+    let is_start = |it: &object::Symbol| it.is_definition() && it.name_bytes() == Ok(b"__libc_start_main");
+    // Only a static program has a C library in it that dynsym leaves out.
+    let unexported = file.section_by_name(".interp").is_none().then(|| file.symbols()).into_iter().flatten();
+    let library = file.dynamic_symbols().chain(unexported).find(is_start);
+    let library = library.map(|it| it.address().saturating_sub(BYTES)..it.address().saturating_add(it.size()));
+    let entry = (file.entry() != 0).then(|| file.entry()..file.entry().saturating_add(BYTES));
+    entry.into_iter().chain(library).collect()
+}
+
 fn mini_debug_info(bytes: &Bytes, file: &object::File) -> Option<Vec<u8>> {
     let (_, packed) = data::section(bytes, file, ".gnu_debugdata")?;
     let mut unpacked = Vec::new();

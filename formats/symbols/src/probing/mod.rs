@@ -169,7 +169,8 @@ impl Binary {
             for (address, exit) in exits {
                 found.exits.extend(self.offset_of(address).map(|offset| (offset, (exit, found.functions.len()))));
             }
-            let declared = self.debug_info().filter(|_| !is_go && !is_copy).and_then(|it| signature::of(it, address));
+            let declared =
+                self.unit_at(address).filter(|_| !is_go && !is_copy).and_then(|it| signature::of(it, address));
             let (shapes, result) = declared.unwrap_or((vec![Shape::Unknown; MOST_ARGUMENTS], Shape::Unknown));
             let arguments = arch
                 .argument_registers(is_go)

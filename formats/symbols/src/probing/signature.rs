@@ -14,8 +14,7 @@ const MOST_STEPS: usize = 32;
 const STRUCTURE: Shape = Shape::Unknown;
 
 /// The arguments that are in the first integer registers, and the result. `None` if that is not known.
-pub(super) fn of(debug_info: &addr2line::Context<Reader>, address: u64) -> Option<(Vec<Shape>, Shape)> {
-    let unit = debug_info.find_dwarf_and_unit(address).skip_all_loads()?;
+pub(super) fn of(unit: Unit<'_>, address: u64) -> Option<(Vec<Shape>, Shape)> {
     let mut entries = unit.entries();
     let begins_here = |entry: &Entry| {
         unit.die_ranges(entry)

@@ -9,10 +9,9 @@ use gimli::{FrameDescriptionEntry, Section, UnwindContext, UnwindSection, Vendor
 use rustc_hash::FxHashMap;
 
 use crate::binary::data::Reader;
+use crate::binary::go::{GoFrame, GoTable};
 
 const MAX_CACHED_RULES: usize = 1 << 16;
-/// A program's or a loader's first instructions, which often have no rules, fit in this.
-const ENTRY_BYTES: u64 = 128;
 
 /// How to leave the function at one address.
 pub(super) enum Rule {
@@ -21,6 +20,8 @@ pub(super) enum Rule {
     AfterClone(Row),
     /// A stub that has not touched the stack.
     Leaf,
+    /// A Go function that has taken this much of the stack.
+    Go(u64),
     /// The entry point, which has no caller.
     Outermost,
     Unknown,
@@ -45,8 +46,9 @@ pub(crate) struct CallFrames {
     /// With its address.
     text: Option<(u64, Reader)>,
     is_x86: bool,
-    entry: u64,
+    start_code: Vec<Range<u64>>,
     stubs: Vec<Range<u64>>,
+    go: Option<GoTable>,
     rules: RefCell<FxHashMap<u64, Rc<Rule>>>,
 }
 
@@ -55,8 +57,9 @@ impl CallFrames {
     pub(crate) fn new(
         section: impl Fn(&str) -> Option<(u64, Reader)>,
         is_x86: bool,
-        entry: u64,
+        start_code: Vec<Range<u64>>,
         stubs: Vec<Range<u64>>,
+        go: Option<GoTable>,
     ) -> Self {
         let (header, eh_frame) = (section(".eh_frame_hdr"), section(".eh_frame"));
         let address = |section: &Option<(u64, Reader)>| section.as_ref().map_or(0, |(address, _)| *address);
@@ -78,8 +81,9 @@ impl CallFrames {
             debug_frame,
             text: section(".text"),
             is_x86,
-            entry,
+            start_code,
             stubs,
+            go,
             rules: RefCell::default(),
         }
     }
@@ -104,7 +108,11 @@ impl CallFrames {
         match self.find_row(address).map(Rule::Dwarf).or_else(|| self.around_clone(address)) {
             Some(rule) => rule,
             None if self.stubs.iter().any(|stubs| stubs.contains(&address)) => Rule::Leaf,
-            None if self.entry != 0 && address.wrapping_sub(self.entry) < ENTRY_BYTES => Rule::Outermost,
+            None if let Some(frame) = self.go.as_ref().and_then(|go| go.frame(address)) => match frame {
+                GoFrame::Sized(bytes) => Rule::Go(bytes),
+                GoFrame::Outermost => Rule::Outermost,
+            },
+            None if self.start_code.iter().any(|code| code.contains(&address)) => Rule::Outermost,
             None => Rule::Unknown,
         }
     }

@@ -58,6 +58,7 @@ pub fn walk<'a>(
             Rule::AfterClone(_) if was_interrupted && registers.get(0) == Some(0) => Some(Step::End),
             Rule::Dwarf(row) | Rule::AfterClone(row) => by_row(row, registers, memory, was_interrupted),
             Rule::Leaf if was_interrupted => from_leaf(*registers, memory),
+            &Rule::Go(bytes) => from_go(*registers, memory, bytes, was_interrupted),
             Rule::Outermost => Some(Step::End),
             Rule::Leaf | Rule::Unknown => by_frame_pointer(*registers, memory, was_interrupted),
         };
@@ -185,6 +186,19 @@ fn from_leaf(mut registers: Registers, memory: Memory) -> Option<Step> {
         }
     };
     registers.set(PC, Some(return_address));
+    Some(Step::Caller(registers))
+}
+
+/// Go keeps the return address above a frame on x86, and at its bottom on Arm, with the frame pointer just below that.
+fn from_go(mut registers: Registers, memory: Memory, bytes: u64, was_interrupted: bool) -> Option<Step> {
+    let (arch, top) = (registers.arch, registers.sp().checked_add(bytes)?);
+    if bytes == 0 {
+        return from_leaf(registers, memory).filter(|_| was_interrupted || arch == Arch::X86_64);
+    }
+    let (place, caller_top) = if arch == Arch::X86_64 { (top, top.checked_add(8)?) } else { (registers.sp(), top) };
+    registers.set(PC, Some(memory.word(place)?));
+    registers.set(arch.frame_pointer(), memory.word(place.wrapping_sub(8)));
+    registers.set(arch.stack_pointer(), Some(caller_top));
     Some(Step::Caller(registers))
 }
 

@@ -94,7 +94,15 @@ impl Library {
     fn answer(&mut self, request: Request, bulk: &[u8], file: Option<File>) -> Result<Reply, Failure> {
         let file = file.ok_or(Failure::NoDescriptor);
         let mut reply = Reply::default();
+        let asked = if let Request::Name(NameRequest { file, .. }) | Request::Probe { file, .. } = request {
+            Some(file)
+        } else {
+            None
+        };
         match request {
+            Request::GivePart(id, part) => {
+                self.binaries.get(&id).ok_or(Failure::NotLoaded)?.binary.give_part(part, file.as_ref().ok())
+            }
             Request::Load(request) => reply.loaded = Some(self.load(&request, file?)?),
             Request::Attach(id) => {
                 let (file, watched) = (file?, self.binaries.get_mut(&id).ok_or(Failure::NotLoaded)?);
@@ -117,6 +125,8 @@ impl Library {
                 reply.found = if is_usdt { binary.usdt(&pattern) } else { binary.functions(&pattern) }?;
             }
         }
+        reply.wanted =
+            asked.and_then(|id| self.binaries.get(&id)).map_or(Vec::new(), |it| it.binary.take_wanted_parts());
         Ok(reply)
     }
 

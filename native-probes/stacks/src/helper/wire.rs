@@ -13,6 +13,8 @@ pub(crate) enum Request {
     Load(LoadRequest),
     /// With the descriptor of what may be a debug file for this one.
     Attach(u32),
+    /// With the descriptor of a part that was wanted, if there is one.
+    GivePart(u32, crate::Part),
     /// With the descriptor of this JIT's map.
     LoadJitMap(u32),
     /// With the stacks as bulk, one after another.
@@ -101,6 +103,8 @@ pub(crate) struct Reply {
     pub stacks: Vec<Stack>,
     pub names: Vec<Name>,
     pub found: crate::probing::Found,
+    /// Without these, the answer is not complete.
+    pub wanted: Vec<crate::Part>,
 }
 
 #[derive(Serialize, Deserialize)]

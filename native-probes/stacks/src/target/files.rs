@@ -3,7 +3,8 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::FileExt;
+use std::path::{Component, Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -126,6 +127,15 @@ impl Files {
             Ok(opened) => opened,
             Err(error) => return self.unreadable(mapping, error.to_string()),
         };
+        // A JIT may write its code through one mapping of a memfd, and run it through another.
+        let mut start = [0; 4];
+        if !memfd.is_empty() && opened.read_exact_at(&mut start, 0).is_ok() && start != *b"\x7fELF" {
+            return self.identify(
+                viewpoint,
+                time_ns,
+                &Mapping { start: mapping.start, end: mapping.end, ..Mapping::default() },
+            );
+        }
         let key = (stamp, mapping.original_path().to_owned());
         let is_wanted = |info: &FileInfo| {
             mapping.build_id.is_empty() || !info.build_id.is_empty() && mapping.build_id.starts_with(&info.build_id)
@@ -241,6 +251,33 @@ impl Files {
         self.link.ask(request, bulk, None).ok()
     }
 
+    /// Asks again for as long as the helper wants further parts of the file's debug info.
+    fn ask_with_parts(&mut self, file: FileId, request: &Request) -> Result<Reply, Unanswered> {
+        /// A supplement, a package, and the units.
+        const ROUNDS: usize = 3;
+        const MOST_PARTS: usize = 1024;
+        let mut reply = self.link.ask(request, &[], None)?;
+        for _ in 0..ROUNDS {
+            if reply.wanted.is_empty() {
+                break;
+            }
+            for part in reply.wanted.into_iter().take(MOST_PARTS) {
+                let Entry { info, source } = &self.entries[file.0 as usize];
+                let places = |symfs| search::places_of_part(symfs, Path::new(&info.path), &part).into_iter();
+                let given = places(&self.symfs).filter(|place| self.symfs.iter().any(|it| place.starts_with(it)));
+                let mut given = given.filter(|place| !place.components().any(|it| it == Component::ParentDir));
+                let opened =
+                    given.find_map(|place| self.callers_rights.open(None, &place, |_| true).ok()).or_else(|| {
+                        let Source::Mapped { viewpoint, .. } = source else { return None };
+                        places(&[]).find_map(|place| viewpoint.open(&place, |_| true).ok())
+                    });
+                self.link.ask(&Request::GivePart(file.0, part), &[], opened.as_ref())?;
+            }
+            reply = self.link.ask(request, &[], None)?;
+        }
+        Ok(reply)
+    }
+
     /// Has the helper read a file, with its debug files, and find what matches a pattern.
     pub(super) fn probe(
         &mut self,
@@ -258,7 +295,7 @@ impl Files {
             (Some(Range { start: 1.., .. }), _) => Err(Unanswered::Failed("it is inside an archive".into())),
             (None, Source::Nothing(Some(reason))) => Err(Unanswered::Failed(reason.clone())),
             _ => {
-                Ok(self.link.ask(&Request::Probe { file: file.0, is_usdt, pattern: pattern.into() }, &[], None)?.found)
+                Ok(self.ask_with_parts(file, &Request::Probe { file: file.0, is_usdt, pattern: pattern.into() })?.found)
             }
         }
     }
@@ -305,7 +342,7 @@ impl Files {
                 }
                 Some(_) => {}
             }
-            match self.link.ask(&Request::Name(request.clone()), &[], None) {
+            match self.ask_with_parts(file, &Request::Name(request.clone())) {
                 Ok(reply) => return reply.names,
                 Err(reason) if is_last_try || self.link.is_alive() => {
                     self.link.warn(format!("{} gives no names: {reason}", self.info(file).path));
