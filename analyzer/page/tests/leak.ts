@@ -23,6 +23,18 @@ const script: Script<"timeline" | "report"> = async ({ page, given, screenshot }
   await drag(page, await spot(page, heap, from + margin), await spot(page, heap, to / 2));
   await page.getByRole("tab", { name: "Heap flame graph", selected: true }).waitFor();
   assert.equal(await weight.inputValue(), "Allocations");
+
+  const hint = await page.locator(".panel-hint").textContent();
+  await page.getByPlaceholder("Search slices").fill("leaky");
+  await page.waitForURL(/search=leaky.*tab=heap/);
+  await page.reload();
+  await page.getByRole("tab", { name: "Heap flame graph", selected: true }).waitFor();
+  const restored = [
+    weight.inputValue(),
+    page.getByPlaceholder("Search slices").inputValue(),
+    page.locator(".panel-hint").textContent(),
+  ];
+  assert.deepEqual(await Promise.all(restored), ["Allocations", "leaky", hint]);
 };
 
 export default script;

@@ -10,7 +10,8 @@ const PAUSE_MS = 200;
 
 export function Search({ store }: { store: Store }) {
   const { search, only } = useStore(store, "search", "only");
-  const [text, setText] = useState("");
+  const [typed, setText] = useState("");
+  const text = typed.trim().toLowerCase() === search ? typed : search;
   /** `at` counts through the lanes and then the items. */
   const [status, setStatus] = useState<{ items: number; at?: number }>();
   const latest = useRef(0);

@@ -4,7 +4,8 @@ import { type PlacedRow, place, type Row, rowsOf, shutAtFirst } from "./rows";
 import type { Stretch } from "./shapes";
 import type { Details, Item, Outline } from "./types";
 
-export type Tab = "details" | "threads" | "slices" | "flame" | "heap" | "frames" | "log" | "sql" | "receipts";
+export const TABS = ["details", "threads", "slices", "flame", "heap", "frames", "log", "sql", "receipts"] as const;
+export type Tab = (typeof TABS)[number];
 
 export interface Range extends Stretch {
   /** The keys of the rows that count. Without them, all do. */
