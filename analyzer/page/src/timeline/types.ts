@@ -272,7 +272,11 @@ waker_slice: string | null,
  */
 ns: number, };
 
-export type Wakeup = { time: number,
+export type Wakeup = {
+/**
+ * When the waker acted.
+ */
+time: number,
 /**
  * How long the thread then waited for a CPU.
  */

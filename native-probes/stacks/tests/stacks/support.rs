@@ -103,7 +103,11 @@ impl Snapshot {
     /// Innermost first, with an empty name where there is none.
     pub fn functions(&self, stacks: &mut Stacks) -> Vec<String> {
         let locations: Vec<_> = self.unwind(stacks).frames.iter().map(|frame| frame.location).collect();
-        stacks.names(&locations, Detail::Symbols).into_iter().map(|name| name.symbol.unwrap_or_default().name).collect()
+        let symbols = stacks.names(&locations, Detail::Symbols).into_iter().map(|name| name.symbol.unwrap_or_default());
+        // One that has no name is called after its start.
+        symbols
+            .map(|it| if it.name == format!("subject+{:#x}", it.address) { String::new() } else { it.name })
+            .collect()
     }
 }
 
