@@ -148,12 +148,16 @@ impl<'a> Driver<'a> {
 
         self.broker.sources.stop();
         self.drain(Duration::from_secs(self.capture.limits().call_seconds.get().into()))?;
-        // A last sample shows how the capture ended, unless it would only repeat the one just taken.
-        let is_worth_it = |interval: Duration| {
-            last_sample.is_none_or(|last| last.elapsed() >= (interval / 2).min(Duration::from_millis(20)))
-        };
-        if interval.is_some_and(is_worth_it) {
-            self.report(false)?;
+        // A last sample shows how the capture ended. Right after another it waits a moment, so that its rates mean
+        // something. When the time is up it would only repeat that one, but a stop by request may follow what it is for.
+        if let Some(least_gap) = interval.map(|interval| (interval / 2).min(Duration::from_millis(20))) {
+            let pause = last_sample.map_or(Duration::ZERO, |last| least_gap.saturating_sub(last.elapsed()));
+            let is_time_up =
+                self.capture.plan.duration.is_some_and(|it| Duration::from_nanos(self.capture.elapsed_ns()) >= it);
+            if pause.is_zero() || !is_time_up {
+                std::thread::sleep(pause);
+                self.report(false)?;
+            }
         }
         self.call(Call::Stop, &[])?;
         if let Some(reason) = self.broker.wanted_snapshot.take() {
