@@ -45,7 +45,9 @@ struct BuiltIn {
 
 fn built_ins() -> Result<Vec<BuiltIn>> {
     let mut plugins = Vec::new();
-    for entry in fs::read_dir(repository().join("plugins-wasm/builtin"))? {
+    let [plain, unwinders] =
+        ["builtin", "unwinders"].map(|kind| fs::read_dir(repository().join("plugins-wasm").join(kind)));
+    for entry in plain?.chain(unwinders?) {
         let folder = entry?.path();
         // The folder also holds libraries that the plugins share.
         if let Ok(text) = fs::read_to_string(folder.join(MANIFEST_FILE)) {

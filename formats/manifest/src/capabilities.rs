@@ -40,6 +40,8 @@ pub struct Capabilities {
     pub arguments: bool,
     /// Whether a sleeping thread may be stopped for a moment, when its stack cannot be read otherwise.
     pub pauses: bool,
+    /// Whether it reads the memory of processes. Only an unwinder can.
+    pub memory: bool,
     /// The most linear memory that it may have.
     pub memory_mib: u32,
     /// Its share of one CPU, over time.
@@ -65,6 +67,7 @@ impl Default for Capabilities {
             probes: Vec::new(),
             arguments: false,
             pauses: false,
+            memory: false,
             memory_mib: 64,
             cpu_percent: 25,
             output_mib_per_s: 8,
@@ -132,6 +135,7 @@ impl Capabilities {
         }
         let flag = |ours: bool, theirs: bool, words: &str| (ours && !theirs).then(|| words.to_owned());
         let phrases = [
+            flag(self.memory, other.memory, "READ ALL THE MEMORY of processes, with every password and key in it"),
             listed("read the files", &self.files, |file| covered(&other.files, file)),
             listed("record the kernel events", &self.tracepoints, |event| covered(&other.tracepoints, event)),
             listed("observe", &self.processes, |scope| other.covers_scope(scope)),
@@ -186,6 +190,7 @@ impl Capabilities {
             probes: shared(&self.probes, &other.probes, probe_covered),
             arguments: self.arguments && other.arguments,
             pauses: self.pauses && other.pauses,
+            memory: self.memory && other.memory,
             memory_mib: self.memory_mib.min(other.memory_mib),
             cpu_percent: self.cpu_percent.min(other.cpu_percent),
             output_mib_per_s: self.output_mib_per_s.min(other.output_mib_per_s),

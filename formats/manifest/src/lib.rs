@@ -12,7 +12,7 @@ mod probe;
 
 pub use capabilities::{Capabilities, ProcessScope};
 pub use group::{Group, container_of, unit_of};
-pub use manifest::{MANIFEST_FILE, Manifest, ManifestError, Schema};
+pub use manifest::{MANIFEST_FILE, Manifest, ManifestError, Schema, Unwinder};
 pub use outputs::{Place, Section, SideFile};
 pub use package::{Package, PackageError, digest};
 pub use pattern::Pattern;

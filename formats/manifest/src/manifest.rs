@@ -11,6 +11,7 @@ pub const MANIFEST_FILE: &str = "plugin.toml";
 
 const NEWEST_FORMAT: u32 = 1;
 const MAX_STREAMS: usize = 16;
+const MAX_SYMBOLS: usize = 64;
 const SECTION_MESSAGES: [&str; 2] = ["hiprofiler.v1.Stacks", "hiprofiler.v1.PerfDataPiece"];
 
 /// Who a plugin is and what it needs.
@@ -32,7 +33,10 @@ pub struct Manifest {
     /// How often it is polled when the config gives no `sample_interval`. Zero for one that only probes wake.
     #[serde(default)]
     pub sample_interval_ms: u32,
+    /// Makes it an unwinder, which has no schema, outputs or presets.
+    pub unwinder: Option<Unwinder>,
     /// Its messages.
+    #[serde(default)]
     pub schema: Schema,
     /// The message type of each further stream, by the stream's name.
     #[serde(default)]
@@ -62,6 +66,22 @@ pub struct Schema {
     pub config: String,
     /// The full name of the main stream's message.
     pub result: String,
+}
+
+/// An unwinder's, which has neither a config nor records.
+impl Default for Schema {
+    fn default() -> Self {
+        let (files, empty) = (vec!["google/protobuf/empty.proto".into()], "google.protobuf.Empty");
+        Self { files, include: Vec::new(), config: empty.into(), result: empty.into() }
+    }
+}
+
+/// A manifest's `[unwinder]` table.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Unwinder {
+    /// It knows the programs that map a binary with the first of these, and is told where all are. A name may end in `*`.
+    pub symbols: Vec<String>,
 }
 
 fn default_buffer_size_hint() -> u32 {
@@ -95,6 +115,9 @@ impl Manifest {
             return Err(ManifestError::FromTheFuture(format));
         }
         let manifest: Self = toml::from_str(text)?;
+        if manifest.unwinder.is_none() && manifest.schema == Schema::default() {
+            return Err(ManifestError::Invalid("it has no [schema] table, which names its messages".into()));
+        }
         manifest.check().map_err(ManifestError::Invalid)?;
         manifest.capabilities.check()?;
         Ok(manifest)
@@ -163,8 +186,27 @@ impl Manifest {
         })
     }
 
+    /// Whatever reads memory has no way to pass it on but in frames.
+    fn check_kind(&self) -> Result<(), String> {
+        let Capabilities { processes, memory, memory_mib, cpu_percent, .. } = self.capabilities.clone();
+        let suitable = Capabilities { processes, memory, memory_mib, cpu_percent, ..Capabilities::default() };
+        let has_outputs = self.all_outputs().count() > 1 || self.section.is_some() || !self.presets.is_empty();
+        match &self.unwinder {
+            None if memory => Err("only an unwinder may ask for `memory`: add [unwinder], or leave it out".into()),
+            Some(_) if self.capabilities != suitable || has_outputs => {
+                Err("an unwinder has no outputs or presets, and no capabilities but `memory`, `processes` and limits"
+                    .into())
+            }
+            Some(Unwinder { symbols }) if !(1..=MAX_SYMBOLS).contains(&symbols.len()) => {
+                Err(format!("an unwinder names from 1 to {MAX_SYMBOLS} `symbols`"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn check(&self) -> Result<(), String> {
         Self::check_name(&self.name)?;
+        self.check_kind()?;
         self.section.iter().try_for_each(|section| self.check_section(section))?;
         self.check_side_files()?;
         self.check_presets()?;

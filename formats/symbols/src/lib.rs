@@ -4,6 +4,7 @@
 
 mod binary;
 mod demangle;
+mod jit_dump;
 mod kernel;
 mod mapping;
 mod place;
@@ -15,10 +16,11 @@ mod unwind;
 
 pub use binary::{Binary, BinaryError, Part};
 pub use demangle::demangle;
+pub use jit_dump::{JitDump, Reuse};
 pub use kernel::{kernel_build_id, own_vdso};
 pub use mapping::{Inode, Mapping};
 pub use place::*;
 pub use search::{cache_path, find_binary};
 pub use space::{Region, Space};
 pub use table::SymbolTable;
-pub use unwind::{Arch, Registers, unwind, walk};
+pub use unwind::{Arch, Call, Cut, Registers, unwind};

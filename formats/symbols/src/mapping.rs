@@ -29,11 +29,17 @@ pub struct Mapping {
 impl Mapping {
     /// The executable mappings in the text of /proc/PID/maps.
     pub fn parse_maps(text: &[u8]) -> Vec<Self> {
-        let mapping = |Area { start, end, offset, inode, path, .. }| {
-            let (path, inode) = (OsStr::from_bytes(path).into(), (inode.number != 0).then_some(inode));
-            Self { start, end, offset, path, inode, build_id: Vec::new() }
-        };
-        hiprofiler_maps::parse(text).filter(|area| area.is_code).map(mapping).collect()
+        hiprofiler_maps::parse(text).filter(|area| area.is_code).map(Self::of_area).collect()
+    }
+
+    /// In that text, the file's mapping of any kind that ends where an address is.
+    pub fn file_before(text: &[u8], address: u64) -> Option<Self> {
+        hiprofiler_maps::parse(text).find(|area| area.end == address && area.inode.number != 0).map(Self::of_area)
+    }
+
+    fn of_area(Area { start, end, offset, inode, path, .. }: Area<&[u8]>) -> Self {
+        let (path, inode) = (OsStr::from_bytes(path).into(), (inode.number != 0).then_some(inode));
+        Self { start, end, offset, path, inode, build_id: Vec::new() }
     }
 
     /// Whether it is memory that a JIT could have filled.

@@ -1,11 +1,12 @@
 //! Where copies of a binary, and its separate debug files, may be.
 
 use std::fs::File;
+use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 
-use crate::{Binary, Part};
+use crate::{Binary, Part, SymbolTable};
 
 const DEBUG_FOLDER: &str = "/usr/lib/debug";
 
@@ -85,6 +86,14 @@ pub fn find_binary(symfs: &[PathBuf], path: &str, build_id: &[u8], trusts_path: 
     let (symfs, path) = (symfs.to_vec(), PathBuf::from(path));
     binary.open_parts_with(move |part| places_of_part(&symfs, &path, part).iter().find_map(|place| regular(place)));
     Some(binary)
+}
+
+/// The first copy in `symfs` of a JIT's map. Empty if there is none.
+pub fn jit_map(symfs: &[PathBuf], path: &str) -> SymbolTable {
+    let mut bytes = Vec::new();
+    let found = in_symfs(symfs, Path::new(path), &[]).iter().find_map(|place| regular(place));
+    found.map(|mut file| file.read_to_end(&mut bytes));
+    SymbolTable::from_perf_map(&String::from_utf8_lossy(&bytes))
 }
 
 fn regular(path: &Path) -> Option<File> {

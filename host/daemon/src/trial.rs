@@ -3,17 +3,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use hiprofiler_protos::v1::Receipt;
 use hiprofiler_sandbox::Tap;
+use prost::Message;
+use prost_reflect::DynamicMessage;
 
 use crate::caller::Caller;
 use crate::capture::{Capture, Feed, Plan, Seat};
-use crate::catalog::{Catalog, Plugin};
+use crate::catalog::{Catalog, Plugin, built_in_file};
 use crate::{Home, Settings};
 
 /// A short capture would never reach a checkpoint, and that callback needs trying too.
 const CHECKPOINT_PERIOD: Duration = Duration::from_millis(700);
+const SAMPLER: &str = "hiperf-plugin";
+const SAMPLER_CONFIG: &str = "record_args: '-a -e sw-cpu-clock -f 99 --call-stack dwarf'";
 
 /// What to try.
 pub struct Trial {
@@ -37,10 +41,23 @@ impl Trial {
         let mut seat = Seat::new(Arc::new(Plugin::from_file(self.file).map_err(plain)?), &limits);
         seat.config = self.config.into();
         seat.sample_interval_ms = self.sample_interval_ms.unwrap_or(seat.sample_interval_ms);
+        // An unwinder is tried on what the built-in sampler takes of the processes that it may read.
+        let unwinder = seat.plugin.package.manifest.unwinder.is_some().then(|| seat.clone());
+        if let Some(Seat { plugin, .. }) = &unwinder {
+            let mut sampler = Plugin::from_file(built_in_file(SAMPLER).unwrap_or_default()).map_err(plain)?;
+            sampler.granted.processes.clone_from(&plugin.granted.processes);
+            let message = sampler.package.pool()?.get_message_by_name(&sampler.package.manifest.schema.config);
+            let config =
+                DynamicMessage::parse_text_format(message.context("the sampler has no config")?, SAMPLER_CONFIG)?;
+            seat = Seat::new(Arc::new(sampler), &limits);
+            seat.config = config.encode_to_vec().into();
+        }
         let caller = Caller::Administrator { uid: rustix::process::geteuid().as_raw() };
         let plan = Plan { seats: vec![seat], duration: Some(self.duration), ..Plan::empty(caller, limits) };
         let capture = Capture::new(plan).map_err(plain)?;
-        if capture.start(&Arc::new(catalog), self.tap).await.is_ok() {
+        let mut tap = self.tap;
+        unwinder.iter().for_each(|seat| capture.unwinders.set_only(seat.clone(), tap.take()));
+        if capture.start(&Arc::new(catalog), tap).await.is_ok() {
             let mut feed = Feed::new(capture.clone());
             let drain = async { while feed.next().await.is_some() {} };
             let steer = async {
@@ -56,7 +73,12 @@ impl Trial {
                 () = steer => {}
             }
         }
-        Ok(capture.receipt(true))
+        let receipt = capture.receipt(true);
+        if let (Some(_), [sampler]) = (unwinder, &receipt.plugins[..]) {
+            ensure!(sampler.failure.is_empty(), "nothing could be sampled for the unwinder: {}", sampler.failure);
+            bail!("no process that has the unwinder's first symbol was running: start one, and try again");
+        }
+        Ok(receipt)
     }
 }
 

@@ -6,6 +6,7 @@ mod cassette;
 mod live;
 mod replay;
 mod transcript;
+mod unwound;
 
 pub use live::Live;
 pub use replay::Replay;

@@ -42,6 +42,8 @@ pub(crate) struct Scribe<'a> {
     to: Transcript<'a>,
     /// By stream: the name of its records, and their type.
     streams: Vec<(String, MessageDescriptor)>,
+    /// Its records are what its functions return.
+    is_unwinder: bool,
     records: u64,
     bytes: u64,
     misfits: u64,
@@ -62,7 +64,16 @@ impl<'a> Scribe<'a> {
         let (pool, manifest) = (package.pool()?, &package.manifest);
         let stream = |(stream, message)| Some((manifest.record_name(stream), pool.get_message_by_name(message)?));
         let streams = manifest.all_streams().filter_map(stream).collect();
-        Ok(Self { to, streams, records: 0, bytes: 0, misfits: 0, first_misfit: None, shown_lines: HashSet::new() })
+        Ok(Self {
+            to,
+            streams,
+            is_unwinder: manifest.unwinder.is_some(),
+            records: 0,
+            bytes: 0,
+            misfits: 0,
+            first_misfit: None,
+            shown_lines: HashSet::new(),
+        })
     }
 
     pub fn name_of(&self, record: &Record) -> &str {
@@ -82,6 +93,9 @@ impl<'a> Scribe<'a> {
         let envelope = ProfilerPluginData { name: name.clone(), data: record.data.clone(), ..Default::default() };
         write_sized(&envelope.encode_to_vec(), self.to.raw)?;
 
+        if self.is_unwinder {
+            return crate::unwound::write(&record.data, self.to.records);
+        }
         let mut text = Vec::new();
         let fault = self.decode(record).and_then(|data| {
             let line = Line { name: &name, preamble: record.write.preamble, data: Decoded(&data) };

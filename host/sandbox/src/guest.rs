@@ -2,14 +2,14 @@
 
 use hiprofiler_seam::{Done, MAX_TEXT_BYTES};
 use hiprofiler_text::truncated;
-use wasmtime::component::{Component, Linker};
+use wasmtime::component::{Component, InstancePre, Linker};
 use wasmtime::{Error, FrameInfo, Result, Store, Trap, WasmBacktrace, bail, format_err};
 
 use crate::engine::engine;
 use crate::imports::{self, State};
-pub use bindings::Plugin;
-use bindings::PluginPre;
+use crate::unwinder::{self, Unwinder};
 pub use bindings::exports::hiprofiler::plugin::callbacks::Wake;
+use bindings::{Plugin, PluginPre};
 
 mod bindings {
     wasmtime::component::bindgen!({
@@ -20,6 +20,16 @@ mod bindings {
 
 const MAX_FRAME_NAME_BYTES: usize = 256;
 
+pub enum Guest {
+    Plugin(Plugin),
+    Unwinder(Unwinder),
+}
+
+enum Linked {
+    Plugin(PluginPre<State>),
+    Unwinder(InstancePre<State>, wasmtime::component::ComponentExportIndex),
+}
+
 /// Makes machine code from a plugin's file, and checks that it could be linked. No guest code runs.
 pub fn compile(file: &[u8]) -> Result<Vec<u8>> {
     let component = Component::from_binary(engine(), file)
@@ -29,13 +39,16 @@ pub fn compile(file: &[u8]) -> Result<Vec<u8>> {
 }
 
 /// Runs the guest's initialisation.
-pub fn instantiate(store: &mut Store<State>, machine_code: &[u8]) -> Result<Plugin> {
+pub fn instantiate(store: &mut Store<State>, machine_code: &[u8]) -> Result<Guest> {
     // SAFETY: the daemon sends only what `compile` made, from a folder that nobody else can write.
     let component = unsafe { Component::deserialize(engine(), machine_code) }?;
-    link(&component)?.instantiate(store)
+    Ok(match link(&component)? {
+        Linked::Plugin(plugin) => Guest::Plugin(plugin.instantiate(store)?),
+        Linked::Unwinder(linked, hooks) => Guest::Unwinder(Unwinder { instance: linked.instantiate(store)?, hooks }),
+    })
 }
 
-fn link(component: &Component) -> Result<PluginPre<State>> {
+fn link(component: &Component) -> Result<Linked> {
     let shape = component.component_type();
     if let Some((name, _)) = shape.imports(engine()).find(|(name, _)| !name.starts_with("hiprofiler:")) {
         bail!(
@@ -45,7 +58,14 @@ fn link(component: &Component) -> Result<PluginPre<State>> {
     }
     let mut linker = Linker::new(engine());
     imports::link(&mut linker)?;
-    linker.instantiate_pre(component).and_then(PluginPre::new).map_err(|error| {
+    let by_kind = |linked: InstancePre<State>| match (
+        PluginPre::new(linked.clone()),
+        component.get_export_index(None, unwinder::INTERFACE),
+    ) {
+        (Err(_), Some(hooks)) => Ok(Linked::Unwinder(linked, hooks)),
+        (plugin, _) => plugin.map(Linked::Plugin),
+    };
+    linker.instantiate_pre(component).and_then(by_kind).map_err(|error| {
         format_err!(
             "its interfaces are not those of hiprofiler {}: {error:#}. If it was built for a later release, upgrade \
              hiprofiler",

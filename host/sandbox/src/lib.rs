@@ -8,6 +8,7 @@ mod guest;
 mod imports;
 mod limiter;
 mod serve;
+mod unwinder;
 mod worker;
 
 pub use engine::engine_hash;

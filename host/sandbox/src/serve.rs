@@ -10,7 +10,7 @@ use hiprofiler_text::truncated;
 use wasmtime::{Result, Store, bail, ensure, format_err};
 
 use crate::engine::{self, EPOCH_TICK_MS};
-use crate::guest::{self, Plugin, Wake};
+use crate::guest::{self, Guest, Wake};
 use crate::imports::State;
 
 /// The first argument by which any of our programs becomes a worker. It must then call [`worker_main`].
@@ -50,7 +50,7 @@ pub fn serve(channel: Channel) -> ChannelError {
     }
 }
 
-fn serve_one(store: &mut Store<State>, plugin: &mut Option<Plugin>) -> Result<(), ChannelError> {
+fn serve_one(store: &mut Store<State>, plugin: &mut Option<Guest>) -> Result<(), ChannelError> {
     let (call, bulk) = store.data().receive()?;
     store.data_mut().last_error = None;
     let result = run(store, plugin, call, &bulk);
@@ -64,7 +64,7 @@ fn serve_one(store: &mut Store<State>, plugin: &mut Option<Plugin>) -> Result<()
 }
 
 /// Returns the bulk of the call's `Done`.
-fn run(store: &mut Store<State>, plugin: &mut Option<Plugin>, call: Call, bulk: &[u8]) -> Result<Vec<u8>> {
+fn run(store: &mut Store<State>, plugin: &mut Option<Guest>, call: Call, bulk: &[u8]) -> Result<Vec<u8>> {
     if let Call::Load(limits) = call {
         store.data_mut().limits = limits;
         store.data_mut().limiter.max_memory_bytes = limits.memory_bytes as usize;
@@ -72,7 +72,17 @@ fn run(store: &mut Store<State>, plugin: &mut Option<Plugin>, call: Call, bulk: 
     // One more, since the first tick may come at once.
     store.set_epoch_deadline(u64::from(store.data().limits.call_cpu_ms.div_ceil(EPOCH_TICK_MS)) + 1);
 
-    let answer = match (call, plugin.as_ref().map(Plugin::hiprofiler_plugin_callbacks)) {
+    let callbacks = match (call, &*plugin) {
+        (Call::Attach | Call::Unwind | Call::Detach, Some(Guest::Unwinder(unwinder))) => {
+            return unwinder.call(store, call, bulk).map(|()| Vec::new());
+        }
+        (Call::Attach, Some(_)) | (_, Some(Guest::Unwinder(_))) => {
+            bail!("its manifest and its code disagree on whether it is an unwinder")
+        }
+        (_, Some(Guest::Plugin(plugin))) => Some(plugin.hiprofiler_plugin_callbacks()),
+        (_, None) => None,
+    };
+    let answer = match (call, callbacks) {
         (Call::Compile, None) => return guest::compile(bulk),
         (Call::CheckConfinement, _) => {
             let escapes = escapes();

@@ -41,6 +41,12 @@ pub enum Call {
     Checkpoint,
     /// The plugin's `stop`.
     Stop,
+    /// An unwinder's `attach`. The bulk is its arguments in MessagePack, and what it returns comes as a [`Write`].
+    Attach,
+    /// The same for `unwind`.
+    Unwind,
+    /// The same for `detach`.
+    Detach,
 }
 
 /// A plugin's limits.

@@ -75,7 +75,7 @@ pub trait Serve {{
 fn admit(&self) -> Result<(), crate::Violation>;
 {methods}}}
 impl Request {{
-pub(super) fn serve(self, host: &mut impl Serve) -> Result<crate::Reply, crate::Violation> {{
+pub fn serve(self, host: &mut impl Serve) -> Result<crate::Reply, crate::Violation> {{
 host.admit()?;
 match self {{
 {arms}}}

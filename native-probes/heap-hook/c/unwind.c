@@ -1,7 +1,7 @@
 /* Walks the calling thread's stack, with one cached rule for each return address. */
 #include "hook.h"
 
-enum { MAX_STACK_BYTES = 256 << 20, QUIET_NS = 100000000 };
+enum { MAX_STACK_BYTES = 256 << 20, MAX_FRAME_BYTES = 64 << 10, QUIET_NS = 100000000 };
 
 uint64_t code_version;
 
@@ -118,7 +118,9 @@ uint64_t unwind(struct thread *thread, struct caller caller) {
             pc = WORD(frame + rule.return_offset);
             if (rule.fp_offset) READ_FP(frame + rule.fp_offset);
         } else if (rule.base == FRAME_RECORD || (rule.base == SIGNAL_FRAME && !is_sp_known)) {
-            if (FP < sp || fp % 8 || fp - sp > MAX_STACK_BYTES) break;
+            if (FP % 8 || fp < PAGE) break;
+            /* Go calls C on another stack than its own. A record there must lead on to one just above it. */
+            if (fp - sp > MAX_STACK_BYTES && (!is_certain || WORD(fp) - fp - 1 >= MAX_FRAME_BYTES)) break;
             frame = fp + 16, pc = WORD(fp + 8), READ_FP(fp), is_certain = false;
             /* On aarch64 the record may be anywhere in its frame, so the next frame too is found by its record. */
             is_sp_known = !HAS_LINK_REGISTER, link = 0;

@@ -78,6 +78,12 @@ impl Descriptor {
         checked(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), ring.as_raw_fd()) }).map(drop)
     }
 
+    /// Runs a BPF program before each of its samples. A tracepoint's runs for all events of that tracepoint.
+    pub fn set_program(&self, program: BorrowedFd<'_>) -> Result<(), Errno> {
+        // SAFETY: the descriptor is a perf event's, and the request takes no pointer.
+        checked(unsafe { ioctls::SET_BPF(self.0.as_raw_fd(), program.as_raw_fd().cast_unsigned()) }).map(drop)
+    }
+
     /// The id in its records, and in those of its inherited copies.
     pub fn id(&self) -> Result<u64, Errno> {
         let mut id = 0;
@@ -111,7 +117,7 @@ impl Drop for Descriptor {
     }
 }
 
-fn checked(result: i32) -> Result<i32, Errno> {
+pub fn checked(result: i32) -> Result<i32, Errno> {
     if result < 0 { Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)) } else { Ok(result) }
 }
 

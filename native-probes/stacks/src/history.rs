@@ -53,6 +53,11 @@ impl History {
         self.replace(child, time_ns, self.shared_at(parent, time_ns).cloned().unwrap_or_default());
     }
 
+    /// The files in all spaces, many of them more than once.
+    pub fn files(&self) -> impl Iterator<Item = crate::FileId> {
+        self.processes.values().flatten().flat_map(|(_, space)| space.regions()).map(|region| region.location.file)
+    }
+
     /// Forgets a process.
     pub fn remove(&mut self, pid: u32) {
         self.processes.remove(&pid);

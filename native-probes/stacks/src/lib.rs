@@ -53,6 +53,8 @@ pub struct RawSample<'a> {
     pub registers: Registers,
     /// The bytes from the stack pointer up: only the `dyn_size` that were filled.
     pub stack: &'a [u8],
+    /// Other memory of that moment, by its address.
+    pub more: &'a [(u64, Vec<u8>)],
 }
 
 /// An unwound stack.
@@ -60,8 +62,8 @@ pub struct RawSample<'a> {
 pub struct Stack {
     /// Innermost first.
     pub frames: Vec<Frame>,
-    /// Whether it reaches the thread's first function. If not, it is truncated.
-    pub is_whole: bool,
+    /// `None` if it reaches the thread's first function.
+    pub cut: Option<Cut>,
 }
 
 /// One function call of a stack.
@@ -71,6 +73,10 @@ pub struct Frame {
     pub address: Address,
     /// Where [`Address::for_lookup`] is.
     pub location: Location,
+    /// Its stack pointer.
+    pub sp: u64,
+    /// Its frame pointer, or zero.
+    pub fp: u64,
 }
 
 /// What a [`FileId`] stands for. Two files can have one path, as when a binary is replaced.

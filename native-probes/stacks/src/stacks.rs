@@ -10,11 +10,11 @@ use rustc_hash::FxHashMap;
 use crate::helper::Placement;
 use crate::helper::wire::{self, NameRequest, Request, UnwindRequest};
 use crate::history::History;
-use crate::target::{Files, Viewpoints, proc_path};
+use crate::target::{Files, Viewpoints, moved, proc_path};
 use crate::tops::StackTops;
 use crate::{
-    Address, Detail, FileId, FileInfo, FileKind, Frame, Location, Mapping, Name, Probed, RawSample, Region, Space,
-    Stack,
+    Address, Call, Cut, Detail, FileId, FileInfo, FileKind, Frame, Location, Mapping, Name, Probed, RawSample, Region,
+    Space, Stack, Symbol,
 };
 
 const MAX_BATCH_BYTES: usize = 1 << 20;
@@ -56,12 +56,14 @@ impl Stacks {
     ///
     /// The first call for a process holds for all earlier times too. A later one replaces its mappings from now on.
     pub fn seed(&mut self, pid: u32) -> io::Result<Vec<(Mapping, Location)>> {
-        let mappings = Mapping::parse_maps(&std::fs::read(proc_path(pid, "maps"))?);
+        let maps = std::fs::read(proc_path(pid, "maps"))?;
         let now_ns = hiprofiler_access::clock::boot_ns();
         let viewpoint = self.viewpoints.refresh(pid);
         let mut space = Space::default();
         let mut located = Vec::new();
-        for mapping in mappings {
+        for mapping in Mapping::parse_maps(&maps) {
+            let original = mapping.is_anonymous().then(|| moved::original_of(&viewpoint, now_ns, &mapping, &maps));
+            let mapping = original.flatten().unwrap_or(mapping);
             let location = self.files.identify(&viewpoint, now_ns, &mapping);
             space.insert(Region { start: mapping.start, end: mapping.end, location });
             located.push((mapping, location));
@@ -72,7 +74,12 @@ impl Stacks {
 
     /// Notes a new executable mapping, which hides whatever was there, and returns the location of its start.
     pub fn map(&mut self, pid: u32, time_ns: u64, mapping: &Mapping) -> Location {
-        let location = self.files.identify(&self.viewpoints.get(pid), time_ns, mapping);
+        let (viewpoint, earlier) =
+            (self.viewpoints.get(pid), self.locate(pid, time_ns, Address::Instruction(mapping.start)));
+        let maps = (mapping.is_anonymous() && self.file(earlier.file).kind == FileKind::Elf)
+            .then(|| std::fs::read(proc_path(pid, "maps")));
+        let original = maps.and_then(|maps| moved::original_of(&viewpoint, time_ns, mapping, &maps.ok()?));
+        let location = self.files.identify(&viewpoint, time_ns, original.as_ref().unwrap_or(mapping));
         self.history.map(pid, time_ns, Region { start: mapping.start, end: mapping.end, location });
         location
     }
@@ -108,8 +115,21 @@ impl Stacks {
     pub fn forget_before(&mut self, time_ns: u64) -> Vec<u32> {
         self.history.forget_before(time_ns);
         let ended = self.viewpoints.take_ended_before(time_ns);
-        ended.iter().for_each(|&pid| self.history.remove(pid));
+        for &pid in &ended {
+            self.history.remove(pid);
+            self.files.forget_compiled(pid);
+        }
         ended
+    }
+
+    /// Forgets all but the latest of the files that no process has any longer. Their locations then have no names.
+    pub fn evict_files(&mut self) {
+        self.files.evict(self.history.files());
+    }
+
+    /// Notes where JITs have reused addresses, by their dumps. Call it before each batch is located.
+    pub fn follow_jit_dumps(&mut self) {
+        self.files.follow_dumps().into_iter().for_each(|(pid, time_ns, region)| self.history.map(pid, time_ns, region));
     }
 
     /// Where an address of a process, or of the kernel, was at that time.
@@ -126,8 +146,9 @@ impl Stacks {
     pub fn unwind(&mut self, samples: &[RawSample]) -> Vec<Stack> {
         let cut: Vec<RawSample> = samples.iter().map(|sample| self.tops.cut(sample)).collect();
         let mut stacks = self.unwind_as_given(&cut);
-        let needs_more =
-            |&index: &usize| !stacks[index].is_whole && cut[index].stack.len() < samples[index].stack.len();
+        let needs_more = |&index: &usize| {
+            matches!(stacks[index].cut, Some(Cut::NotCopied(_))) && cut[index].stack.len() < samples[index].stack.len()
+        };
         let again: Vec<usize> = (0..samples.len()).filter(needs_more).collect();
         let uncut: Vec<RawSample> = again.iter().map(|&index| samples[index].clone()).collect();
         for (index, stack) in again.into_iter().zip(self.unwind_as_given(&uncut)) {
@@ -142,7 +163,7 @@ impl Stacks {
             let rest = &samples[stacks.len()..];
             let mut bytes = 0;
             let fits = |sample: &&RawSample| {
-                bytes += sample.stack.len() + size_of_val(&sample.registers);
+                bytes += size_of_val(&sample.registers) + sample.pieces().map(<[u8]>::len).sum::<usize>();
                 bytes <= MAX_BATCH_BYTES
             };
             self.unwind_batch(&rest[..rest.iter().take_while(fits).count().max(1)], &mut stacks);
@@ -160,25 +181,42 @@ impl Stacks {
                 request.spaces.len() as u32 - 1
             });
             let registers = sample.registers.to_words();
-            request.samples.push(wire::Sample { space: index, registers, stack_bytes: sample.stack.len() as u32 });
+            let more = sample.more.iter().map(|(address, bytes)| (*address, bytes.len() as u32)).collect();
+            request.samples.push(wire::Sample {
+                space: index,
+                registers,
+                stack_bytes: sample.stack.len() as u32,
+                more,
+            });
         }
-        let bulk: Vec<&[u8]> = samples.iter().map(|sample| sample.stack).collect();
+        let bulk: Vec<&[u8]> = samples.iter().flat_map(RawSample::pieces).collect();
         let reply = self.files.ask(&Request::Unwind(request), &bulk);
         let mut unwound = reply.unwrap_or_default().stacks.into_iter();
         for sample in samples {
-            let (addresses, is_whole) = match unwound.next() {
-                Some(stack) => {
-                    if stack.is_whole {
-                        self.tops.learn(sample, stack.top);
-                    }
-                    (stack.addresses(), stack.is_whole)
+            let (registers, space) = (&sample.registers, self.history.at(sample.pid, sample.time_ns));
+            let frame = |Call { address, sp, fp }| Frame { address, location: locate(space, address), sp, fp };
+            let stack = match unwound.next() {
+                Some(stack) => Stack { frames: stack.calls().map(frame).collect(), cut: stack.cut },
+                None => {
+                    let first = Call { address: registers.address(), sp: registers.sp(), fp: registers.fp() };
+                    Stack { frames: vec![frame(first)], cut: Some(Cut::NoHelper) }
                 }
-                None => (vec![Address::Instruction(sample.registers.pc())], false),
             };
-            let space = self.history.at(sample.pid, sample.time_ns);
-            let frames = addresses.into_iter().map(|address| Frame { address, location: locate(space, address) });
-            stacks.push(Stack { frames: frames.collect(), is_whole });
+            if let (Some(outermost), None) = (stack.frames.last(), stack.cut) {
+                self.tops.learn(sample, outermost.sp);
+            }
+            stacks.push(stack);
         }
+    }
+
+    /// What a process has mapped for execution now.
+    pub fn regions(&self, pid: u32) -> &[Region] {
+        self.history.at(pid, u64::MAX).map_or(&[], Space::regions)
+    }
+
+    /// For each list of names, what [`crate::Binary::runtime_symbols`] finds in a file.
+    pub fn runtime_symbols(&mut self, file: FileId, lists: Vec<Vec<String>>) -> Vec<Vec<Symbol>> {
+        self.files.ask(&Request::RuntimeSymbols(file.0, lists), &[]).unwrap_or_default().symbols
     }
 
     /// One name for each location. A name that cannot be found has no symbol.
@@ -187,6 +225,7 @@ impl Stacks {
     /// may have one later.
     pub fn names(&mut self, locations: &[Location], detail: Detail) -> Vec<Name> {
         let mut names: Vec<Name> = locations.iter().map(|&location| self.files.name_without_helper(location)).collect();
+        self.follow_jit_dumps();
         let mut by_file = FxHashMap::<FileId, Vec<usize>>::default();
         for (index, location) in locations.iter().enumerate() {
             by_file.entry(location.file).or_default().push(index);
@@ -196,7 +235,13 @@ impl Stacks {
             for indexes in indexes.chunks(MAX_BATCH_NAMES) {
                 let offsets = indexes.iter().map(|&index| locations[index].offset).collect();
                 let file_name = self.file(file).path.rsplit('/').next().unwrap_or_default().into();
-                let request = NameRequest { file: file.0, offsets, wants_lines: detail == Detail::Lines, file_name };
+                let request = NameRequest {
+                    file: file.0,
+                    offsets,
+                    generation: 0,
+                    wants_lines: detail == Detail::Lines,
+                    file_name,
+                };
                 for (&index, name) in indexes.iter().zip(self.files.names(request)) {
                     names[index] = name;
                 }
@@ -232,6 +277,12 @@ impl Stacks {
     /// The CPU time that the helper has used, by its own account.
     pub fn helper_cpu_time(&self) -> Duration {
         self.files.helper_cpu_time()
+    }
+}
+
+impl<'a> RawSample<'a> {
+    fn pieces(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        std::iter::once(self.stack).chain(self.more.iter().map(|(_, bytes)| &bytes[..]))
     }
 }
 

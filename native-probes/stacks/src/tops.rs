@@ -31,6 +31,8 @@ impl StackTops {
     /// Notes where a sample's whole stack ended.
     pub(crate) fn learn(&mut self, sample: &RawSample, top: u64) {
         match self.above(sample) {
+            // It ended on another stack.
+            _ if top.wrapping_sub(sample.registers.sp()) > sample.stack.len() as u64 => return,
             // The loader's first frame is a little below the program's, and the higher one serves both.
             Some(known) if known >= top => return,
             Some(too_low) => _ = self.0.remove(&(sample.pid, too_low)),

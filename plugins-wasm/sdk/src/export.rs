@@ -44,6 +44,11 @@ fn for_each_writer(call: impl Fn(&dyn Buffered)) {
     BUFFERED.with_borrow_mut(|writers| writers.retain(|writer| writer.upgrade().map(|it| call(&*it)).is_some()));
 }
 
+/// A panic is a bare `unreachable` in wasm. The host adds the last error logged to the trap that follows.
+pub(crate) fn log_panics() {
+    std::panic::set_hook(Box::new(|panic| crate::error!("{}", panic.to_string().replacen(":\n", ": ", 1))));
+}
+
 const NOT_STARTED: &str = "the plugin was called before it had started";
 
 pub struct Callbacks<P>(PhantomData<P>);
@@ -61,8 +66,7 @@ impl<P: Plugin> Callbacks<P> {
 
 impl<P: Plugin> Guest for Callbacks<P> {
     fn start(config: Vec<u8>) -> Result<(), String> {
-        // A panic is a bare `unreachable` in wasm. The host adds the last error logged to the trap that follows.
-        std::panic::set_hook(Box::new(|panic| crate::error!("{}", panic.to_string().replacen(":\n", ": ", 1))));
+        log_panics();
         let config = P::Config::decode(config.as_slice())
             .map_err(|error| format!("the config does not fit the plugin's schema: {error}"))?;
         RUNNING.set(Some(Box::new(P::start(config).map_err(|error| error.0)?)));

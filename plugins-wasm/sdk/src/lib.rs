@@ -42,6 +42,7 @@ pub mod probing;
 pub mod recorder;
 pub mod sampling;
 pub mod stacks;
+pub mod unwinder;
 
 pub use bindings::exports::hiprofiler::plugin::callbacks::Wake;
 pub use error::{Error, ErrorKind, ProbeError, Result};

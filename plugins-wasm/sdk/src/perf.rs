@@ -60,6 +60,7 @@ impl Default for Options {
             symbol_folders: Vec::new(),
             probes: Vec::new(),
             lazy_stacks: false,
+            runtimes: false,
         }
     }
 }
@@ -69,6 +70,10 @@ impl Location {
     pub const UNKNOWN_FILE: u32 = 0;
     /// The `file` of the kernel and its modules.
     pub const KERNEL_FILE: u32 = 1;
+    /// With `runtimes`, the `file` of a language runtime's frames.
+    pub const RUNTIME_FILE: u32 = u32::MAX - 1;
+    /// With `runtimes`, the `file` of a truncated stack's last frame, whose symbol is the reason.
+    pub const REASON_FILE: u32 = u32::MAX;
 
     fn key(&self) -> (u32, u64) {
         (self.file, self.offset)

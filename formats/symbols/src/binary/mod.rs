@@ -1,6 +1,7 @@
 //! One ELF file, with its separate debug files. Each part is parsed when it is first needed.
 
 pub(crate) mod data;
+mod exports;
 pub(crate) mod go;
 mod lines;
 mod parts;
@@ -184,7 +185,7 @@ impl Binary {
         let lines = (detail == Detail::Lines).then(|| self.debug_info()).flatten();
         let mut lines = lines.map(|lines| lines::find(lines, address, &self.parts)).unwrap_or_default();
         if lines.is_empty() && detail == Detail::Lines {
-            lines.extend(self.go().and_then(|go| go.line(address)));
+            lines = self.go().map(|go| go.lines(address)).unwrap_or_default();
         }
         // Debug info may give a bare name, or none, where the symbol has the full one.
         if let (Some(outermost), Some(symbol)) = (lines.last_mut(), &symbol) {

@@ -8,10 +8,14 @@ use gimli::{BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, P
 use gimli::{FrameDescriptionEntry, Section, UnwindContext, UnwindSection, Vendor};
 use rustc_hash::FxHashMap;
 
+use super::x86;
 use crate::binary::data::Reader;
 use crate::binary::go::{GoFrame, GoTable};
 
 const MAX_CACHED_RULES: usize = 1 << 16;
+/// The call of `rt_sigreturn`, in two spellings on x86 and one on Arm.
+const SIGNAL_RETURNS: [&[u8]; 3] =
+    [b"\x48\xc7\xc0\x0f\0\0\0\x0f\x05", b"\xb8\x0f\0\0\0\x0f\x05", b"\x68\x11\x80\xd2\x01\0\0\xd4"];
 
 /// How to leave the function at one address.
 pub(super) enum Rule {
@@ -22,7 +26,17 @@ pub(super) enum Rule {
     Leaf,
     /// A Go function that has taken this much of the stack.
     Go(u64),
-    /// The entry point, which has no caller.
+    /// A Go function that runs another on another stack, and leaves its frame pointer behind.
+    ChangesStacks {
+        left_goroutine: bool,
+    },
+    /// Code with no rules, which has been read up to its `ret`.
+    Read(x86::Exit),
+    /// Such code that has none.
+    NeverReturns,
+    /// Where a signal handler returns to, in a C library that gives it no rules.
+    SignalReturn,
+    /// The first function of a program, a thread or a fiber.
     Outermost,
     Unknown,
 }
@@ -49,7 +63,7 @@ pub(crate) struct CallFrames {
     start_code: Vec<Range<u64>>,
     stubs: Vec<Range<u64>>,
     go: Option<GoTable>,
-    rules: RefCell<FxHashMap<u64, Rc<Rule>>>,
+    rules: RefCell<FxHashMap<(u64, bool), Rc<Rule>>>,
 }
 
 impl CallFrames {
@@ -88,12 +102,16 @@ impl CallFrames {
         }
     }
 
-    pub(super) fn rule(&self, address: u64) -> Rc<Rule> {
+    /// Unless the function `was_interrupted`, the address is the last byte of a call.
+    pub(super) fn rule(&self, address: u64, was_interrupted: bool) -> Rc<Rule> {
         let mut rules = self.rules.borrow_mut();
         if rules.len() == MAX_CACHED_RULES {
             rules.clear();
         }
-        rules.entry(address).or_insert_with(|| Rc::new(self.find_rule(address))).clone()
+        rules
+            .entry((address, was_interrupted))
+            .or_insert_with(|| Rc::new(self.find_rule(address, was_interrupted)))
+            .clone()
     }
 
     /// Whether these bytes are at an address.
@@ -104,16 +122,62 @@ impl CallFrames {
         self.text.as_ref().and_then(rest) == Some(true)
     }
 
-    fn find_rule(&self, address: u64) -> Rule {
+    fn find_rule(&self, address: u64, was_interrupted: bool) -> Rule {
+        let next = address.saturating_add((!was_interrupted).into());
+        let is_signal_return = SIGNAL_RETURNS.iter().any(|code| self.has_code(next, code));
+        // `makecontext` has a fiber return to the very start of a function, where no call was made.
+        let is_start = || self.function_at(next).is_some_and(|function| function.start == next);
+        if !was_interrupted && !is_signal_return && !self.is_after_call(next) && is_start() {
+            return Rule::Outermost;
+        }
+        // Go's DWARF says neither where a stack ends nor where it changes.
+        match self.go.as_ref().and_then(|go| go.frame(address)) {
+            Some(GoFrame::Sized(bytes)) => return Rule::Go(bytes),
+            Some(GoFrame::ChangesStacks { left_goroutine }) => return Rule::ChangesStacks { left_goroutine },
+            Some(GoFrame::Outermost) => return Rule::Outermost,
+            None => {}
+        }
         match self.find_row(address).map(Rule::Dwarf).or_else(|| self.around_clone(address)) {
             Some(rule) => rule,
             None if self.stubs.iter().any(|stubs| stubs.contains(&address)) => Rule::Leaf,
-            None if let Some(frame) = self.go.as_ref().and_then(|go| go.frame(address)) => match frame {
-                GoFrame::Sized(bytes) => Rule::Go(bytes),
-                GoFrame::Outermost => Rule::Outermost,
-            },
             None if self.start_code.iter().any(|code| code.contains(&address)) => Rule::Outermost,
-            None => Rule::Unknown,
+            None if is_signal_return && self.is_x86 => Rule::SignalReturn,
+            None => {
+                let code = self.text.as_ref().filter(|(start, _)| self.is_x86 && *start <= address);
+                match code
+                    .map_or(Rule::Unknown, |(start, code)| x86::read_rule(code.bytes(), *start, next, was_interrupted))
+                {
+                    Rule::Unknown | Rule::NeverReturns if !was_interrupted && self.starts_thread(next) => {
+                        Rule::Outermost
+                    }
+                    rule => rule,
+                }
+            }
+        }
+    }
+
+    /// Whether the call before an address follows the ABI's mark of a first function: a frame pointer of zero.
+    fn starts_thread(&self, return_address: u64) -> bool {
+        /// The last is musl's call, which long went without the mark.
+        const ARM: [&[u8]; 2] = [b"\x1d\x00\x80\xd2", b"\xe1\x03\xc1\xa8\x20\x00\x3f\xd6"];
+        let (marks, most_back): (&[&[u8]], _) = if self.is_x86 { (&[b"\x31\xed"], 8) } else { (&ARM, 12) };
+        marks.iter().any(|mark| (4..=most_back).any(|back| self.has_code(return_address.wrapping_sub(back), mark)))
+    }
+
+    fn is_after_call(&self, address: u64) -> bool {
+        let byte = |back: u64| {
+            let (start, text) = self.text.as_ref()?;
+            text.bytes().get(usize::try_from(address.checked_sub(back)?.checked_sub(*start)?).ok()?).copied()
+        };
+        match (self.is_x86, byte(1)) {
+            (_, None) => true,
+            // Direct, or through a register or memory.
+            (true, _) => {
+                byte(5) == Some(0xe8)
+                    || (2..=7)
+                        .any(|back| byte(back) == Some(0xff) && byte(back - 1).is_some_and(|it| it & 0x38 == 0x10))
+            }
+            (false, Some(high)) => high & 0xfc == 0x94 || high & 0xfe == 0xd6,
         }
     }
 

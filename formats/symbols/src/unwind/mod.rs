@@ -1,4 +1,4 @@
-//! Walks a copy of a stack, by DWARF's rules where there are any and by frame pointers elsewhere.
+//! Walks a copy of a stack, by DWARF's rules where there are any, and elsewhere by the code or its frame pointers.
 //!
 //! The rules are applied here, on gimli, because a stack must be known to be whole and must cross signal handlers.
 //! That takes every register, expressions that read memory, and a clean end that is told apart from a failed guess.
@@ -6,8 +6,12 @@
 mod aarch64;
 mod call_frames;
 mod registers;
+mod x86;
+
+use std::cell::Cell;
 
 use gimli::{CfaRule, EvaluationResult, Reader as _, RegisterRule, UnwindExpression, Value};
+use serde::{Deserialize, Serialize};
 
 pub(crate) use call_frames::CallFrames;
 use call_frames::{Row, Rule};
@@ -16,72 +20,126 @@ pub use registers::{Arch, Registers};
 
 use crate::{Address, Binary};
 
-/// A stack copy of 64 KiB holds no more frames than this.
 const MAX_FRAMES: usize = 8192;
+const MAX_GUESSED_FRAME_BYTES: u64 = 64 << 10;
 const MAX_EXPRESSION_STEPS: u32 = 256;
 
-/// Unwinds one stack, innermost first, and says whether it is whole. `code_at` gives the binary that is mapped at an
-/// address with the offset in it, `Some(None)` for other code, and `None` where there is no code.
+/// One function call of a stack.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Call {
+    /// Where it is.
+    pub address: Address,
+    /// Its stack pointer.
+    pub sp: u64,
+    /// Its frame pointer, or zero.
+    pub fp: u64,
+}
+
+/// Why a stack's outer frames are missing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cut {
+    /// The next is at this address, which was not copied.
+    NotCopied(u64),
+    /// The next is on the stack of the thread's goroutine, which was not copied.
+    OnGoroutine,
+    /// The last frame's code says nothing of its caller.
+    NoRules,
+    /// Its rules lead to no caller.
+    BadRules,
+    /// There are too many.
+    TooDeep,
+    /// Nothing unwound it.
+    NoHelper,
+}
+
+impl Cut {
+    /// With its remedy.
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::NotCopied(_) | Self::OnGoroutine => {
+                "its outer frames were beyond the kernel's copy: record as root, with the full stack size"
+            }
+            Self::NoRules => {
+                "some code has no unwind tables or frame pointers: build it with -fasynchronous-unwind-tables"
+            }
+            Self::BadRules => "some code's unwind tables lead to no caller, as in assembly that lacks .cfi directives",
+            Self::TooDeep => "it has more than 8192 frames",
+            Self::NoHelper => "the stacks helper was not running: see the receipt",
+        }
+    }
+}
+
+/// Unwinds one stack, innermost first. `stack` begins at the stack pointer, and `more` has other memory by its address.
+/// `code_at` gives the binary that is mapped at an address with the offset in it, `Some(None)` for other code, and `None`
+/// where there is no code.
 pub fn unwind<'a>(
     mut registers: Registers,
     stack: &[u8],
-    code_at: impl FnMut(u64) -> Option<Option<(&'a Binary, u64)>>,
-) -> (Vec<Address>, bool) {
-    walk(&mut registers, stack, code_at)
-}
-
-/// The same, and leaves the registers as they were in the outermost frame.
-pub fn walk<'a>(
-    registers: &mut Registers,
-    stack: &[u8],
+    more: &[(u64, &[u8])],
     mut code_at: impl FnMut(u64) -> Option<Option<(&'a Binary, u64)>>,
-) -> (Vec<Address>, bool) {
-    let memory = Memory { start: registers.sp(), bytes: stack };
-    let mut address = Address::Instruction(registers.pc());
-    let mut frames = Vec::new();
-    while frames.len() < MAX_FRAMES {
+) -> (Vec<Call>, Option<Cut>) {
+    let memory = Memory { start: registers.sp(), bytes: stack, more, missed: &Cell::new(None) };
+    let (mut address, mut calls, mut dead_end) = (registers.address(), Vec::new(), Cut::NoRules);
+    while calls.len() < MAX_FRAMES {
         let code = code_at(address.for_lookup());
-        if code.is_none() && !frames.is_empty() {
-            break;
+        if code.is_none() && !calls.is_empty() {
+            return (calls, Some(dead_end));
         }
-        frames.push(address);
+        calls.push(Call { address, sp: registers.sp(), fp: registers.fp() });
         let place =
             code.flatten().and_then(|(binary, offset)| Some((binary.call_frames(), binary.address_of(offset)?)));
-        if frames.len() == 1 && place.is_some_and(|(code, at)| aarch64::is_new_thread(registers, code, at)) {
-            return (frames, true);
+        if calls.len() == 1 && place.is_some_and(|(code, at)| aarch64::is_new_thread(&registers, code, at)) {
+            return (calls, None);
         }
-        let rule = place.map(|(code, at)| code.rule(at));
         let was_interrupted = matches!(address, Address::Instruction(_));
+        let rule = place.map(|(code, at)| code.rule(at, was_interrupted));
         let rule = rule.as_deref().unwrap_or(&Rule::Unknown);
+        memory.missed.set(None);
         let step = match rule {
             // The call gives the child zero.
             Rule::AfterClone(_) if was_interrupted && registers.get(0) == Some(0) => Some(Step::End),
-            Rule::Dwarf(row) | Rule::AfterClone(row) => by_row(row, registers, memory, was_interrupted),
-            Rule::Leaf if was_interrupted => from_leaf(*registers, memory),
-            &Rule::Go(bytes) => from_go(*registers, memory, bytes, was_interrupted),
+            Rule::Dwarf(row) | Rule::AfterClone(row) => by_row(row, &registers, memory, was_interrupted),
+            Rule::Leaf if was_interrupted => from_leaf(registers, memory),
+            &Rule::Go(bytes) => from_go(registers, memory, bytes, was_interrupted),
+            Rule::Read(exit) => x86::by_exit(exit, registers, memory),
+            Rule::NeverReturns => x86::to_thread_start(registers, memory, &mut code_at),
+            Rule::SignalReturn => x86::interrupted_by_signal(registers, memory),
             Rule::Outermost => Some(Step::End),
-            Rule::Leaf | Rule::Unknown => by_frame_pointer(*registers, memory, was_interrupted),
+            // The scheduler runs for no goroutine.
+            Rule::ChangesStacks { .. } if registers.fp() == 0 => Some(Step::End),
+            Rule::ChangesStacks { .. } => from_other_stack(registers, memory),
+            Rule::Leaf | Rule::Unknown => by_frame_pointer(registers, memory),
         };
-        let (mut caller, is_signal_frame) = match step {
-            Some(Step::Caller(caller)) => (caller, matches!(rule, Rule::Dwarf(row) if row.is_signal_frame)),
-            Some(Step::Interrupted(caller)) => (caller, true),
-            Some(Step::End) => return (frames, true),
-            None => break,
+        let is_guess = matches!(rule, Rule::Leaf | Rule::Unknown | Rule::NeverReturns);
+        dead_end = if is_guess || matches!(rule, Rule::Read(_)) { Cut::NoRules } else { Cut::BadRules };
+        let (mut caller, is_signal_frame) = match (step, memory.missed.get()) {
+            (Some(Step::Caller(caller)), _) => (caller, matches!(rule, Rule::Dwarf(row) if row.is_signal_frame)),
+            (Some(Step::Interrupted(caller)), _) => (caller, true),
+            (Some(Step::End), _) => return (calls, None),
+            (None, Some(_)) if matches!(rule, Rule::ChangesStacks { left_goroutine: true }) => {
+                return (calls, Some(Cut::OnGoroutine));
+            }
+            // A frame pointer that is no such thing may hold anything.
+            (None, Some(missed)) if !is_guess || missed.wrapping_sub(registers.sp()) < MAX_GUESSED_FRAME_BYTES => {
+                return (calls, Some(Cut::NotCopied(missed)));
+            }
+            (None, _) => return (calls, Some(dead_end)),
         };
         if caller.arch == Arch::Aarch64 {
             caller.set(PC, Some(aarch64::without_signature(caller.pc(), |address| code_at(address).is_some())));
         }
-        // Only a function that was interrupted can have no frame, and only a signal can change stacks.
-        if caller.sp() < registers.sp().saturating_add((!was_interrupted).into()) && !is_signal_frame {
-            break;
+        // Only a function that was interrupted can have no frame.
+        let may_descend = is_signal_frame || matches!(rule, Rule::ChangesStacks { .. });
+        if caller.sp() < registers.sp().saturating_add((!was_interrupted).into()) && !may_descend {
+            return (calls, Some(dead_end));
         }
         if caller.pc() == 0 {
-            return (frames, true);
+            return (calls, (dead_end == Cut::NoRules).then_some(dead_end));
         }
         address = if is_signal_frame { Address::Instruction(caller.pc()) } else { Address::Return(caller.pc()) };
-        *registers = caller;
+        registers = caller;
     }
-    (frames, false)
+    (calls, Some(Cut::TooDeep))
 }
 
 enum Step {
@@ -94,12 +152,22 @@ enum Step {
 struct Memory<'a> {
     start: u64,
     bytes: &'a [u8],
+    more: &'a [(u64, &'a [u8])],
+    /// The last address that could not be read.
+    missed: &'a Cell<Option<u64>>,
 }
 
 impl Memory<'_> {
     fn word(self, address: u64) -> Option<u64> {
-        let offset = usize::try_from(address.checked_sub(self.start)?).ok()?;
-        Some(u64::from_le_bytes(*self.bytes.get(offset..)?.first_chunk()?))
+        let within = |&(start, bytes): &(u64, &[u8])| {
+            let offset = usize::try_from(address.checked_sub(start)?).ok()?;
+            Some(u64::from_le_bytes(*bytes.get(offset..)?.first_chunk()?))
+        };
+        let word = within(&(self.start, self.bytes)).or_else(|| self.more.iter().find_map(within));
+        if word.is_none() {
+            self.missed.set(Some(address));
+        }
+        word
     }
 }
 
@@ -125,7 +193,7 @@ fn by_row(row: &Row, registers: &Registers, memory: Memory, was_interrupted: boo
     for (number, rule) in &row.registers {
         let value = match rule {
             // An epilogue has popped it already, and compilers do not say so.
-            RegisterRule::Offset(offset) if cfa.wrapping_add_signed(*offset) < memory.start => registers.get(*number),
+            RegisterRule::Offset(offset) if cfa.wrapping_add_signed(*offset) < registers.sp() => registers.get(*number),
             RegisterRule::Offset(offset) => memory.word(cfa.wrapping_add_signed(*offset)),
             RegisterRule::SameValue => registers.get(*number),
             RegisterRule::ValOffset(offset) => cfa.checked_add_signed(*offset),
@@ -202,17 +270,22 @@ fn from_go(mut registers: Registers, memory: Memory, bytes: u64, was_interrupted
     Some(Step::Caller(registers))
 }
 
+/// On Arm, a Go function's frame pointer is just under its stack pointer.
+fn from_other_stack(registers: Registers, memory: Memory) -> Option<Step> {
+    let Step::Caller(mut caller) = by_frame_pointer(registers, memory)? else { return None };
+    if caller.arch == Arch::Aarch64 {
+        caller.set(caller.arch.stack_pointer(), caller.fp().checked_add(8));
+    }
+    Some(Step::Caller(caller))
+}
+
 /// Both architectures keep the caller's frame pointer at the frame pointer, and the return address after it.
-fn by_frame_pointer(mut registers: Registers, memory: Memory, was_interrupted: bool) -> Option<Step> {
+fn by_frame_pointer(mut registers: Registers, memory: Memory) -> Option<Step> {
     if let Some(interrupted) = aarch64::interrupted_by_signal(registers, memory) {
         return Some(Step::Interrupted(interrupted));
     }
     let arch = registers.arch;
-    let frame = registers.get(arch.frame_pointer())?;
-    if frame == 0 {
-        // The ABI's mark of a thread's first function. In the innermost frame it is likelier to be chance.
-        return (!was_interrupted).then_some(Step::End);
-    }
+    let frame = registers.get(arch.frame_pointer()).filter(|&frame| frame != 0)?;
     let return_address = memory.word(frame.checked_add(8)?).filter(|&address| address != 0)?;
     registers.set(arch.frame_pointer(), Some(memory.word(frame)?));
     registers.set(arch.stack_pointer(), frame.checked_add(16));

@@ -1,5 +1,7 @@
 //! A thread's registers, by their DWARF numbers.
 
+use crate::Address;
+
 /// The architectures whose stacks can be unwound.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Arch {
@@ -42,6 +44,8 @@ impl Arch {
 
 pub(super) const PC: u16 = 32;
 const COUNT: usize = PC as usize + 1;
+/// A spare bit of `known`.
+const IS_CALLER: u64 = 1 << 63;
 
 /// A thread's user registers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -69,6 +73,28 @@ impl Registers {
         registers.set(PC, Some(pc));
         registers.set(arch.stack_pointer(), Some(sp));
         registers
+    }
+
+    /// Of a function whose callee has been unwound elsewhere. `pc` is a return address.
+    pub fn of_caller(arch: Arch, pc: u64, sp: u64, fp: u64) -> Self {
+        let mut registers = Self::from_pointers(arch, pc, sp);
+        registers.set(arch.frame_pointer(), Some(fp));
+        Self { known: registers.known | IS_CALLER, ..registers }
+    }
+
+    /// Where the thread is.
+    pub fn address(&self) -> Address {
+        if self.known & IS_CALLER == 0 { Address::Instruction(self.pc()) } else { Address::Return(self.pc()) }
+    }
+
+    /// All of them by their numbers, with zero for those that are not known.
+    pub fn values(&self) -> &[u64] {
+        &self.values
+    }
+
+    /// The frame pointer, or zero.
+    pub fn fp(&self) -> u64 {
+        self.values[usize::from(self.arch.frame_pointer())]
     }
 
     /// The program counter.

@@ -15,6 +15,7 @@ mod recorder;
 mod records;
 mod sources;
 mod target;
+mod unwinder;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,7 +29,7 @@ use hiprofiler_protos::v1::log_line::Level;
 use hiprofiler_seam::{Host, Log, Loss, Reply, Request, Violation, Write};
 
 use crate::capture::{Capture, Ledger, Seat};
-use crate::catalog::Plugin;
+use crate::catalog::{Catalog, Plugin};
 use crate::clock;
 use records::Records;
 pub use sources::Sources;
@@ -36,6 +37,7 @@ pub use target::present_pids;
 
 pub struct Broker {
     capture: Arc<Capture>,
+    catalog: Arc<Catalog>,
     plugin: Arc<Plugin>,
     ledger: Arc<Ledger>,
     access: Access,
@@ -53,9 +55,10 @@ pub struct Broker {
 }
 
 impl Broker {
-    pub fn new(capture: &Arc<Capture>, lane: usize, seat: &Seat) -> Self {
+    pub fn new(capture: &Arc<Capture>, catalog: &Arc<Catalog>, lane: usize, seat: &Seat) -> Self {
         Self {
             capture: capture.clone(),
+            catalog: catalog.clone(),
             plugin: seat.plugin.clone(),
             ledger: seat.ledger.clone(),
             access: Access { granted: seat.plugin.granted.clone(), guest: capture.caller().as_guest() },

@@ -31,7 +31,7 @@ pub struct Gates {
     pub armed: Option<mpsc::Sender<Infallible>>,
 }
 
-pub fn drive(capture: &Arc<Capture>, lane: usize, catalog: &Catalog, mut gates: Gates, tap: Option<Tap>) {
+pub fn drive(capture: &Arc<Capture>, lane: usize, catalog: &Arc<Catalog>, mut gates: Gates, tap: Option<Tap>) {
     let outcome = catch_unwind(AssertUnwindSafe(|| {
         let mut driver = Driver::load(capture, lane, catalog, tap)?;
         gates.loaded = None;
@@ -83,9 +83,12 @@ struct Driver<'a> {
 }
 
 impl<'a> Driver<'a> {
-    fn load(capture: &'a Arc<Capture>, lane: usize, catalog: &Catalog, tap: Option<Tap>) -> Result<Self, Failure> {
+    fn load(capture: &'a Arc<Capture>, lane: usize, catalog: &Arc<Catalog>, tap: Option<Tap>) -> Result<Self, Failure> {
         let (seat, limits) = (&capture.plan.seats[lane], capture.limits());
         let machine_code = catalog.machine_code(&seat.plugin)?;
+        if seat.plugin.granted.stacks {
+            capture.unwinder_seats(catalog);
+        }
         let load = limits.load(&seat.plugin.granted);
         let mut worker = limits.spawn_worker(seat.plugin.name(), &load)?;
         if let Some(tap) = tap {
@@ -97,7 +100,7 @@ impl<'a> Driver<'a> {
             lane,
             seat,
             worker,
-            broker: Broker::new(capture, lane, seat),
+            broker: Broker::new(capture, catalog, lane, seat),
             cpu_share: Allowance::new(f64::from(seat.plugin.granted.cpu_percent) / 100.0, CPU_BURST_SECONDS),
             cpu_counted: Duration::ZERO,
             throttled_until: now,

@@ -14,6 +14,7 @@ mod processes;
 mod snapshot;
 mod start;
 mod transit;
+mod unwinders;
 
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -64,6 +65,7 @@ pub struct Capture {
     events: Events,
     processes: Mutex<processes::Processes>,
     snapshots: snapshot::Channel,
+    pub unwinders: unwinders::Unwinders,
 }
 
 impl Capture {
@@ -146,6 +148,7 @@ impl Capture {
         let mut warnings = self.plan.all_warnings();
         warnings.extend_from_slice(&lock(&self.warnings));
         let mut plugins: Vec<_> = self.plan.seats.iter().map(|seat| seat.ledger.receipt()).collect();
+        plugins.extend(self.unwinders.receipts());
         // Not in the ledgers, since these stop being losses as they age.
         for gap in lock(&self.buffers).crowded_out() {
             warnings.push(self.shortness_warning(&gap));

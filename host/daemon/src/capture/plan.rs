@@ -169,6 +169,12 @@ impl Plan {
                 plan.missing.push(hiprofiler_text::truncated(&config.name, 64).to_owned());
                 continue;
             };
+            if plugin.package.manifest.unwinder.is_some() {
+                let name = plugin.name();
+                return Err(Status::invalid_argument(format!(
+                    "{name} is an unwinder, which serves every capture with stacks: leave it out of the config"
+                )));
+            }
             // Any local user can be this caller, and kernel addresses would help them attack the kernel.
             plugin.granted.kernel_addresses &= caller != Caller::Anonymous;
             let mut seat = Seat::new(Arc::new(plugin), &limits);

@@ -34,6 +34,7 @@ impl Capture {
             events: Events::default(),
             processes: Mutex::default(),
             snapshots: snapshot::Channel::default(),
+            unwinders: Default::default(),
             plan,
         }))
     }
@@ -67,7 +68,7 @@ impl Capture {
             self.abandon("the capture could not start");
             return Err(Status::resource_exhausted(shortage.to_string()));
         }
-        let plugins = self.receipt(false).plugins;
+        let plugins = Vec::from_iter(self.plan.seats.iter().map(|seat| seat.ledger.receipt()));
         let failed = Vec::from_iter(plugins.iter().filter(|plugin| plugin.state() == State::Failed));
         if !failed.is_empty()
             && (failed.len() == plugins.len() || failed.iter().any(|it| self.plan.required.contains(&it.plugin)))

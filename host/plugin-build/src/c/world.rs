@@ -7,10 +7,10 @@ use anyhow::Result;
 
 use super::{Resolve, UnresolvedPackageGroup, WorldId};
 
-/// Every interface of the packages in the folder `wit`. A component keeps only the imports that it uses.
+/// Every interface in the folder `wit` but those of unwinders. A component keeps only the imports that it uses.
 pub fn read(wit: &Path) -> Result<(Resolve, WorldId)> {
     let mut folders = fs::read_dir(wit)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-    folders.retain(|folder| folder.is_dir() && !folder.ends_with("plugin"));
+    folders.retain(|folder| folder.is_dir() && !folder.ends_with("plugin") && !folder.ends_with("unwinder"));
     folders.sort();
     let probes = folders.iter().map(UnresolvedPackageGroup::parse_dir).collect::<Result<_>>()?;
     let mut resolve = Resolve::default();

@@ -52,8 +52,11 @@ impl Inspection {
         let listing = |message: &str| schema::listing(&self.pool, message, whole_schema);
         section("It asks to:".into(), manifest.capabilities.in_words());
         section("It imports:".into(), self.interfaces.iter().map(|name| describe_import(name)).collect());
-        section("Its config_data:".into(), listing(&manifest.schema.config));
-        for (stream, message) in manifest.all_streams() {
+        match &manifest.unwinder {
+            Some(unwinder) => section("It unwinds the programs that have:".into(), unwinder.symbols[..1].into()),
+            None => section("Its config_data:".into(), listing(&manifest.schema.config)),
+        }
+        for (stream, message) in manifest.all_streams().filter(|_| manifest.unwinder.is_none()) {
             section(format!("Its records named {}:", manifest.record_name(stream)), listing(message));
         }
         lines.iter().try_for_each(|line| writeln!(out, "{}", for_terminal(line)))

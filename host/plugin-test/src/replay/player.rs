@@ -37,6 +37,9 @@ impl<'a> Player<'a> {
             Call::Report { .. } => "report",
             Call::Checkpoint => "checkpoint",
             Call::Stop => "stop",
+            Call::Attach => "attach",
+            Call::Unwind => "unwind",
+            Call::Detach => "detach",
             _ => "initialisation",
         };
         self.place = format!("in call {} ({callback})", self.calls);

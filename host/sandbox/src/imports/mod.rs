@@ -14,7 +14,7 @@ use wasmtime::component::Resource;
 use wasmtime::{Result, ensure, format_err};
 
 use crate::limiter::Limiter;
-pub use generated::link;
+pub use generated::{link, unwinding};
 
 #[allow(unused, non_camel_case_types, irrefutable_let_patterns, clippy::all, reason = "generated")]
 mod generated {

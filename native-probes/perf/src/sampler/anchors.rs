@@ -60,7 +60,13 @@ impl Sampler {
         let on_thread = |tid| {
             let open = |&(probe, attributes): &(usize, _)| {
                 let descriptor = Descriptor::open(attributes, Subject::Thread(tid), None).ok()?;
-                Some(Opened { channel: Channel::Hits, probe: Some(probe), descriptor })
+                Some(Opened {
+                    channel: Channel::Hits,
+                    probe: Some(probe),
+                    descriptor,
+                    tracepoint: None,
+                    carries_program: false,
+                })
             };
             (tid, self.plan.anchors.iter().filter(|it| !events.is_off(it.0)).filter_map(open).collect())
         };

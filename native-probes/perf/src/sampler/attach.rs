@@ -6,6 +6,7 @@ use hiprofiler_access::ProbeError;
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
 
+use super::equip::Equipment;
 use super::opened::{Events, Opened, lock};
 use super::plan::{Channel, Opening, Plan};
 use super::queue::Queue;
@@ -20,6 +21,8 @@ const LISTINGS: usize = 2;
 #[derive(Default)]
 pub struct Attachments {
     pub events: Arc<Mutex<Events>>,
+    /// Or why the kernel refused. `None` without stack copies.
+    pub equipment: Option<std::result::Result<Equipment, Errno>>,
     count: u32,
     /// A thread that began meanwhile may have inherited events too. Only one attachment's records count for it.
     owners: FxHashMap<u32, u32>,
@@ -29,6 +32,7 @@ impl Attachments {
     /// For the whole system. The new events are disabled, and replace any that the CPU had.
     pub fn attach_cpu(&mut self, plan: &Plan, queue: &Queue, cpu: u32) -> Result<()> {
         queue.add_rings(plan, cpu)?;
+        self.equipment.iter_mut().flatten().for_each(|equipment| equipment.renew(cpu));
         let opened = self.open_on(&[cpu], plan, &plan.openings, queue, Subject::Everyone)?;
         let mut events = self.lock();
         let replaced = events.by_owner.insert(cpu, opened).unwrap_or_default();
@@ -90,7 +94,7 @@ impl Attachments {
     }
 
     fn open_on(
-        &self,
+        &mut self,
         cpus: &[u32],
         plan: &Plan,
         openings: &[Opening],
@@ -135,7 +139,10 @@ impl Attachments {
             if let Some(group) = opening.group {
                 leaders.entry((group, cpu)).or_insert(opened.len());
             }
-            opened.push(Opened { channel: opening.channel, probe, descriptor });
+            let equipped = self.equipment.iter_mut().flatten().next().map(|it| it.equip(&descriptor, opening));
+            let tracepoint = equipped.transpose().inspect_err(|&errno| self.equipment = Some(Err(errno)));
+            let tracepoint = tracepoint.ok().flatten().flatten();
+            opened.push(Opened { channel: opening.channel, probe, descriptor, tracepoint, carries_program: false });
         }
         Ok(opened)
     }

@@ -51,11 +51,16 @@ impl Sampler {
     /// Changes are followed before the mappings are read, so that none falls between the two.
     fn begin(&mut self, pids: Vec<u32>) {
         let (began, time_ns) = (Instant::now(), boot_ns());
-        self.attachments.set_enabled(true, |channel| channel == Channel::Tasks || !self.plan.is_system_wide);
+        // The first samples of a process that is known by now wait for its unwinder's watches.
+        let is_early = |channel| channel == Channel::Tasks || !(self.plan.is_system_wide || self.next_search.is_none());
+        self.attachments.set_enabled(true, is_early);
         for pid in pids.into_iter().take_while(|_| began.elapsed() < DESCRIBING_PATIENCE) {
-            self.observer.meet(pid, time_ns);
+            if self.observer.meet(pid, time_ns) && !self.plan.is_system_wide {
+                self.observer.unwinding.attach(&mut self.observer.stacks, pid);
+            }
             self.anchor(pid);
         }
+        self.follow_watches();
         self.attachments.set_enabled(true, |_| true);
     }
 
@@ -183,7 +188,8 @@ mod tests {
     fn a_cpu_that_comes_back_is_sampled_again_and_the_gap_is_a_loss() {
         hiprofiler_skip::require_root!();
         let options = Options { events: vec!["syscalls:sys_enter_getppid".into()], ..Options::default() };
-        let mut sampler = Sampler::open_with(&access(), options, hiprofiler_stacks::Placement::Thread).unwrap();
+        let mut sampler =
+            Sampler::open_with(&access(), options, Vec::new(), hiprofiler_stacks::Placement::Thread).unwrap();
         let samples_of = |sampler: &mut Sampler, calls: usize| {
             let worker = std::thread::spawn(move || {
                 move_to(0);

@@ -2,6 +2,7 @@
 
 mod anchors;
 mod attach;
+mod equip;
 mod follow;
 mod held;
 mod observer;
@@ -21,12 +22,14 @@ use std::time::{Duration, Instant};
 use hiprofiler_access::clock::boot_ns;
 use hiprofiler_access::{Access, ErrorKind, ProbeError};
 use hiprofiler_contract::perf::{Descriptor, Moment, Probes};
-use hiprofiler_stacks::{Detail, FileId, FileInfo, Location, Name, Placement};
+use hiprofiler_stacks::{Detail, FileId, FileInfo, FileKind, Location, Name, Placement};
 use rustc_hash::FxHashSet;
 
 use crate::Result;
 use crate::cpus::Hotplug;
+use crate::unwinding::{Names, Unwinder, Unwinding};
 use attach::Attachments;
+use equip::Equipment;
 use observer::Observer;
 use opened::Watch;
 pub(crate) use plan::ask_for_user_stack;
@@ -64,6 +67,8 @@ pub struct Sampler {
     /// Otherwise, the CPUs that have appeared and have no events.
     uncovered_cpus: FxHashSet<u32>,
     cpus_checked: Instant,
+    /// When the target last gained code or a thread, which may soon need a watch.
+    changed: Instant,
     opened_ns: u64,
     next_read: Option<Instant>,
     /// Records up to this time are handed over without waiting.
@@ -73,20 +78,29 @@ pub struct Sampler {
 
 impl Sampler {
     /// Fails when nothing could be sampled. What it had to change is in the warnings.
-    pub fn open(access: &Access, options: Options) -> Result<Self> {
-        Self::open_with(access, options, Placement::default())
+    pub fn open(access: &Access, options: Options, unwinders: Vec<Box<dyn Unwinder>>) -> Result<Self> {
+        Self::open_with(access, options, unwinders, Placement::default())
     }
 
-    fn open_with(access: &Access, options: Options, helper: Placement) -> Result<Self> {
+    fn open_with(
+        access: &Access,
+        options: Options,
+        unwinders: Vec<Box<dyn Unwinder>>,
+        helper: Placement,
+    ) -> Result<Self> {
         let mut warnings = Vec::new();
         let mut stacks = observer::stacks_for(access, &options, helper);
-        let (plan, attachments) = (Plan::new(access, options, &mut stacks, &mut warnings)?, Attachments::default());
+        let (plan, mut attachments) = (Plan::new(access, options, &mut stacks, &mut warnings)?, Attachments::default());
+        attachments.equipment = (plan.options.call_graph == CallGraph::Dwarf).then(Equipment::new);
+        let mut unwinding =
+            Unwinding { reaches_far: plan.options.stack_bytes == plan::MOST_STACK_BYTES, ..Unwinding::default() };
+        unwinding.processes.unwinders = unwinders;
         let mut sampler = Self {
             access: access.clone(),
             _watch: Watch::start(&attachments.events, &plan.probes.budgets)?,
             attachments,
             queue: Queue::open(&plan, &mut warnings)?,
-            observer: Observer::new(access, &plan, stacks, warnings),
+            observer: Observer::new(access, &plan, stacks, unwinding, warnings),
             plan,
             pending: VecDeque::new(),
             searched: FxHashSet::default(),
@@ -94,13 +108,26 @@ impl Sampler {
             hotplug: None,
             uncovered_cpus: FxHashSet::default(),
             cpus_checked: Instant::now(),
+            changed: Instant::now(),
             opened_ns: boot_ns(),
             next_read: Some(Instant::now()),
             flushed_ns: 0,
             is_stopped: false,
         };
         sampler.attach()?;
+        sampler.follow_watches();
         Ok(sampler)
+    }
+
+    fn follow_watches(&mut self) {
+        let (unwinding, Attachments { equipment, events, .. }) = (&mut self.observer.unwinding, &mut self.attachments);
+        let Some(equipment) = equipment else { return };
+        let follow = |it: &mut Equipment| it.follow(&mut unwinding.watches, &mut opened::lock(events), &self.queue);
+        if let Err(errno) = equipment.as_mut().map_err(|errno| *errno).and_then(follow) {
+            *equipment = Err(errno);
+            unwinding.copier_fault =
+                Some(format!("the kernel refused BPF ({errno}): record as root, or with CAP_BPF and CAP_PERFMON"));
+        }
     }
 
     /// As they are really sampled.
@@ -129,7 +156,11 @@ impl Sampler {
         self.observer.observe(&self.plan, &batch);
         self.follow_exits(&batch);
         self.follow_with_anchors(&batch);
+        if batch.iter().any(|record| matches!(record.body, Body::Mapped(_) | Body::Task { .. })) {
+            self.changed = Instant::now();
+        }
         self.observer.hold(batch);
+        self.follow_watches();
         if !self.is_stopped && self.cpus_checked.elapsed() >= CPU_CHECK_INTERVAL {
             self.follow_cpus()?;
         }
@@ -142,8 +173,9 @@ impl Sampler {
             true => Some(Duration::ZERO),
             false if self.is_stopped => None,
             false if self.pending.iter().any(Record::is_urgent) => Some(SETTLING),
-            false if self.plan.options.probes.is_empty() => Some(READ_INTERVAL),
-            false => Some(PROBE_READ_INTERVAL),
+            false if !self.plan.options.probes.is_empty() => Some(PROBE_READ_INTERVAL),
+            false if self.plan.is_system_wide || self.attachments.equipment.is_none() => Some(READ_INTERVAL),
+            false => Some((self.changed.elapsed() / 4).clamp(SETTLING, READ_INTERVAL)),
         };
         self.next_read = wait.map(|wait| Instant::now() + wait);
         Ok(std::mem::take(&mut self.observer.entries))
@@ -221,8 +253,13 @@ impl Sampler {
     }
 
     /// What a location's file is.
-    pub fn file(&self, file: FileId) -> &FileInfo {
-        self.observer.stacks.file(file)
+    pub fn file(&self, file: FileId) -> FileInfo {
+        let info = self.observer.stacks.file(file).clone();
+        match file {
+            Names::RUNTIME => FileInfo { path: "[runtime]".into(), kind: FileKind::Jit, ..info },
+            Names::REASONS => FileInfo { path: "[truncated]".into(), kind: FileKind::Jit, ..info },
+            _ => info,
+        }
     }
 
     /// One name for each location.
@@ -231,7 +268,8 @@ impl Sampler {
         if !self.plan.sees_kernel && locations.iter().any(|location| location.file == FileId::KERNEL) {
             return Err(ProbeError::denied("the plugin may not see kernel addresses"));
         }
-        Ok(self.observer.stacks.names(locations, detail))
+        let native = self.observer.stacks.names(locations, detail).into_iter().zip(locations);
+        Ok(native.map(|(name, &location)| self.observer.unwinding.names.get(location).unwrap_or(name)).collect())
     }
 
     /// What the samples of probes stand for.
@@ -275,7 +313,8 @@ impl Sampler {
                 count: 1,
             });
         }
-        [std::mem::take(&mut self.observer.warnings), self.observer.stacks.take_warnings()].concat()
+        let Observer { warnings, unwinding, stacks, .. } = &mut self.observer;
+        [std::mem::take(warnings), std::mem::take(&mut unwinding.warnings), stacks.take_warnings()].concat()
     }
 
     /// For the receipt. Each is given once.

@@ -2,7 +2,7 @@
 
 use hiprofiler_access::{Access, task};
 use hiprofiler_contract::perf;
-use hiprofiler_stacks::{Address, FileId, Location, Placement, RawSample, Stacks};
+use hiprofiler_stacks::{Address, FileId, Placement, Stacks};
 use perf_event_open_sys::bindings as sys;
 use rustc_hash::FxHashSet;
 
@@ -11,11 +11,13 @@ use super::plan::{Channel, Plan};
 use super::record::{self, Body, Record, UserState};
 use super::sleepers::ASLEEP;
 use super::visibility::{Verdict, Visibility};
-use super::{CallGraph, Entry, Frame, Happening, Loss, Sample};
+use super::{CallGraph, Entry, Happening, Loss, Sample};
 use crate::probes::{FIRST_SITE, Hits};
+use crate::unwinding::{Frames, Names, Taken, Unwinding, frame};
 use crate::{kernel, target};
 
 const IDLE: u32 = 0;
+const EVICTION_INTERVAL_NS: u64 = 2_000_000_000;
 /// How the name of the heap hook's mapping begins.
 const HOOK: &str = "hiprofiler-heap-hook";
 const OVERFLOW: &str = "the kernel's buffer overflowed";
@@ -24,6 +26,7 @@ const UNCHECKED: &str = "their process had exited before it could be checked aga
 
 pub struct Observer {
     pub stacks: Stacks,
+    pub unwinding: Unwinding,
     pub entries: Vec<Entry>,
     pub warnings: Vec<String>,
     pub losses: Vec<Loss>,
@@ -39,6 +42,7 @@ pub struct Observer {
     unhurried: Vec<usize>,
     /// Mappings before this time have been forgotten.
     remembered_ns: u64,
+    evicted_ns: u64,
     pub new_processes: Vec<u32>,
 }
 
@@ -49,13 +53,15 @@ pub fn stacks_for(access: &Access, options: &perf::Options, helper: Placement) -
 }
 
 impl Observer {
-    pub fn new(access: &Access, plan: &Plan, stacks: Stacks, warnings: Vec<String>) -> Self {
+    pub fn new(access: &Access, plan: &Plan, stacks: Stacks, unwinding: Unwinding, warnings: Vec<String>) -> Self {
         Self {
             stacks,
+            unwinding,
             hits: Hits::new(&plan.probes),
             held: Held::default(),
             unhurried: Vec::new(),
             remembered_ns: 0,
+            evicted_ns: 0,
             has_probes: !plan.options.probes.is_empty(),
             new_processes: Vec::new(),
             entries: Vec::new(),
@@ -123,6 +129,7 @@ impl Observer {
             return self.entries.push(entry(IDLE, Happening::Named(name.into())));
         }
         self.new_processes.push(pid);
+        self.unwinding.note_mappings(pid);
         for tid in target::numbers_in(&format!("/proc/{pid}/task")) {
             self.entries.extend(task::comm(tid).map(|name| entry(tid, Happening::Named(name))));
         }
@@ -133,8 +140,9 @@ impl Observer {
 
     /// The records are in order of time.
     pub fn observe(&mut self, plan: &Plan, records: &[Record]) {
-        let (mut copies, mut awaiting_frames) = (Vec::new(), Vec::new());
+        let (mut copies, mut awaiting_frames, mut changed) = (Vec::new(), Vec::new(), Vec::new());
         self.held.trim();
+        self.stacks.follow_jit_dumps();
         for (index, record) in records.iter().enumerate() {
             let Record { time_ns, mut pid, mut tid, cpu, .. } = *record;
             let what = match &record.body {
@@ -147,6 +155,11 @@ impl Observer {
                 }
                 Body::Task { pid: process, tid: thread, what } => {
                     (pid, tid) = (*process, *thread);
+                    if matches!(what, Happening::Executed(_)) {
+                        // Its samples so far are of the program that its unwinder knows.
+                        self.add_unwound(plan, &std::mem::take(&mut copies), &std::mem::take(&mut awaiting_frames));
+                    }
+                    changed.extend((pid == tid).then_some(pid));
                     self.follow_task(pid, tid, time_ns, what).then(|| what.clone())
                 }
                 Body::Sample(sample) if plan.probe_event(sample.event).is_some_and(|it| it.is_everywhere) => {
@@ -160,6 +173,8 @@ impl Observer {
                 }
                 Body::Mapped(mapping) => {
                     self.stacks.map(pid, time_ns, mapping);
+                    self.unwinding.note_mappings(pid);
+                    changed.push(pid);
                     Some(Happening::Mapped(perf::Mapping { start: mapping.start, end: mapping.end }))
                 }
                 Body::Switch(what) => (pid != IDLE).then(|| what.clone()),
@@ -173,10 +188,8 @@ impl Observer {
                         self.entries.push(Entry { time_ns, pid, tid, cpu, what: Happening::Sampled(bare) });
                         continue;
                     }
-                    if let UserState::Copied(registers, stack) = &sample.user
-                        && has_program
-                    {
-                        copies.push(RawSample { pid, time_ns, registers: **registers, stack });
+                    if let Some(taken) = sample.taken(pid, tid, time_ns).filter(|_| has_program) {
+                        copies.push(taken);
                         awaiting_frames.push(self.entries.len());
                     }
                     Some(Happening::Sampled(self.with_frames(bare, plan, (pid, time_ns), sample, has_program)))
@@ -187,9 +200,11 @@ impl Observer {
             }
             self.entries.extend(what.map(|what| Entry { time_ns, pid, tid, cpu, what }));
         }
-        for (index, stack) in awaiting_frames.into_iter().zip(self.stacks.unwind(&copies)) {
-            if let Happening::Sampled(sample) = &mut self.entries[index].what {
-                add_unwound(sample, &stack);
+        self.add_unwound(plan, &copies, &awaiting_frames);
+        changed.into_iter().for_each(|pid| self.unwinding.attach(&mut self.stacks, pid));
+        for record in records {
+            if let Body::Task { pid, tid, what: Happening::Exited(_) } = record.body {
+                self.unwinding.watches.forget(pid, Some(tid));
             }
         }
         if let Some(last) = records.last() {
@@ -198,6 +213,19 @@ impl Observer {
             for pid in self.stacks.forget_before(self.remembered_ns) {
                 self.visibility.verdicts.remove(&pid);
                 self.loading.remove(&pid);
+                self.unwinding.forget(pid);
+            }
+            if last.time_ns > self.evicted_ns + EVICTION_INTERVAL_NS {
+                self.evicted_ns = last.time_ns;
+                self.stacks.evict_files();
+            }
+        }
+    }
+
+    fn add_unwound(&mut self, plan: &Plan, copies: &[Taken], entries: &[usize]) {
+        for (&index, frames) in entries.iter().zip(self.unwinding.unwind(&mut self.stacks, copies)) {
+            if let Happening::Sampled(sample) = &mut self.entries[index].what {
+                add_unwound(sample, frames, plan);
             }
         }
     }
@@ -213,21 +241,25 @@ impl Observer {
         let held = std::mem::take(&mut self.held);
         let (mut samples, mut copies, mut awaiting_frames) = (Vec::new(), Vec::new(), Vec::new());
         for &moment in moments {
-            let Some(&Record { pid, time_ns, body: Body::Sample(ref taken), .. }) = held.get(moment) else {
+            let Some(&Record { pid, tid, time_ns, body: Body::Sample(ref taken), .. }) = held.get(moment) else {
                 samples.push(None);
                 continue;
             };
             // What a thread has on its stack stays mapped while it sleeps.
             let time_ns = time_ns.max(self.remembered_ns);
-            if let UserState::Copied(registers, stack) = &taken.user {
-                copies.push(RawSample { pid, time_ns, registers: **registers, stack });
+            if let Some(taken) = taken.taken(pid, tid, time_ns) {
+                copies.push(taken);
                 awaiting_frames.push(samples.len());
             }
             let bare = Sample { in_kernel: taken.in_kernel, ..Sample::default() };
             samples.push(Some(self.with_frames(bare, plan, (pid, time_ns), taken, true)));
         }
-        for (index, stack) in awaiting_frames.into_iter().zip(self.stacks.unwind(&copies)) {
-            samples[index].iter_mut().for_each(|sample| add_unwound(sample, &stack));
+        for (index, stack) in awaiting_frames.into_iter().zip(self.unwinding.unwind(&mut self.stacks, &copies)) {
+            samples[index]
+                .as_mut()
+                .into_iter()
+                .zip([stack])
+                .for_each(|(sample, stack)| add_unwound(sample, stack, plan));
         }
         self.held = held;
         samples
@@ -268,6 +300,8 @@ impl Observer {
                 } else if is_shown {
                     // A fork registers the child's JIT map, whose names the plugin can then ask for.
                     self.stacks.fork(parent, pid, time_ns);
+                    self.unwinding.forget(pid);
+                    self.unwinding.note_mappings(pid);
                     self.new_processes.push(pid);
                 }
             }
@@ -275,6 +309,7 @@ impl Observer {
                 let is_shown = self.visibility.judge(pid, self.verdict(pid), Some(name)).is_shown();
                 self.new_processes.extend(is_shown.then_some(pid));
                 self.stacks.exec(pid, time_ns);
+                self.unwinding.forget(pid);
                 self.loading.insert(pid);
             }
             Happening::Exited(_) if pid == tid => self.stacks.exit(pid, time_ns),
@@ -350,7 +385,10 @@ impl Observer {
             let frames = kernel_part.iter().enumerate().map(locate).filter(|(_, place)| place.file == FileId::KERNEL);
             sample.frames.extend(frames.map(|(address, location)| frame(address, location)));
         }
-        add_user_frames(&mut sample, user_part.iter().enumerate().map(locate));
+        add_user_frames(
+            &mut sample,
+            user_part.iter().enumerate().map(locate).map(|(address, place)| frame(address, place)),
+        );
         sample
     }
 
@@ -361,23 +399,21 @@ impl Observer {
     }
 }
 
-fn frame(address: Address, Location { file, offset }: Location) -> Frame {
-    Frame { address: address.for_lookup(), location: perf::Location { file: file.0, offset } }
-}
-
-fn add_unwound(sample: &mut Sample, stack: &hiprofiler_stacks::Stack) {
-    sample.truncated = !stack.is_whole;
-    add_user_frames(sample, stack.frames.iter().map(|frame| (frame.address, frame.location)));
+fn add_unwound(sample: &mut Sample, Frames { frames, cut }: Frames, plan: &Plan) {
+    sample.truncated = cut.is_some();
+    add_user_frames(sample, frames.into_iter());
+    sample.frames.extend(cut.filter(|_| plan.options.runtimes).map(|reason| Names::frame(Names::REASONS, reason)));
 }
 
 /// Stops at a return address that is in no code of the process. It is then some other word of the stack, which the
 /// plugin must not see.
-fn add_user_frames(sample: &mut Sample, frames: impl Iterator<Item = (Address, Location)>) {
-    for (index, (address, location)) in frames.enumerate() {
-        if location.file == FileId::KERNEL || (location.file == FileId::UNKNOWN && index > 0) {
+fn add_user_frames(sample: &mut Sample, frames: impl Iterator<Item = perf::Frame>) {
+    for (index, frame) in frames.enumerate() {
+        let file = FileId(frame.location.file);
+        if file == FileId::KERNEL || (file == FileId::UNKNOWN && index > 0) {
             sample.truncated = true;
             return;
         }
-        sample.frames.push(frame(address, location));
+        sample.frames.push(frame);
     }
 }

@@ -24,6 +24,9 @@ pub struct Opened {
     pub channel: Channel,
     pub probe: Option<usize>,
     pub descriptor: Descriptor,
+    /// The id of its tracepoint, if it takes stacks, and whether the copier's program came there with it.
+    pub tracepoint: Option<u64>,
+    pub carries_program: bool,
 }
 
 #[derive(Default)]
@@ -47,7 +50,7 @@ pub fn lock(events: &Mutex<Events>) -> MutexGuard<'_, Events> {
 impl Events {
     /// Keeps the counts of events that are about to be closed.
     pub fn retire(&mut self, events: &[Opened]) {
-        for Opened { channel, probe, descriptor } in events {
+        for Opened { channel, probe, descriptor, .. } in events {
             let [count, lost] = descriptor.read().unwrap_or_default();
             self.lost[*channel as usize] += lost;
             probe.iter().for_each(|&probe| *self.hits.entry(probe).or_default() += count);

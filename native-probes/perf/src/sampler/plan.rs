@@ -14,7 +14,7 @@ use crate::{Result, Target, cpus, target};
 const DEFAULT_FREQUENCY: u32 = 4000;
 /// The kernel's timer for the clock events fires no sooner, whatever period it is given.
 const LEAST_CLOCK_PERIOD_NS: u64 = 10_000;
-const MOST_STACK_BYTES: u32 = 65528;
+pub const MOST_STACK_BYTES: u32 = 65528;
 const MOST_PAGES: u32 = 1024;
 const MOST_SYMBOL_FOLDERS: usize = 16;
 const NOT_HARDWARE: [u32; 2] = [sys::PERF_TYPE_SOFTWARE, sys::PERF_TYPE_TRACEPOINT];
@@ -22,7 +22,7 @@ const NOT_HARDWARE: [u32; 2] = [sys::PERF_TYPE_SOFTWARE, sys::PERF_TYPE_TRACEPOI
 const OFF_CPU_EVENT: &str = "sched:sched_switch";
 
 /// Each CPU has a ring for each of these, so that a flood of samples costs no mapping, and each loss has its unit.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Channel {
     Tasks,
     Switches,

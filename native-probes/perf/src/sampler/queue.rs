@@ -17,8 +17,9 @@ use rustix::event::{EventfdFlags, epoll, eventfd};
 use rustix::io::Errno;
 
 use super::plan::{CHANNELS, Channel, Plan, silent_event};
-use super::record::{Body, Record, Writer};
+use super::record::{Body, COPY, Record, Writer};
 use super::sizes::Sizes;
+use crate::copier::Copied;
 use crate::kernel::{self, Descriptor, Subject};
 use crate::{Result, machine};
 
@@ -47,6 +48,8 @@ pub struct Queue {
 #[derive(Default)]
 pub struct Shared {
     rings: Vec<(Channel, u32, Ring<Descriptor>)>,
+    /// By ring: a thread, and what has been copied for its next record.
+    copies: FxHashMap<(Channel, u32), (u32, Copied)>,
     pub writers: FxHashMap<u64, Writer>,
     records: Vec<Record>,
     /// Of `records`, and of those that the reader has taken and not yet released.
@@ -164,13 +167,17 @@ impl Shared {
         self.rings.iter().find(|ring| (ring.0, ring.1) == (channel, cpu)).map(|(.., ring)| ring.as_fd())
     }
 
+    pub fn places(&self) -> Vec<(Channel, u32)> {
+        self.rings.iter().map(|ring| (ring.0, ring.1)).collect()
+    }
+
     /// Returns whether the reader should come now.
     fn drain(&mut self, ignores_limit: bool) -> bool {
         // Read in this order, the difference is never too large, and it only grows.
         let boot_ns = boot_ns();
         self.suspended_ns = self.suspended_ns.max(boot_ns.saturating_sub(now_ns(ClockId::Monotonic)));
         let (before, mut is_urgent) = (self.bytes, false);
-        for (channel, _, ring) in &mut self.rings {
+        for (channel, cpu, ring) in &mut self.rings {
             let limit = if *channel == Channel::Tasks { 2 * self.most_bytes } else { self.most_bytes };
             if before >= limit && !ignores_limit {
                 continue;
@@ -178,6 +185,15 @@ impl Shared {
             ring.drain(|kind, misc, bytes| {
                 let writer_of = |id| self.writers.get(&id).copied();
                 let Some(mut record) = Record::parse(*channel, kind, misc, bytes, writer_of) else { return };
+                let copied = self.copies.remove(&(*channel, *cpu)).filter(|&(tid, _)| tid == record.tid);
+                if let Body::Sample(sample) = &mut record.body {
+                    sample.copied = copied.unwrap_or_default().1;
+                    if sample.event == COPY {
+                        sample.copied.add(&sample.raw);
+                        self.copies.insert((*channel, *cpu), (record.tid, std::mem::take(&mut sample.copied)));
+                        return;
+                    }
+                }
                 record.time_ns += self.suspended_ns;
                 is_urgent |= record.is_urgent();
                 if let Body::Lost(channel, count) = record.body {

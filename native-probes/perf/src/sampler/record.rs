@@ -4,12 +4,16 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use hiprofiler_contract::perf::Task;
-use hiprofiler_stacks::{Arch, Inode, Mapping, Registers};
+use hiprofiler_stacks::{Arch, Inode, Mapping, RawSample, Registers};
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 
 use super::Happening;
 use super::plan::Channel;
+use crate::copier::Copied;
+use crate::unwinding::Taken;
 
+/// The `event` of the copier's records.
+pub const COPY: usize = usize::MAX;
 /// TID, TIME, CPU and IDENTIFIER, which end every record but a sample.
 const IDENTITY_SIZE: usize = 32;
 
@@ -48,6 +52,16 @@ pub struct Sample {
     pub call_chain: Vec<u64>,
     pub raw: Vec<u8>,
     pub user: UserState,
+    pub copied: Copied,
+}
+
+impl Sample {
+    /// `None` without a copy of a stack.
+    pub fn taken(&self, pid: u32, tid: u32, time_ns: u64) -> Option<Taken<'_>> {
+        let UserState::Copied(registers, stack) = &self.user else { return None };
+        let raw = RawSample { pid, time_ns, registers: **registers, stack, more: &self.copied.pages };
+        Some(Taken { raw, tid, chain: &self.copied.chain })
+    }
 }
 
 #[derive(Debug)]
@@ -131,10 +145,11 @@ impl Record {
         Some(Self { time_ns, pid, tid, cpu, attachment, body })
     }
 
-    /// A mapped file must be opened while it can be, and a process that ends may have an heir to look for.
+    /// A mapped file must be opened while it can be, a new process may need a watch, and one that ends may have
+    /// an heir to look for.
     pub fn is_urgent(&self) -> bool {
         match self.body {
-            Body::Task { pid, tid, what: Happening::Exited(_) } => pid == tid,
+            Body::Task { pid, tid, what: Happening::Exited(_) | Happening::Forked(_) } => pid == tid,
             _ => matches!(self.body, Body::Mapped(_)),
         }
     }
@@ -150,6 +165,7 @@ impl Record {
                         + 8 * sample.call_chain.len()
                         + sample.raw.len()
                         + stack
+                        + sample.copied.size()
                 }
                 Body::Mapped(mapping) => mapping.path.as_os_str().len(),
                 _ => 0,
@@ -202,7 +218,16 @@ impl<'a> Fields<'a> {
         let raw_size = if has(sys::PERF_SAMPLE_RAW) { self.half()? } else { 0 };
         let raw = self.bytes(raw_size.into())?.to_vec();
         let user = if has(sys::PERF_SAMPLE_REGS_USER) { self.user_state()? } else { UserState::Absent };
-        Some(Sample { event: writer.event, address, in_kernel, period, call_chain, raw, user })
+        Some(Sample {
+            event: writer.event,
+            address,
+            in_kernel,
+            period,
+            call_chain,
+            raw,
+            user,
+            copied: Copied::default(),
+        })
     }
 
     fn user_state(&mut self) -> Option<UserState> {

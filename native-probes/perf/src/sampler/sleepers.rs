@@ -6,15 +6,18 @@ use hiprofiler_access::clock::boot_ns;
 use hiprofiler_access::task;
 use hiprofiler_stacks::{Arch, RawSample, Registers};
 
+use super::observer::Observer;
 use super::record::{self, Body, Record, UserState};
 use super::{CallGraph, Loss, Sampler};
+use crate::copier::Copied;
 use crate::target::{self, Found};
-use crate::{Result, Target};
+use crate::unwinding::Taken;
+use crate::{Result, Target, memory};
 
 /// The `event` of their samples.
 pub const ASLEEP: usize = (1 << 16) - 1;
 const PATIENCE: Duration = Duration::from_millis(500);
-const STACK_BYTES: usize = 64 << 10;
+const STACK_BYTES: usize = 512 << 10;
 
 impl Sampler {
     /// Adds a sample for each of these threads that is asleep. With none, for each of the target's.
@@ -51,40 +54,40 @@ impl Sampler {
             unit: "threads",
             count: missed,
         }));
+        self.follow_watches();
         self.flush();
         Ok(())
     }
 
     fn sample_of(&mut self, pid: u32, tid: u32) -> Option<Record> {
-        let look = || task::read_text(format_args!("{pid}/task/{tid}"), "syscall");
-        let (seen, time_ns) = (look()?, boot_ns());
+        // A thread that loops may fall asleep in the same place again, but its count of runs tells.
+        let look = || ["schedstat", "syscall"].map(|file| task::read_text(format_args!("{pid}/task/{tid}"), file));
+        let (before, time_ns) = (look(), boot_ns());
+        let seen = before[1].as_ref()?;
         let mut words =
             seen.split_whitespace().rev().map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
         let (pc, sp) = (words.next()??, words.next()?.filter(|&sp| sp != 0)?);
-        let (mut registers, stack) = (Registers::from_pointers(Arch::HOST, pc, sp), read_stack(tid, sp));
-        if look()? != seen || stack.is_empty() {
+        let (mut registers, stack) = (Registers::from_pointers(Arch::HOST, pc, sp), memory::read(tid, sp, STACK_BYTES));
+        let Observer { stacks, unwinding, .. } = &mut self.observer;
+        unwinding.attach(stacks, pid);
+        let raw = RawSample { pid, time_ns, registers, stack: &stack, more: &[] };
+        let mut chain = unwinding.watches.copy_now(pid, tid);
+        if !chain.is_empty() {
+            unwinding.introduce(stacks, &Taken { raw: raw.clone(), tid, chain: &chain });
+            chain = unwinding.watches.copy_now(pid, tid);
+        }
+        if look() != before || stack.is_empty() {
             return None;
         }
         if self.access.granted.pauses && self.plan.options.target != Target::All {
-            let unwound = self.observer.stacks.unwind(&[RawSample { pid, time_ns, registers, stack: &stack }]);
-            let all = unwound
-                .iter()
-                .all(|stack| !stack.is_whole)
-                .then(|| hiprofiler_heap_probe::registers_of_sleeper(pid, tid));
+            let is_cut = stacks.unwind(&[raw]).iter().all(|stack| stack.cut.is_some());
+            let all = is_cut.then(|| hiprofiler_heap_probe::registers_of_sleeper(pid, tid));
             registers = all.flatten().filter(|all| all.sp() == sp).unwrap_or(registers);
         }
-        let (user, call_chain, raw) = (UserState::Copied(registers.into(), stack), Vec::new(), Vec::new());
-        let sample = record::Sample { event: ASLEEP, address: pc, in_kernel: false, period: 1, call_chain, raw, user };
+        let (user, copied) = (UserState::Copied(registers.into(), stack), Copied { chain, pages: Vec::new() });
+        let (call_chain, raw) = Default::default();
+        let sample =
+            record::Sample { event: ASLEEP, address: pc, in_kernel: false, period: 1, call_chain, raw, user, copied };
         Some(Record { time_ns, pid, tid, cpu: 0, attachment: 0, body: Body::Sample(sample.into()) })
     }
-}
-
-/// As far as it is mapped.
-fn read_stack(tid: u32, sp: u64) -> Vec<u8> {
-    let mut bytes = vec![0; STACK_BYTES];
-    let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
-    let remote = libc::iovec { iov_base: sp as *mut _, iov_len: bytes.len() };
-    // SAFETY: the kernel writes only into `bytes`, and checks the other address itself.
-    let count = unsafe { libc::process_vm_readv(tid.cast_signed(), &local, 1, &remote, 1, 0) };
-    bytes[..count.max(0).cast_unsigned()].to_vec()
 }

@@ -14,7 +14,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::wire::{self, LoadRequest, Loaded, MAX_FRAME_BYTES, NameRequest, Reply, Request, UnwindRequest};
 use crate::target::{Stamp, nanoseconds};
-use crate::{Binary, Detail, Name, Registers, Space, SymbolTable};
+use crate::{Binary, Detail, JitDump, Name, Registers, Space, SymbolTable};
 
 /// Mapped files do not count: this is for tables and for debug info that was compressed.
 const DATA_BYTES: u64 = 2 << 30;
@@ -76,6 +76,7 @@ enum Failure {
 struct Library {
     binaries: FxHashMap<u32, Watched>,
     jit_maps: FxHashMap<u32, SymbolTable>,
+    jit_dumps: FxHashMap<u32, JitDump>,
 }
 
 /// A mapping shows a file as it is now, so one that was overwritten in place must no longer be read.
@@ -118,8 +119,27 @@ impl Library {
                 file.read_exact_at(&mut text, 0)?;
                 self.jit_maps.insert(id, SymbolTable::from_perf_map(&String::from_utf8_lossy(&text)));
             }
+            Request::FollowJitDump(id) => {
+                let file = file?;
+                let read = |offset, most| {
+                    let mut bytes = vec![0; most];
+                    let count = file.read_at(&mut bytes, offset).unwrap_or(0);
+                    bytes.truncate(count);
+                    bytes
+                };
+                reply.reuses = self.jit_dumps.entry(id).or_default().follow(Stamp::of(&file)?.size, read);
+            }
+            Request::Unload(ids) => {
+                for id in ids {
+                    _ = (self.binaries.remove(&id), self.jit_maps.remove(&id), self.jit_dumps.remove(&id));
+                }
+            }
             Request::Unwind(request) => reply.stacks = self.unwind(&request, bulk).ok_or(Failure::DamagedSamples)?,
             Request::Name(request) => reply.names = self.names(&request)?,
+            Request::RuntimeSymbols(file, lists) => {
+                let binary = &self.binaries.get(&file).ok_or(Failure::NotLoaded)?.binary;
+                reply.symbols = lists.iter().map(|names| binary.runtime_symbols(names)).collect();
+            }
             Request::Probe { file, is_usdt, pattern } => {
                 let binary = &self.binaries.get(&file).ok_or(Failure::NotLoaded)?.binary;
                 reply.found = if is_usdt { binary.usdt(&pattern) } else { binary.functions(&pattern) }?;
@@ -159,16 +179,20 @@ impl Library {
                 let is_intact = |watched: &&Watched| checked.contains(&id) || watched.is_intact() && checked.insert(id);
                 Some(self.binaries.get(&id).filter(is_intact).map(|watched| (&watched.binary, location.offset)))
             };
-            let mut registers = Registers::from_words(&sample.registers)?;
-            Some(wire::Stack::new(crate::walk(&mut registers, stack, code_at), registers.sp()))
+            let more = sample.more.iter().map(|&(address, size)| Some((address, bulk.split_off(..size as usize)?)));
+            let (more, registers) = (more.collect::<Option<Vec<_>>>()?, Registers::from_words(&sample.registers)?);
+            Some(wire::Stack::new(crate::unwind(registers, stack, &more, code_at)))
         };
         request.samples.iter().map(&mut unwind).collect()
     }
 
     fn names(&self, request: &NameRequest) -> Result<Vec<Name>, Failure> {
         let offsets = request.offsets.iter().copied();
-        if let Some(map) = self.jit_maps.get(&request.file) {
-            return Ok(offsets.map(|address| Name { address, symbol: map.find(address), lines: Vec::new() }).collect());
+        let (map, dump) = (self.jit_maps.get(&request.file), self.jit_dumps.get(&request.file));
+        if map.is_some() || dump.is_some() {
+            let find =
+                |address| dump.and_then(|it| it.find(request.generation, address)).or_else(|| map?.find(address));
+            return Ok(offsets.map(|address| Name { address, symbol: find(address), lines: Vec::new() }).collect());
         }
         let Some(watched) = self.binaries.get(&request.file) else { return Ok(Vec::new()) };
         if !watched.is_intact() {

@@ -3,7 +3,7 @@
 use hiprofiler_channel::{flat, flat_record};
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, FileId, Location, Name, Segment};
+use crate::{Address, Cut, FileId, Location, Name, Segment, Symbol};
 
 pub(super) const MAX_FRAME_BYTES: usize = 64 << 20;
 
@@ -17,9 +17,14 @@ pub(crate) enum Request {
     GivePart(u32, crate::Part),
     /// With the descriptor of this JIT's map.
     LoadJitMap(u32),
+    /// With the descriptor of this JIT's dump, which may have grown.
+    FollowJitDump(u32),
+    Unload(Vec<u32>),
     /// With the stacks as bulk, one after another.
     Unwind(UnwindRequest),
     Name(NameRequest),
+    /// In this file, for each unwinder, the symbols that it names.
+    RuntimeSymbols(u32, Vec<Vec<String>>),
     /// In this file, the USDT probes or else the functions that match.
     Probe {
         file: u32,
@@ -83,12 +88,16 @@ pub(crate) struct Sample {
     #[serde(with = "flat")]
     pub registers: Vec<u64>,
     pub stack_bytes: u32,
+    /// The address and the size of each piece that follows the stack.
+    pub more: Vec<(u64, u32)>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct NameRequest {
     pub file: u32,
     pub offsets: Vec<u64>,
+    /// For generated code, how often its place had been reused.
+    pub generation: u32,
     pub wants_lines: bool,
     /// For the functions that have no name.
     pub file_name: String,
@@ -102,6 +111,8 @@ pub(crate) struct Reply {
     pub loaded: Option<Loaded>,
     pub stacks: Vec<Stack>,
     pub names: Vec<Name>,
+    pub reuses: Vec<crate::Reuse>,
+    pub symbols: Vec<Vec<Symbol>>,
     pub found: crate::probing::Found,
     /// Without these, the answer is not complete.
     pub wanted: Vec<crate::Part>,
@@ -121,30 +132,35 @@ pub(crate) struct Loaded {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Stack {
-    /// User addresses, with the top bit set on those that are no return address.
     #[serde(with = "flat")]
-    frames: Vec<u64>,
-    pub is_whole: bool,
-    /// The stack pointer in its outermost frame.
-    pub top: u64,
+    calls: Vec<Call>,
+    pub cut: Option<Cut>,
 }
+
+struct Call {
+    /// With the top bit set if it is no return address.
+    address: u64,
+    sp: u64,
+    fp: u64,
+}
+
+flat_record!(Call { address: u64, sp: u64, fp: u64 });
 
 impl Stack {
     const INSTRUCTION: u64 = 1 << 63;
 
-    pub(crate) fn new((addresses, is_whole): (Vec<Address>, bool), top: u64) -> Self {
-        let word = |address| match address {
-            Address::Instruction(address) => address | Self::INSTRUCTION,
-            Address::Return(address) => address & !Self::INSTRUCTION,
+    pub(crate) fn new((calls, cut): (Vec<crate::Call>, Option<Cut>)) -> Self {
+        let call = |crate::Call { address, sp, fp }| match address {
+            Address::Instruction(address) => Call { address: address | Self::INSTRUCTION, sp, fp },
+            Address::Return(address) => Call { address: address & !Self::INSTRUCTION, sp, fp },
         };
-        Self { frames: addresses.into_iter().map(word).collect(), is_whole, top }
+        Self { calls: calls.into_iter().map(call).collect(), cut }
     }
 
-    pub(crate) fn addresses(&self) -> Vec<Address> {
-        let address = |&word: &u64| match word & Self::INSTRUCTION {
-            0 => Address::Return(word),
-            _ => Address::Instruction(word & !Self::INSTRUCTION),
-        };
-        self.frames.iter().map(address).collect()
+    pub(crate) fn calls(&self) -> impl Iterator<Item = crate::Call> {
+        self.calls.iter().map(|&Call { address, sp, fp }| match address & Self::INSTRUCTION {
+            0 => crate::Call { address: Address::Return(address), sp, fp },
+            _ => crate::Call { address: Address::Instruction(address & !Self::INSTRUCTION), sp, fp },
+        })
     }
 }

@@ -4,6 +4,7 @@ pub(crate) mod binaries;
 mod files;
 mod identity;
 mod link;
+pub(crate) mod moved;
 mod rights;
 mod viewpoint;
 

@@ -45,6 +45,14 @@ impl Viewpoint {
         opened.or_else(|_| self.open(mapping.original_path(), is_right(false)))
     }
 
+    /// The same for a file that the process goes on writing, and may not have kept mapped.
+    pub(super) fn open_growing(&self, mapping: &Mapping) -> io::Result<File> {
+        let is_right =
+            |file: &File| file.metadata().is_ok_and(|it| Some(it.ino()) == mapping.inode.map(|inode| inode.number));
+        let link = open_link(self.pid, &format!("map_files/{:x}-{:x}", mapping.start, mapping.end));
+        link.and_then(|link| reopen(link, is_right)).or_else(|_| self.open(mapping.original_path(), is_right))
+    }
+
     /// Opens a file in its root, or else in ours: a path in /proc/PID/maps is as we see it, where we can.
     pub(super) fn open(&self, path: &Path, accepts: impl Fn(&File) -> bool) -> io::Result<File> {
         match self.root.as_deref().map(|root| self.rights.open(Some(root), path, &accepts)) {

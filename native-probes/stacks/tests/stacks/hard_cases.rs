@@ -141,7 +141,7 @@ fn the_helper_is_confined_and_its_death_costs_one_batch() {
     let helper = rustix::process::Pid::from_raw(helper as i32).unwrap();
     rustix::process::kill_process(helper, rustix::process::Signal::KILL).unwrap();
     let stack = snapshot.unwind(&mut stacks);
-    assert!(stack.frames.len() == 1 && !stack.is_whole);
+    assert!(stack.frames.len() == 1 && stack.cut == Some(Cut::NoHelper));
     assert!(stacks.take_warnings()[0].contains("helper was killed"));
     assert_eq!(snapshot.functions(&mut stacks)[..3], NAMED);
 }
@@ -160,8 +160,10 @@ fn a_damaged_binary_never_panics() {
         }
         let Ok(binary) = Binary::parse(bytes) else { continue };
         let offset = |address: u64| address.wrapping_sub(code.start).wrapping_add(code.offset);
-        let (frames, _) = unwind(snapshot.registers, &snapshot.stack, |address| Some(Some((&binary, offset(address)))));
-        named += frames.iter().filter_map(|frame| binary.name(offset(frame.raw()), Detail::Lines).symbol).count();
+        let (frames, _) =
+            unwind(snapshot.registers, &snapshot.stack, &[], |address| Some(Some((&binary, offset(address)))));
+        named +=
+            frames.iter().filter_map(|frame| binary.name(offset(frame.address.raw()), Detail::Lines).symbol).count();
     }
     assert!(named > 300, "the damage left too little to exercise: {named}");
 }

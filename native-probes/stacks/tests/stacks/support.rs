@@ -96,7 +96,13 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn unwind(&self, stacks: &mut Stacks) -> Stack {
-        let sample = RawSample { pid: self.pid, time_ns: self.time_ns, registers: self.registers, stack: &self.stack };
+        let sample = RawSample {
+            pid: self.pid,
+            time_ns: self.time_ns,
+            registers: self.registers,
+            stack: &self.stack,
+            more: &[],
+        };
         stacks.unwind(&[sample]).remove(0)
     }
 

@@ -7,7 +7,7 @@ fn unwound(workshop: &Workshop, mode: &str) -> (Vec<String>, bool) {
     let mut subject = workshop.start(&format!("./subject {mode}"));
     let snapshot = subject.snapshot(Arch::HOST);
     let mut stacks = seeded(&subject, options());
-    (snapshot.functions(&mut stacks), snapshot.unwind(&mut stacks).is_whole)
+    (snapshot.functions(&mut stacks), snapshot.unwind(&mut stacks).cut.is_none())
 }
 
 #[test]
@@ -49,9 +49,9 @@ fn an_arm_stack_with_signed_return_addresses_is_whole_through_signals_and_code_w
         let snapshot = workshop.start(&format!("qemu-aarch64 -cpu max ./arm {mode}")).snapshot(Arch::Aarch64);
         let name = |address: u64| binary.name(address.wrapping_sub(base), Detail::Symbols).symbol.map(|it| it.name);
         let code_at = |address| Some(name(address).filter(|it| it != without_rules).map(|_| (&binary, address - base)));
-        let (frames, is_whole) = unwind(snapshot.registers, &snapshot.stack, code_at);
-        let functions: Vec<String> = frames.iter().filter_map(|frame| name(frame.for_lookup())).collect();
-        assert!(functions.last().unwrap() == "_start" && is_whole, "{functions:?}");
+        let (frames, cut) = unwind(snapshot.registers, &snapshot.stack, &[], code_at);
+        let functions: Vec<String> = frames.iter().filter_map(|frame| name(frame.address.for_lookup())).collect();
+        assert!(functions.last().unwrap() == "_start" && cut.is_none(), "{functions:?}");
         functions
     };
     let plain = functions("plain", "");
@@ -74,7 +74,7 @@ fn a_stack_is_whole_though_an_earlier_one_in_its_place_ended_sooner() {
     // Return addresses of zero end it at once.
     snapshot.stack.fill(0);
     let short = snapshot.unwind(&mut stacks);
-    assert!(short.is_whole && short.frames.len() < wanted.frames.len());
+    assert!(short.cut.is_none() && short.frames.len() < wanted.frames.len());
     snapshot.stack = whole;
     assert_eq!([snapshot.unwind(&mut stacks), snapshot.unwind(&mut stacks)], [wanted.clone(), wanted]);
 }
@@ -84,7 +84,7 @@ fn a_batch_larger_than_one_message_keeps_its_order() {
     let workshop = Workshop::with_subject("");
     let mut subject = workshop.start("./subject deep");
     let Snapshot { pid, time_ns, registers, stack } = subject.snapshot(Arch::HOST);
-    let sample = |index: usize| RawSample { pid, time_ns, registers, stack: &stack[..index * 1024] };
+    let sample = |index: usize| RawSample { pid, time_ns, registers, stack: &stack[..index * 1024], more: &[] };
     let stacks = seeded(&subject, options()).unwind(&(0..64).map(sample).collect::<Vec<_>>());
     let depths: Vec<usize> = stacks.iter().map(|stack| stack.frames.len()).collect();
     assert!(depths.len() == 64 && depths.is_sorted() && depths[0] == 1 && depths[63] > 55, "{depths:?}");

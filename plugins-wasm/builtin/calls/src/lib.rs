@@ -71,6 +71,7 @@ impl Plugin for Calls {
             },
             stack_bytes: if config.syscalls { STACK_BYTES } else { 0 },
             lazy_stacks: true,
+            runtimes: true,
             exclude_profiler: true,
             probes: asked,
             ..Options::default()

@@ -106,7 +106,7 @@ impl Plugin for Hiperf {
             _ if samples == 0 => warn!("no sample was taken: the target did not run, or its events did not happen"),
             CallGraph::None => info!("took {samples} samples"),
             _ if percent <= TRUNCATED_PERCENT_TO_WARN_OF => info!("{summary}"),
-            CallGraph::Dwarf => warn!("{summary}: they are longer than the kernel's copy, or lack unwind tables"),
+            CallGraph::Dwarf => warn!("{summary}: `hiprofiler report` gives the reasons"),
             CallGraph::FramePointers => {
                 warn!("{summary}: they are very deep, or need DWARF for lack of frame pointers")
             }

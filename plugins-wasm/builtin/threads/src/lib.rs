@@ -45,6 +45,7 @@ impl Plugin for Stacks {
             call_graph,
             inherit: false,
             exclude_profiler: true,
+            runtimes: true,
             ..Options::default()
         };
         Ok(Self {
@@ -136,7 +137,8 @@ impl Stacks {
             } else if thread.state == "waiting for a CPU" {
                 thread.state = "sleeping".into();
             }
-            let frames = sample.frames.iter().flat_map(|frame| named[&frame.location].iter().cloned()).collect();
+            let frames = sample.frames.iter().filter(|frame| frame.location.file != Location::REASON_FILE);
+            let frames = frames.flat_map(|frame| named[&frame.location].iter().cloned()).collect();
             Some(Thread { frames, is_truncated: sample.truncated, ..thread })
         };
         let (threads, output) =

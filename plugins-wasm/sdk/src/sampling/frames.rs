@@ -32,6 +32,8 @@ pub struct Frames {
     /// How many files have had each path and build id.
     namesakes: BTreeMap<(String, Vec<u8>), u32>,
     ids: HashMap<Key, u32>,
+    /// By offset, why stacks were cut.
+    reasons: HashMap<u64, String>,
     has_warned: bool,
 }
 
@@ -43,7 +45,12 @@ impl Frames {
         samples: impl IntoIterator<Item = &'a Sample>,
         writer: &StackWriter,
     ) -> Result<(), ProbeError> {
-        let new = BTreeSet::from_iter(samples.into_iter().flat_map(keys).filter(|key| !self.ids.contains_key(key)));
+        let mut new = BTreeSet::from_iter(samples.into_iter().flat_map(keys).filter(|key| !self.ids.contains_key(key)));
+        self.learn_runtime_frames(
+            sampler,
+            &Vec::from_iter(new.split_off(&(Location::RUNTIME_FILE, 0, 0, false))),
+            writer,
+        )?;
         let locations = Vec::from_iter(new.iter().map(|&(file, offset, ..)| Location { file, offset }));
         for (key, symbol) in new.into_iter().zip(sampler.symbols(&locations)?) {
             let (number, offset, process_address, is_call) = key;
@@ -63,12 +70,36 @@ impl Frames {
         Ok(())
     }
 
-    /// The id of the stack of a sample that has been learned. `cut_because` is empty if it is whole.
+    /// Each has its source file for a binary, which keeps functions of one name apart.
+    fn learn_runtime_frames(&mut self, sampler: &Sampler, new: &[Key], writer: &StackWriter) -> Result<(), ProbeError> {
+        for keys in new.chunks(NAMES_PER_CALL) {
+            let locations = Vec::from_iter(keys.iter().map(|&(file, offset, ..)| Location { file, offset }));
+            for (&key, name) in keys.iter().zip(sampler.names(&locations, true)?) {
+                let Some(perf::Line { function, file, line }) = name.lines.into_iter().next() else { continue };
+                if key.0 == Location::REASON_FILE {
+                    self.reasons.insert(key.1, function);
+                    self.ids.insert(key, 0);
+                    continue;
+                }
+                let binary = writer.encoder().binary(Binary { path: file.clone(), ..Binary::default() });
+                let lines = vec![Line { function: function.clone(), file, line }];
+                self.ids.insert(key, writer.encoder().frame(Frame { binary, function, lines, ..Frame::default() }));
+            }
+        }
+        Ok(())
+    }
+
+    /// The id of the stack of a sample that has been learned. `cut_because` is empty if it is whole, and gives way to
+    /// the sample's own reason.
     pub fn stack(&mut self, sample: &Sample, cut_because: &str, writer: &StackWriter) -> u32 {
         for frame in &sample.frames {
             self.files.entry(frame.location.file).and_modify(|file| file.heat += 1);
         }
-        writer.encoder().stack(keys(sample).filter_map(|key| self.ids.get(&key).copied()).collect(), cut_because)
+        let reason = sample.frames.last().filter(|it| it.location.file == Location::REASON_FILE);
+        let cut_because =
+            reason.and_then(|it| self.reasons.get(&it.location.offset)).map_or(cut_because, String::as_str);
+        let frames = keys(sample).filter_map(|key| self.ids.get(&key).copied()).filter(|&id| id != 0);
+        writer.encoder().stack(frames.collect(), cut_because)
     }
 
     /// Finds the lines and the late names of the frames so far, in the hottest files first.
@@ -109,8 +140,7 @@ impl Frames {
 
     /// Call it with [`StackWriter::forget`].
     pub fn forget(&mut self) {
-        self.ids = HashMap::new();
-        self.files.values_mut().for_each(|file| file.incomplete.clear());
+        *self = Self { has_warned: self.has_warned, ..Self::default() };
     }
 
     fn file(&mut self, sampler: &Sampler, number: u32) -> Result<&mut File, ProbeError> {

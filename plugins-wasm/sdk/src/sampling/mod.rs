@@ -67,8 +67,12 @@ impl StackSampler {
 
     /// The same, for a section on another clock.
     pub fn open_on(clock: Clock, options: &Options, writer: StackWriter) -> Result<Self, ProbeError> {
-        let (sampler, machine, context, now) =
-            (Sampler::open(options)?, get_machine()?, host::get_context(), host::now());
+        let (sampler, machine, context, now) = (
+            Sampler::open(&Options { runtimes: true, ..options.clone() })?,
+            get_machine()?,
+            host::get_context(),
+            host::now(),
+        );
         let now_on_clock = match clock {
             Clock::Real => now.real,
             Clock::Monotonic => now.monotonic,
@@ -96,8 +100,10 @@ impl StackSampler {
         }
         writer.write_preamble();
         let cut_because = match options.call_graph {
-            CallGraph::Dwarf => "it is longer than the kernel's copy, or some code lacks unwind tables",
-            CallGraph::FramePointers => "it is very deep, or some code lacks frame pointers",
+            CallGraph::Dwarf => "its kernel frames are too many, or it is of a 32-bit program",
+            CallGraph::FramePointers => {
+                "it is very deep, or some code lacks frame pointers: record with --call-graph dwarf"
+            }
             CallGraph::None => "",
         };
         let (has_switches, (frames, threads, told_until_ns)) = (options.off_cpu, Default::default());

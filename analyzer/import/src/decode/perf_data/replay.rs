@@ -275,9 +275,9 @@ impl<'a> Replay<'a> {
             let registers = Registers::from_perf(arch, mask, (0..64).filter_map(|number| registers.get(number)));
             let code_at =
                 |address| space.locate(address).map(|it| self.resolver.elf(it.file).map(|elf| (elf, it.offset)));
-            let (user, is_whole) = unwind(registers, &stack[..stack.len().min(*filled as usize)], code_at);
-            cut_because = if is_whole { "" } else { "it is longer than its copy, or some code lacks unwind tables" };
-            frames.extend(user.into_iter().map(|address| (address, false)));
+            let (user, cut) = unwind(registers, &stack[..stack.len().min(*filled as usize)], &[], code_at);
+            cut_because = cut.map_or("", |cut| cut.in_words());
+            frames.extend(user.into_iter().map(|call| (call.address, false)));
         }
         if event.attributes.branch_sample_format.contains(BranchSampleFormat::CALL_STACK) {
             cut_because = "its callers are in a branch stack, which is not read";

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use hiprofiler_stack_format::Frame;
-use hiprofiler_symbols::{Binary, Detail, find_binary};
+use hiprofiler_symbols::{Binary, Detail, Name, SymbolTable, find_binary, search};
 use rustc_hash::FxHashMap;
 
 use crate::decode::stacks::named;
@@ -12,11 +12,13 @@ pub struct Sources {
     symfs: Vec<PathBuf>,
     /// By path and build id.
     binaries: FxHashMap<(String, Vec<u8>), Option<Binary>>,
+    /// By path, the maps that JITs wrote after the recording.
+    maps: FxHashMap<String, SymbolTable>,
 }
 
 impl Sources {
     pub fn new(symfs: &[PathBuf]) -> Self {
-        Self { symfs: symfs.into(), binaries: FxHashMap::default() }
+        Self { symfs: symfs.into(), binaries: FxHashMap::default(), maps: FxHashMap::default() }
     }
 
     pub fn has_symfs(&self) -> bool {
@@ -26,6 +28,11 @@ impl Sources {
     pub fn complete(&mut self, recorded: Frame, path: &str, build_id: &[u8]) -> Frame {
         if !recorded.lines.is_empty() {
             return recorded;
+        }
+        if recorded.function.is_empty() && path.starts_with("/tmp/perf-") {
+            let map = self.maps.entry(path.into()).or_insert_with(|| search::jit_map(&self.symfs, path));
+            let (address, symbol) = (recorded.address, map.find(recorded.address));
+            return named(recorded, Name { address, symbol, lines: Vec::new() });
         }
         let find = || find_binary(&self.symfs, path, build_id, false);
         let Some(binary) = self.binaries.entry((path.into(), build_id.into())).or_insert_with(find) else {

@@ -14,8 +14,9 @@ use hiprofiler_protos::v1::log_line::Level;
 use hiprofiler_stacks::{Detail, FileId};
 
 use super::sources::Source;
+use super::unwinder::Hosted;
 use super::{Broker, needs, undeclared};
-use crate::capture::Ledger;
+use crate::capture::{Ledger, Seat};
 
 impl perf::Serve for Broker {
     fn admit(&self) -> Result<(), Violation> {
@@ -38,7 +39,12 @@ impl perf::Serve for Broker {
         needs(self.declared().stacks || options.call_graph == CallGraph::None, "asked for call stacks")?;
         self.sources.refuse_a_second::<Sampler>("sampler")?;
         self.check_symbol_folders(&options.symbol_folders)?;
-        let mut sampler = Sampler::open(&self.access, options)?;
+        let is_wanted = options.runtimes && options.call_graph == CallGraph::Dwarf && self.access.granted.stacks;
+        let seats = if is_wanted { self.capture.unwinder_seats(&self.catalog) } else { &[] };
+        let hosted =
+            |seat: &Seat| Hosted::new(&self.capture, &self.catalog, seat.clone(), self.capture.unwinders.take_tap());
+        let mut sampler =
+            Sampler::open(&self.access, options, seats.iter().map(|it| Box::new(hosted(it)) as _).collect())?;
         note_in_receipt(&mut sampler, &self.ledger);
         self.sources.insert(sampler)
     }
@@ -59,7 +65,7 @@ impl perf::Serve for Broker {
     }
 
     fn sampler_get_file(&mut self, handle: u32, file: u32) -> Answer<File> {
-        self.with_sampler(handle, |sampler| Ok(replies::file(sampler.file(FileId(file)))))
+        self.with_sampler(handle, |sampler| Ok(replies::file(&sampler.file(FileId(file)))))
     }
 
     fn sampler_names(&mut self, handle: u32, locations: Vec<Location>, with_lines: bool) -> Answer<Vec<Name>> {

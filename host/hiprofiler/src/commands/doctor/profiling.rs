@@ -38,8 +38,8 @@ pub fn sampling() -> Outcome {
         call_graph: CallGraph::Dwarf,
         ..Default::default()
     };
-    let mut sampler =
-        Sampler::open(&access, options).map_err(|error| anyhow::anyhow!("{error}\n  {}", step(PARANOID, 2)))?;
+    let mut sampler = Sampler::open(&access, options, Vec::new())
+        .map_err(|error| anyhow::anyhow!("{error}\n  {}", step(PARANOID, 2)))?;
     // This loop is the work that is sampled.
     let (began, mut has_stack) = (Instant::now(), false);
     while !has_stack {

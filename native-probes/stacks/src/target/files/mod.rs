@@ -1,5 +1,7 @@
 //! Gives each version of each mapped file an id, and hands it to the helper.
 
+mod jit_dumps;
+
 use std::fs::File;
 use std::io::{self, Write};
 use std::ops::Range;
@@ -27,8 +29,10 @@ static OWN_VDSO: LazyLock<Option<&[u8]>> = LazyLock::new(own_vdso);
 type Members = Vec<(Range<u64>, FileId)>;
 
 pub(crate) struct Files {
-    /// By id.
-    entries: Vec<Entry>,
+    entries: FxHashMap<FileId, Entry>,
+    count: u32,
+    /// By process, for those whose JIT writes one.
+    dumps: FxHashMap<u32, jit_dumps::Dump>,
     by_stamp: FxHashMap<(Stamp, PathBuf), Members>,
     /// Each process's compiled code, with when the process started.
     by_process: FxHashMap<u32, (u64, FileId)>,
@@ -44,6 +48,8 @@ pub(crate) struct Files {
 struct Entry {
     info: FileInfo,
     source: Source,
+    /// When a process was last seen to have it mapped.
+    used_ns: u64,
 }
 
 /// How to find a file again. No descriptor is kept, since a machine has more binaries than a process may hold open.
@@ -60,13 +66,17 @@ enum Source {
     },
     /// With the version of the map that the helper has.
     Jit(Viewpoint, Option<Stamp>),
+    /// A JIT's code in a place that has been reused so often.
+    Reused(FileId, u32),
 }
 
 impl Files {
     pub(crate) fn new(options: Options) -> Self {
         let (uid, gid) = options.guest.map_or((0, 0), |guest| (guest.uid, guest.gid));
         let mut files = Self {
-            entries: Vec::new(),
+            entries: FxHashMap::default(),
+            count: 0,
+            dumps: FxHashMap::default(),
             by_stamp: FxHashMap::default(),
             by_process: FxHashMap::default(),
             by_path: FxHashMap::default(),
@@ -83,16 +93,45 @@ impl Files {
     }
 
     fn add(&mut self, path: String, kind: FileKind, source: Source) -> FileId {
-        self.entries.push(Entry { info: FileInfo { path, kind, build_id: Vec::new(), segments: Vec::new() }, source });
-        FileId(self.entries.len() as u32 - 1)
+        let (file, info) = (FileId(self.count), FileInfo { path, kind, build_id: Vec::new(), segments: Vec::new() });
+        self.count += 1;
+        self.entries.insert(file, Entry { info, source, used_ns: boot_ns() });
+        file
     }
 
     fn entry(&mut self, file: FileId) -> &mut Entry {
-        &mut self.entries[file.0 as usize]
+        let file = if self.entries.contains_key(&file) { file } else { FileId::UNKNOWN };
+        self.entries.get_mut(&file).expect("the unknown file is never evicted")
     }
 
     pub(crate) fn info(&self, file: FileId) -> &FileInfo {
-        &self.entries.get(file.0 as usize).unwrap_or(&self.entries[0]).info
+        &self.entries.get(&file).unwrap_or(&self.entries[&FileId::UNKNOWN]).info
+    }
+
+    /// Forgets the files that have been out of use for longest. The latest may yet be asked for lines, or run again.
+    pub(crate) fn evict(&mut self, in_use: impl Iterator<Item = FileId>) {
+        const MOST_UNUSED: usize = 128;
+        let now_ns = boot_ns();
+        for file in in_use
+            .chain([FileId::UNKNOWN, FileId::KERNEL])
+            .chain(self.dumps.values().map(|it| it.file).collect::<Vec<_>>())
+        {
+            self.entry(file).used_ns = now_ns;
+        }
+        let mut unused =
+            Vec::from_iter(self.entries.iter().map(|(&file, it)| (it.used_ns, file)).filter(|it| it.0 < now_ns));
+        unused.sort_unstable();
+        unused.truncate(unused.len().saturating_sub(MOST_UNUSED));
+        if unused.is_empty() {
+            return;
+        }
+        unused.iter().for_each(|(_, file)| _ = self.entries.remove(file));
+        let is_kept = |file: &FileId| self.entries.contains_key(file);
+        self.by_stamp.values_mut().for_each(|members| members.retain(|(_, file)| is_kept(file)));
+        self.by_stamp.retain(|_, members| !members.is_empty());
+        self.by_process.retain(|_, (_, file)| is_kept(file));
+        self.by_path.retain(|_, file| is_kept(file));
+        _ = self.link.ask(&Request::Unload(unused.iter().map(|(_, file)| file.0).collect()), &[], None);
     }
 
     /// The location of a mapping's start.
@@ -109,6 +148,9 @@ impl Files {
             });
             self.by_process.insert(viewpoint.pid, (viewpoint.started_ns, file));
             return Location { file, offset: mapping.start };
+        }
+        if jit_dumps::is_dump(mapping) {
+            return self.note_dump(viewpoint, time_ns, mapping);
         }
         // A 32-bit process has another vDSO than ours.
         if mapping.path == Path::new(VDSO) && mapping.start >> 32 != 0 {
@@ -158,12 +200,13 @@ impl Files {
     /// The next program of a process compiles other code, perhaps to the same addresses.
     pub(crate) fn forget_compiled(&mut self, pid: u32) {
         self.by_process.remove(&pid);
+        self.dumps.remove(&pid);
     }
 
     fn unreadable(&mut self, mapping: &Mapping, reason: String) -> Location {
         let has_build_id = |entry: &Entry| entry.info.kind == FileKind::Elf && entry.info.build_id == mapping.build_id;
-        let file = match self.entries.iter().position(has_build_id).filter(|_| !mapping.build_id.is_empty()) {
-            Some(index) => FileId(index as u32),
+        let file = match self.entries.iter().find(|(_, entry)| !mapping.build_id.is_empty() && has_build_id(entry)) {
+            Some((&file, _)) => file,
             None => {
                 let source = Source::Nothing(mapping.path.is_absolute().then_some(reason));
                 self.by_path(mapping.original_path(), &mapping.build_id, source)
@@ -219,13 +262,14 @@ impl Files {
             let _ = self.link.ask(&Request::Attach(file.0), &[], Some(&companion));
         }
         let source = if self.link.is_alive() { source } else { Source::Nothing(None) };
-        *self.entry(file) = Entry { info: FileInfo { path, kind: FileKind::Elf, build_id, segments }, source };
+        *self.entry(file) =
+            Entry { info: FileInfo { path, kind: FileKind::Elf, build_id, segments }, source, used_ns: boot_ns() };
         Some(start..end)
     }
 
     fn reload(&mut self, file: FileId) {
         let opened = match &mut self.entry(file).source {
-            Source::Nothing(_) => return,
+            Source::Nothing(_) | Source::Reused(..) => return,
             Source::Jit(_, stamp) => return *stamp = None,
             Source::Own(image) => in_memory(image),
             Source::Mapped { viewpoint, time_ns, mapping } => viewpoint.open_mapped(*time_ns, mapping),
@@ -238,7 +282,8 @@ impl Files {
 
     fn revive(&mut self) {
         while self.link.revive() {
-            for file in (0..self.entries.len() as u32).map(FileId) {
+            self.dumps.values_mut().for_each(|dump| dump.stamp = None);
+            for file in std::collections::BTreeSet::from_iter(self.entries.keys().copied()) {
                 if self.link.is_alive() {
                     self.reload(file);
                 }
@@ -262,7 +307,7 @@ impl Files {
                 break;
             }
             for part in reply.wanted.into_iter().take(MOST_PARTS) {
-                let Entry { info, source } = &self.entries[file.0 as usize];
+                let Entry { info, source, .. } = &self.entries[&file];
                 let places = |symfs| search::places_of_part(symfs, Path::new(&info.path), &part).into_iter();
                 let given = places(&self.symfs).filter(|place| self.symfs.iter().any(|it| place.starts_with(it)));
                 let mut given = given.filter(|place| !place.components().any(|it| it == Component::ParentDir));
@@ -322,11 +367,14 @@ impl Files {
 
     /// Empty if the file gives no names.
     pub(crate) fn names(&mut self, mut request: NameRequest) -> Vec<Name> {
+        if let Source::Reused(first, generation) = self.entry(FileId(request.file)).source {
+            (request.file, request.generation) = (first.0, generation);
+        }
         let file = FileId(request.file);
         // Debug info is the likeliest cause of a death, so the second try leaves it out.
         for is_last_try in [false, true] {
             self.revive();
-            match self.entries.get_mut(file.0 as usize).map(|entry| &mut entry.source) {
+            match self.entries.get_mut(&file).map(|entry| &mut entry.source) {
                 None | Some(Source::Nothing(None)) => break,
                 Some(Source::Nothing(Some(reason))) => {
                     let reason = reason.clone();

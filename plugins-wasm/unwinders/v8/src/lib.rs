@@ -1,0 +1,173 @@
+//! V8 keeps JavaScript's frames on the native stack, with frame pointers, so they only need names. The collector moves
+//! functions often, so a frame is known by its code or its bytecode, which seldom move.
+
+mod code;
+mod functions;
+mod heap;
+
+use std::rc::Rc;
+
+use hiprofiler_sdk::unwinder::{Cache, Code, Ending, Memory, NativeFrame, Process, Sample, Stack, Unwinder};
+
+use code::Compiled;
+use functions::Functions;
+use heap::{Heap, Layout, Type, small};
+
+/// Under a frame's pointer. The last two are in the interpreter's frames, and the first of them in baseline code's.
+const CONTEXT: u64 = 8;
+const FUNCTION: u64 = 16;
+const BYTECODE: u64 = 32;
+const OFFSET: u64 = 40;
+/// Where the interpreter has the offset while it runs, by DWARF's numbers.
+const R9: usize = 9;
+
+struct V8 {
+    layout: Layout,
+    known: Known,
+}
+
+#[derive(Default)]
+struct Known {
+    functions: Functions,
+    compiled: Cache<Option<Compiled>>,
+    /// The function of each bytecode, by the offset in it.
+    interpreted: Cache<functions::Frame>,
+}
+
+impl Unwinder for V8 {
+    fn attach(process: &Process, memory: &Memory) -> Result<Option<Self>, String> {
+        if process.architecture != "x86_64" {
+            return Err("the unwinder knows V8 only on x86_64".into());
+        }
+        Ok(Layout::read(process, memory)?.map(|layout| Self { layout, known: Known::default() }))
+    }
+
+    fn unwind(&mut self, sample: &Sample, memory: &Memory, stack: &mut Stack) -> Option<Ending> {
+        let (heap, known) = (Heap { memory, layout: &self.layout }, &mut self.known);
+        for (index, frame) in sample.frames.iter().enumerate() {
+            let is_running = index == 0 && !sample.registers.is_empty();
+            // Code with no frame of its own has its caller's frame pointer.
+            let has_frame = sample.frames.get(index + 1).is_none_or(|caller| caller.fp != frame.fp);
+            let compiled =
+                (frame.code == Code::Generated).then(|| known.compiled(heap, frame.pc - u64::from(!is_running)));
+            match compiled.as_ref().map(|found| found.as_deref().map(Option::as_ref)) {
+                Some(None) => return None,
+                Some(Some(Some(code))) if let Some(slot) = code.return_slot.filter(|_| is_running) => {
+                    code.frames.iter().for_each(|(function, line)| stack.add(function, *line));
+                    known.add_skipped_caller(heap, sample, frame, slot, stack)?;
+                }
+                Some(Some(Some(code))) if code.frames.is_empty() => {
+                    known.add_interpreted(heap, sample, frame, None, stack)?
+                }
+                Some(Some(Some(code))) => code.frames.iter().for_each(|(function, line)| stack.add(function, *line)),
+                _ if frame.code == Code::Other || !has_frame => stack.add_native(index..index + 1),
+                _ if is_running => {
+                    stack.add_native(0..1);
+                    known.add_skipped_caller(heap, sample, frame, 0, stack)?;
+                }
+                _ if is_interpreted(sample, frame) => {
+                    let is_innermost = sample.frames[0].fp == frame.fp;
+                    known.add_interpreted(
+                        heap,
+                        sample,
+                        frame,
+                        sample.registers.get(R9).filter(|_| is_innermost),
+                        stack,
+                    )?;
+                }
+                _ => stack.add_native(index..index + 1),
+            }
+        }
+        Some(Ending::AsNative)
+    }
+}
+
+impl Known {
+    fn compiled(&mut self, heap: Heap, pc: u64) -> Option<Rc<Option<Compiled>>> {
+        self.compiled.get(heap.memory, pc, || Compiled::read(heap, &mut self.functions, pc))
+    }
+
+    /// The step by frame pointer from code with no frame passes over its caller, whose frame that is.
+    fn add_skipped_caller(
+        &mut self,
+        heap: Heap,
+        sample: &Sample,
+        frame: &NativeFrame,
+        slot: u64,
+        stack: &mut Stack,
+    ) -> Option<()> {
+        if is_interpreted(sample, frame) {
+            return self.add_interpreted(heap, sample, frame, sample.registers.get(R9), stack);
+        } else if !has_pointers(sample, frame, &[CONTEXT, FUNCTION]) {
+            return Some(());
+        }
+        let Some(shared) = heap.shared_of(sample.word(frame.fp - FUNCTION)?) else { return Some(()) };
+        let own = self.functions.frame(heap, shared, None)?;
+        // A builtin that is written like a function has a frame of its own, and no script.
+        let caller = sample
+            .word(frame.sp + slot)
+            .filter(|_| !own.0.file.is_empty())
+            .map(|pc| self.compiled(heap, pc.wrapping_sub(1)));
+        match caller.as_ref().map(|found| found.as_deref().and_then(Option::as_ref)) {
+            Some(Some(code)) if code.frames.last().is_some_and(|it| it.0 == own.0) => {
+                code.frames.iter().for_each(|(function, line)| stack.add(function, *line));
+            }
+            Some(_) => stack.add(&own.0, own.1),
+            None => {}
+        }
+        Some(())
+    }
+
+    fn add_interpreted(
+        &mut self,
+        heap: Heap,
+        sample: &Sample,
+        frame: &NativeFrame,
+        running: Option<&u64>,
+        stack: &mut Stack,
+    ) -> Option<()> {
+        let slot = |below: u64| sample.word(frame.fp.wrapping_sub(below));
+        // Baseline code has a builtin make its frame.
+        let Some(bytecode) = slot(BYTECODE).filter(|_| has_pointers(sample, frame, &[FUNCTION, BYTECODE])) else {
+            return Some(());
+        };
+        let saved = slot(OFFSET).and_then(small);
+        let offset = saved.map(|saved| {
+            running.copied().filter(|&it| it < 1 << 16 && it >= heap.layout.bytecode_data - 1).unwrap_or(saved)
+        });
+        let offset = offset.and_then(|it| it.checked_sub(heap.layout.bytecode_data - 1)).filter(|&it| it < 0xffff);
+        let found = self.interpreted.get(heap.memory, bytecode << 16 | offset.unwrap_or(0xffff), || {
+            let shared = heap.shared_of(slot(FUNCTION)?).filter(|_| heap.type_of(bytecode) == Some(Type::Bytecode))?;
+            let compiled = heap.field(shared, 8)?;
+            (compiled == bytecode || heap.field(compiled, heap.layout.code_data) == Some(bytecode)).then_some(())?;
+            // V8 makes the table only when it needs one itself.
+            let table = heap.field(bytecode, heap.layout.bytecode_positions).and_then(|table| heap.bytes(table));
+            let position = table.zip(offset).and_then(|(table, offset)| code::position_at(heap, &table, offset));
+            Some((self.functions.frame(heap, shared, position.and_then(code::script_offset))?, [(bytecode - 1, 16)]))
+        });
+        match found {
+            Some(found) => stack.add(&found.0, found.1),
+            // Other code's words can look like such a frame.
+            None if frame.code != Code::Generated && heap.type_of(bytecode).is_some_and(|it| it != Type::Bytecode) => {}
+            None => return None,
+        }
+        Some(())
+    }
+}
+
+fn has_pointers(sample: &Sample, frame: &NativeFrame, slots: &[u64]) -> bool {
+    let is_pointer = |word: u64| word & 7 == 1 && word >> 20 != 0 && word >> 48 == 0;
+    slots.iter().all(|&below| {
+        frame.fp.checked_sub(below).filter(|&at| at >= frame.sp).and_then(|at| sample.word(at)).is_some_and(is_pointer)
+    })
+}
+
+fn is_interpreted(sample: &Sample, frame: &NativeFrame) -> bool {
+    let count = sample.word(frame.fp.wrapping_sub(24));
+    let offset = sample.word(frame.fp.wrapping_sub(OFFSET)).and_then(small);
+    has_pointers(sample, frame, &[CONTEXT, FUNCTION, BYTECODE])
+        && offset.is_some_and(|it| it > 32)
+        && count.is_some_and(|it| it < 1 << 16)
+}
+
+hiprofiler_sdk::export_unwinder!(V8);

@@ -1,0 +1,91 @@
+"""Spends 50 : 30 : 20 of its time under three callers, in calls of under a millisecond.
+
+Usage: split.py SECONDS [split | through-c | threads | sleep | coroutines | deep]
+"""
+
+import asyncio
+import ctypes
+import sys
+import threading
+import time
+
+
+def spin(count: int) -> int:
+    total = 0
+    for index in range(count):
+        total += index * index
+    return total
+
+
+def half() -> int:
+    return spin(5000)
+
+
+def third() -> int:
+    return spin(3000)
+
+
+def fifth() -> int:
+    return spin(2000)
+
+
+def split() -> None:
+    half()
+    third()
+    fifth()
+
+
+def compare(_one: int, _other: int) -> int:
+    return spin(2000) % 3 - 1
+
+
+def through_c() -> None:
+    callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(compare)
+    ctypes.CDLL(None).qsort((ctypes.c_int * 32)(), 32, 4, callback)
+
+
+def threads() -> None:
+    thread = threading.Thread(target=split)
+    thread.start()
+    thread.join()
+
+
+def nap() -> None:
+    time.sleep(0.0006)
+
+
+def doze() -> None:
+    time.sleep(0.0006)
+
+
+def sleep() -> None:
+    nap()
+    doze()
+
+
+async def größer() -> None:
+    for _ in range(20):
+        split()
+        await asyncio.sleep(0)
+
+
+def coroutines() -> None:
+    asyncio.run(größer())
+
+
+def deep(levels: int = 300) -> None:
+    if levels:
+        deep(levels - 1)
+    else:
+        split()
+
+
+def main() -> None:
+    work = globals()[(sys.argv[2:] or ["split"])[0].replace("-", "_")]
+    print("ready", flush=True)
+    end = time.process_time() + float(sys.argv[1])
+    while time.process_time() < end:
+        work()
+
+
+main()
