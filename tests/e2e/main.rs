@@ -35,5 +35,6 @@ mod remote;
 mod robustness;
 mod sampling;
 mod server;
+mod sharing;
 mod system_plugins;
 mod upstream_api;

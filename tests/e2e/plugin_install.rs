@@ -132,8 +132,7 @@ fn the_daemon_refuses_what_is_not_a_plugin_and_keeps_nothing() {
     let daemon = site.daemon(&[]);
     let grpc = Grpc::new(&site, &daemon);
     let upload = |size: usize, file: &[u8], grant: Option<&str>| {
-        let header =
-            Part::Header(Header { size: size as u64, grant: grant.map(str::to_owned), replace_built_in: false });
+        let header = Part::Header(Header { size: size as u64, grant: grant.map(str::to_owned), ..Header::default() });
         let parts = [header, Part::Content(file.to_vec().into())].map(|part| InstallPluginRequest { part: Some(part) });
         grpc.wait(ProfilerClient::new(grpc.channel.clone()).install_plugin(grpc.signed(tokio_stream::iter(parts))))
     };

@@ -1,14 +1,21 @@
 //! Installing a plugin, as `plugin install` and the control page both do: what it is offered, what a grant means in
 //! words, and the upload.
 
+mod parcel;
+mod rollout;
+
 use anyhow::{Context, Result};
 use hiprofiler_manifest::{Capabilities, Package};
 use hiprofiler_protos::v1::install_plugin_request::{Header, Part};
-use hiprofiler_protos::v1::{GetDaemonRequest, InstallPluginRequest};
+use hiprofiler_protos::v1::{GetDaemonRequest, InstallPluginRequest, ReviewPluginRequest, ReviewPluginResponse};
 use ts_rs::TS;
 
 use crate::connection::Client;
 use crate::messages::refusal;
+pub use hiprofiler_registry as registry;
+pub use hiprofiler_signature as signature;
+pub use parcel::{Parcel, read_at_most, read_some};
+pub use rollout::{Ensured, Outcome, ensure_installed};
 
 const PIECE_BYTES: usize = 256 << 10;
 
@@ -17,11 +24,13 @@ pub struct Installation {
     pub package: Package,
     /// What it asks for, less what the installed version was denied.
     pub offered: Capabilities,
-    /// Whether the operator has yet to see some of what it asks for.
-    pub asks_for_more: bool,
+    /// The name of the trusted key that signed it.
+    pub signer: Option<String>,
+    /// What the daemon wants the operator to agree to. Each phrase follows "consent to".
+    pub questions: Vec<String>,
     /// The installed version, and its grant.
     pub installed: Option<(String, Capabilities)>,
-    file: Vec<u8>,
+    parcel: Parcel,
 }
 
 /// What the operator is asked to consent to. Each phrase follows "It may".
@@ -49,20 +58,41 @@ pub fn too_large(shown: &str, limit: u64) -> String {
 impl Installation {
     /// `shown` names the file in an error. `reset_grant` forgets how the installed version's grant was narrowed.
     pub async fn prepare(client: &mut Client, file: Vec<u8>, shown: &str, reset_grant: bool) -> Result<Self> {
-        let package = Package::read(&file).with_context(|| format!("{shown} is not a usable plugin"))?;
+        Self::of_parcel(client, Parcel::unsigned(file, shown.as_ref()), shown, reset_grant).await
+    }
+
+    /// As [`prepare`](Self::prepare). It fails if the daemon would refuse the parcel whatever the operator says.
+    pub async fn of_parcel(client: &mut Client, parcel: Parcel, shown: &str, reset_grant: bool) -> Result<Self> {
+        let package = Package::read(&parcel.file).with_context(|| format!("{shown} is not a usable plugin"))?;
         let asked = &package.manifest.capabilities;
-        let (mut offered, mut asks_for_more, mut installed) = (asked.clone(), true, None);
+        let (mut offered, mut news, mut installed) = (asked.clone(), asked.in_words(), None);
         let plugins = client.plugins(Vec::new()).await?;
         if let Some(old) = plugins.into_iter().find(|old| old.name == package.manifest.name && !old.built_in) {
             let (requested, granted) =
                 (Capabilities::from_toml(&old.requested)?, Capabilities::from_toml(&old.granted)?);
             if !reset_grant {
                 offered = asked.narrowed_as_before(&requested, &granted);
-                asks_for_more = !asked.beyond(&requested).is_empty();
+                news = asked.beyond(&requested);
             }
             installed = Some((old.version, granted));
         }
-        Ok(Self { package, offered, asks_for_more, installed, file })
+        let request = ReviewPluginRequest {
+            name: package.manifest.name.clone(),
+            version: package.manifest.version.clone(),
+            digest: package.digest.clone(),
+            requested: asked.to_toml(),
+            source: parcel.source.clone(),
+            signatures: parcel.signatures_json().into(),
+        };
+        let ReviewPluginResponse { signer, questions } = match client.api.review_plugin(request).await {
+            Err(status) if status.code() == tonic::Code::Unimplemented => {
+                anyhow::ensure!(parcel.signatures.is_none(), "this daemon cannot verify signatures: upgrade it");
+                ReviewPluginResponse { signer: String::new(), questions: news }
+            }
+            answer => answer.map_err(refusal)?.into_inner(),
+        };
+        let signer = Some(signer).filter(|name| !name.is_empty());
+        Ok(Self { package, offered, signer, questions, installed, parcel })
     }
 
     /// What it comes to when the operator is willing to give this much.
@@ -79,10 +109,13 @@ impl Installation {
         }
     }
 
-    /// Without a grant, the daemon takes only an upgrade that asks for nothing new.
+    /// Without a grant, the daemon takes it only if it has no question.
     pub async fn upload(self, client: &mut Client, grant: Option<&Capabilities>, replace_built_in: bool) -> Result<()> {
-        let header = Header { size: self.file.len() as u64, grant: grant.map(Capabilities::to_toml), replace_built_in };
-        let pieces = self.file.chunks(PIECE_BYTES).map(|piece| Part::Content(piece.to_vec().into()));
+        let signatures = self.parcel.signatures_json().into();
+        let Parcel { file, source, .. } = self.parcel;
+        let grant = grant.map(Capabilities::to_toml);
+        let header = Header { size: file.len() as u64, grant, replace_built_in, source, signatures };
+        let pieces = file.chunks(PIECE_BYTES).map(|piece| Part::Content(piece.to_vec().into()));
         let parts = [Part::Header(header)].into_iter().chain(pieces);
         let parts: Vec<_> = parts.map(|part| InstallPluginRequest { part: Some(part) }).collect();
         client.api.install_plugin(tokio_stream::iter(parts)).await.map(drop).map_err(refusal)

@@ -29,6 +29,8 @@ pub struct Settings {
     pub tracing_group: Option<Group>,
     /// Where the daemon writes the traces of offline clients. `output` in its home by default.
     pub output_folder: Option<PathBuf>,
+    /// Whether local files too need the signature of a trusted key. Installed plugins that have none are disabled.
+    pub require_signatures: bool,
     /// The `[limits]` table.
     pub limits: Limits,
 }

@@ -5,13 +5,17 @@ use std::fs;
 use serde_json::{Value, json};
 
 use super::shell;
+use crate::sharing::registry::Registry;
 use crate::support::*;
 
 #[test]
-fn the_tutorial_leads_from_nothing_to_a_recorded_plugin() {
+fn the_tutorial_leads_from_nothing_to_a_published_plugin() {
+    require_program!("docker-registry");
+    require_program!("cosign");
     let site = Site::new();
-    let mut script =
-        site.shell(&script_of(&fs::read_to_string(repository("docs/plugin-tutorial.md")).unwrap())).start();
+    let registry = Registry::start(&site, true, false);
+    let script = site.shell(&script_of(&fs::read_to_string(repository("docs/plugin-tutorial.md")).unwrap()));
+    let mut script = registry.client(script).env("REGISTRY", &registry.host).env("COSIGN_PASSWORD", "secret").start();
     // Not under the watchdog: the first run compiles the SDK's dependencies twice, for wasm and for `cargo test`.
     script.child.wait().unwrap();
     let finished = script.wait().ok();
@@ -25,6 +29,10 @@ fn the_tutorial_leads_from_nothing_to_a_recorded_plugin() {
     assert_eq!(record["limit"].to_string(), file_nr.split_whitespace().last().unwrap());
     assert!(record["open"].as_u64().unwrap() > 0);
     assert_eq!(trace.plugin("open-files").grants[0], "read the files /proc/sys/fs/file-nr");
+    assert_contains(
+        &finished.stdout,
+        &format!("signed by my-team, from oci://{}/my-team/open-files:0.1.0@", registry.host),
+    );
 }
 
 #[test]

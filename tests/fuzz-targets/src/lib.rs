@@ -12,6 +12,7 @@ pub mod marker_text;
 mod mutate;
 pub mod package;
 mod script;
+pub mod signature;
 mod traces;
 pub mod worker;
 

@@ -45,6 +45,7 @@ tests! {
     marker_text: 5000,
     package: 300,
     perf_data: 100,
+    signature: 500,
     text_trace: 60,
     worker: 1000,
 }

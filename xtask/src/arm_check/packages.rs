@@ -62,6 +62,12 @@ pub fn prepare_host() -> Result<Command> {
     Ok(qemu)
 }
 
+/// Docker's registry. Installing its package would start it on every address.
+pub fn registry() -> Result<PathBuf> {
+    let script = r#"apt-get download docker-registry; dpkg-deb --extract *.deb "$1""#;
+    Ok(cached("registry", |root, downloads| shell(script, downloads, root).map(drop))?.join("usr/bin/docker-registry"))
+}
+
 /// Returns a folder with `vmlinuz`, and with `root`, which has the libraries, BusyBox and the drivers that are needed.
 pub fn guest_system(kernel: &str) -> Result<PathBuf> {
     cached(&format!("{kernel}-with-{}-packages", GUEST_PACKAGES.len()), |system, downloads| {

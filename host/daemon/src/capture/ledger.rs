@@ -33,6 +33,9 @@ impl Ledger {
             version: plugin.package.manifest.version.clone(),
             digest: plugin.package.digest.clone(),
             grants: plugin.granted.in_words(),
+            signer: plugin.signed.as_ref().map(|signed| signed.name.clone()).unwrap_or_default(),
+            signer_key: plugin.signed.as_ref().map(|signed| signed.fingerprint.clone()).unwrap_or_default(),
+            source: plugin.source.clone(),
             ..PluginReceipt::default()
         };
         Self::with_receipt(receipt, limits)

@@ -1,19 +1,24 @@
 //! The plugins that a daemon can run: those built in, and those installed in its home.
 
 mod machine_code;
+mod policy;
 mod store;
+mod trust;
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
 use hiprofiler_manifest::{Capabilities, Manifest, Package, Preset};
+use hiprofiler_protos::v1::install_plugin_request::Header;
 use hiprofiler_protos::{UPSTREAM_FILE_WRITERS, UPSTREAM_OTHER_NAMES, v1};
 use hiprofiler_sandbox::Failure;
 use tonic::Status;
 
 use crate::{Home, Limits};
 use machine_code::MachineCode;
-use store::{Installed, Store};
+use policy::{Candidate, Policy, Signed};
+use store::{Entry, Store};
+use trust::Trust;
 
 const BUILT_IN: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/built_in.rs"));
 
@@ -38,6 +43,11 @@ pub struct Plugin {
     pub package: Package,
     pub granted: Capabilities,
     pub built_in: bool,
+    /// Where it was installed from, in the installer's words.
+    pub source: String,
+    pub signed: Option<Signed>,
+    /// Why it may not run.
+    disabled: Option<String>,
     file: Cow<'static, [u8]>,
 }
 
@@ -46,7 +56,8 @@ impl Plugin {
     pub fn from_file(file: impl Into<Cow<'static, [u8]>>) -> Result<Self, Status> {
         let file = file.into();
         let package = Package::read(&file).map_err(not_a_plugin)?;
-        Ok(Self { granted: package.manifest.capabilities.clone(), package, built_in: false, file })
+        let granted = package.manifest.capabilities.clone();
+        Ok(Self { granted, package, built_in: false, source: String::new(), signed: None, disabled: None, file })
     }
 
     pub fn name(&self) -> &str {
@@ -55,6 +66,7 @@ impl Plugin {
 
     pub fn describe(&self, with_schema: bool) -> v1::Plugin {
         let manifest = &self.package.manifest;
+        let (signer, signer_key) = self.signed.clone().map(|it| (it.name, it.fingerprint)).unwrap_or_default();
         v1::Plugin {
             name: manifest.name.clone(),
             version: manifest.version.clone(),
@@ -65,6 +77,10 @@ impl Plugin {
             requested: manifest.capabilities.to_toml(),
             presets: Preset::all_to_toml(&manifest.presets),
             schema: with_schema.then(|| self.package.schema()),
+            signer,
+            signer_key,
+            source: self.source.clone(),
+            disabled: self.disabled.clone().unwrap_or_default(),
         }
     }
 }
@@ -74,18 +90,35 @@ impl Plugin {
 pub struct Catalog {
     store: Store,
     machine_code: MachineCode,
+    policy: Policy,
 }
 
 impl Catalog {
     pub fn new(home: &Home, limits: Limits) -> Self {
-        Self { store: Store::new(home.clone()), machine_code: MachineCode::new(home.clone(), limits) }
+        let machine_code = MachineCode::new(home.clone(), limits);
+        Self { store: Store::new(home.clone()), machine_code, policy: Policy::new(home) }
+    }
+
+    pub fn trust(&self) -> &Trust {
+        &self.policy.trust
     }
 
     pub fn names(&self) -> BTreeSet<String> {
         BUILT_IN.iter().map(|(name, _)| (*name).to_owned()).chain(self.store.names()).collect()
     }
 
+    /// A plugin to run.
     pub fn find(&self, name: &str) -> Result<Option<Plugin>, Status> {
+        match self.look_up(name)? {
+            Some(Plugin { disabled: Some(why), .. }) => {
+                Err(Status::failed_precondition(format!("{name} is disabled: {why}")))
+            }
+            found => Ok(found),
+        }
+    }
+
+    /// A plugin, even if it is disabled.
+    pub fn look_up(&self, name: &str) -> Result<Option<Plugin>, Status> {
         // The name is about to become part of a path.
         if Manifest::check_name(name).is_err() {
             return Ok(None);
@@ -93,12 +126,14 @@ impl Catalog {
         let damaged =
             |fault| Status::data_loss(format!("the installed plugin {name} is damaged: {fault}. Install it again"));
         let plugin = match (self.store.read(name).map_err(damaged)?, built_in_file(name)) {
-            (Some(Installed { file, digest, granted }), _) => {
+            (Some((Entry { digest, granted, source, signed }, file)), _) => {
                 let plugin = Plugin::from_file(file).map_err(|status| damaged(status.message().to_owned()))?;
                 if plugin.package.digest != digest || plugin.name() != name {
                     return Err(damaged("its file is not the one that was granted".into()));
                 }
-                Plugin { granted: plugin.granted.intersection(&granted), ..plugin }
+                let granted = plugin.granted.intersection(&granted);
+                let disabled = self.policy.objection_to(signed.as_ref(), &granted);
+                Plugin { granted, source, signed, disabled, ..plugin }
             }
             (None, Some(file)) => Plugin { built_in: true, ..Plugin::from_file(file)? },
             (None, None) => return Ok(None),
@@ -111,29 +146,44 @@ impl Catalog {
         self.machine_code.get(&plugin.package.digest, &plugin.file)
     }
 
+    /// What [`install`](Self::install) would say of a plugin that is as described.
+    pub fn review(&self, request: &v1::ReviewPluginRequest) -> Result<v1::ReviewPluginResponse, Status> {
+        let v1::ReviewPluginRequest { name, version, digest, requested, source, signatures } = request;
+        let asked = &Capabilities::from_toml(requested).map_err(not_a_plugin)?;
+        let candidate = Candidate { name, version, digest, asked, source, signatures };
+        let verdict = self.policy.judge(&candidate, self.installed(name).as_ref())?;
+        let signer = verdict.signer.map(|signer| signer.name).unwrap_or_default();
+        Ok(v1::ReviewPluginResponse { signer, questions: verdict.questions })
+    }
+
     /// Blocks while the plugin is compiled. Nothing is stored unless every check passes.
-    pub fn install(
-        &self,
-        file: Vec<u8>,
-        consent: Option<Capabilities>,
-        replace_built_in: bool,
-    ) -> Result<Plugin, Status> {
-        let mut plugin = Plugin::from_file(file)?;
+    pub fn install(&self, header: Header, file: Vec<u8>) -> Result<Plugin, Status> {
+        let Header { grant, replace_built_in, source, signatures, size: _ } = header;
+        let consent = grant.as_deref().map(Capabilities::from_toml).transpose();
+        let consent =
+            consent.map_err(|error| Status::invalid_argument(format!("the grant cannot be used: {error}")))?;
+        let mut plugin = Plugin { source, ..Plugin::from_file(file)? };
+        let Package { manifest: Manifest { name, version, capabilities: asked, .. }, digest, .. } = &plugin.package;
+        let previous = self.installed(name);
+        let candidate = Candidate { name, version, digest, asked, source: &plugin.source, signatures: &signatures };
+        let verdict = self.policy.judge(&candidate, previous.as_ref())?;
         plugin.package.pool().map_err(not_a_plugin)?;
-        let name = plugin.name().to_owned();
-        if !replace_built_in && is_reserved_name(&name) {
+        if !replace_built_in && is_reserved_name(name) {
             return Err(Status::already_exists(format!(
                 "{name} is the name of a built-in or upstream plugin: rename yours, or pass --replace-built-in"
             )));
         }
-        let previous = self.find(&name).ok().flatten().filter(|previous| !previous.built_in);
         plugin.granted = match consent {
-            Some(consent) => plugin.granted.intersection(&consent),
-            None => granted_without_consent(&plugin, previous.as_ref())?,
+            Some(consent) => asked.intersection(&consent),
+            None if verdict.questions.is_empty() => verdict.offered,
+            None => {
+                let questions = verdict.questions.join("; ");
+                return Err(Status::failed_precondition(format!("{name} needs your consent to {questions}")));
+            }
         };
+        plugin.signed = verdict.signer.map(|signer| Signed::new(signer, &plugin.granted));
         self.machine_code(&plugin).map_err(not_a_plugin)?;
-        let stored = self.store.write(&name, &plugin.file, &plugin.package.digest, &plugin.granted);
-        stored.map_err(|error| Status::internal(format!("cannot store {name}: {error}")))?;
+        self.store.write(&plugin).map_err(|error| Status::internal(format!("cannot store {name}: {error}")))?;
         if let Some(previous) = previous.filter(|previous| previous.package.digest != plugin.package.digest) {
             self.machine_code.forget(&previous.package.digest);
         }
@@ -149,20 +199,14 @@ impl Catalog {
                 }
             });
         }
-        if let Ok(Some(plugin)) = self.find(name) {
+        if let Ok(Some(plugin)) = self.look_up(name) {
             self.machine_code.forget(&plugin.package.digest);
         }
         self.store.remove(name).map_err(|error| Status::internal(format!("cannot remove {name}: {error}")))
     }
-}
 
-/// An upgrade that asks for nothing new keeps its grant, however the operator narrowed it.
-fn granted_without_consent(plugin: &Plugin, previous: Option<&Plugin>) -> Result<Capabilities, Status> {
-    let asked = &plugin.package.manifest.capabilities;
-    let news = previous.map_or_else(|| asked.in_words(), |old| asked.beyond(&old.package.manifest.capabilities));
-    match previous {
-        Some(previous) if news.is_empty() => Ok(asked.intersection(&previous.granted)),
-        _ => Err(Status::failed_precondition(format!("{} needs your consent to {}", plugin.name(), news.join("; ")))),
+    fn installed(&self, name: &str) -> Option<Plugin> {
+        self.look_up(name).ok().flatten().filter(|plugin| !plugin.built_in)
     }
 }
 

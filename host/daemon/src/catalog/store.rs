@@ -8,22 +8,20 @@ use std::path::PathBuf;
 use hiprofiler_manifest::Capabilities;
 use serde::{Deserialize, Serialize};
 
+use super::{Plugin, Signed};
 use crate::Home;
 use crate::home::write_atomically;
 
 const FOLDER: &str = "plugins";
 
 #[derive(Serialize, Deserialize)]
-struct Entry {
-    digest: String,
-    granted: Capabilities,
-}
-
-pub struct Installed {
-    pub file: Vec<u8>,
+pub struct Entry {
     /// Of the file that the grant is for.
     pub digest: String,
     pub granted: Capabilities,
+    #[serde(default)]
+    pub source: String,
+    pub signed: Option<Signed>,
 }
 
 #[derive(Debug)]
@@ -40,24 +38,30 @@ impl Store {
         self.file_names().filter_map(|file| file.strip_suffix(".toml").map(str::to_owned)).collect()
     }
 
-    pub fn read(&self, name: &str) -> Result<Option<Installed>, String> {
+    pub fn read(&self, name: &str) -> Result<Option<(Entry, Vec<u8>)>, String> {
         // Keeps an upgrade from deleting the file between the two reads.
         let _shared = File::open(self.folder()).and_then(|folder| folder.lock_shared().map(|()| folder));
         let entry = match fs::read(self.folder().join(format!("{name}.toml"))) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             bytes => bytes.map_err(|error| error.to_string())?,
         };
-        let Entry { digest, granted } =
+        let entry: Entry =
             toml::from_str(&hiprofiler_encoding::decode_text(&entry)).map_err(|error| error.message().to_owned())?;
-        let file = fs::read(self.folder().join(format!("{name}.{digest}.wasm"))).map_err(|error| error.to_string())?;
-        Ok(Some(Installed { file, digest, granted }))
+        let file = fs::read(self.folder().join(format!("{name}.{}.wasm", entry.digest)));
+        Ok(Some((entry, file.map_err(|error| error.to_string())?)))
     }
 
-    pub fn write(&self, name: &str, file: &[u8], digest: &str, granted: &Capabilities) -> io::Result<()> {
+    pub fn write(&self, plugin: &Plugin) -> io::Result<()> {
         let _exclusive = self.lock()?;
-        let entry = toml::to_string(&Entry { digest: digest.to_owned(), granted: granted.clone() });
+        let (name, digest) = (plugin.name(), &plugin.package.digest);
+        let entry = toml::to_string(&Entry {
+            digest: digest.clone(),
+            granted: plugin.granted.clone(),
+            source: plugin.source.clone(),
+            signed: plugin.signed.clone(),
+        });
         let file_name = format!("{name}.{digest}.wasm");
-        write_atomically(&self.folder().join(&file_name), &[file])?;
+        write_atomically(&self.folder().join(&file_name), &[&plugin.file])?;
         write_atomically(&self.folder().join(format!("{name}.toml")), &[entry.map_err(io::Error::other)?.as_bytes()])?;
         self.remove_versions(name, &file_name)
     }

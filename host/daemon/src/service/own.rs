@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hiprofiler_manifest::Capabilities;
 use hiprofiler_protos::v1::install_plugin_request::{Header, Part};
 use hiprofiler_protos::v1::profiler_server::Profiler;
 use hiprofiler_protos::v1::{self, *};
@@ -42,7 +41,7 @@ impl Profiler for OwnService {
     async fn list_plugins(&self, request: Request<ListPluginsRequest>) -> Reply<ListPluginsResponse> {
         let mut response = ListPluginsResponse::default();
         for name in self.0.catalog.names() {
-            match self.0.catalog.find(&name) {
+            match self.0.catalog.look_up(&name) {
                 Ok(found) => response
                     .plugins
                     .extend(found.map(|plugin| plugin.describe(request.get_ref().schemas_of.contains(&name)))),
@@ -52,15 +51,19 @@ impl Profiler for OwnService {
         Ok(Response::new(response))
     }
 
+    async fn review_plugin(&self, request: Request<ReviewPluginRequest>) -> Reply<ReviewPluginResponse> {
+        caller_of(&request)?.require_administrator("install plugins")?;
+        let catalog = self.0.catalog.clone();
+        let review = tokio::task::spawn_blocking(move || catalog.review(request.get_ref()));
+        review.await.map_err(|error| Status::internal(error.to_string()))?.map(Response::new)
+    }
+
     async fn install_plugin(&self, request: Request<Streaming<InstallPluginRequest>>) -> Reply<InstallPluginResponse> {
         caller_of(&request)?.require_administrator("install plugins")?;
         let _turn = self.0.installing.acquire().await;
         let (header, file) = receive_upload(request.into_inner(), self.0.limits.upload_bytes()).await?;
-        let consent = header.grant.as_deref().map(Capabilities::from_toml).transpose();
-        let consent =
-            consent.map_err(|error| Status::invalid_argument(format!("the grant cannot be used: {error}")))?;
         let catalog = self.0.catalog.clone();
-        let installed = tokio::task::spawn_blocking(move || catalog.install(file, consent, header.replace_built_in));
+        let installed = tokio::task::spawn_blocking(move || catalog.install(header, file));
         let plugin = installed.await.map_err(|error| Status::internal(error.to_string()))??;
         tracing::info!("installed {} {}", plugin.name(), plugin.package.digest);
         Ok(Response::new(InstallPluginResponse { plugin: Some(plugin.describe(false)) }))
@@ -71,6 +74,27 @@ impl Profiler for OwnService {
         self.0.catalog.remove(&request.get_ref().name)?;
         tracing::info!("removed {}", request.get_ref().name);
         Ok(Response::new(RemovePluginResponse {}))
+    }
+
+    async fn list_signers(&self, _: Request<ListSignersRequest>) -> Reply<ListSignersResponse> {
+        let signers = self.0.catalog.trust().all()?.iter().map(|signer| signer.describe()).collect();
+        Ok(Response::new(ListSignersResponse { signers }))
+    }
+
+    async fn add_signer(&self, request: Request<AddSignerRequest>) -> Reply<AddSignerResponse> {
+        caller_of(&request)?.require_administrator("say whom to trust")?;
+        let signer = request.into_inner().signer.unwrap_or_default();
+        let name = signer.name.clone();
+        self.0.catalog.trust().add(signer)?;
+        tracing::info!("trusts the signer {name}");
+        Ok(Response::new(AddSignerResponse {}))
+    }
+
+    async fn remove_signer(&self, request: Request<RemoveSignerRequest>) -> Reply<RemoveSignerResponse> {
+        caller_of(&request)?.require_administrator("say whom to trust")?;
+        self.0.catalog.trust().remove(&request.get_ref().name)?;
+        tracing::info!("no longer trusts the signer {}", request.get_ref().name);
+        Ok(Response::new(RemoveSignerResponse {}))
     }
 
     async fn check_config(&self, request: Request<CheckConfigRequest>) -> Reply<CheckConfigResponse> {

@@ -10,6 +10,7 @@ use hiprofiler_manifest::{MANIFEST_FILE, Package};
 use hiprofiler_plugin_build::{Built, Inspection, Language, toolchain};
 use hiprofiler_text::{for_terminal, size};
 
+use hiprofiler_client::installation::read_at_most;
 use hiprofiler_client::messages;
 
 #[derive(clap::Args)]
@@ -102,11 +103,16 @@ pub fn open(path: &Path) -> Result<(Vec<u8>, Package)> {
                 "{} is a folder: name the .wasm file that `plugin build` writes in it",
                 path.display()
             );
-            super::install::read(path, Settings::read(&Home::from_environment())?.limits.upload_bytes())?
+            read_at_most(path, size_limit()?)?
         }
     };
     let package = Package::read(&file).with_context(|| unusable(path))?;
     Ok((file, package))
+}
+
+/// The largest plugin that a daemon in this home would take.
+pub fn size_limit() -> Result<u64> {
+    Ok(Settings::read(&Home::from_environment())?.limits.upload_bytes())
 }
 
 pub fn unusable(path: &Path) -> String {

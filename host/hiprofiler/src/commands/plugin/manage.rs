@@ -33,9 +33,20 @@ pub async fn list(options: ListOptions) -> Result<ExitCode> {
     let width = plugins.iter().map(|plugin| plugin.name.len()).max().unwrap_or(0);
     let mut lines = vec![format!("{:width$}  {:9} {:12}  {:9}  DESCRIPTION", "NAME", "VERSION", "DIGEST", "ORIGIN")];
     for plugin in &plugins {
-        let origin = if plugin.built_in { "built in" } else { "installed" };
+        let origin = match plugin.built_in {
+            true => "built in",
+            false if plugin.disabled.is_empty() => "installed",
+            false => "disabled",
+        };
         let (name, version, digest) = (&plugin.name, &plugin.version, truncated(&plugin.digest, 12));
         lines.push(format!("{name:width$}  {version:9} {digest:12}  {origin:9}  {}", plugin.description));
+        if !plugin.source.is_empty() || !plugin.signer.is_empty() {
+            let signer = if plugin.signer.is_empty() { "no trusted key" } else { &plugin.signer };
+            lines.push(format!("    signed by {signer}, from {}", plugin.source));
+        }
+        if !plugin.disabled.is_empty() {
+            lines.push(format!("    disabled: {}", plugin.disabled));
+        }
         if options.long {
             lines.push(format!("    sha256 {}", plugin.digest));
             lines.extend(

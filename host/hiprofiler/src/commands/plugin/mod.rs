@@ -2,8 +2,11 @@
 
 mod author;
 mod install;
+mod limits;
 mod manage;
+mod share;
 mod test;
+mod trust;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -23,6 +26,15 @@ pub enum Command {
     Inspect(author::InspectOptions),
     /// Run a plugin with no daemon, print its records and log, and record or replay its probes
     Test(test::Options),
+    /// Publish a plugin in an OCI registry, signed as cosign does it
+    Push(share::PushOptions),
+    /// Fetch a plugin from a registry, with its signatures, and install nothing
+    Pull(share::PullOptions),
+    /// Say which trusted key signed a plugin, in a registry or in a pulled file
+    Verify(share::VerifyOptions),
+    /// Say whose plugins install with no question, and how much those may do
+    #[command(subcommand)]
+    Trust(trust::Command),
     /// Upload a plugin to the daemon, and grant it what it asks for, or less
     Install(install::Options),
     /// List the daemon's plugins
@@ -41,6 +53,10 @@ pub fn run(command: Command) -> Result<ExitCode> {
         }
         Command::Inspect(options) => author::inspect(&options),
         Command::Test(options) => test::run(&options),
+        Command::Push(options) => hiprofiler_client::block_on(share::push(options)),
+        Command::Pull(options) => hiprofiler_client::block_on(share::pull(options)),
+        Command::Verify(options) => hiprofiler_client::block_on(share::verify(options)),
+        Command::Trust(command) => hiprofiler_client::block_on(trust::run(command)),
         Command::Install(options) => hiprofiler_client::block_on(install::run(options)),
         Command::List(options) => hiprofiler_client::block_on(manage::list(options)),
         Command::Remove(options) => hiprofiler_client::block_on(manage::remove(options)),

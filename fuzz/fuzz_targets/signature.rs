@@ -1,0 +1,3 @@
+#![no_main]
+
+hiprofiler_fuzz::fuzz!(signature);
