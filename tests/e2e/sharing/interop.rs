@@ -127,6 +127,7 @@ fn tls_is_the_default_and_its_certificate_is_checked() {
     require_program!("docker-registry");
     let world = World::new();
     world.plugin(&["pull", &world.reference("1")]).fails_with("pass --plain-http");
+    world.plugin(&["install", &world.reference("1")[6..]]).fails_with(&format!("write {}", world.reference("1")));
     for hostless in ["puppet", "team/puppet:1", "oci://team/puppet"] {
         world.plugin(&["pull", hostless]).fails_with("names no registry");
     }

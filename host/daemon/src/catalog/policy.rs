@@ -114,9 +114,9 @@ impl Policy {
                     format!("the ceiling of {name} no longer lets it {excess}. Raise that, or install it again")
                 })
             }
-            Ok(_) => {
-                Some(format!("the key with which {name} signed it is no longer trusted. Add that key, or remove it"))
-            }
+            Ok(_) => Some(format!(
+                "the key with which {name} signed it is no longer trusted. Trust it again, or remove the plugin"
+            )),
             Err(damage) => Some(damage.message().into()),
         }
     }

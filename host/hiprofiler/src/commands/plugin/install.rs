@@ -8,7 +8,7 @@ use hiprofiler_text::for_terminal;
 
 use super::limits::Limits;
 use hiprofiler_client::connection::Target;
-use hiprofiler_client::installation::registry::{Access, SCHEME};
+use hiprofiler_client::installation::registry::{Access, Reference, SCHEME};
 use hiprofiler_client::installation::{self, Installation, Parcel};
 use hiprofiler_client::messages;
 
@@ -37,6 +37,10 @@ pub async fn run(options: Options) -> Result<ExitCode> {
     let shown = options.file.to_string_lossy();
     let reference =
         shown.starts_with(SCHEME).then(|| shown.parse()).transpose().map_err(anyhow::Error::msg::<String>)?;
+    ensure!(
+        reference.is_some() || super::share::is_file(&options.file) || shown.parse::<Reference>().is_err(),
+        "there is no file {shown}: to install from a registry, write {SCHEME}{shown}"
+    );
     let mut client = options.target.connect().await?;
     let limit = installation::size_limit(&mut client).await?;
     let parcel = match &reference {

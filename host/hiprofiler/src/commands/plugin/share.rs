@@ -124,7 +124,7 @@ pub async fn verify(options: VerifyOptions) -> Result<ExitCode> {
 }
 
 /// A mistyped path must not be looked up as a host.
-fn is_file(path: &Path) -> bool {
+pub fn is_file(path: &Path) -> bool {
     !path.starts_with(SCHEME) && (path.exists() || path.extension().is_some_and(|ending| ending == "wasm"))
 }
 
