@@ -44,6 +44,13 @@ pub fn write_details(plugin: &PluginReceipt, out: &mut dyn Write) -> io::Result<
     let milliseconds = |ns: u64| format!("{:.1} ms", ns as f64 / 1e6);
     write_outcome(plugin, out)?;
     writeln!(out, "  version {}, sha256 {}", for_terminal(&plugin.version), for_terminal(&plugin.digest))?;
+    if !plugin.signer.is_empty() {
+        let [signer, key] = [&plugin.signer, &plugin.signer_key].map(|text| for_terminal(text));
+        writeln!(out, "  signed by {signer}, the key with sha256 {key}")?;
+    }
+    if !plugin.source.is_empty() {
+        writeln!(out, "  installed from {}", for_terminal(&plugin.source))?;
+    }
     writeln!(out, "  used {} of CPU and {} of memory", milliseconds(plugin.cpu_ns), size(plugin.peak_memory_bytes))?;
     if plugin.throttled_ns > 0 {
         writeln!(out, "  held back for {} for using more than its share of CPU", milliseconds(plugin.throttled_ns))?;

@@ -21,7 +21,8 @@ pub enum Language {
 type Templates = &'static [(&'static str, &'static str)];
 
 const COMMON: Templates = &[
-    (".gitignore", "/target\n/*.wasm\n"),
+    (".github/workflows/publish.yml", include_str!("../templates/publish.yml")),
+    (".gitignore", "/target\n/*.wasm\n/*.wasm.signatures\n/cosign.key\n"),
     ("plugin.toml", include_str!("../templates/plugin.toml")),
     ("proto/messages.proto", include_str!("../templates/messages.proto")),
 ];

@@ -5,6 +5,7 @@ mod interop;
 mod policy;
 pub mod registry;
 mod rollout;
+mod workflow;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -10,7 +10,7 @@ use crate::repository;
 use crate::tools::succeed;
 
 /// Each target, and whether its input comes from someone with fewer rights than its reader.
-const TARGETS: [(&str, bool); 12] = [
+const TARGETS: [(&str, bool); 13] = [
     ("config", false),
     ("container", false),
     ("ftrace", false),
@@ -22,6 +22,7 @@ const TARGETS: [(&str, bool); 12] = [
     ("marker_ring", true),
     ("marker_text", true),
     ("package", true),
+    ("signature", true),
     ("worker", true),
 ];
 const CARGO_FUZZ: &str = "cargo-fuzz@0.13.2";
