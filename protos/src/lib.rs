@@ -33,6 +33,8 @@ pub mod record_name {
     pub const SCHEMA: &str = "hiprofiler.schema";
     /// Holds a [`Receipt`](crate::v1::Receipt).
     pub const RECEIPT: &str = "hiprofiler.receipt";
+    /// Holds a [`Receipt`](crate::v1::Receipt) with only processes, in a capture that has `period_ms`.
+    pub const PROCESSES: &str = "hiprofiler.processes";
     /// Holds a [`Gap`](crate::v1::Gap).
     pub const GAP: &str = "hiprofiler.gap";
     /// Follows a plugin's name in the record that holds its config.

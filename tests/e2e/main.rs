@@ -2,6 +2,7 @@
 
 mod support;
 
+mod agent;
 mod analyzer;
 mod authoring;
 mod callers;

@@ -1,12 +1,16 @@
 //! pprof's format.
 
+use std::borrow::Cow;
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use hiprofiler_analysis::profile::{Interner, Profile, Sum, Unit, file_name};
+use hiprofiler_analysis::profile::{Interner, Profile, Sum, Thread, file_name};
 use prost::Message;
+
+use crate::labelled::unit_name;
 
 mod proto {
     include!(concat!(env!("OUT_DIR"), "/pprof.rs"));
@@ -23,41 +27,70 @@ pub struct Recording {
     pub comments: Vec<String>,
 }
 
+/// The names of a sample's two values, and of what its period is in.
+pub(crate) struct Heading<'a> {
+    pub counted: &'a str,
+    pub weight: &'a str,
+    pub period: &'a str,
+}
+
+/// The value of a sample's label.
+pub(crate) enum Tag<'a> {
+    Text(&'a str),
+    Number(i64),
+}
+
 /// Writes a gzipped profile with two values for each sample, its count and its weight, and its thread as labels.
 pub fn pprof(profile: &Profile, recording: &Recording, out: &mut dyn Write) -> io::Result<()> {
-    let mut strings = Interner::<&str>::default();
-    strings.number("");
-    let mut text = |text| u64::from(strings.number(text));
-    let unit = match profile.unit {
-        Unit::Nanoseconds => "nanoseconds",
-        Unit::Bytes => "bytes",
-        Unit::Count => "count",
+    let heading = Heading { counted: "samples", weight: profile.measure, period: profile.measure };
+    let tags = |sample: &Sum| {
+        let &Thread { pid, tid, name } = profile.thread_of(sample.thread);
+        vec![("thread".into(), Tag::Text(name)), ("pid".into(), Tag::Number(pid)), ("tid".into(), Tag::Number(tid))]
     };
-    let weight_type = proto::ValueType { r#type: text(profile.measure), unit: text(unit) };
+    let mut packed = GzEncoder::new(out, Compression::default());
+    packed.write_all(&encode(profile, &Vec::from_iter(profile.sums()), recording, &heading, tags))?;
+    packed.try_finish()
+}
+
+pub(crate) fn encode<'a>(
+    profile: &Profile<'a>,
+    samples: &[Sum],
+    recording: &'a Recording,
+    heading: &Heading<'a>,
+    tags: impl Fn(&Sum) -> Vec<(Cow<'a, str>, Tag<'a>)>,
+) -> Vec<u8> {
+    let strings = RefCell::new(Interner::<Cow<'a, str>>::default());
+    let number = |text| u64::from(strings.borrow_mut().number(text));
+    let text = |text: &'a str| number(text.into());
+    text("");
+    let of_type = |name, unit| proto::ValueType { r#type: text(name), unit: text(unit) };
+    let unit = unit_name(profile.unit);
     let mut file = proto::Profile {
-        sample_type: vec![proto::ValueType { r#type: text("samples"), unit: text("count") }, weight_type],
+        sample_type: vec![of_type(heading.counted, "count"), of_type(heading.weight, unit)],
         time_nanos: recording.start_ns.unwrap_or(0),
         duration_nanos: recording.duration_ns,
-        period_type: Some(weight_type),
+        period_type: Some(of_type(heading.period, unit)),
         period: profile.period,
         comment: recording.comments.iter().map(|comment| text(comment)).collect(),
         ..Default::default()
     };
 
-    let (samples, mut locations) = (Vec::from_iter(profile.sums()), Interner::default());
-    for sample in &samples {
-        let thread = profile.thread_of(sample.thread);
-        let label = vec![
-            proto::Label { key: text("thread"), str: text(thread.name), num: 0 },
-            proto::Label { key: text("pid"), str: 0, num: thread.pid },
-            proto::Label { key: text("tid"), str: 0, num: thread.tid },
-        ];
+    let mut locations = Interner::default();
+    for sample in samples {
+        let label = tags(sample).into_iter().map(|(key, tag)| match tag {
+            Tag::Text(value) => proto::Label { key: number(key), str: text(value), num: 0 },
+            Tag::Number(num) => proto::Label { key: number(key), str: 0, num },
+        });
         let location_id = profile.frame_ids(sample.stack).iter().map(|&frame| id(locations.number(frame))).collect();
-        file.sample.push(proto::Sample { location_id, value: vec![sample.count, sample.weight], label });
+        file.sample.push(proto::Sample {
+            location_id,
+            value: vec![sample.count, sample.weight],
+            label: label.collect(),
+        });
     }
 
     let (mut mappings, mut functions) = (Interner::default(), Interner::default());
-    if let Some(program) = program(profile, &samples) {
+    if let Some(program) = program(profile, samples) {
         mappings.number(text(program));
     }
     for (location, &frame) in (1..).zip(locations.values()) {
@@ -85,11 +118,8 @@ pub fn pprof(profile: &Profile, recording: &Recording, out: &mut dyn Write) -> i
         name,
         filename,
     }));
-    file.string_table.extend(strings.values().iter().map(|&string| string.into()));
-
-    let mut packed = GzEncoder::new(out, Compression::default());
-    packed.write_all(&file.encode_to_vec())?;
-    packed.try_finish()
+    file.string_table.extend(strings.borrow().values().iter().map(|string| string.to_string()));
+    file.encode_to_vec()
 }
 
 fn id(number: u32) -> u64 {
@@ -128,7 +158,7 @@ fn heaviest<K: Ord>(weights: impl Iterator<Item = (K, u64)>) -> Option<K> {
 
 #[test]
 fn the_program_is_the_executable_of_the_heaviest_process_or_else_its_name() {
-    use hiprofiler_analysis::profile::{Frame, Thread};
+    use hiprofiler_analysis::profile::{Frame, Unit};
     let program_of = |stacks: &[(i64, &[&'static str], u64)]| {
         let mut profile = Profile::new("cpu", Unit::Nanoseconds);
         for &(pid, libraries, weight) in stacks {

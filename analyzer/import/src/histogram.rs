@@ -60,7 +60,7 @@ impl Buckets {
     }
 
     /// The growth of running totals. `None` if one has fallen.
-    pub(crate) fn since(&self, earlier: &Self) -> Option<Self> {
+    pub fn since(&self, earlier: &Self) -> Option<Self> {
         let mut growth = self.0.clone();
         for (bound, then) in &earlier.0 {
             *growth.get_mut(bound).filter(|now| **now >= *then)? -= then;

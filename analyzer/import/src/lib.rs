@@ -26,6 +26,7 @@ mod trace;
 
 pub use build::SOFTIRQS;
 pub use declare::Declared;
+pub use decode::live::{LiveReader, Metric, Readings};
 pub use events::{KernelEvent, KernelEvents};
 pub use rows::{Loss, Process, Sample, SchedSlice, Slice, Thread, ThreadState, Track, TrackSlice};
 pub use series::{Home, KERNEL_SOURCES};

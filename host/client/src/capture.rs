@@ -6,26 +6,22 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use hiprofiler_daemon::handover::Taker;
 use hiprofiler_protos::v1::capture_event::Event;
-use hiprofiler_protos::v1::capture_request::{Action, Start, Stop};
+use hiprofiler_protos::v1::capture_request::Start;
 use hiprofiler_protos::v1::file_piece::Piece;
 use hiprofiler_protos::v1::log_line::Level;
 use hiprofiler_protos::v1::plugin_receipt::State;
-use hiprofiler_protos::v1::{CaptureEvent, CaptureRequest, FilePiece, Receipt};
+use hiprofiler_protos::v1::{FilePiece, Receipt};
 use hiprofiler_text::{for_terminal, size};
 use hiprofiler_writer::{Format, Naming, TraceWriter};
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::signal::unix::Signal;
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::UnboundedReceiverStream;
-use tonic::Streaming;
 
+use crate::call::Call;
 use crate::connection::Client;
 use crate::connection::pulse::Pulse;
-use crate::messages::{self, refusal};
-use crate::output;
 use crate::signals::{any_of, ending_signals};
+use crate::{messages, output};
 
 /// sudo and `timeout` can deliver one Ctrl-C twice.
 pub const REPEATED_SIGNAL: Duration = Duration::from_secs(1);
@@ -34,10 +30,8 @@ const PROGRESS_TICK: Duration = Duration::from_millis(200);
 /// A capture whose plugins are armed, and whose first records are on disk.
 pub struct Recording {
     pub session_id: u32,
-    requests: mpsc::UnboundedSender<CaptureRequest>,
-    events: Streaming<CaptureEvent>,
+    call: Call,
     pulse: Arc<Pulse>,
-    taker: Option<Taker>,
     trace: TraceWriter,
     snapshots: TraceWriter,
     /// Set while a snapshot is being written.
@@ -89,18 +83,13 @@ impl Recording {
         let duration = (start.duration_ms != 0).then(|| Duration::from_millis(start.duration_ms));
         start.label = std::path::absolute(path)?.display().to_string();
 
-        let (requests, unsent) = mpsc::unbounded_channel();
-        requests.send(CaptureRequest { action: Some(Action::Start(start)) })?;
         let pulse = client.pulse();
-        let called = unless_interrupted(&mut signals, &pulse, client.api.capture(UnboundedReceiverStream::new(unsent)));
-        let events = called.await?.map_err(refusal)?.into_inner();
+        let call = unless_interrupted(&mut signals, &pulse, Call::open(client, start)).await??;
         let (said, progress, snapshot_reason) = (HashSet::new(), ProgressBar::hidden(), None);
         let mut recording = Self {
             session_id: 0,
-            requests,
-            events,
+            call,
             pulse,
-            taker: None,
             trace,
             snapshots,
             snapshot_reason,
@@ -112,9 +101,9 @@ impl Recording {
             progress,
         };
         while recording.bytes == 0 {
-            let event = messages::saying_if_slow("Waiting for the plugins to start", recording.events.message());
-            let event = unless_interrupted(&mut recording.signals, &recording.pulse, event).await?.map_err(refusal)?;
-            recording.handle(event.and_then(|event| event.event).context("the daemon ended the capture at once")?)?;
+            let event = messages::saying_if_slow("Waiting for the plugins to start", recording.call.next());
+            let event = unless_interrupted(&mut recording.signals, &recording.pulse, event).await??;
+            recording.handle(event.context("the daemon ended the capture at once")?)?;
         }
         Ok(recording)
     }
@@ -131,9 +120,7 @@ impl Recording {
         self.say_warnings(&receipt);
         let _ = hiprofiler_reader::write_receipt_summary(&receipt, &mut std::io::stderr());
         let concluded = conclude(&mut self.trace);
-        // Closing our side tells the daemon that the file is complete, and its answer that the session is gone.
-        drop(self.requests);
-        let _ = unless_interrupted(&mut self.signals, &self.pulse, self.events.message()).await;
+        let _ = unless_interrupted(&mut self.signals, &self.pulse, self.call.close()).await;
         concluded?;
         if !receipt.plugins.is_empty() && receipt.plugins.iter().all(|plugin| plugin.state() == State::Failed) {
             bail!("every plugin failed, for the reasons above");
@@ -162,9 +149,8 @@ impl Recording {
         self.pulse.set_patient(true);
         loop {
             tokio::select! {
-                event = self.events.message() => {
-                    let event = event.map_err(refusal)?.context("the daemon ended the capture without a receipt")?;
-                    match event.event.map(|event| self.handle(event)).transpose()?.flatten() {
+                event = self.call.next() => {
+                    match self.handle(event?.context("the daemon ended the capture without a receipt")?)? {
                         Some(receipt) => return Ok(receipt),
                         None if is_stopping || !self.trace.is_short_of_room() => continue,
                         None => {}
@@ -195,8 +181,7 @@ impl Recording {
                 is_stopping = true;
                 due.as_mut().reset(tokio::time::Instant::now() + messages::SLOW);
                 self.pulse.set_patient(false);
-                // Fails only when the call has ended, which the next message will say.
-                let _ = self.requests.send(CaptureRequest { action: Some(Action::Stop(Stop {})) });
+                self.call.stop();
             }
         }
     }
@@ -206,7 +191,6 @@ impl Recording {
         match event {
             Event::Started(started) => {
                 self.session_id = started.session_id;
-                self.taker = started.shared_memory.as_ref().and_then(Taker::accept);
                 self.say_warnings(&started.receipt.unwrap_or_default());
             }
             Event::Trace(FilePiece { piece: Some(piece) }) => {
@@ -217,15 +201,10 @@ impl Recording {
                 }
                 self.bytes += if let Piece::Records(records) = piece { records.len() as u64 } else { 0 };
             }
-            Event::SharedRecords(span) => {
-                let records = self.taker.as_ref().and_then(|taker| taker.take(span));
-                let piece = Piece::Records(records.context("the daemon named records that it has not shared")?);
-                return self.handle(Event::Trace(FilePiece { piece: Some(piece) }));
-            }
             Event::Snapshot(FilePiece { piece: Some(piece) }) => self.write_snapshot(&piece),
             Event::Finished(receipt) => return Ok(Some(receipt)),
             // From a later release.
-            Event::Trace(_) | Event::Snapshot(_) => {}
+            _ => {}
         }
         Ok(None)
     }

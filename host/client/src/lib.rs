@@ -2,6 +2,7 @@
 
 #![allow(missing_docs, reason = "only the commands and the control page use it, and names say what comments would")]
 
+pub mod call;
 pub mod capture;
 pub mod config;
 pub mod connection;

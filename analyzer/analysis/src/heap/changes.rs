@@ -53,10 +53,8 @@ impl<'a> Changes<'a> {
         Self { trace, range, sample_interval: sample_interval.unwrap_or(0) }
     }
 
-    /// How many blocks of this size one that was sampled stands for.
     fn scale(&self, key: Key, size: f64) -> f64 {
-        let share = size.max(1.0) / self.sample_interval as f64;
-        if !key.is_mapping && share < 1.0 { -1.0 / (-share).exp_m1() } else { 1.0 }
+        if key.is_mapping { 1.0 } else { stands_for(size, self.sample_interval as f64) }
     }
 
     /// False when the trace has only sums.
@@ -133,4 +131,10 @@ impl<'a> Changes<'a> {
             (change.ts >= self.range.from).then_some(change)
         })
     }
+}
+
+/// How many blocks of this size one stands for, when about one is sampled in each interval of bytes.
+pub fn stands_for(size: f64, sample_interval: f64) -> f64 {
+    let share = size.max(1.0) / sample_interval;
+    if share < 1.0 { -1.0 / (-share).exp_m1() } else { 1.0 }
 }

@@ -12,8 +12,8 @@ use std::collections::BTreeMap;
 use anyhow::{Result, ensure};
 use hiprofiler_import::{Process, TimeRange, Trace};
 
-pub use self::changes::recorders;
 use self::changes::{Changes, Key};
+pub use self::changes::{recorders, stands_for};
 pub use self::report::Report;
 use self::site::{SLICES, Site};
 use crate::profile::Thread;

@@ -4,7 +4,7 @@ use serde::Serialize;
 use ts_rs::TS;
 
 /// What a weight counts.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, TS)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, TS)]
 #[serde(rename_all = "snake_case")]
 pub enum Unit {
     /// Time.

@@ -28,6 +28,7 @@ use hiprofiler_upstream::kernel;
 
 pub use self::output::Facts;
 use self::output::Output;
+pub use self::plugin::live;
 use crate::declare::layout;
 use crate::ledger::Skip;
 use crate::names::Names;

@@ -9,7 +9,7 @@ use serde::Serialize;
 use ts_rs::TS;
 
 /// The processes to record. With none named, all of them.
-#[derive(Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Subject {
     pub pids: Vec<i32>,
     /// The only threads of theirs to sample.

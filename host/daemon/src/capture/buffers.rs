@@ -16,6 +16,7 @@ const GATHERED_BYTES: usize = 1536 << 10;
 pub struct Buffers {
     pub lanes: Vec<Lane>,
     keep_last: Option<KeepLast>,
+    period_ns: Option<u64>,
     /// For each lane, the segment that a snapshot or a split waits for it to reach.
     wanted_segments: Vec<u64>,
     /// Set once nothing more will be read, with the cause that later records are counted under.
@@ -45,6 +46,7 @@ impl Buffers {
         Self {
             lanes: lanes.collect(),
             keep_last: plan.keep_last,
+            period_ns: plan.period_ns,
             wanted_segments: vec![0; plan.seats.len()],
             closed: None,
             reader_stalled: false,
@@ -130,7 +132,9 @@ impl Buffers {
         let age_ns = lane.segment_began_ns.map(|began| now_ns.saturating_sub(began));
         let is_old =
             age_ns.zip(self.window_ns()).is_some_and(|(age, window)| age >= window / SEGMENTS_PER_BUFFER as u64);
-        lane.dropping.is_some() || is_old || lane.segment_bytes > lane.capacity / SEGMENTS_PER_BUFFER
+        let is_past_period =
+            lane.segment_began_ns.zip(self.period_ns).is_some_and(|(began, period)| began / period < now_ns / period);
+        lane.dropping.is_some() || is_old || is_past_period || lane.segment_bytes > lane.capacity / SEGMENTS_PER_BUFFER
     }
 
     pub fn queued_bytes(&self) -> usize {

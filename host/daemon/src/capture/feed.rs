@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use hiprofiler_htrace::HEADER_SIZE;
-use hiprofiler_protos::v1::ClockSnapshot;
+use hiprofiler_protos::record_name;
 use hiprofiler_protos::v1::file_piece::{Begin, End, Piece};
+use hiprofiler_protos::v1::{ClockSnapshot, Receipt};
 use hiprofiler_seam::BATCH_BYTES;
 use tokio::time::Instant;
 
-use super::Capture;
 use super::transit::Transit;
+use super::{Capture, own_record};
 use crate::{clock, lock};
 
 const RECEIPT_INTERVAL: Duration = Duration::from_secs(5);
@@ -118,6 +119,11 @@ impl Feed {
         let cut_is_reached = self.cut.as_ref().is_some_and(|cut| lock(&self.capture.buffers).has_reached(cut));
         let (records, overflowed) = self.take_records();
         let took_any = !records.is_empty();
+        // Taken after the records and sent before them, so that none comes ahead of its process.
+        let processes = self.capture.take_processes();
+        if !processes.is_empty() {
+            self.emit(vec![own_record(record_name::PROCESSES, &Receipt { processes, ..Receipt::default() })]);
+        }
         self.emit(records);
         if overflowed {
             self.capture.stop_because(FILE_FULL);

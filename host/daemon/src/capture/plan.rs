@@ -50,6 +50,8 @@ pub struct Plan {
     pub is_compact: bool,
     pub duration: Option<Duration>,
     pub keep_last: Option<KeepLast>,
+    /// For a reader that sums: no segment goes far past a multiple of this, and processes are told as they are met.
+    pub period_ns: Option<u64>,
     pub split_at_bytes: Option<u64>,
     pub max_bytes: Option<u64>,
     /// Whether a stop abandons the records that the reader has not taken yet.
@@ -133,6 +135,7 @@ impl Plan {
             is_compact: false,
             duration: None,
             keep_last: None,
+            period_ns: None,
             split_at_bytes: None,
             max_bytes: None,
             discard_at_stop: false,
@@ -151,6 +154,7 @@ impl Plan {
             if session.split_file_max_size_mb == 0 { DEFAULT_SPLIT_MIB } else { session.split_file_max_size_mb };
         let mut plan = Self {
             duration: (session.sample_duration != 0).then(|| Duration::from_millis(session.sample_duration.into())),
+            period_ns: (session.period_ms != 0).then(|| u64::from(session.period_ms) * 1_000_000),
             split_at_bytes: session.split_file.then_some(u64::from(split_mib) << 20),
             max_bytes: (session.result_max_size != 0).then_some(u64::from(session.result_max_size) << 10),
             discard_at_stop: session.discard_cache_data,

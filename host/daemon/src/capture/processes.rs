@@ -64,6 +64,12 @@ impl Capture {
         }
     }
 
+    /// With a period, those that have been read since this was last asked, which are then forgotten.
+    pub(super) fn take_processes(&self) -> Vec<Process> {
+        let taken = self.plan.period_ns.map(|_| std::mem::take(&mut *lock(&self.processes)));
+        taken.into_iter().flat_map(|taken| taken.known.into_values()).collect()
+    }
+
     /// For the last receipt of a file.
     pub(super) fn all_processes(&self) -> Vec<Process> {
         self.note_target();

@@ -8,8 +8,11 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
-use hiprofiler_analysis::Stacks;
-use hiprofiler_export::{Recording, flamegraph, folded, linux_perf, perfetto, pprof, script, sqlite, systrace};
+use hiprofiler_analysis::{Stacks, Weight};
+use hiprofiler_export::labelled::Labelled;
+use hiprofiler_export::{
+    Recording, flamegraph, folded, linux_perf, otlp, parquet, perfetto, pprof, script, sqlite, systrace,
+};
 use hiprofiler_import::{TimeRange, Trace};
 use hiprofiler_writer::Draft;
 
@@ -57,6 +60,10 @@ enum Format {
     Folded,
     /// Call stacks, as an interactive SVG
     Flamegraph,
+    /// Call stacks with their labels, as a table for DuckDB, Spark or Trino
+    Parquet,
+    /// Call stacks with their labels, as the body of an OTLP request
+    Otlp,
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {
@@ -90,8 +97,8 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         messages::warning(&format!("that format has no place for the trace's {}; sqlite has", left_out.join(" and ")));
     }
     let written = if to == Path::new("-") {
-        let is_unreadable =
-            matches!(options.format, Format::Perfetto | Format::Perf | Format::Pprof) && io::stdout().is_terminal();
+        let is_text = matches!(options.format, Format::Systrace | Format::Script | Format::Folded | Format::Flamegraph);
+        let is_unreadable = !is_text && io::stdout().is_terminal();
         ensure!(!is_unreadable, "that format is binary: give -o a file, or redirect the output");
         export.stream(io::stdout().lock())
     } else if existing.as_ref().map(identity) == Some(identity(&standard_output()?)) {
@@ -156,6 +163,15 @@ impl Export<'_> {
                 Format::Perf => linux_perf(&selection, weight, out),
                 _ => Ok(script(&selection, weight, out)?),
             };
+        }
+        if matches!(self.format, Format::Parquet | Format::Otlp) {
+            let is_own = |it: &Weight| matches!(it, Weight::Of(_) | Weight::Leaked | Weight::Allocated);
+            let all = stacks.weights().into_iter().filter(is_own).collect();
+            let weights = if choice.names_weight() { choice.weights(&stacks)? } else { all };
+            let labelled = Labelled::of(&stacks, &selection, &weights, self.recording())?;
+            selection.check_matched()?;
+            let bytes = if self.format == Format::Otlp { otlp::whole(&labelled) } else { parquet(&labelled)? };
+            return Ok(out.write_all(&bytes)?);
         }
         let profile = selection.profile(weight)?;
         selection.check_matched()?;

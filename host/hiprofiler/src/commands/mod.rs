@@ -1,5 +1,6 @@
 //! `hiprofiler` and its subcommands, one module each.
 
+mod agent;
 mod diff;
 mod doctor;
 mod dump;
@@ -37,6 +38,8 @@ enum Command {
     Top(top::Options),
     /// Print every thread's stack, now
     Stacks(stacks::Options),
+    /// Profile this machine all the time, for OTLP, Pyroscope, Prometheus or Parquet
+    Agent(Box<agent::Options>),
     /// List the events that this machine has, or what can be probed in a binary
     List(list::Options),
     /// Show a trace's plugins, time span and receipts
@@ -73,6 +76,7 @@ pub fn main() -> Result<ExitCode> {
         Command::Stat(options) => stat::run(options),
         Command::Top(options) => top::run(&options),
         Command::Stacks(options) => stacks::run(&options),
+        Command::Agent(options) => agent::run(&options),
         Command::List(options) => list::run(&options),
         Command::Info(options) => info::run(&options),
         Command::Dump(options) => dump::run(&options),

@@ -6,10 +6,8 @@ use prost_reflect::Value;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::scope::Scope;
-use super::values::each;
 use crate::declare::layout;
 use crate::decode::Output;
-use crate::decode::message::int_of;
 use crate::histogram::Buckets;
 use crate::queue::Item;
 use crate::series::Series;
@@ -38,9 +36,7 @@ impl Histograms {
     pub fn add(&mut self, series: &Series, counts: &Value, scope: &Scope) {
         let buckets =
             self.open.entry(((scope.keyed(series), scope.pid, scope.tid, scope.name.clone()), scope.ts)).or_default();
-        for (at, count) in each(counts).iter().enumerate() {
-            buckets.add(scope.bounds.get(at).copied().unwrap_or(f64::INFINITY), int_of(count).unwrap_or(0));
-        }
+        scope.count(counts, buckets);
     }
 
     pub fn end_record(&mut self, out: &mut Output) {

@@ -1,6 +1,7 @@
 //! Fills the tables, tracks, log, names and stacks that a plugin's schema gives it.
 
 mod histograms;
+pub mod live;
 mod marks;
 mod plan;
 mod scope;
@@ -9,7 +10,6 @@ mod values;
 
 use hiprofiler_columns::{NULL, Type, Word, real};
 use hiprofiler_htrace::Stamp;
-use hiprofiler_stack_format::EventKind;
 use prost_reflect::{DynamicMessage, MessageDescriptor, ReflectMessage, Value};
 use rustc_hash::FxHashMap;
 
@@ -121,15 +121,12 @@ impl Filler<'_> {
         for (field, series) in &marks.histograms {
             self.shared.histograms.add(series, &message.get_field(field), scope);
         }
-        for (field, measure) in &marks.weights {
-            if let Some(weight) = int_of(&message.get_field(field)).filter(|&weight| weight > 0) {
-                self.shared.stacks.sample(measure, weight.cast_unsigned(), scope);
-            }
+        if !self.shared.stacks.follow(marks, message, scope) {
+            self.out.skip(self.plugin, Skip::Invalid, "allocations", "they have no ROLE_ADDRESS");
         }
-        let mut allocated = 0;
         for (field, role) in &marks.roles {
             let Some(value) = value_of(message, field).filter(|value| value.as_str() != Some("")) else { continue };
-            let (Scope { ts, pid, tid, .. }, number) = (scope, int_of(&value).unwrap_or(0));
+            let Scope { ts, pid, tid, .. } = scope;
             match role {
                 Role::ThreadName if *tid > 0 => {
                     let name = text_of(field, &value);
@@ -144,17 +141,8 @@ impl Filler<'_> {
                     self.shared.stacks.process_names.insert(*pid, name.into());
                 }
                 Role::LogText => self.log(&text_of(field, &value), scope),
-                Role::ReleasedAddress if number != 0 => {
-                    self.shared.stacks.block(EventKind::Release, number.cast_unsigned(), 0, scope);
-                }
-                Role::AllocatedBytes => allocated = number,
                 _ => {}
             }
-        }
-        if allocated > 0 && scope.address == 0 {
-            self.out.skip(self.plugin, Skip::Invalid, "allocations", "they have no ROLE_ADDRESS");
-        } else if allocated > 0 {
-            self.shared.stacks.block(EventKind::Allocate, scope.address, allocated.cast_unsigned(), scope);
         }
     }
 

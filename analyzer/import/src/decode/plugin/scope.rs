@@ -10,6 +10,7 @@ use prost_reflect::{DynamicMessage, FieldDescriptor, Kind, Value};
 use super::marks::{Marks, Role};
 use super::values::{each, text_of, value_of};
 use crate::decode::message::{int_of, real_of};
+use crate::histogram::Buckets;
 use crate::series::Series;
 
 /// How the words for each of the log's levels begin. Any other is `I`.
@@ -63,6 +64,13 @@ impl Scope {
             }
         }
         scope
+    }
+
+    /// Adds one count for each of the bounds.
+    pub fn count(&self, counts: &Value, buckets: &mut Buckets) {
+        for (at, count) in each(counts).iter().enumerate() {
+            buckets.add(self.bounds.get(at).copied().unwrap_or(f64::INFINITY), int_of(count).unwrap_or(0));
+        }
     }
 
     /// The series, with the keys in front of its name.

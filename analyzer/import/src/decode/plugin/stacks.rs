@@ -1,12 +1,15 @@
 //! Puts the stacks and blocks that a plugin's own messages hold into the stack model.
 
 use hiprofiler_columns::Word;
-use hiprofiler_stack_format::{Encoder, Event, EventKind, Measure, Thread};
+use hiprofiler_stack_format::{Encoder, Event, EventKind, Thread};
 use prost::Message;
+use prost_reflect::DynamicMessage;
 use rustc_hash::FxHashMap;
 
+use super::marks::{Marks, Role};
 use super::scope::Scope;
 use crate::decode::Output;
+use crate::decode::message::int_of;
 use crate::decode::stacks::Streams;
 
 #[derive(Debug, Default)]
@@ -21,13 +24,22 @@ pub struct Stacks {
 }
 
 impl Stacks {
-    pub fn sample(&mut self, measure: &Measure, amount: u64, scope: &Scope) {
-        let measure = self.encoder.measure(measure.clone());
-        self.add(Event { measure, amount, ..Event::default() }, scope);
-    }
-
-    pub fn block(&mut self, kind: EventKind, address: u64, amount: u64, scope: &Scope) {
-        self.add(Event { kind, address, amount, ..Event::default() }, scope);
+    /// Adds a message's samples and blocks. Returns false if it had to leave out an allocation that has no address.
+    pub fn follow(&mut self, marks: &Marks, message: &DynamicMessage, scope: &Scope) -> bool {
+        let number = |field| int_of(&message.get_field(field)).unwrap_or(0);
+        for (field, measure) in marks.weights.iter().filter(|(field, _)| number(field) > 0) {
+            let (measure, amount) = (self.encoder.measure(measure.clone()), number(field).cast_unsigned());
+            self.add(Event { measure, amount, ..Event::default() }, scope);
+        }
+        let with = |wanted| marks.roles.iter().filter(move |(_, role)| *role == wanted).map(|(field, _)| number(field));
+        for address in with(Role::ReleasedAddress).filter(|&address| address != 0) {
+            self.add(Event { kind: EventKind::Release, address: address.cast_unsigned(), ..Event::default() }, scope);
+        }
+        let amount = with(Role::AllocatedBytes).next_back().unwrap_or(0).max(0).cast_unsigned();
+        if amount > 0 && scope.address != 0 {
+            self.add(Event { kind: EventKind::Allocate, address: scope.address, amount, ..Event::default() }, scope);
+        }
+        amount == 0 || scope.address != 0
     }
 
     fn add(&mut self, event: Event<'static>, scope: &Scope) {
@@ -36,6 +48,13 @@ impl Stacks {
     }
 
     pub fn end_record(&mut self, record: &str, out: &mut Output) {
+        if let Some(stacks) = self.take() {
+            self.streams.record(record, &stacks.encode_to_vec(), out);
+        }
+    }
+
+    /// What the record has held.
+    pub fn take(&mut self) -> Option<hiprofiler_stack_format::Stacks> {
         let mut encoder = std::mem::take(&mut self.encoder);
         for (event, pid, tid) in self.events.drain(..) {
             let process_name = self.process_names.get(&pid).cloned().unwrap_or_default();
@@ -44,8 +63,6 @@ impl Stacks {
                 .thread(Thread { process_name, ..Thread::new(pid as u32, tid as u32, name.unwrap_or_default()) });
             encoder.push(&Event { thread, ..event });
         }
-        if let Some(stacks) = encoder.take() {
-            self.streams.record(record, &stacks.encode_to_vec(), out);
-        }
+        encoder.take()
     }
 }
