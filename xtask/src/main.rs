@@ -1,5 +1,6 @@
 //! Chores that cargo cannot express. Run them with `cargo xtask`.
 
+mod agent;
 mod arm_check;
 mod bench;
 mod bench_analyzer;
@@ -29,6 +30,8 @@ enum Task {
     ArmBridge { ssh_arguments: Vec<String> },
     /// Measure what recording costs, beside the usual tools. Needs root
     Bench(bench::Options),
+    /// Measure what the agent costs on a busy machine, or with --churn whether its memory stays flat. Needs root
+    BenchAgent(agent::Options),
     /// Check that every plugin gives the same bytes here and on aarch64 under qemu-user. Needs root
     CrossCheck,
     /// Build statically linked programs that can be copied to any board, and print where they are
@@ -62,6 +65,7 @@ fn main() -> Result<()> {
         Task::ArmCheck(options) => arm_check::run(&options),
         Task::ArmBridge { .. } => arm_check::bridge(),
         Task::Bench(options) => bench::run(&options),
+        Task::BenchAgent(options) => agent::run(&options),
         Task::CrossCheck => cross_check::run(),
         Task::DeviceBuild(options) => device_build::run(&options),
         Task::BenchImport(options) => bench_analyzer::import(&options),

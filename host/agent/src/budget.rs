@@ -85,7 +85,8 @@ impl Governor {
         if self.over >= PERIODS_OVER {
             // Every switch is recorded whatever the rate, so time off the CPU can only be left out.
             self.rate.has_off_cpu &= hertz > 1;
-            self.rate.hertz = ((f64::from(hertz) * AIM / self.least_share) as u32).max(1).min(hertz);
+            // By steps, since the cost may be that of one large new binary.
+            self.rate.hertz = ((f64::from(hertz) * AIM / self.least_share) as u32).max(hertz / 4).max(1).min(hertz);
             if std::mem::take(&mut self.has_risen) {
                 self.patience = (2 * self.patience).min(MOST_PERIODS_UNDER);
             }

@@ -32,7 +32,7 @@ pub struct Options {
     #[arg(long, value_name = "DIR")]
     parquet: Option<PathBuf>,
     /// Serve /metrics, /healthz and /readyz here, such as 127.0.0.1:9464
-    #[arg(long, value_name = "ADDRESS")]
+    #[arg(long, value_name = "ADDRESS", value_parser = address)]
     metrics: Option<SocketAddr>,
     /// The time that each profile is of [default: 15]
     #[arg(long, value_name = "SECONDS", value_parser = period)]
@@ -51,6 +51,12 @@ pub struct Options {
     shared_daemon: bool,
     #[arg(long = hiprofiler_agent::NETWORK_OPTION, hide = true)]
     is_network_process: bool,
+}
+
+/// A template cannot know whether a pod's address will need brackets, so any address may have them.
+fn address(text: &str) -> Result<SocketAddr> {
+    let parsed = text.parse().or_else(|_| text.replace(['[', ']'], "").parse());
+    parsed.ok().context("write an IP address and a port, such as 127.0.0.1:9464")
 }
 
 fn period(text: &str) -> Result<Period> {

@@ -1,0 +1,5 @@
+apiVersion: v1
+kind: ConfigMap
+metadata: {{- include "hiprofiler.metadata" . | nindent 2 }}
+data:
+  agent.toml: {{ printf "%s\n[kubernetes]\n" .Values.config | quote }}
