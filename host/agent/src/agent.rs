@@ -231,7 +231,7 @@ impl Agent {
             Vec::from_iter(self.shared.captures.borrow_mut().extract_if(.., |it| !wanted.contains(&it.0.job)));
         unwanted.iter().for_each(|(capture, _)| capture.stop());
         for (capture, _task) in unwanted {
-            capture.ended().await;
+            capture.ended(&self.shared).await;
             self.shared.metrics.borrow_mut().forget("capture", &capture.job.name);
         }
         let (mut captures, mut metrics) = (self.shared.captures.borrow_mut(), self.shared.metrics.borrow_mut());
@@ -340,7 +340,7 @@ impl Agent {
             self.shared.periods.borrow_mut().current.to_ns = u64::MAX;
         }
         for capture in captures {
-            capture.ended().await;
+            capture.ended(&self.shared).await;
         }
         while self.open_periods > 0 {
             if self.open_periods == 1 {

@@ -1,6 +1,7 @@
 //! What each process belongs to.
 
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use hiprofiler_access::{group, task};
 use hiprofiler_export::labelled::{self, Labels, label};
@@ -9,6 +10,8 @@ use hiprofiler_protos::v1::Process;
 use rustc_hash::FxHashMap;
 
 const MOST_PROCESSES: usize = 32_768;
+/// How late the samples of a process that has exited may come.
+const LEAST_LIFE: Duration = Duration::from_secs(10);
 const COMMAND_BYTES: usize = 512;
 const UID_LENGTH: usize = 36;
 
@@ -40,6 +43,7 @@ pub struct Origins {
     /// By pid, with whether it was read in this period. The others are what the daemon has said, or are older.
     known: FxHashMap<u32, (Rc<Origin>, bool)>,
     earlier: FxHashMap<u32, (Rc<Origin>, bool)>,
+    turned: Option<Instant>,
     /// How many had gone before anyone could read them.
     pub missed: u64,
 }
@@ -68,12 +72,20 @@ impl Origins {
     }
 
     pub fn begin_period(&mut self) {
-        self.earlier = std::mem::take(&mut self.known);
+        if self.turned.is_none_or(|turned| turned.elapsed() > LEAST_LIFE) {
+            self.turn();
+        }
+        self.known.values_mut().for_each(|(_, is_fresh)| *is_fresh = false);
+    }
+
+    /// Forgets those that have not been met since the last turn.
+    fn turn(&mut self) {
+        (self.earlier, self.turned) = (std::mem::take(&mut self.known), Some(Instant::now()));
     }
 
     fn remember(&mut self, pid: u32, origin: Rc<Origin>, is_fresh: bool) {
         if self.known.len() >= MOST_PROCESSES {
-            self.begin_period();
+            self.turn();
         }
         self.known.insert(pid, (origin, is_fresh));
     }

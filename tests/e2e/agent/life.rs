@@ -58,16 +58,13 @@ fn over_its_budget_it_lowers_the_rate_and_each_sample_weighs_more() {
         receiver.http
     );
     let agent = Agent::start(&site, &config, &["-p", &load.pid().to_string()]);
-    let cpu_seconds = || {
-        read_proc(&format!("/proc/{}/schedstat", load.pid())).split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9
-    };
     wait_until("a lower rate", || {
         agent.metric("agent_sampling_hertz") == 200.0 && get(&agent.address, "/readyz").is_some()
     });
-    let before = cpu_seconds();
-    wait_until("some work", || cpu_seconds() > before + 0.5);
+    let before = cpu_seconds(&load);
+    wait_until("some work", || cpu_seconds(&load) > before + 0.5);
     load.signal(Signal::STOP);
-    let worked = cpu_seconds() - before;
+    let worked = cpu_seconds(&load) - before;
     assert_contains(&agent.stop().stderr, "Sampling at 200 Hz now");
     let (fast, slow): (Vec<_>, Vec<_>) =
         receiver.samples().into_iter().partition(|sample| sample["period"] == 1_250_000);
@@ -93,7 +90,7 @@ fn a_threshold_and_a_plugin_save_snapshots_of_which_the_latest_are_kept() {
     let mut agent = Agent::start(&site, &config, &[]);
     agent.wait_for_metric("agent_snapshots_total{outcome=\"saved\"}", 1.0);
     assert!(!agent.process.stderr().contains("was above"));
-    let _load = spin(service.command(&site, "sh"), 3);
+    let _load = spin(&site, &service, 1);
     agent.process.wait_for_text("was above 0.02)");
     assert_eq!(agent.metric("agent_snapshots_total"), 2.0);
     agent.stop();

@@ -63,7 +63,7 @@ impl Agent {
     }
 
     fn network_process(&self) -> u32 {
-        let is_it = |pid: &u32| read_proc(&format!("/proc/{pid}/cmdline")).contains("--internal-network");
+        let is_it = |pid: &u32| read_proc(&format!("{pid}/cmdline")).contains("--internal-network");
         self.process.children().into_iter().find(is_it).unwrap()
     }
 
@@ -139,9 +139,18 @@ fn cgroup(site: &Site, suffix: &str) -> Cgroup {
     Cgroup::new(Cgroup::root_with("cgroup.procs").unwrap().join(format!("hiprofiler-test-{unique}{suffix}")))
 }
 
-/// spin, for exactly so many seconds of the CPU.
-fn spin(mut shell: Command, seconds: u32) -> Running {
-    shell.args(["-c", &format!("ulimit -t {seconds}; exec \"$0\" 1000000 hunter2")]).arg(workload("spin")).start()
+fn cpu_seconds(process: &Running) -> f64 {
+    read_proc(&format!("{}/schedstat", process.pid())).split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9
+}
+
+/// Runs spin for so many seconds of the CPU, and leaves it stopped.
+fn spin(site: &Site, cgroup: &Cgroup, seconds: u32) -> Running {
+    let process = cgroup.command(site, workload("spin")).args(["1000000", "hunter2"]).start();
+    while cpu_seconds(&process) < seconds.into() {
+        std::thread::sleep(std::time::Duration::from_millis(5));
+    }
+    process.signal(Signal::STOP);
+    process
 }
 
 fn duckdb(site: &Site, sql: &str) -> Vec<Value> {

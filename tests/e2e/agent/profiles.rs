@@ -24,7 +24,7 @@ fn receivers_get_a_pods_known_split_with_labels_from_a_process_with_no_privilege
          [kubernetes]\nnode = 'node-1'\nurl = 'http://127.0.0.1:{http}'"
     );
     let agent = Agent::start(&site, &config, &[]);
-    spin(container.command(&site, "sh"), 2).wait();
+    let _load = spin(&site, &container, 2);
     let network = agent.network_process();
     let status = ["Uid", "CapEff", "CapPrm", "NoNewPrivs"].map(|key| proc_status(network, key).unwrap());
     assert_eq!(status, ["65534\t65534\t65534\t65534", "0000000000000000", "0000000000000000", "1"]);
@@ -81,9 +81,7 @@ fn duckdb_gives_the_split_of_three_agents_by_host_and_service_with_the_manuals_q
     });
     let truth = [(0, "cart", 2), (0, "db", 1), (1, "cart", 1), (2, "db", 1)];
     let services = truth.map(|(host, service, _)| Cgroup::new(hosts[host].1.0.join(format!("{service}.service"))));
-    let loads =
-        Vec::from_iter(services.iter().zip(truth).map(|(it, (.., seconds))| spin(it.command(&site, "sh"), seconds)));
-    loads.into_iter().for_each(|mut load| drop(load.wait()));
+    let _loads = Vec::from_iter(services.iter().zip(truth).map(|(it, (.., seconds))| spin(&site, it, seconds)));
     agents.into_iter().for_each(|agent| drop(agent.stop()));
 
     let manual = fs::read_to_string(repository("docs/agent.md")).unwrap();
@@ -101,7 +99,7 @@ fn with_only_a_destination_it_samples_the_whole_machine_at_19_hz() {
     let site = Site::new();
     let service = cgroup(&site, ".service");
     let agent = Agent::of(&mut site.hiprofiler(&["agent", "--parquet", "all"]));
-    spin(service.command(&site, "sh"), 2).wait();
+    let _load = spin(&site, &service, 2);
     agent.stop();
     let name = service.0.file_stem().unwrap().to_str().unwrap();
     let sql = format!(

@@ -71,9 +71,13 @@ impl Capture {
     }
 
     /// After [`stop`](Self::stop), until its last records have been read.
-    pub async fn ended(&self) {
+    pub async fn ended(&self, shared: &Shared) {
         let mut state = self.state.subscribe();
-        let _ = tokio::time::timeout(STOP_PATIENCE, state.wait_for(|state| *state == State::Ended)).await;
+        if tokio::time::timeout(STOP_PATIENCE, state.wait_for(|state| *state == State::Ended)).await.is_err() {
+            messages::warning(&format!("the {} was too slow to stop, and its last records are lost", self.job.name));
+            shared.metrics.borrow_mut().lose(&self.job.name, "ends of captures", "it was too slow to stop", 1);
+            self.feed.borrow_mut().end(shared, true, true);
+        }
     }
 
     async fn stopping(&self) {
