@@ -9,7 +9,7 @@ program=$(realpath "${1:-$(dirname "$0")/../../target/release/hiprofiler}")
 [ -x "$program" ] || fail "there is no $program: run cargo build --release"
 install_conda_packages kubernetes kubernetes-server kubernetes-client etcd kubernetes-helm
 PATH=$PATH:$cache/kubernetes/bin
-repository=$PWD
+export repository=$PWD
 work=$(mktemp -d)
 cd "$work" || exit
 

@@ -52,8 +52,10 @@ impl Call {
 
     /// Asks for the end. The rest of the records and the last receipt still come.
     pub fn stop(&self) {
-        // Fails only when the call has ended, which the next event will say.
-        let _ = self.requests.as_ref().map(|it| it.send(CaptureRequest { action: Some(Action::Stop(Stop {})) }));
+        if let Some(requests) = &self.requests {
+            // Fails only when the call has ended, which the next event will say.
+            let _ = requests.send(CaptureRequest { action: Some(Action::Stop(Stop {})) });
+        }
     }
 
     /// Tells the daemon that all has been taken, and waits until the session is gone.

@@ -13,7 +13,7 @@ fn receivers_get_a_pods_known_split_with_labels_from_a_process_with_no_privilege
     let owner = json!({"kind": "StatefulSet", "name": "cart", "controller": true});
     let pod = json!({
         "metadata": {"uid": "u", "name": "cart-0", "namespace": "shop", "ownerReferences": [owner]},
-        "status": {"containerStatuses": [{"name": "app", "containerID": format!("containerd://{id}")}]},
+        "status": {"containerStatuses": [{"name": "app", "state": {"running": {}}, "containerID": format!("containerd://{id}")}]},
     });
     fs::write(site.path("pods.json"), json!({"metadata": {"resourceVersion": "7"}, "items": [pod]}).to_string())
         .unwrap();
@@ -21,10 +21,11 @@ fn receivers_get_a_pods_known_split_with_labels_from_a_process_with_no_privilege
     let config = format!(
         "{QUICK}frequency = 499\ntarget = 'container:{id}'\n[labels]\nteam = 'a\"b,c}}'\n\
          [otlp]\nurl = 'http://127.0.0.1:{grpc}'\nprotocol = 'grpc'\n[pyroscope]\nurl = 'http://127.0.0.1:{http}'\n\
-         [kubernetes]\nnode = 'node-1'\nurl = 'http://127.0.0.1:{http}'"
+         [[heap]]\ntarget = 'workload:shop/cart'\n[kubernetes]\nnode = 'node-1'\nurl = 'http://127.0.0.1:{http}'"
     );
     let agent = Agent::start(&site, &config, &[]);
     let _load = spin(&site, &container, 2);
+    agent.wait_for_metric(&format!("agent_capture_up{{capture=\"heap of container:{id}"), 1.0);
     let network = agent.network_process();
     let status = ["Uid", "CapEff", "CapPrm", "NoNewPrivs"].map(|key| proc_status(network, key).unwrap());
     assert_eq!(status, ["65534\t65534\t65534\t65534", "0000000000000000", "0000000000000000", "1"]);

@@ -32,7 +32,9 @@ def decode(request: Any) -> list[dict[str, Any]]:
     def frame(index: int) -> dict[str, Any]:
         location = tables.location_table[index]
         function = tables.function_table[location.lines[0].function_index]
-        attributes = [tables.attribute_table[at] for at in tables.mapping_table[location.mapping_index].attribute_indices]
+        attributes = [
+            tables.attribute_table[at] for at in tables.mapping_table[location.mapping_index].attribute_indices
+        ]
         return {
             "function": text[function.name_strindex],
             "file": text[function.filename_strindex],
@@ -87,7 +89,9 @@ class Grpc(stubs.ProfilesServiceServicer):  # type: ignore[misc, unused-ignore]
         if answer == "throttle":
             delay = field(1, duration_pb2.Duration(seconds=2).SerializeToString())
             detail = any_pb2.Any(type_url="type.googleapis.com/google.rpc.RetryInfo", value=delay)
-            context.set_trailing_metadata([("grpc-status-details-bin", b"\x08\x08" + field(3, detail.SerializeToString()))])
+            context.set_trailing_metadata(
+                [("grpc-status-details-bin", b"\x08\x08" + field(3, detail.SerializeToString()))]
+            )
             context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "slow down")
         elif answer in ("400", "down"):
             context.abort(grpc.StatusCode.INVALID_ARGUMENT if answer == "400" else grpc.StatusCode.UNAVAILABLE, "no")

@@ -31,28 +31,19 @@ pub struct Feed {
     /// What the receipts have said so far: losses by their unit and cause, and how many lines of the log.
     losses: HashMap<(String, String), u64>,
     logged: usize,
-    pub is_due_for_renewal: bool,
+    pub has_grown: bool,
     /// Since when it has not been recording.
     pub stopped_ns: Option<u64>,
 }
 
 impl Feed {
     pub fn new(job: &Job) -> Self {
-        let (plugin, streams, losses, logged, is_due_for_renewal, stopped_ns) = Default::default();
-        Self {
-            name: job.name.clone(),
-            role: job.role.clone(),
-            plugin,
-            streams,
-            losses,
-            logged,
-            is_due_for_renewal,
-            stopped_ns,
-        }
+        let (plugin, streams, losses, logged, has_grown, stopped_ns) = Default::default();
+        Self { name: job.name.clone(), role: job.role.clone(), plugin, streams, losses, logged, has_grown, stopped_ns }
     }
 
     pub fn begin(&mut self, shared: &Shared) {
-        (self.losses, self.logged, self.is_due_for_renewal, self.stopped_ns) = Default::default();
+        (self.losses, self.logged, self.has_grown, self.stopped_ns) = Default::default();
         if self.role == Role::Sampler {
             let seconds = shared.unsampled_since_ns.take().map_or(0.0, |since| (boot_ns() - since) as f64 / 1e9);
             shared.metrics.borrow_mut().add(&own::UNSAMPLED, &[], seconds);
@@ -138,7 +129,7 @@ impl Feed {
 
     fn follow_receipt(&mut self, receipt: Receipt, shared: &Shared) {
         for plugin in receipt.plugins {
-            self.is_due_for_renewal |= self.role == Role::Sampler && plugin.peak_memory_bytes > MOST_SAMPLER_BYTES;
+            self.has_grown |= self.role == Role::Sampler && plugin.peak_memory_bytes > MOST_SAMPLER_BYTES;
             for loss in plugin.losses {
                 let before = self.losses.insert((loss.unit.clone(), loss.cause.clone()), loss.count).unwrap_or(0);
                 shared.metrics.borrow_mut().lose(

@@ -35,6 +35,8 @@ const STOP_PATIENCE: Duration = Duration::from_secs(15);
 const DAEMON_PAUSE: Duration = Duration::from_secs(2);
 /// The daemon, the plugin and the unwinder each remember something of every file and process until a capture ends.
 const SAMPLER_LIFE: Duration = Duration::from_secs(3600);
+/// On a large machine the sampler is soon large, and starting it again and again would be dearer.
+const LEAST_LIFE: Duration = Duration::from_secs(300);
 
 #[derive(Clone, PartialEq)]
 pub enum State {
@@ -130,6 +132,7 @@ impl Capture {
                 () = self.stopping() => Ok(()),
             };
         }
+        let began = Instant::now();
         let life = if self.job.role == Role::Sampler { SAMPLER_LIFE } else { Duration::MAX };
         let (mut is_asked_to_stop, mut over) = (false, std::pin::pin!(tokio::time::sleep(life)));
         loop {
@@ -137,11 +140,14 @@ impl Capture {
                 event = call.next() => match event?.context("the daemon ended it")? {
                     Event::Trace(FilePiece { piece: Some(Piece::Records(records)) }) => {
                         self.feed.borrow_mut().take(&records, shared)?;
-                        if is_asked_to_stop || !self.feed.borrow().is_due_for_renewal {
+                        if is_asked_to_stop || !self.feed.borrow().has_grown || began.elapsed() < LEAST_LIFE {
                             continue;
                         }
                     }
-                    Event::Finished(_) if is_asked_to_stop => return Ok(call.close().await),
+                    Event::Finished(_) if is_asked_to_stop => {
+                        call.close().await;
+                        return Ok(());
+                    }
                     Event::Finished(receipt) => bail!("{}", why_ended(&receipt)),
                     _ => continue,
                 },

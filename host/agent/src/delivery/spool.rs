@@ -92,7 +92,10 @@ impl Spool {
         self.open = self.open.saturating_sub(1);
         let number = self.waiting.back().map_or(0, |last| last.number + 1);
         let stored = match parcel {
-            Ok(parcel) if parcel.is_empty() => Ok(self.count("empty", 1)),
+            Ok(parcel) if parcel.is_empty() => {
+                self.count("empty", 1);
+                Ok(())
+            }
             Ok(parcel) => self.store(number, parcel),
             Err(error) => Err(error).inspect_err(|_| self.count("not_stored", 1)),
         };
