@@ -7,6 +7,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/hiprofiler
 # The test tools come last, so that they hide nothing that the machine has.
 export PATH=$cache/python/bin:$PATH:$HOME/.cargo/bin:/usr/sbin:/sbin:$cache/tools/bin:$cache/go/bin:$cache/postgresql/bin
+PATH=$PATH:$cache/prometheus/bin:$cache/registry/bin
 
 fail() {
     echo "error: $*" >&2
@@ -37,6 +38,17 @@ install_packages() {
     [ ${#missing[@]} = 0 ] && return
     as_root apt-get update -qq
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Unpacks a Debian package into a folder of the cache, since to install it would start a server: FOLDER PROGRAM PACKAGE
+unpack_server() {
+    local folder=$cache/$1
+    if [ ! -x "$folder/bin/$2" ] && command -v apt-get >/dev/null; then
+        rm -rf "$folder"
+        mkdir -p "$folder"
+        (cd "$folder" && apt-get download -qq "$3" && dpkg-deb --extract ./*.deb .)
+        ln -s "$(dirname "$(find "$folder/usr" -path "*/bin/$2" | head -n 1)")" "$folder/bin"
+    fi
 }
 
 # Installs conda-forge packages into a folder of the cache, unless that folder already has this very list.

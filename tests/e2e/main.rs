@@ -34,6 +34,7 @@ mod profiles;
 mod record;
 mod remote;
 mod robustness;
+mod runtimes;
 mod sampling;
 mod server;
 mod sharing;

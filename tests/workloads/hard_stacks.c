@@ -1,4 +1,4 @@
-// Spins under callers that a plain copy of the stack, or plain unwind tables, would lose. Usage: hard_stacks MODE
+// Spins under callers that a plain copy of the stack, or plain unwind tables, would lose. Usage: hard_stacks [endless] MODE
 // Where `left` and `right` take turns, they lead to the same frames at the same addresses, and spin in a function that
 // says which of them it was.
 #define _GNU_SOURCE
@@ -18,6 +18,7 @@
 typedef void step(void);
 static step *volatile leaf, *volatile middle;
 static const char *mode;
+static int is_endless;
 
 KEPT void for_left(void) { SPIN }
 KEPT void for_right(void) { SPIN }
@@ -44,7 +45,7 @@ KEPT int compare(const void *one, const void *other) { return leaf(), one < othe
 KEPT void sorting(void) { qsort((char[2]){0}, 2, 1, compare); NO_TAIL_CALL; }
 
 KEPT void *take_turns(void *unused) {
-    while (clock() < CLOCKS_PER_SEC) left(), right();
+    while (is_endless || clock() < CLOCKS_PER_SEC) left(), right();
     return unused;
 }
 
@@ -65,7 +66,7 @@ static int is(const char *name) { return !strcmp(mode, name); }
 
 int main(int count, char **arguments) {
     static char other_stack[1 << 16];
-    mode = arguments[count - 1];
+    mode = arguments[count - 1], is_endless = count > 2;
     middle = is("array") ? with_array : is("deep") ? deep : is("sorting") ? sorting : strstr(mode, "signal") ? signalled : plain;
     sigaltstack(&(stack_t){.ss_sp = other_stack, .ss_size = sizeof other_stack}, NULL);
     sigaction(SIGUSR1, &(struct sigaction){.sa_handler = handler, .sa_flags = is("signal-stack") ? SA_ONSTACK : 0}, NULL);

@@ -7,6 +7,7 @@ pub mod capture;
 pub mod config;
 pub mod connection;
 pub mod convert;
+mod debuginfod;
 pub mod installation;
 pub mod launch;
 pub mod live;

@@ -10,6 +10,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use crate::messages;
 
 const CACHE: &str = "cache/analyzer";
+const DEBUG_FILES: &str = "cache/debuginfod";
 const STEPS: u64 = 1000;
 
 /// A part of a trace.
@@ -40,6 +41,20 @@ pub fn open(file: &Path) -> Result<Trace> {
 
 /// The same for a question about one range, with names for its samples from these folders.
 pub fn open_part(file: &Path, symfs: &[PathBuf], range: &Range) -> Result<Trace> {
+    let (trace, fetched) = (import(file, symfs, range)?, Home::from_environment().path().join(DEBUG_FILES));
+    let has_more_names = file.is_file() && crate::debuginfod::fetch(&trace, symfs, &fetched);
+    let trace = if has_more_names { import(file, &[symfs, &[fetched]].concat(), range)? } else { trace };
+    if trace.is_excerpt {
+        let margin = MARGIN.as_secs();
+        messages::note(&format!(
+            "Read that range and {margin} s around it. A thread with no event in those has no state"
+        ));
+    }
+    trace.warnings().for_each(messages::warning);
+    Ok(trace)
+}
+
+fn import(file: &Path, symfs: &[PathBuf], range: &Range) -> Result<Trace> {
     crate::output::report_file_size_limit_as_error();
     let cache = cache_folder();
     let bar =
@@ -56,13 +71,7 @@ pub fn open_part(file: &Path, symfs: &[PathBuf], range: &Range) -> Result<Trace>
         },
     );
     bar.finish_and_clear();
-    if trace.as_ref().is_ok_and(|trace| trace.is_excerpt) {
-        let margin = MARGIN.as_secs();
-        messages::note(&format!(
-            "Read that range and {margin} s around it. A thread with no event in those has no state"
-        ));
-    }
-    trace.inspect(|trace| trace.warnings().for_each(messages::warning))
+    trace
 }
 
 /// Before a trace is deleted, so that its tables do not outlive it.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use hiprofiler_manifest::ProcessScope;
 use hiprofiler_protos::v1::Receipt;
 use hiprofiler_sandbox::Tap;
 use prost::Message;
@@ -25,6 +26,8 @@ pub struct Trial {
     pub file: Vec<u8>,
     /// An encoded message of its config type.
     pub config: Vec<u8>,
+    /// If given, the only process that it may observe.
+    pub pid: Option<u32>,
     /// In place of the manifest's.
     pub sample_interval_ms: Option<u32>,
     /// How long it runs.
@@ -38,7 +41,9 @@ impl Trial {
     /// It ends early once `stop` is ready.
     pub async fn run(self, home: &Home, stop: impl Future<Output = ()>) -> Result<Receipt> {
         let (catalog, limits) = open_catalog(home)?;
-        let mut seat = Seat::new(Arc::new(Plugin::from_file(self.file).map_err(plain)?), &limits);
+        let mut plugin = Plugin::from_file(self.file).map_err(plain)?;
+        self.pid.into_iter().for_each(|pid| plugin.granted.processes = vec![ProcessScope::Pid(pid)]);
+        let mut seat = Seat::new(Arc::new(plugin), &limits);
         seat.config = self.config.into();
         seat.sample_interval_ms = self.sample_interval_ms.unwrap_or(seat.sample_interval_ms);
         // An unwinder is tried on what the built-in sampler takes of the processes that it may read.

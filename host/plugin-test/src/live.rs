@@ -22,6 +22,8 @@ use crate::transcript::{Record, Scribe, Transcript};
 pub struct Live {
     /// An encoded message of its config type.
     pub config: Vec<u8>,
+    /// For an unwinder, the only process that it is tried on.
+    pub pid: Option<u32>,
     /// In place of the manifest's.
     pub sample_interval_ms: Option<u32>,
     /// Ctrl-C ends it sooner.
@@ -40,8 +42,8 @@ impl Live {
         // Another thread takes the frames, so that the time to print them is not counted as the plugin's.
         let (sender, frames) = mpsc::channel();
         let tap: Tap = Box::new(move |frame, bulk| drop(sender.send((frame, Bytes::copy_from_slice(bulk)))));
-        let Self { config, sample_interval_ms, duration } = self;
-        let trial = Trial { file: file.to_vec(), config, sample_interval_ms, duration, tap: Some(tap) };
+        let Self { config, pid, sample_interval_ms, duration } = self;
+        let trial = Trial { file: file.to_vec(), config, pid, sample_interval_ms, duration, tap: Some(tap) };
         let cannot_write = Notify::new();
         let (written, receipt) = thread::scope(|scope| {
             let running = scope.spawn(|| {

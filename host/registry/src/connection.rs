@@ -67,11 +67,7 @@ impl Registry {
 
     async fn open(reference: &Reference, access: &Access, operation: RegistryOperation) -> Result<Self> {
         // Fails only if there is a provider already.
-        #[expect(
-            deprecated,
-            reason = "ring has no post-quantum key exchange, but builds for a device with only a C compiler"
-        )]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        choose_tls();
         let config = ClientConfig {
             protocol: if access.plain_http { ClientProtocol::Http } else { ClientProtocol::Https },
             use_monolithic_push: true,
@@ -212,4 +208,13 @@ fn has_code(fault: &Fault, codes: &[OciErrorCode]) -> bool {
 fn resident_bytes() -> u64 {
     let pages = procfs::process::Process::myself().and_then(|myself| myself.statm());
     pages.map_or(0, |pages| pages.resident * procfs::page_size())
+}
+
+/// Call it before any HTTP client is made.
+pub fn choose_tls() {
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but builds for a device with only a C compiler"
+    )]
+    let _ = rustls::crypto::ring::default_provider().install_default();
 }

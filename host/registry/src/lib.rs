@@ -8,7 +8,7 @@ mod pull;
 mod push;
 mod reference;
 
-pub use connection::{Access, Registry};
+pub use connection::{Access, Registry, choose_tls};
 pub use private_key::PrivateKey;
 pub use pull::Found;
 pub use reference::{Reference, SCHEME};

@@ -96,10 +96,15 @@ fn a_command_is_sampled_from_its_first_instruction_and_not_before() {
 }
 
 #[test]
-fn a_stack_is_whole_up_to_the_kernels_copy_and_marked_beyond_it() {
+fn a_stack_is_whole_up_to_the_size_that_was_asked_for_and_marked_beyond_it() {
     require_root!();
     for (kib, root) in [("50", "_start"), ("100", "[truncated]")] {
-        let trace = record_command(&Site::new(), &["-g", "-f", "500"], &workload("sampled"), &["deep", kib]);
+        let trace = record_command(
+            &Site::new(),
+            &["--call-graph", "dwarf,64000", "-f", "500"],
+            &workload("sampled"),
+            &["deep", kib],
+        );
         let profile = Profile::of(&trace);
         let roots: Vec<_> =
             profile.samples.iter().filter(|it| it.has("at_depth")).map(|it| it.stack.last().unwrap()).collect();

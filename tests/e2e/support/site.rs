@@ -1,7 +1,7 @@
 //! A folder with its own `HIPROFILER_HOME`, and the programs run in it.
 
 use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::os::unix::process::CommandExt as _;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -39,13 +39,29 @@ impl Site {
         for folder in [site.path(""), site.home()] {
             fs::set_permissions(folder, Permissions::from_mode(0o755)).unwrap();
         }
+        // Or a test that samples the whole machine would read the memory of other people's programs.
+        fs::DirBuilder::new().mode(0o700).create(site.home().join("plugins")).unwrap();
+        site.unwinder_marks().for_each(|mark| fs::write(mark, "").unwrap());
         site
+    }
+
+    /// As a user has it. Only for tests that name their targets.
+    pub fn with_unwinders() -> Self {
+        let site = Self::new();
+        site.unwinder_marks().for_each(|mark| fs::remove_file(mark).unwrap());
+        site
+    }
+
+    fn unwinder_marks(&self) -> impl Iterator<Item = PathBuf> {
+        ["cpython", "hotspot", "v8"]
+            .into_iter()
+            .map(|name| self.home().join(format!("plugins/{name}-unwinder.removed")))
     }
 
     /// Belongs to another user, who runs every program in it. Needs root. The uid needs no account.
     pub fn of_user(uid: u32) -> Self {
         let site = Self { user: Some(uid), ..Self::uncached() };
-        for folder in [site.path(""), site.home()] {
+        for folder in [site.path(""), site.home(), site.home().join("plugins")] {
             std::os::unix::fs::chown(folder, Some(uid), Some(uid)).unwrap();
         }
         site

@@ -1,10 +1,13 @@
-// Many goroutines call C under two callers, and C calls Go back.
+// Many goroutines call C under two callers, and C calls Go back. With an argument, there is only one round.
 package main
 
 // void c_spin(long count);
 // void c_calls_back(void);
 import "C"
-import "sync"
+import (
+	"os"
+	"sync"
+)
 
 var sink uint64
 
@@ -22,7 +25,8 @@ func callsC() { C.c_spin(200000) }
 func callsGoThroughC() { C.c_calls_back() }
 
 func main() {
-	for round := 0; round < 50; round++ {
+	println("ready")
+	for round := 0; round == 0 || len(os.Args) == 1; round++ {
 		var all sync.WaitGroup
 		for range [40]int{} {
 			all.Add(1)

@@ -14,11 +14,12 @@ const METER: &str = "native-probes/meter/c";
 pub const DOCUMENTS: &str = "share/doc/hiprofiler";
 
 /// Files of the repository, the folder that is cut from their paths, and where they go.
-const COPIED: [(&[&str], &str, &str); 5] = [
+const COPIED: [(&[&str], &str, &str); 6] = [
     (&["wit", "protos/*.proto"], "", "share/hiprofiler"),
     (&["native-probes/meter/c/*.h"], METER, "include"),
     (&["xtask/packaging/hiprofilerd.service"], "xtask/packaging", "lib/systemd/system"),
-    (&["README.md", "LICENSE", "docs"], "", DOCUMENTS),
+    (&["deploy/hiprofiler-agent.service"], "deploy", "lib/systemd/system"),
+    (&["README.md", "LICENSE", "docs", "deploy"], "", DOCUMENTS),
     // What the tour builds.
     (
         &[

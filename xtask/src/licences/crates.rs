@@ -9,14 +9,32 @@ use serde_json::Value;
 
 use super::Dependency;
 
-const PLATFORMS: [&str; 3] = ["x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu", "wasm32-unknown-unknown"];
+const LINUX: [&str; 2] = ["x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"];
+const WASM: [&str; 1] = ["wasm32-unknown-unknown"];
 
+/// All that anything needs on Linux, and what the built-in plugins need in wasm. Nothing else is built for that.
 pub fn read(manifest: &Path) -> Result<Vec<Dependency>> {
+    let is_plugin = |package: &Value| {
+        ["/plugins-wasm/builtin/", "/plugins-wasm/unwinders/"]
+            .iter()
+            .any(|it| text(&package["manifest_path"]).contains(it))
+    };
+    let mut all = read_for(manifest, &WASM, is_plugin)?;
+    all.retain(|it| it.is_shipped);
+    let on_linux = read_for(manifest, &LINUX, |package| package["name"] == "hiprofiler")?;
+    let further = Vec::from_iter(on_linux.into_iter().filter(|it| all.iter().all(|known| known.name != it.name)));
+    all.extend(further);
+    all.sort_by(|one, other| one.name.cmp(&other.name));
+    Ok(all)
+}
+
+fn read_for(manifest: &Path, platforms: &[&str], is_root: fn(&Value) -> bool) -> Result<Vec<Dependency>> {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["metadata", "--locked", "--format-version=1", "--manifest-path"]).arg(manifest);
-    cargo.args(PLATFORMS.map(|platform| format!("--filter-platform={platform}")));
+    cargo.args(platforms.iter().map(|platform| format!("--filter-platform={platform}")));
     let metadata: Value = serde_json::from_str(&crate::tools::output_of(&mut cargo)?)?;
-    let shipped = if manifest.parent() == Some(crate::repository()) { shipped(&metadata) } else { HashSet::new() };
+    let shipped =
+        if manifest.parent() == Some(crate::repository()) { shipped(&metadata, is_root) } else { HashSet::new() };
     let others = list(&metadata["packages"]).iter().filter(|package| !package["source"].is_null());
     let dependency = |package: &Value| Dependency {
         name: format!("{} {}", text(&package["name"]), text(&package["version"])),
@@ -28,14 +46,12 @@ pub fn read(manifest: &Path) -> Result<Vec<Dependency>> {
     Ok(others.map(dependency).collect())
 }
 
-/// What the programs and the built-in plugins reach, without the tools of their builds and tests.
-fn shipped(metadata: &Value) -> HashSet<&str> {
+/// What the roots reach, without the tools of their builds and tests.
+fn shipped(metadata: &Value, is_root: fn(&Value) -> bool) -> HashSet<&str> {
     let nodes: HashMap<&str, &Value> =
         list(&metadata["resolve"]["nodes"]).iter().map(|node| (text(&node["id"]), node)).collect();
-    let is_root = |package: &&Value| {
-        package["name"] == "hiprofiler" || text(&package["manifest_path"]).contains("/plugins-wasm/builtin/")
-    };
-    let mut waiting: Vec<&str> = list(&metadata["packages"]).iter().filter(is_root).map(|it| text(&it["id"])).collect();
+    let mut waiting: Vec<&str> =
+        list(&metadata["packages"]).iter().filter(|it| is_root(it)).map(|it| text(&it["id"])).collect();
     let mut reached = HashSet::new();
     while let Some(id) = waiting.pop() {
         if reached.insert(id) {

@@ -2,13 +2,12 @@
 
 use std::sync::{Mutex, OnceLock};
 
-use hiprofiler_manifest::Manifest;
 use hiprofiler_protos::v1::PluginReceipt;
 use hiprofiler_protos::v1::plugin_receipt::State;
 use hiprofiler_sandbox::Tap;
 
 use super::{Capture, Seat};
-use crate::catalog::{Catalog, built_in_file};
+use crate::catalog::Catalog;
 use crate::lock;
 
 #[derive(Default)]
@@ -42,15 +41,10 @@ impl Unwinders {
 }
 
 impl Capture {
-    /// The first call compiles them, which would take too long once samples are waiting. Installed ones come first.
+    /// The first call compiles them, which would take too long once samples are waiting.
     pub fn unwinder_seats(&self, catalog: &Catalog) -> &[Seat] {
         self.unwinders.seats.get_or_init(|| {
-            // To find a plugin is to hash it, and most of the built-in ones can be spared that.
-            let is_unwinder = |file| Manifest::of_plugin(file).is_ok_and(|it| it.unwinder.is_some());
-            let names = catalog.names().into_iter().filter(|name| built_in_file(name).is_none_or(is_unwinder));
-            let found = names.filter_map(|name| catalog.find(&name).ok().flatten());
-            let mut plugins = Vec::from_iter(found.filter(|it| it.package.manifest.unwinder.is_some()));
-            plugins.sort_by_key(|plugin| plugin.built_in);
+            let plugins = catalog.unwinders();
             plugins.iter().for_each(|plugin| _ = catalog.machine_code(plugin));
             plugins.into_iter().map(|plugin| Seat::new(plugin.into(), self.limits())).collect()
         })

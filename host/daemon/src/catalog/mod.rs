@@ -104,7 +104,9 @@ impl Catalog {
     }
 
     pub fn names(&self) -> BTreeSet<String> {
-        BUILT_IN.iter().map(|(name, _)| (*name).to_owned()).chain(self.store.names()).collect()
+        let built_in =
+            BUILT_IN.iter().map(|(name, _)| (*name).to_owned()).filter(|name| !self.store.is_withdrawn(name));
+        built_in.chain(self.store.names()).collect()
     }
 
     /// A plugin to run.
@@ -135,8 +137,10 @@ impl Catalog {
                 let disabled = self.policy.objection_to(signed.as_ref(), &granted);
                 Plugin { granted, source, signed, disabled, ..plugin }
             }
-            (None, Some(file)) => Plugin { built_in: true, ..Plugin::from_file(file)? },
-            (None, None) => return Ok(None),
+            (None, Some(file)) if !self.store.is_withdrawn(name) => {
+                Plugin { built_in: true, ..Plugin::from_file(file)? }
+            }
+            (None, _) => return Ok(None),
         };
         Ok(Some(plugin))
     }
@@ -168,7 +172,7 @@ impl Catalog {
         let candidate = Candidate { name, version, digest, asked, source: &plugin.source, signatures: &signatures };
         let verdict = self.policy.judge(&candidate, previous.as_ref())?;
         plugin.package.pool().map_err(not_a_plugin)?;
-        if !replace_built_in && is_reserved_name(name) {
+        if !replace_built_in && is_reserved_name(name) && !self.store.is_withdrawn(name) {
             return Err(Status::already_exists(format!(
                 "{name} is the name of a built-in or upstream plugin: rename yours, or pass --replace-built-in"
             )));
@@ -191,8 +195,11 @@ impl Catalog {
     }
 
     pub fn remove(&self, name: &str) -> Result<(), Status> {
+        let failed = |error| Status::internal(format!("cannot remove {name}: {error}"));
         if !self.store.names().iter().any(|installed| installed == name) {
             return Err(match built_in_file(name) {
+                // No config names an unwinder, so this is the only way to keep one from reading memory.
+                Some(file) if is_unwinder(file) => return self.store.withdraw(name).map_err(failed),
                 Some(_) => Status::failed_precondition(format!("{name} is built in, and cannot be removed")),
                 None => {
                     Status::not_found(format!("no plugin named {name:?} is installed: see `hiprofiler plugin list`"))
@@ -202,12 +209,25 @@ impl Catalog {
         if let Ok(Some(plugin)) = self.look_up(name) {
             self.machine_code.forget(&plugin.package.digest);
         }
-        self.store.remove(name).map_err(|error| Status::internal(format!("cannot remove {name}: {error}")))
+        self.store.remove(name).map_err(failed)
+    }
+
+    /// Those that may run, the installed ones first. To find a plugin is to hash it, which the other built-in ones are spared.
+    pub fn unwinders(&self) -> Vec<Plugin> {
+        let names = self.names().into_iter().filter(|name| built_in_file(name).is_none_or(is_unwinder));
+        let found = names.filter_map(|name| self.find(&name).ok().flatten());
+        let mut plugins = Vec::from_iter(found.filter(|it| it.package.manifest.unwinder.is_some()));
+        plugins.sort_by_key(|plugin| plugin.built_in);
+        plugins
     }
 
     fn installed(&self, name: &str) -> Option<Plugin> {
         self.look_up(name).ok().flatten().filter(|plugin| !plugin.built_in)
     }
+}
+
+fn is_unwinder(file: &[u8]) -> bool {
+    Manifest::of_plugin(file).is_ok_and(|manifest| manifest.unwinder.is_some())
 }
 
 fn not_a_plugin(fault: impl std::fmt::Display) -> Status {

@@ -72,6 +72,15 @@ impl Store {
         self.remove_versions(name, "")
     }
 
+    /// Whether a built-in unwinder of this name is not to be used.
+    pub fn is_withdrawn(&self, name: &str) -> bool {
+        self.folder().join(format!("{name}.removed")).exists()
+    }
+
+    pub fn withdraw(&self, name: &str) -> io::Result<()> {
+        self.lock().and_then(|_exclusive| fs::write(self.folder().join(format!("{name}.removed")), ""))
+    }
+
     fn remove_versions(&self, name: &str, except: &str) -> io::Result<()> {
         let is_version = |file: &String| file.split('.').next() == Some(name) && file.ends_with(".wasm");
         let mut versions = self.file_names().filter(is_version).filter(|file| file != except);

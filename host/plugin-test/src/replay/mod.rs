@@ -2,6 +2,7 @@
 
 mod difference;
 mod player;
+mod scramble;
 mod take;
 
 use std::io::Read;
@@ -31,6 +32,8 @@ const FOREIGN_PATIENCE: Duration = Duration::from_secs(30 * 60);
 pub struct Replay {
     /// Whether records that differ from the cassette's are accepted, as they are meant to while a plugin changes.
     pub ignore_records: bool,
+    /// For an unwinder, the seed of random bytes to put in its target's memory. It then only has to survive.
+    pub scramble: Option<u64>,
     /// Runs the plugin in place of our own worker: one for another architecture, under an emulator.
     pub foreign_worker: Option<Command>,
 }
@@ -52,6 +55,12 @@ impl Replay {
         }
 
         let (mut worker, load, machine_code) = start_worker(self.foreign_worker, file, &package, home)?;
+        if let Some(seed) = self.scramble {
+            let takes = std::iter::from_fn(|| Take::read(&mut cassette).transpose())
+                .collect::<Result<Vec<_>>>()
+                .context(UNUSABLE)?;
+            return scramble::run(&mut worker, (load, &machine_code), &takes, seed, to.messages);
+        }
         let mut player = Player::new(Scribe::new(&package, to)?);
         let mut receipt = PluginReceipt { plugin: name.clone(), ..PluginReceipt::default() };
         while let Some(take) = Take::read(&mut cassette).context(UNUSABLE)? {

@@ -68,7 +68,7 @@ pub fn plugins() -> Outcome {
     };
     let file = built_in_file(&name).with_context(|| format!("{name} is not built in"))?.to_vec();
     let (config, duration) = (Vec::new(), Duration::from_millis(1));
-    let trial = Trial { file, config, sample_interval_ms: None, duration, tap: None };
+    let trial = Trial { pid: None, file, config, sample_interval_ms: None, duration, tap: None };
     let receipt =
         hiprofiler_client::block_on(trial.run(&home, std::future::pending()))?.plugins.pop().unwrap_or_default();
     ensure!(receipt.failure.is_empty(), "{name} failed: {}", receipt.failure);

@@ -51,6 +51,7 @@ pub async fn run(options: Options) -> Result<ExitCode> {
     let installation = Installation::of_parcel(&mut client, parcel, &shown, options.reset_grant).await?;
     let Installation { package, offered, signer, questions, installed, .. } = &installation;
     let name = package.manifest.name.clone();
+    let usage = if package.manifest.unwinder.is_some() { "-g -p PID".into() } else { format!("--plugin {name}") };
     let resets = options.reset_grant && installed.is_some();
     let needs_consent = !questions.is_empty() || resets || options.narrowing != Limits::default();
     let review = installation.review(&options.narrowing.apply(offered)?);
@@ -80,7 +81,7 @@ pub async fn run(options: Options) -> Result<ExitCode> {
     }
 
     installation.upload(&mut client, needs_consent.then_some(&review.granted), options.replace_built_in).await?;
-    writeln!(std::io::stdout(), "Installed {name}. Try it: hiprofiler record --plugin {name} --duration 3")?;
+    writeln!(std::io::stdout(), "Installed {name}. Try it: hiprofiler record {usage} --duration 3")?;
     Ok(ExitCode::SUCCESS)
 }
 

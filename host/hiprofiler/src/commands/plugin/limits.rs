@@ -47,6 +47,7 @@ pub enum Capability {
     Probes,
     Arguments,
     Pauses,
+    Memory,
 }
 
 impl Capability {
@@ -71,6 +72,7 @@ impl Capability {
             probes,
             arguments,
             pauses,
+            memory,
             memory_mib: _,
             cpu_percent: _,
             output_mib_per_s: _,
@@ -90,6 +92,7 @@ impl Capability {
             Self::Probes => *probes = list(is_given, &["uprobe:*:*", "usdt:*:*:*", "kprobe:*"]),
             Self::Arguments => *arguments = is_given,
             Self::Pauses => *pauses = is_given,
+            Self::Memory => *memory = is_given,
         }
     }
 }

@@ -37,6 +37,12 @@ pub struct Options {
     /// Run it on a cassette in place of this machine, and compare its records with those recorded. Needs no root
     #[arg(long, value_name = "CASSETTE", conflicts_with_all = ["config", "duration", "interval", "record"])]
     replay: Option<PathBuf>,
+    /// For an unwinder, the only process that it is tried on [default: all that it may read]
+    #[arg(short, long, conflicts_with = "replay")]
+    pid: Option<u32>,
+    /// For an unwinder, replay with random bytes in the target's memory, from this seed. It must only survive
+    #[arg(long, value_name = "SEED", requires = "replay")]
+    scramble: Option<u64>,
     /// Accept records that differ from the cassette's
     #[arg(long, requires = "replay")]
     ignore_records: bool,
@@ -46,7 +52,7 @@ pub struct Options {
     /// Check the records without printing them
     #[arg(short, long)]
     quiet: bool,
-    /// Consent to its dynamic probes, to its reading arguments and to its pausing threads, without being asked
+    /// Consent to its dynamic probes, to its reading arguments or memory and to its pausing threads, without being asked
     #[arg(short, long)]
     yes: bool,
     /// For the cross-check: the command of a worker for another architecture
@@ -58,9 +64,16 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let (file, package) = open(&options.file)?;
     let home = Home::from_environment();
     check_outputs(options)?;
+    let is_for_unwinder = options.pid.is_some() || options.scramble.is_some();
+    ensure!(!is_for_unwinder || package.manifest.unwinder.is_some(), "--pid and --scramble are for unwinders");
     let wanted = &package.manifest.capabilities;
-    let touches =
-        wanted.beyond(&Capabilities { probes: Vec::new(), arguments: false, pauses: false, ..wanted.clone() });
+    let touches = wanted.beyond(&Capabilities {
+        probes: Vec::new(),
+        arguments: false,
+        pauses: false,
+        memory: false,
+        ..wanted.clone()
+    });
     if !(touches.is_empty() || options.yes || options.replay.is_some() || built_in_files().any(|ours| ours == file)) {
         messages::note("It will be allowed to:");
         touches.iter().for_each(|phrase| messages::note(&format!("  {}", hiprofiler_text::for_terminal(phrase))));
@@ -109,7 +122,7 @@ fn replay(options: &Options) -> Replay {
         command.args(arguments);
         command
     });
-    Replay { ignore_records: options.ignore_records, foreign_worker }
+    Replay { ignore_records: options.ignore_records, scramble: options.scramble, foreign_worker }
 }
 
 fn live(options: &Options, package: &Package) -> Result<Live> {
@@ -132,7 +145,7 @@ fn live(options: &Options, package: &Package) -> Result<Live> {
     };
     warnings.iter().for_each(|warning| messages::warning(&format!("{source}: {warning}")));
     let sample_interval_ms = options.interval.or(Some(interval).filter(|&interval| interval != 0));
-    Ok(Live { config, sample_interval_ms, duration: Duration::from_secs_f64(options.duration) })
+    Ok(Live { config, pid: options.pid, sample_interval_ms, duration: Duration::from_secs_f64(options.duration) })
 }
 
 /// Returns what messages call it, and its bytes. No config lacks both a colon and a brace, so that must be a path.

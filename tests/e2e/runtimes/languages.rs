@@ -1,0 +1,142 @@
+//! A known split under named callers, in each language, launched and attached.
+
+use super::*;
+
+/// The command's first argument is how many seconds it runs.
+#[track_caller]
+fn check(site: &Site, command: impl Fn(&str) -> Vec<String>, stack: impl Fn(&str) -> Vec<String>) {
+    let [launched, endless] = ["6", "1000"].map(&command);
+    eprintln!("{launched:?}");
+    site.hiprofiler(&RECORD).arg("--").args(&launched).run().ok();
+    Folded::of(site, &[]).expect_split(&stack);
+    record_running(site, &started(site.command(&endless[0]).args(&endless[1..])), 5000);
+    Folded::of(site, &[]).expect_split(&stack);
+}
+
+fn with_script(program: &std::path::Path, script: &str, seconds: &str) -> Vec<String> {
+    [program, &repository(&format!("tests/workloads/{script}")), seconds.as_ref()]
+        .map(|it| it.display().to_string())
+        .into()
+}
+
+#[test]
+#[ignore = "a runtime's start and its compilers weigh more when it shares the machine"]
+fn python_is_split_under_its_callers() {
+    require_root!();
+    require_program!("python3");
+    for python in versions_of("python3") {
+        let stack = |caller: &str| {
+            [";_start;", ";<module>;", ";main;", ";split;", &format!(";{caller};"), ";spin;"].map(String::from).into()
+        };
+        check(&Site::with_unwinders(), |seconds| with_script(&python, "split.py", seconds), stack);
+    }
+}
+
+#[test]
+#[ignore = "a runtime's start and its compilers weigh more when it shares the machine"]
+fn node_is_split_under_its_callers() {
+    require_root!();
+    require_program!("node");
+    for node in versions_of("node") {
+        let stack = |caller: &str| vec![";_start;".into(), format!(";(anonymous);split;{caller};spin;")];
+        check(&Site::with_unwinders(), |seconds| with_script(&node, "split.js", seconds), stack);
+    }
+}
+
+#[test]
+#[ignore = "a runtime's start and its compilers weigh more when it shares the machine"]
+fn java_is_split_under_its_callers() {
+    require_root!();
+    require_program!("javac");
+    let site = Site::with_unwinders();
+    build(&site, "javac --release 17 -d . $W/Split.java");
+    for java in versions_of("java") {
+        let stack =
+            |caller: &str| vec![";JavaMain;".into(), format!(";Split.main;Split.split;Split.{caller};Split.spin;")];
+        check(&site, |seconds| [java.to_str().unwrap(), "Split", seconds, "20000"].map(String::from).into(), stack);
+    }
+}
+
+#[test]
+#[ignore = "a runtime's start and its compilers weigh more when it shares the machine"]
+fn stripped_go_is_split_under_its_inlined_callers() {
+    require_root!();
+    require_program!("go");
+    let site = Site::with_unwinders();
+    build(&site, "go build -ldflags '-s -w' -o app $W/split.go");
+    let stack = |caller: &str| vec![format!(";runtime.goexit;runtime.main;main.main;main.{caller};main.spin;")];
+    check(&site, |seconds| vec!["./app".into(), seconds.into()], stack);
+}
+
+#[test]
+fn interpreted_and_compiled_frames_have_their_files_and_lines() {
+    require_root!();
+    require_program!("node");
+    require_program!("javac");
+    let site = Site::with_unwinders();
+    build(&site, "javac --release 17 -d . $W/Split.java; cp $W/split.js .");
+    let lines = |command: &mut Command, function: &str| {
+        record_running(&site, &started(command), 600);
+        Folded::of(&site, &[]).expect(&["[truncated]"], 0.0..=5.0);
+        let sql = format!(
+            "SELECT DISTINCT replace(source_file, '{}', ''), line FROM stacks WHERE function = '{function}'",
+            site.path("").display()
+        );
+        crate::analyzer::rows(&site, "trace.hiprof".as_ref(), &sql)
+    };
+    for (java, tier) in
+        versions_of("java").iter().flat_map(|it| ["-Xint", "-XX:TieredStopAtLevel=1"].map(|tier| (it, tier)))
+    {
+        assert!(
+            lines(site.command(java).args([tier, "Split", "1000", "2000"]), "Split.third")
+                .contains(&"Split.java|17".into()),
+            "{java:?} {tier}"
+        );
+    }
+    for (node, tier) in
+        versions_of("node").iter().flat_map(|it| ["--max-lazy", "--always-sparkplug"].map(|tier| (it, tier)))
+    {
+        // V8 keeps positions in bytecode only if it is asked to, and baseline code has only its function's.
+        let found = lines(
+            site.command(node).args([
+                tier,
+                "--no-opt",
+                "--no-maglev",
+                "--no-enable-lazy-source-positions",
+                "split.js",
+                "1000",
+            ]),
+            "third",
+        );
+        assert!(
+            found.iter().all(|it| it.starts_with("split.js|1"))
+                && found.iter().any(|it| ["split.js|12", "split.js|13"].contains(&&**it)),
+            "{node:?} {tier}: {found:?}"
+        );
+    }
+}
+
+#[test]
+fn go_has_its_callers_in_c_and_c_has_its_callers_in_go() {
+    require_root!();
+    require_program!("go");
+    let site = Site::new();
+    build(&site, "out=$PWD/app; cd $W/cgo; CGO_ENABLED=1 CC=cc go build -buildvcs=false -o $out");
+    record_running(&site, &started(&mut site.command("./app")), 2000);
+    let folded = Folded::of(&site, &[]);
+    folded.expect(&["[truncated]"], 0.0..=20.0);
+    folded.expect(&[";runtime.goexit", ";main.callsC;", ";c_spin;"], 10.0..=90.0);
+    folded.expect(&[";runtime.goexit", ";main.callsGoThroughC;", ";c_calls_back;", ";main.calledBack;"], 10.0..=90.0);
+    folded.expect(&[";main.callsGoThroughC;", ";c_spin;"], 0.0..=0.0);
+
+    site.hiprofiler(&["record", "--heap", "-o", "trace.hiprof", "--", "./app", "once"]).run().ok();
+    let leaks = Folded::of(&site, &["--weight", "leaked"]).0;
+    assert_eq!(
+        leaks
+            .iter()
+            .filter(|it| it.0.contains(";main.callsC;") && it.0.contains(";c_spin;"))
+            .map(|it| it.1)
+            .sum::<u64>(),
+        4000
+    );
+}
