@@ -3,6 +3,7 @@
 pub mod blame;
 mod gather;
 pub mod heap;
+pub mod pages;
 pub mod profile;
 pub mod reports;
 mod selection;

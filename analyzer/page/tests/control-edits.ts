@@ -28,7 +28,7 @@ const script: Script<{ pid: number; configs: string[] }> = async ({ page, given,
   };
   const lengthBecomes = async (typed: string, label: string) => {
     await text.fill(typed);
-    await page.getByLabel("Length").selectOption(label);
+    await page.getByLabel("Length").fill(label);
     return text.inputValue();
   };
   for (const config of given.configs) {
@@ -57,7 +57,7 @@ const script: Script<{ pid: number; configs: string[] }> = async ({ page, given,
   assert.equal(await settled(), TYPED.replace("pid: 1 ", `pid: ${given.pid} `).replace("[1]", `[${given.pid}]`));
 
   await page.getByLabel("Keep").selectOption("The last 30 s");
-  assert.equal(await page.getByLabel("Length").inputValue(), "0");
+  assert.equal(await page.getByLabel("Length").inputValue(), "Until stopped");
 
   allowError(/ERR_FAILED/);
   await page.route("**/api/**", (route) => route.abort());

@@ -43,7 +43,7 @@ const script: Script<{ markup: string; tag: string; pid: number }> = async ({ pa
   await field("value").fill("2");
   await field("left").fill("l");
   await field("right").fill("r");
-  await page.getByLabel("Length").selectOption("Until stopped");
+  await page.getByLabel("Length").fill("Until stopped");
   await screenshot("control-form");
 
   const text = await field("Config text").inputValue();

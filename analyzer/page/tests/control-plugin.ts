@@ -26,7 +26,7 @@ const script: Script<{ plugin: string }> = async ({ page, given, screenshot }) =
   await record.click();
   await page.getByText("Cgroups to record beside the whole machine").waitFor();
   await page.getByLabel("sample_interval").fill("200");
-  await page.getByLabel("Length").selectOption("Until stopped");
+  await page.getByLabel("Length").fill("Until stopped");
   await page.getByRole("button", { name: "System load" }).click();
   await page.getByRole("article", { name: "cpu-plugin" }).waitFor();
   await screenshot("control-record");

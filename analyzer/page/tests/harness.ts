@@ -1,7 +1,7 @@
 // What a browser test is given. A test is a file here whose default export is a Script; tests/e2e/page runs it.
-import { accessSync, constants, mkdirSync } from "node:fs";
+import { existsSync, mkdirSync } from "node:fs";
 import { delimiter, join } from "node:path";
-import { chromium, type Page } from "playwright-core";
+import { type Browser, chromium, firefox, type Page } from "playwright-core";
 
 export interface Context<Given> {
   /** Already at the test's URL. */
@@ -9,7 +9,7 @@ export interface Context<Given> {
   given: Given;
   /** Lets the page log errors that match, such as Chromium's own note of a request that the server refused. */
   allowError: (pattern: RegExp) => void;
-  /** Saves NAME-light.png and NAME-dark.png in the folder that $SCREENSHOTS names, if it is set. */
+  /** Saves NAME-WIDTH-THEME.png for each width and theme, in the folder that $SCREENSHOTS names, if it is set. */
   screenshot: (name: string) => Promise<void>;
 }
 
@@ -17,7 +17,10 @@ export interface Context<Given> {
 export type Script<Given = unknown> = (context: Context<Given>) => Promise<unknown>;
 
 /** Only a watchdog: no test passes or fails by being fast. */
-const PATIENCE_MS = 120_000;
+const PATIENCE_MS = Number(process.env.PAGE_PATIENCE_MS ?? 120_000);
+
+/** The last is the usual one. */
+export const WIDTHS = [420, 900, 1440];
 
 const FLAGS = [
   "--disable-gpu",
@@ -28,29 +31,39 @@ const FLAGS = [
   "--disable-sync",
 ];
 
-function findChromium(): string {
-  for (const folder of (process.env.PATH ?? "").split(delimiter)) {
-    try {
-      accessSync(join(folder, "chromium"), constants.X_OK);
-      return join(folder, "chromium");
-    } catch {}
-  }
-  throw new Error("chromium is not on the PATH");
+function find(program: string): string {
+  const path = (process.env.PATH ?? "")
+    .split(delimiter)
+    .map((folder) => join(folder, program))
+    .find(existsSync);
+  if (!path) throw new Error(`${program} is not on the PATH`);
+  return path;
+}
+
+/** Debian's Firefox is driven by WebDriver BiDi. From 1.65 on, Playwright sends a command that its version 153 lacks. */
+function launch(): Promise<Browser> {
+  return process.env.PAGE_BROWSER === "firefox-esr"
+    ? firefox.launch({ executablePath: find("firefox-esr"), channel: "moz-firefox", timeout: PATIENCE_MS })
+    : chromium.launch({ executablePath: find("chromium"), args: FLAGS, timeout: PATIENCE_MS });
 }
 
 async function screenshot(page: Page, name: string): Promise<void> {
-  const folder = process.env.SCREENSHOTS;
-  if (!folder) return;
+  const [folder, usual] = [process.env.SCREENSHOTS, page.viewportSize()];
+  if (!folder || !usual) return;
   mkdirSync(folder, { recursive: true });
-  for (const colorScheme of ["dark", "light"] as const) {
-    await page.emulateMedia({ colorScheme });
-    await page.waitForTimeout(400);
-    await page.screenshot({ path: join(folder, `${name}-${colorScheme}.png`) });
+  for (const width of WIDTHS) {
+    await page.setViewportSize({ width, height: 900 });
+    for (const colorScheme of ["dark", "light"] as const) {
+      await page.emulateMedia({ colorScheme });
+      await page.waitForTimeout(400);
+      await page.screenshot({ path: join(folder, `${name}-${width}-${colorScheme}.png`) });
+    }
   }
+  await page.setViewportSize(usual);
 }
 
 export async function run<Given>(script: Script<Given>, url: string, given: Given): Promise<unknown> {
-  const browser = await chromium.launch({ executablePath: findChromium(), args: FLAGS, timeout: PATIENCE_MS });
+  const browser = await launch();
   const errors: string[] = [];
   const allowed: RegExp[] = [];
   const unexpected = () => errors.filter((error) => !allowed.some((pattern) => pattern.test(error)));

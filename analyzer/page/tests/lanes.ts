@@ -1,5 +1,7 @@
 // Finds things on the timeline as a user does: by a lane's name, by a time on the ruler, and by colour.
+import assert from "node:assert/strict";
 import type { Locator, Page } from "playwright-core";
+import { WIDTHS } from "./harness";
 
 export const MS = 1e6;
 
@@ -75,4 +77,50 @@ export async function tableOf(page: Page): Promise<string[][]> {
   const rows = page.getByRole("tabpanel").locator("tbody tr");
   await rows.first().waitFor();
   return rows.evaluateAll((rows) => rows.map((row) => [...row.children].map((cell) => cell.textContent?.trim() ?? "")));
+}
+
+/** The share of a line of a row's pixels that is painted, between two times. */
+export async function paintedIn(page: Page, row: Locator, from: number, to: number): Promise<number> {
+  const [[left, y], [right]] = [await spot(page, row, from), await spot(page, row, to)];
+  const canvas = page.getByRole("region", { name: "Lanes", exact: true }).locator("canvas");
+  return canvas.evaluate(
+    (canvas: HTMLCanvasElement, [left = 0, right = 0, y = 0]) => {
+      const corner = canvas.getBoundingClientRect();
+      const pixels =
+        canvas.getContext("2d")?.getImageData(left - corner.x, y - corner.y, right - left, 1).data ??
+        new Uint8ClampedArray();
+      return pixels.filter((alpha, at) => at % 4 === 3 && alpha > 0).length / (pixels.length / 4);
+    },
+    [left, right, y],
+  );
+}
+
+/** Runs a query, clicks its first row, and opens the details of what that selects. */
+export async function clickSqlRow(page: Page, sql: string): Promise<void> {
+  await page.getByRole("tab", { name: "SQL" }).click();
+  await page.getByRole("textbox", { name: "SQL" }).fill(sql);
+  await page.getByRole("button", { name: "Run" }).click();
+  const before = page.url();
+  await page.getByRole("tabpanel").locator("tbody tr").first().click();
+  const itemOf = (url: string) => /item=(\d+_){3}/.exec(url)?.[0];
+  await page.waitForURL((url) => itemOf(url.href) !== itemOf(before));
+  await page.getByRole("tab", { name: "Details" }).click();
+}
+
+/** Asserts that these elements lie whole in the window, on a phone, a small screen and a large one. */
+export async function fitsAtEachWidth(page: Page, selector: string): Promise<void> {
+  await page.locator(selector).first().waitFor();
+  for (const width of WIDTHS) {
+    await page.setViewportSize({ width, height: 900 });
+    const outside = await page.locator(selector).evaluateAll((all) => {
+      const sticksOut = (element: Element) => {
+        const { left, right } = element.getBoundingClientRect();
+        return (
+          left < 0 || right > Math.min(innerWidth, (element.parentElement?.getBoundingClientRect().right ?? 0) + 1)
+        );
+      };
+      return all.filter(sticksOut).map((element) => element.outerHTML);
+    });
+    assert.deepEqual(outside, [], `at ${width} px`);
+  }
 }

@@ -28,15 +28,15 @@ const script: Script<{ heavy: number; burn: number }> = async ({ page, given, sc
   await open("Sample table");
   await page.getByLabel("Filter rows").fill("/^(heavy|medium|light)$/");
   await page.getByRole("status").getByText(/^3 of/).waitFor();
-  const names = () => page.locator("main:visible tbody .name").allInnerTexts();
+  const names = () => page.locator("main tbody .name").allInnerTexts();
   await press("Total");
   assert.deepEqual(await names(), ["heavy", "medium", "light"]);
-  near((await shares(page.locator("main:visible tbody tr").first().locator("td").nth(1)))[0], given.heavy, 0.006);
+  near((await shares(page.locator("main tbody tr").first().locator("td").nth(1)))[0], given.heavy, 0.006);
   await press("Function");
   assert.deepEqual(await names(), ["heavy", "light", "medium"]);
   await page.getByLabel("Filter rows").fill("");
   await press("By line");
-  await page.locator("main:visible tbody tr").first().getByText("spin.c:").waitFor();
+  await page.locator("main tbody tr").first().getByText("spin.c:").waitFor();
   await screenshot("report-table");
 
   await open("Flame graph");
@@ -78,7 +78,7 @@ const script: Script<{ heavy: number; burn: number }> = async ({ page, given, sc
 
   await press("Disassembly");
   await page.getByRole("columnheader", { name: "Instruction" }).waitFor();
-  const totals = await page.locator("main:visible td.share:nth-child(2)").allInnerTexts();
+  const totals = await page.locator("main td.share:nth-child(2)").allInnerTexts();
   near(
     totals.reduce((sum, text) => sum + (Number.parseFloat(text) || 0), 0),
     100,

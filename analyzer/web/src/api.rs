@@ -11,7 +11,7 @@ use axum::{Json, Router};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::answers::{capture, details, frames, outline, range, search, sql, window};
+use crate::answers::{capture, details, frames, locate, outline, range, search, sql, stacks, window};
 use crate::timeline::Timeline;
 use crate::{ApiError, TraceId, Traces};
 
@@ -24,7 +24,11 @@ pub fn router(traces: Traces) -> Router {
         .route("/{id}/frames", route(frames::late_frames))
         .route("/{id}/threads", route(range::threads))
         .route("/{id}/slices", route(range::slices))
-        .route("/{id}/flame", route(range::flame))
+        .route("/{id}/flame", route(stacks::flame))
+        .route("/{id}/comparison", route(stacks::comparison))
+        .route("/{id}/held", route(stacks::held))
+        .route("/{id}/latency", route(range::latency))
+        .route("/{id}/locate", route(locate::locate))
         .route("/{id}/log", route(range::log))
         .route("/{id}/capture", route(capture::capture))
         .route("/{id}/sql", post(run_sql))
@@ -69,8 +73,11 @@ async fn in_background<Answer: Serialize>(
 
 #[test]
 fn the_page_has_these_types() {
-    use hiprofiler_analysis::{profile::flame::FlameTree, reports::slices::Total};
-    type Drawn = (outline::Outline, window::Window, details::Details, search::Found, frames::LateFrames, FlameTree);
+    use hiprofiler_analysis::reports::{latency::distributions::Distributions, slices::Total};
+    use hiprofiler_analysis::{heap::HeldCurve, pages::Comparison};
+    type Drawn =
+        (outline::Outline, window::Window, details::Details, search::Found, frames::LateFrames, locate::Located);
+    type Summed = (stacks::Flame, Comparison, HeldCurve, Distributions);
     type Listed = (range::Listing<range::ThreadTimes>, Total, range::LogLine, capture::Capture, sql::Rows);
-    hiprofiler_page_types::check::<(Drawn, Listed)>("timeline");
+    hiprofiler_page_types::check::<(Drawn, Summed, Listed)>("timeline");
 }

@@ -15,12 +15,13 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, oneshot, watch};
 use ts_rs::TS;
 
+use crate::configs::Subjects;
 use crate::counters::{Counters, Selection, Shown};
 use crate::devices::Device;
 use crate::http::{Answer, Done, lock};
 use crate::library::{About, Claim, Folder, Output};
 use crate::tally::Tally;
-use crate::{configs, files};
+use crate::{configs, contents, files};
 use hiprofiler_client::capture::{Recording, SideFiles};
 use hiprofiler_client::config::Config;
 use hiprofiler_client::connection::Client;
@@ -54,6 +55,8 @@ pub struct Options {
     name: String,
     /// Unless it is zero, makes the capture a flight recorder.
     keep_last_ms: u64,
+    /// The target as JSON, for the plugins that ask what the capture is of.
+    aim: Option<String>,
 }
 
 impl Captures {
@@ -203,12 +206,18 @@ impl Started {
         let request = config.to_request(&mut client).await?;
         ensure!(!request.plugin_configs.is_empty(), "there is nothing to record: choose a preset, or add a plugin");
         let duration_ms = request.session_config.as_ref().map_or(0, |session| session.sample_duration.into());
-        let &Options { ref name, keep_last_ms } = options;
+        let &Options { ref name, keep_last_ms, ref aim } = options;
+        let aim: Option<Subjects> = aim.as_deref().map(serde_json::from_str).transpose().context("the target")?;
+        let subject = aim.clone().map(|aim| aim.resolved(device.target.remote.is_none())).transpose()?;
+        let known = client.plugins(Vec::new()).await?;
+        let names = request.plugin_configs.iter().map(|config| config.name.clone());
+        let skipped = names.filter(|name| !known.iter().any(|plugin| plugin.name == *name)).collect();
         let keep_last = (keep_last_ms != 0).then_some(KeepLast { milliseconds: keep_last_ms, bytes: 0 });
 
-        let (mut claim, about) = (Claim::new(home)?, About::new(name, &device.address));
+        let (mut claim, about) = (Claim::new(home)?, About { aim, skipped, ..About::new(name, &device.address) });
         files::write(&claim.folder.config(), text)?;
-        let start = Start { request: Some(request), keep_last, duration_ms, ..Start::default() };
+        let target = subject.map(|subject| subject.target(&[]));
+        let start = Start { request: Some(request), keep_last, duration_ms, target, ..Start::default() };
         let recording =
             Recording::start(&mut client, start, &claim.folder.files().join(&about.file), SideFiles::BesideTrace)
                 .await?;
@@ -245,6 +254,7 @@ impl Started {
         }
         about.error = outcome.as_ref().inspect_err(|error| messages::error(error)).err().map(|it| format!("{it:#}"));
         about.tally = outcome.map_or_else(|_| Tally::of_trace(&running.folder.trace(&about)), Tally::from);
+        contents::describe(&running.folder.trace(&about), running.keep_last_ms != 0, &mut about);
         claim.keep(&about).unwrap_or_else(|error| messages::error(&error));
         drop(claim);
         lock(&captures.running).remove(&running.folder.id);

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, anyhow};
 use axum::Json;
 use axum::body::Body;
+use hiprofiler_access::group;
 use hiprofiler_config::{Diagnostic, Document};
 use hiprofiler_protos::upstream::CreateSessionRequest;
 use hiprofiler_protos::v1::CheckConfigRequest;
@@ -70,12 +71,31 @@ pub async fn check(Connected(mut client): Connected, body: Body) -> Answer<Check
     Ok(Json(Checked { entries, findings }))
 }
 
-/// The processes to record. With neither field, all of them.
-#[derive(Default, Deserialize)]
+/// The processes to record. With no field, all of them.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, TS)]
 #[serde(default)]
+#[ts(rename = "Aim", optional_fields)]
 pub struct Subjects {
     pids: Vec<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     app: Option<String>,
+    /// Such as `unit:redis`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    group: Option<String>,
+}
+
+impl Subjects {
+    /// Names are looked up only on this machine.
+    pub fn resolved(self, is_local: bool) -> Result<Subject> {
+        let Self { mut pids, app, group } = self;
+        if let Some(group) = group.as_deref().map(group::parse).transpose()?.filter(|_| is_local) {
+            group::check(&group)?;
+            pids = group::members(&group).into_iter().map(u32::cast_signed).collect();
+        } else if let Some(name) = app.as_ref().filter(|_| is_local) {
+            pids = processes::named(name);
+        }
+        Ok(Subject { pids, app, group, ..Subject::default() })
+    }
 }
 
 #[derive(Deserialize)]
@@ -107,11 +127,10 @@ pub async fn preset(device: Device, Connected(mut client): Connected, Json(wish)
 /// What `hiprofiler record` asks of the daemon when it is given these flags.
 pub async fn request_of(
     flags: &[String],
-    Subjects { pids, app }: Subjects,
+    subjects: Subjects,
     is_local: bool,
     client: &mut Client,
 ) -> Result<CreateSessionRequest> {
     let sources = Sources::of_flags(flags).context("the preset does not fit `record`")?;
-    let pids = app.as_ref().filter(|_| is_local).map_or(pids, |name| processes::named(name));
-    sources.to_request(&Subject { pids, app, ..Subject::default() }, client).await
+    sources.to_request(&subjects.resolved(is_local)?, client).await
 }

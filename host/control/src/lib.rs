@@ -3,6 +3,7 @@
 
 mod captures;
 mod configs;
+mod contents;
 mod counters;
 mod devices;
 mod files;

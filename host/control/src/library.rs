@@ -9,6 +9,7 @@ use hiprofiler_daemon::Home;
 use serde::{Deserialize, Serialize};
 use ts_rs::TS;
 
+use crate::configs::Subjects;
 use crate::files;
 use crate::tally::Tally;
 
@@ -34,6 +35,12 @@ pub struct About {
     pub error: Option<String>,
     pub elapsed_ms: u64,
     pub tally: Tally,
+    /// The target that the page chose, unless the config kept its own.
+    pub aim: Option<Subjects>,
+    /// The config's plugins that the device did not have.
+    pub skipped: Vec<String>,
+    /// Whether the trace has no sample, event or row.
+    pub is_empty: bool,
 }
 
 impl About {

@@ -16,8 +16,8 @@ use crate::devices::Device;
 use crate::http::{Answer, Done};
 use crate::library::{About, Claim};
 use crate::links::{self, Links};
-use crate::processes;
 use crate::tally::Tally;
+use crate::{contents, processes};
 use hiprofiler_client::connection::Client;
 use hiprofiler_client::messages::refusal;
 
@@ -98,7 +98,9 @@ pub async fn snapshot(
     let save = move || {
         let path = claim.folder.files().join(&about.file);
         hiprofiler_client::block_on(hiprofiler_client::snapshot::snapshot(client, which.session, &path))?;
-        claim.keep(&About { has_ended: true, tally: Tally::of_trace(&path), ..about })?;
+        let mut about = About { has_ended: true, ..about };
+        contents::describe(&path, true, &mut about);
+        claim.keep(&about)?;
         anyhow::Ok(claim.folder.id.clone())
     };
     Ok(Json(tokio::task::spawn_blocking(save).await??))

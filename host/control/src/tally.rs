@@ -1,5 +1,6 @@
 //! A receipt, cut down to what the page shows of a capture.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use hiprofiler_protos::record_name;
@@ -52,22 +53,32 @@ impl From<Receipt> for Tally {
 }
 
 impl Tally {
-    /// From the last receipt in a trace, however that was cut short.
+    /// From the last receipt in a trace, however that was cut short, with the records that the trace itself has.
     pub fn of_trace(path: &Path) -> Self {
-        let mut last = LastReceipt::default();
-        let _ = hiprofiler_reader::read(path, &mut last, &|_| {});
-        last.0.into()
+        let mut read = Counted::default();
+        let _ = hiprofiler_reader::read(path, &mut read, &|_| {});
+        for plugin in &mut read.receipt.plugins {
+            (plugin.records, plugin.bytes) = read.by_plugin.get(&plugin.plugin).copied().unwrap_or_default();
+        }
+        read.receipt.into()
     }
 }
 
 #[derive(Default)]
-struct LastReceipt(Receipt);
+struct Counted {
+    receipt: Receipt,
+    /// Records and bytes.
+    by_plugin: BTreeMap<String, (u64, u64)>,
+}
 
-impl Visitor for LastReceipt {
+impl Visitor for Counted {
     fn record(&mut self, Record { envelope, .. }: Record<'_>) -> anyhow::Result<()> {
         if envelope.name == record_name::RECEIPT {
-            self.0 = Receipt::decode(envelope.data)?;
+            self.receipt = Receipt::decode(envelope.data)?;
         }
+        let plugin = envelope.name.split_once('.').map_or(envelope.name, |(plugin, _)| plugin);
+        let (records, bytes) = self.by_plugin.entry(plugin.into()).or_default();
+        (*records, *bytes) = (*records + 1, *bytes + envelope.data.len() as u64);
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use hiprofiler_analysis::profile::Profile;
-use hiprofiler_analysis::{Stacks, Weight};
+use hiprofiler_analysis::{Selection, Stacks, Weight};
 use hiprofiler_export::html::{Report, SourceFolders};
 use hiprofiler_import::{TimeRange, Trace};
 use hiprofiler_text::for_terminal;
@@ -18,8 +18,8 @@ use hiprofiler_client::{messages, traces};
 #[derive(clap::Args)]
 #[command(next_help_heading = "HTML")]
 pub struct Options {
-    /// Write one self-contained page with charts, a table and flame graphs of the samples and the heap. - is standard
-    /// output
+    /// Write one self-contained page with charts, a table and flame graphs of the stacks, and the latencies. - is
+    /// standard output
     #[arg(long, value_name = "OUT", conflicts_with_all = TEXT_OPTIONS)]
     pub html: Option<PathBuf>,
     /// Add the source lines around the samples, from --source-dirs or else the current folder
@@ -76,52 +76,55 @@ pub fn write(to: &Path, subject: &Subject, options: &Options) -> Result<()> {
         binary_filter: &options.binary_filter,
         least_percent: options.min_func_percent.unwrap_or(0.01),
     };
-    let all = Stacks::of(trace);
-    let profiles = profiles(subject, &all)?;
-    let pending = (to != Path::new("-")).then(|| PendingFile::create(to)).transpose()?;
-
-    let report = Report::new(&all, &profiles, &contents);
+    let all = Stacks::with_scripts_as_binaries(trace);
+    let selection = stacks.select(&all, range, &[&all])?;
+    let report = Report::new(&selection, &profiles(subject, &selection)?, &contents)?;
+    ensure!(
+        !report.is_empty(),
+        if all.weights().is_empty() {
+            "the trace has no samples and no allocations: record some with `hiprofiler record -g` or `--heap`. \
+             `hiprofiler view` shows what it does have"
+        } else if stacks.is_narrowed() || range != trace.span() {
+            "no stack passes these filters in that time: widen them"
+        } else {
+            "the trace has no samples: record for longer, or with a higher -f"
+        }
+    );
     traces::warn_of_losses(trace);
     report.notes().iter().for_each(|note| messages::warning(note));
-    let Some(mut pending) = pending else {
-        let out = &mut BufWriter::new(io::stdout().lock());
-        return Ok(report.write(out).and_then(|()| out.flush())?);
-    };
-    report.write(&mut pending)?;
-    pending.finish()?;
     let quoted = match report.source_files() {
         None | Some(0) => String::new(),
         Some(1) => ", which quotes 1 source file".into(),
         Some(count) => format!(", which quotes {count} source files"),
     };
-    messages::note(&format!("Wrote {}{quoted}", for_terminal(&to.to_string_lossy())));
+    save(to, &quoted, |out| report.write(out))
+}
+
+/// Writes a page, and says so with a remark. `-` is standard output.
+pub fn save(to: &Path, remark: &str, write: impl Fn(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    if to == Path::new("-") {
+        let out = &mut BufWriter::new(io::stdout().lock());
+        return Ok(write(out).and_then(|()| out.flush())?);
+    }
+    let mut pending = PendingFile::create(to)?;
+    write(&mut pending)?;
+    pending.finish()?;
+    messages::note(&format!("Wrote {}{remark}", for_terminal(&to.to_string_lossy())));
     Ok(())
 }
 
 /// The one that `--weight` or `--event` names, or else all that the trace has.
-fn profiles<'a>(subject: &Subject, stacks: &'a Stacks<'a>) -> Result<Vec<Profile<'a>>> {
-    let &Subject { trace, range, stacks: choice, is_heap_only, .. } = subject;
-    ensure!(
-        !stacks.weights().is_empty(),
-        "the trace has no samples and no allocations: record some with `hiprofiler record -g` or `--heap`. \
-         `hiprofiler view` shows what it does have"
-    );
-    let weights = match choice.names_weight() {
-        true => vec![choice.weight(stacks)?],
-        false if is_heap_only => Weight::OF_HEAP.into(),
-        false => stacks.weights(),
+fn profiles<'a>(subject: &Subject, selection: &Selection<'a>) -> Result<Vec<(Weight, Profile<'a>)>> {
+    let weights = match subject.stacks.names_weight() {
+        true => vec![subject.stacks.weight(selection.stacks)?],
+        false if subject.is_heap_only => Weight::OF_HEAP.into(),
+        false => selection.stacks.weights(),
     };
-    let selection = choice.select(stacks, range, &[stacks])?;
-    let mut profiles = selection.profiles(&weights)?;
+    let mut profiles = Vec::from_iter(weights.iter().copied().zip(selection.profiles(&weights)?));
     // It comes before the heap's other weights, but only when something grows.
-    profiles.retain(|it| it.total() > 0 || it.measure != stacks.describe(Weight::Growing).0);
-    selection.check_matched()?;
-    ensure!(
-        profiles.iter().any(|profile| profile.total() > 0),
-        match choice.is_narrowed() || range != trace.span() {
-            true => "no stack passes these filters in that time: widen them",
-            false => "the trace has no samples: record for longer, or with a higher -f",
-        }
-    );
+    profiles.retain(|(weight, profile)| profile.total() > 0 || *weight != Weight::Growing);
+    if !weights.is_empty() {
+        selection.check_matched()?;
+    }
     Ok(profiles)
 }

@@ -51,3 +51,24 @@ fn the_form_presets_and_targets_change_only_their_own_values_in_a_configs_text()
     assert!(configs.len() >= 2);
     browse("control-edits", &control.0.url, &json!({"pid": sleeper.pid(), "configs": configs}));
 }
+
+#[test]
+fn a_unit_and_a_probe_are_recorded_and_a_capture_says_what_it_lacks() {
+    require_root!();
+    require_browser!();
+    let root = Cgroup::root_with("cgroup.controllers").or(Cgroup::root_with("tasks"));
+    require!(root.is_some(), "it needs cgroups");
+    let (site, unit, app) = (Site::new(), format!("hiprofiler-page-{}", std::process::id()), workload("requests"));
+    let cgroup = Cgroup::new(root.unwrap().join(format!("{unit}.service")));
+    let [member, _outsider] =
+        [cgroup.command(&site, &app), site.command(&app)].map(|mut it| it.args(["serve", "1000000"]).start());
+    let (sleeper, control) = (site.command("sleep").arg("3600").start(), Control::start(&site));
+    let probe = format!("uprobe:{}:handle", app.display());
+    browse("control-captures", &control.0.url, &json!({"unit": unit, "probe": probe, "idle": sleeper.pid()}));
+
+    let of_unit = control.trace(control.get("captures", &[])["finished"][1]["id"].as_str().unwrap()).path;
+    for view in ["track_slices", "samples"] {
+        let pids = crate::analyzer::rows(&site, &of_unit, &format!("SELECT DISTINCT pid FROM {view}"));
+        assert_eq!(pids, [member.pid().to_string()], "{view}");
+    }
+}

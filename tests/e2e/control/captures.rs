@@ -3,6 +3,7 @@ use std::fs;
 use serde_json::json;
 
 use super::{Control, site_with_showcase};
+use crate::page::{browse, require_browser};
 use crate::support::*;
 
 fn puppet_config() -> String {
@@ -194,4 +195,24 @@ fn a_trace_is_imported_or_opened_in_place_and_other_files_are_refused() {
     assert_eq!(control.ok("POST import", &[("file", "../../x.htrace")], &bytes), 2);
     let imported = control.get("captures", &[])["finished"][0].take();
     assert_eq!(imported["files"], json!([{"name": "x.htrace", "bytes": bytes.len()}]));
+}
+
+#[test]
+fn a_flight_recorders_row_has_the_figures_of_its_file() {
+    let site = puppet::site();
+    let control = Control::start(&site);
+    let id = control.record(&[("keep_last_ms", "100")], &puppet_config());
+    let running = || control.get("captures", &[])["running"][0]["about"].take();
+    wait_until("many times what is kept", || running()["elapsed_ms"].as_u64() > Some(2500));
+    let written = running()["tally"]["plugins"][0]["records"].as_u64().unwrap();
+    control.ok(&format!("POST captures/{id}/stop"), &[], "");
+
+    let (about, trace) = (control.finished(&id)["about"].take(), control.trace(&id));
+    let kept = (trace.records("puppet").len() + trace.records("puppet.side").len()) as u64;
+    assert!(kept < written, "{kept} of {written}");
+    assert_eq!(about["tally"]["plugins"][0]["records"], kept);
+    let length = crate::analyzer::rows(&site, &trace.path, "SELECT (end_ts - start_ts) / 1000000 FROM trace_range");
+    assert_eq!([about["elapsed_ms"].to_string()], length[..]);
+    require_browser!();
+    browse("control-recorder", &control.0.url, &json!({"ms": about["elapsed_ms"], "records": kept}));
 }

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::made_up::{self, Program};
 use super::*;
-use crate::page::{browse, require_browser};
+use crate::page::{browse, require_browser, scripts};
 use crate::support::require_root;
 
 #[test]
@@ -50,4 +50,24 @@ fn the_search_of_an_svg_counts_the_frames_that_are_too_narrow_to_draw() {
     let said =
         browse("flame-search", &format!("file://{}", site.path("wide.svg").display()), &json!(["leaf", "other"]));
     assert_eq!(said, json!([r#"Search: 75.00% is in "leaf""#, r#"Search: 25.00% is in "other""#]));
+}
+
+#[test]
+fn a_worker_is_charged_for_its_heap_and_an_inlined_loop_adds_up() {
+    require_root!();
+    require_browser!();
+    let site = Site::new();
+    let trace = record(&site, &["-e", "cpu-clock", "-g", "--heap"], "inlined_worker", "");
+    browse("inlined-worker", &report(&site, &trace, &["--add-disassembly"]).url, &json!({}));
+}
+
+#[test]
+fn scripts_have_their_source_names_are_readable_at_any_width_and_two_traces_are_compared() {
+    require_browser!();
+    let site = Site::uncached();
+    browse("scripts-report", &scripts::report(&site), &json!("report"));
+    fs::write(site.path("after"), scripts::trace(&[150, 150])).unwrap();
+    site.hiprofiler(&["diff", "before", "after", "--html=before"]).run().fails_with("is the trace itself");
+    site.hiprofiler(&["diff", "before", "after", "--html=diff.html"]).run().ok();
+    browse("scripts-report", &format!("file://{}", site.path("diff.html").display()), &json!("diff"));
 }

@@ -4,6 +4,8 @@ use std::fs;
 
 use super::made_up::{self, Program};
 use super::*;
+use crate::analyzer::{FRAMES, text_trace};
+use crate::page::{browse, require_browser};
 use crate::support::{assert_contains, require_root};
 
 fn two_threads(site: &Site) {
@@ -55,6 +57,19 @@ fn a_refusal_says_why_and_leaves_the_files_as_they_were() {
     site.hiprofiler(&["report", "perf.data", "--add-disassembly"]).run().fails_with("--html");
     assert_eq!(fs::read_to_string(site.path(OUT)).unwrap(), "old");
     assert_eq!(fs::read(site.path("perf.data")).unwrap(), trace);
+}
+
+#[test]
+fn a_trace_with_no_stacks_has_its_latencies() {
+    require_browser!();
+    let site = Site::uncached();
+    fs::write(site.path("frames"), text_trace(FRAMES)).unwrap();
+    let report = report(&site, "frames", &[]);
+    let slices = &report.data["latency"][0];
+    let slowest = &slices["rows"][1]["slowest"][0];
+    assert_eq!((&slices["title"], &slices["rows"][1]["name"]), (&"Slices".into(), &"OnVsyncEvent".into()));
+    assert_eq!((&slowest["dur"], &slowest["cause"]), (&55_000_000.into(), &"sleeping".into()));
+    browse("scripts-report", &report.url, &"no stacks".into());
 }
 
 #[test]

@@ -23,7 +23,17 @@ pub(crate) use require_browser;
 /// returns. Fails if the script does, if the page logs an error, or if it asks anything of another place than `url`'s.
 #[track_caller]
 pub fn browse(script: &str, url: &str, given: &Value) -> Value {
+    browse_in("chromium", script, url, given)
+}
+
+/// The same in `chromium` or `firefox-esr`.
+#[track_caller]
+pub fn browse_in(browser: &str, script: &str, url: &str, given: &Value) -> Value {
     let mut node = Command::new("node");
-    node.arg(repository("analyzer/page/tests/run.mjs")).args([script, url, &given.to_string()]);
+    node.env("PAGE_BROWSER", browser).arg(repository("analyzer/page/tests/run.mjs")).args([
+        script,
+        url,
+        &given.to_string(),
+    ]);
     serde_json::from_str(node.run().ok().stdout.lines().last().unwrap()).unwrap()
 }

@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::traces::{frames_trace, lossy_trace, open};
-use super::{Viewer, browse, require_browser};
+use super::traces::{WAKERS, frames_trace, lossy_trace, open};
+use super::{Viewer, browse, require_browser, scripts};
+use crate::analyzer::text_trace;
 use crate::support::markers::demo;
 use crate::support::{CommandExt, Site, require_root, workload};
 
@@ -82,4 +83,54 @@ fn both_pages_lead_with_the_stack_that_keeps_growing() {
     browse("leak", &Viewer::start(site.hiprofiler(&["view"]).arg(&trace.path)).url, &json!("timeline"));
     site.hiprofiler(&["report", "--heap", "--html", "leak.html"]).arg(&trace.path).run().ok();
     browse("leak", &format!("file://{}", site.path("leak.html").display()), &json!("report"));
+}
+
+#[test]
+fn a_disk_request_is_found_in_the_latency_table_and_shown_in_its_lane() {
+    require_root!();
+    require_browser!();
+    let (site, log) = (Site::new(), tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
+    let [app, log] = [&workload("requests"), log.path()].map(|path| path.to_str().unwrap().to_owned());
+    let trace = site.record(&["--io", "--slower-than=0", "--", &app, "disk", &log]).finish();
+    browse("latency", &Viewer::start(site.hiprofiler(&["view"]).arg(&trace.path)).url, &json!("disk"));
+}
+
+#[test]
+fn a_cause_or_a_row_of_sql_leads_to_its_lane_and_back_leads_back() {
+    require_browser!();
+    let (_site, viewer) = open(frames_trace(), &["--budget=10"]);
+    browse("causes", &viewer.url, &json!({}));
+}
+
+#[test]
+fn wakers_are_followed_backwards_apps_come_first_and_unknown_time_is_not_idle() {
+    require_browser!();
+    let turn = |ms| format!("{ms} 0 idle-0 switch R rcu_preempt-5\n{ms} 0 rcu_preempt-5/5 switch S idle-0\n");
+    let trace = format!(
+        "{WAKERS}\n{}1800 2 second-11/10 switch S first-10\n1850 2 first-10/10 switch S idle-0\n{}",
+        String::from_iter((1100..1120).map(turn)),
+        turn(2000)
+    );
+    let (_site, viewer) = open(text_trace(&trace), &[]);
+    browse("wakers", &viewer.url, &json!({}));
+}
+
+#[test]
+fn scripts_have_their_lines_services_and_cuts_and_two_ranges_are_compared() {
+    require_browser!();
+    let (_site, viewer) = open(scripts::trace(&[50, 150]), &[]);
+    browse("scripts-timeline", &viewer.url, &json!({}));
+}
+
+#[test]
+fn the_latency_table_of_both_pages_leads_to_the_slow_request() {
+    require_root!();
+    require_browser!();
+    let (site, app) = (Site::new(), workload("requests").display().to_string());
+    let sources = "--probe-stacks --probe-string=1 --syscalls --sched -g -e cpu-clock --trace-offcpu".split(' ');
+    let probe = format!("--probe=uprobe:{app}:handle");
+    let trace = site.record(&Vec::from_iter(sources.chain([&probe, "--", &app, "serve", "60"]))).finish();
+    browse("latency", &Viewer::start(site.hiprofiler(&["view"]).arg(&trace.path)).url, &json!("timeline"));
+    site.hiprofiler(&["report", "--html", "latency.html"]).arg(&trace.path).run().ok();
+    browse("latency", &format!("file://{}", site.path("latency.html").display()), &json!("report"));
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Viewer;
-use super::traces::{FAR_START_NS, MS, far_trace, frames_trace, lossy_trace, open, sampled_trace};
+use super::traces::{FAR_START_NS, MS, WAKERS, far_trace, frames_trace, lossy_trace, open, sampled_trace};
 use crate::analyzer::plugin_with_tracks;
 use crate::support::{CommandExt, Site, assert_contains, plugin_config, proc_status};
 
@@ -106,18 +106,7 @@ fn a_window_has_each_span_when_near_and_summaries_when_far() {
 
 #[test]
 fn woken_by_leads_to_when_the_waker_ran_and_from_there_further_back() {
-    let trace = "
-        1000 0 idle-0 switch R first-10
-        1010 0 first-10/10 waking second-11
-        1011 0 first-10/10 switch S idle-0
-        1013 1h idle-0 wakeup second-11
-        1014 1 idle-0 switch R second-11
-        1020 1 second-11/10 waking first-10
-        1021 1 second-11/10 switch S idle-0
-        1023 0h idle-0 wakeup first-10
-        1024 0 idle-0 switch R first-10
-        1030 0 first-10/10 switch S idle-0";
-    let (_site, viewer) = open(crate::analyzer::text_trace(trace), &[]);
+    let (_site, viewer) = open(crate::analyzer::text_trace(WAKERS), &[]);
     let mut details = viewer.details_at(viewer.lane("state", "first"), 25);
     for (waker, time_ms) in [("second (11)", 20), ("first (10)", 10)] {
         assert_eq!((&details["wakeup"]["waker"], ms(&details["wakeup"]["time"])), (&json!(waker), time_ms));

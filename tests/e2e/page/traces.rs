@@ -15,6 +15,19 @@ pub const MS: i64 = 1_000_000;
 /// Odd and above 2^53, so no JavaScript number holds it.
 pub const FAR_START_NS: i64 = 1_700_000_000_000_000_001;
 
+/// Two threads wake each other, and each sleeps again before the other's `sched_wakeup`.
+pub const WAKERS: &str = "
+    1000 0 idle-0 switch R first-10
+    1010 0 first-10/10 waking second-11
+    1011 0 first-10/10 switch S idle-0
+    1013 1h idle-0 wakeup second-11
+    1014 1 idle-0 switch R second-11
+    1020 1 second-11/10 waking first-10
+    1021 1 second-11/10 switch S idle-0
+    1023 0h idle-0 wakeup first-10
+    1024 0 idle-0 switch R first-10
+    1030 0 first-10/10 switch S idle-0";
+
 /// Serves `bytes` as the trace with the id 1.
 pub fn open(bytes: impl AsRef<[u8]>, arguments: &[&str]) -> (Site, Viewer) {
     let site = Site::uncached();

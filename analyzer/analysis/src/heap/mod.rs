@@ -3,6 +3,7 @@
 mod amount;
 mod caveats;
 mod changes;
+mod curves;
 mod peak;
 mod report;
 mod site;
@@ -14,6 +15,7 @@ use hiprofiler_import::{Process, TimeRange, Trace};
 
 pub use self::changes::recorders;
 use self::changes::{Changes, Key};
+pub use self::curves::HeldCurve;
 pub use self::report::Report;
 use self::site::{SLICES, Site};
 use crate::profile::Thread;

@@ -1,9 +1,10 @@
 //! The report on call stacks as one HTML file, with annotated source and disassembly.
 //!
 //! The file holds every stack, so that its page can narrow any view to a process or a thread and still be exact. The
-//! page is `analyzer/page/src/report`, and `data.ts` there mirrors what [`Report`] serializes to.
+//! page is `analyzer/page/src/report`, and `types.ts` there is what [`Report`] serializes to.
 
 mod binaries;
+mod comparison;
 mod disassembly;
 mod file;
 mod options;
@@ -14,11 +15,17 @@ mod text;
 
 use std::io::{self, Write};
 
+use anyhow::Result;
+use hiprofiler_analysis::heap::{Heap, HeldCurve};
 use hiprofiler_analysis::profile::Profile;
+use hiprofiler_analysis::reports::Chosen;
+use hiprofiler_analysis::reports::latency::distributions::Distributions;
+use hiprofiler_analysis::{Selection, Weight};
 use serde::Serialize;
 use ts_rs::TS;
 
 use binaries::Binaries;
+pub use comparison::Compared;
 pub use options::Options;
 pub use sources::SourceFolders;
 use stacks::Stacks;
@@ -30,6 +37,8 @@ pub struct Report<'a> {
     recording: recording::Recording<'a>,
     #[serde(flatten)]
     stacks: stacks::Tables<'a>,
+    held: Vec<HeldCurve>,
+    latency: Vec<Distributions>,
     /// `None` when they were not asked for.
     sources: Option<Vec<sources::Source>>,
     listings: Option<Vec<disassembly::Listing>>,
@@ -41,8 +50,8 @@ pub struct Report<'a> {
 
 impl<'a> Report<'a> {
     /// Reads the binaries and the source files that the options ask for.
-    pub fn new(all: &hiprofiler_analysis::Stacks<'a>, profiles: &[Profile<'a>], options: &Options) -> Self {
-        let (mut stacks, mut notes) = (Stacks::new(profiles), Vec::new());
+    pub fn new(selection: &Selection<'a>, profiles: &[(Weight, Profile<'a>)], options: &Options) -> Result<Self> {
+        let (all, mut stacks, mut notes) = (selection.stacks, Stacks::new(selection, profiles)?, Vec::new());
         let (binaries, chosen) = (Binaries::new(&all.binaries, options.symfs), stacks.to_annotate(options));
         let (listings, unlisted) =
             options.disassembly.then(|| disassembly::list(&mut stacks, &chosen, &binaries, &mut notes)).unzip();
@@ -52,14 +61,23 @@ impl<'a> Report<'a> {
             sources::read(&stacks, &chosen, listings.as_deref().unwrap_or_default(), folders, recorded, &mut notes)
         });
         let recording = recording::Recording::new(all, stacks.threads(), options);
-        Self {
+        let has_heap = profiles.iter().any(|(weight, _)| weight.measure().is_none());
+        let timed = Chosen::new(all.trace, &selection.filter).ok();
+        Ok(Self {
+            held: has_heap.then(|| Heap::new(selection)).transpose()?.map_or(Vec::new(), |heap| heap.curves()),
+            latency: timed.map_or(Vec::new(), |threads| Distributions::all(all, selection.range, &threads)),
             recording,
             stacks: stacks.into_tables(),
             sources,
             listings,
             unlisted: unlisted.unwrap_or_default(),
             notes,
-        }
+        })
+    }
+
+    /// Whether it has neither a stack nor a time to show.
+    pub fn is_empty(&self) -> bool {
+        self.stacks.is_empty() && self.latency.is_empty()
     }
 
     /// What was asked for and could not be added, with the remedy. They quote the trace.
@@ -80,5 +98,5 @@ impl<'a> Report<'a> {
 
 #[test]
 fn the_page_has_these_types() {
-    hiprofiler_page_types::check::<Report<'static>>("report");
+    hiprofiler_page_types::check::<(Report<'static>, Compared)>("report");
 }

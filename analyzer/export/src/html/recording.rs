@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use hiprofiler_analysis::Stacks;
+use hiprofiler_analysis::pages::services;
 use hiprofiler_analysis::profile::Thread;
 use hiprofiler_import::{Trace, tables};
 use rustc_hash::FxHashMap;
@@ -34,6 +35,8 @@ pub struct Recording<'a> {
     warnings: Vec<Text<'a>>,
     /// Names by pid, of the processes that have stacks in the report.
     processes: BTreeMap<i64, Text<'a>>,
+    /// Their containers, units or cgroups.
+    services: BTreeMap<i64, String>,
 }
 
 impl<'a> Recording<'a> {
@@ -44,6 +47,8 @@ impl<'a> Recording<'a> {
         let while_recording = (0..trace.rows::<tables::Meta>()).filter(|&row| name.text(row) == Some("warning"));
         let warnings = while_recording.filter_map(|row| value.text(row)).chain(trace.warnings());
         let file = options.file.file_name().unwrap_or(options.file.as_os_str());
+        let (processes, mut services) = (process_names(trace, threads), services(trace));
+        services.retain(|pid, _| processes.contains_key(pid));
         Self {
             file: file.to_string_lossy().into_owned().into(),
             version: env!("CARGO_PKG_VERSION"),
@@ -53,7 +58,8 @@ impl<'a> Recording<'a> {
             details: DETAILS.into_iter().filter_map(detail).collect(),
             losses: trace.losses().iter().map(ToString::to_string).collect(),
             warnings: warnings.map(Text::from).collect(),
-            processes: process_names(trace, threads),
+            processes,
+            services,
         }
     }
 }

@@ -1,7 +1,9 @@
 //! The stacks of all measures, as tables that refer to each other by index.
 
+use anyhow::Result;
 use hiprofiler_analysis::profile::{Frame, FrameId, Interner, Profile, Thread, Unit};
-use rustc_hash::FxHashMap;
+use hiprofiler_analysis::{Selection, Weight};
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use ts_rs::TS;
 
@@ -17,6 +19,7 @@ pub struct Site<'a> {
     pub line: Option<(u32, u32)>,
     /// A listing and a row of it.
     pub instruction: Option<(u32, u32)>,
+    is_inlined: bool,
 }
 
 #[derive(Serialize, TS)]
@@ -27,6 +30,8 @@ struct Weights<'a> {
     unit: Unit,
     /// A thread, a stack, their weight, and how many samples or allocations it is of.
     samples: Vec<(u32, u32, u64, u64)>,
+    /// A tid, why some of its stacks are not whole, and their weight.
+    cuts: Vec<(i64, Text<'a>, u64)>,
 }
 
 #[derive(Default)]
@@ -55,21 +60,30 @@ pub struct Tables<'a> {
     measures: Vec<Weights<'a>>,
 }
 
-/// The last three fields of a [`Site`].
+/// The last four fields of a [`Site`].
 #[derive(Serialize, TS)]
-struct SiteRow(u32, Option<(u32, u32)>, Option<(u32, u32)>);
+struct SiteRow(u32, Option<(u32, u32)>, Option<(u32, u32)>, bool);
+
+impl Tables<'_> {
+    pub fn is_empty(&self) -> bool {
+        self.sites.is_empty()
+    }
+}
 
 impl<'a> Stacks<'a> {
-    pub fn new(profiles: &[Profile<'a>]) -> Self {
+    pub fn new(selection: &Selection<'a>, profiles: &[(Weight, Profile<'a>)]) -> Result<Self> {
+        let inlined = FxHashSet::from_iter(selection.stacks.frames.iter().filter(|it| it.is_inlined).map(Frame::from));
         let (mut all, mut sites) = (Self::default(), FxHashMap::default());
-        for profile in profiles {
+        for (weight, profile) in profiles {
             let (mut site_of, mut stack_of) = (FxHashMap::<FrameId, u32>::default(), FxHashMap::default());
             let mut samples = Vec::new();
             for sample in profile.sums() {
                 let stack = *stack_of.entry(sample.stack).or_insert_with(|| {
                     profile.frame_ids(sample.stack).iter().rev().fold(None, |caller, &id| {
                         let site = *site_of.entry(id).or_insert_with(|| {
-                            *sites.entry(profile.frame_of(id)).or_insert_with_key(|&&frame| all.add_site(frame))
+                            *sites
+                                .entry(profile.frame_of(id))
+                                .or_insert_with_key(|&frame| all.add_site(*frame, inlined.contains(frame)))
                         });
                         Some(all.links.number((caller, site)))
                     })
@@ -78,15 +92,16 @@ impl<'a> Stacks<'a> {
                 samples.extend(stack.map(|stack| (thread, stack, sample.weight, sample.count)));
             }
             let (event, measure) = (profile.event.map(Text::from), profile.measure.into());
-            all.measures.push(Weights { event, measure, unit: profile.unit, samples });
+            let cuts = selection.cuts(*weight)?.into_iter().map(|((_, tid, why), weight)| (tid, why.into(), weight));
+            all.measures.push(Weights { event, measure, unit: profile.unit, samples, cuts: cuts.collect() });
         }
-        all
+        Ok(all)
     }
 
-    fn add_site(&mut self, frame: Frame<'a>) -> u32 {
+    fn add_site(&mut self, frame: Frame<'a>, is_inlined: bool) -> u32 {
         let function = self.functions.number((frame.function, self.libraries.number(frame.library)));
         let line = self.line(frame.file, frame.line);
-        self.sites.push(Site { frame, function, line, instruction: None });
+        self.sites.push(Site { frame, function, line, instruction: None, is_inlined });
         self.sites.len() as u32 - 1
     }
 
@@ -143,7 +158,11 @@ impl<'a> Stacks<'a> {
             libraries: self.libraries.values().iter().map(|&path| path.into()).collect(),
             functions: self.functions.values().iter().map(|&(name, library)| (name.into(), library)).collect(),
             files: self.files.values().iter().map(|path| path.clone().into()).collect(),
-            sites: self.sites.iter().map(|site| SiteRow(site.function, site.line, site.instruction)).collect(),
+            sites: self
+                .sites
+                .iter()
+                .map(|site| SiteRow(site.function, site.line, site.instruction, site.is_inlined))
+                .collect(),
             callers_back: (0..).zip(links).map(back).collect(),
             innermost: links.iter().map(|&(_, site)| site).collect(),
             threads: self.threads().map(|it| (it.pid, it.tid, it.name.into())).collect(),

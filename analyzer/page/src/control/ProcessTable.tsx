@@ -1,5 +1,5 @@
 import { useState } from "preact/hooks";
-import { Button, type Column, formatBytes, formatCount, Table, TextInput } from "../shared";
+import { Button, type Column, Cut, formatBytes, formatCount, Table, TextInput } from "../shared";
 import { usePolled } from "./hooks";
 import { Dialog, Failure, Waiting } from "./parts";
 import type { Process } from "./types";
@@ -26,16 +26,23 @@ export function ProcessTable({ device, verb, onPick }: Props) {
   const rows = processes.data?.filter((row) => matches(row) && (showsKernel || !isOfKernel(row)));
 
   const columns: Column<Process>[] = [
-    { title: "Process", value: (row) => row.name },
+    { title: "Process", value: (row) => row.name, render: (row) => <Cut name={row.name} /> },
     { title: "PID", value: (row) => row.pid, numeric: true },
-    { title: "User", value: (row) => row.uid, render: (row) => (row.uid === 0 ? "root" : row.uid), numeric: true },
-    { title: "Threads", value: (row) => row.threads, numeric: true },
+    {
+      title: "User",
+      value: (row) => row.uid,
+      render: (row) => (row.uid === 0 ? "root" : row.uid),
+      numeric: true,
+      isMinor: true,
+    },
+    { title: "Threads", value: (row) => row.threads, numeric: true, isMinor: true },
     { title: "CPU", value: (row) => row.cpu_percent, render: (row) => `${row.cpu_percent.toFixed(1)}%`, numeric: true },
     {
       title: "CPU time",
       value: (row) => row.cpu_ms,
       render: (row) => `${formatCount(Math.round(row.cpu_ms / 1000))} s`,
       numeric: true,
+      isMinor: true,
     },
     {
       title: "Memory",
@@ -43,11 +50,11 @@ export function ProcessTable({ device, verb, onPick }: Props) {
       render: (row) => formatBytes(row.resident_bytes),
       numeric: true,
     },
-    { title: "", value: () => null, render: () => <span class="ct-pick">{verb}</span>, numeric: true },
+    { title: "", value: () => null, render: () => <span class="ct-pick">{verb}</span>, numeric: true, isMinor: true },
   ];
   return (
     <section class="ct-section ct-processes" aria-label="Processes">
-      <div class="ct-row ct-section-head">
+      <div class="ct-row ct-wrap ct-section-head">
         <TextInput class="ct-filter" label="Filter by name or pid" value={filter} onValue={setFilter} />
         <label class="ct-row ct-grow">
           <input type="checkbox" checked={showsKernel} onChange={() => setShowsKernel(!showsKernel)} /> Kernel threads

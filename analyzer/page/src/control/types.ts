@@ -16,7 +16,25 @@ file: string, is_imported: boolean,
 /**
  * False for good when the program was killed first.
  */
-has_ended: boolean, error: string | null, elapsed_ms: number, tally: Tally, };
+has_ended: boolean, error: string | null, elapsed_ms: number, tally: Tally,
+/**
+ * The target that the page chose, unless the config kept its own.
+ */
+aim: Aim | null,
+/**
+ * The config's plugins that the device did not have.
+ */
+skipped: Array<string>,
+/**
+ * Whether the trace has no sample, event or row.
+ */
+is_empty: boolean, };
+
+export type Aim = { pids: Array<number>, app?: string,
+/**
+ * Such as `unit:redis`.
+ */
+group?: string, };
 
 export type Ask = { key: string, value: boolean | number | string[], words: string, };
 

@@ -2,7 +2,7 @@ import { useLayoutEffect, useRef } from "preact/hooks";
 import { formatPercent } from "../shared";
 import type { Box } from "./layout";
 import { labelOf } from "./paint";
-import { formatWeight, type Unit } from "./source";
+import { formatPair, formatWeight, type Unit } from "./source";
 
 const GAP = 14;
 
@@ -37,7 +37,8 @@ export function Tooltip({ box, x, y, unit, total, hasSelf }: TooltipProps) {
       <div class="mono flame-name">{labelOf(box)}</div>
       {callable && <div class="muted">{callable.library}</div>}
       {box.isRemainder && <div class="muted">Each is too small to draw.</div>}
-      <table>
+      {!box.isRemainder && box.branch.pair && <div>{formatPair(box.branch.pair, unit)}</div>}
+      <table hidden={!box.isRemainder && box.branch.pair !== undefined}>
         <tbody>
           {line("Total", box.weight)}
           {hasSelf && callable && line("Self", box.branch.own)}

@@ -1,5 +1,5 @@
 import type { Theme } from "../shared";
-import type { Callable } from "./source";
+import type { Callable, Pair } from "./source";
 
 /** Hues for the program, the system's libraries and the kernel. Each sort of weight has its own family. */
 type Hues = readonly [number, number, number];
@@ -49,6 +49,13 @@ export class Palette {
     const [lightness, chroma] = this.theme === "dark" ? [0.73, 0.115] : [0.84, 0.1];
     const hue = this.hues[origin] + shade * (origin === 0 ? 14 : 7);
     return `oklch(${lightness + (origin === 1 ? 0.05 : 0) + shade * 0.02} ${origin === 0 ? chroma : chroma * 0.8} ${hue})`;
+  }
+
+  /** Red for more and blue for less. The colour is full for a change that is large both for the call and for the whole. */
+  ofChange([before, after]: Pair, whole: Pair): string {
+    const size = Math.abs(after - before) / Math.sqrt(Math.max(before, after, 1) * Math.max(...whole, 1));
+    const [strength, lightness] = [Math.min(2 * size, 1), this.theme === "dark" ? 0.76 : 0.92];
+    return `oklch(${lightness - strength * (lightness - 0.72)} ${0.16 * strength} ${after > before ? 25 : 250})`;
   }
 
   of(callable: Callable | undefined): string {

@@ -1,4 +1,4 @@
-import { themeValue } from "../shared";
+import { shortened, themeValue } from "../shared";
 import type { Palette } from "./colours";
 import { type Box, ROW_PIXELS } from "./layout";
 import { fileName, type Matcher } from "./source";
@@ -23,17 +23,6 @@ export function labelOf(box: Box): string {
   return box.isRemainder ? "Smaller calls" : (box.branch.callable?.name ?? "All stacks");
 }
 
-/** A qualified name loses its parameters and then its scopes, since its last part says the most. */
-function fitted(name: string, room: number): string {
-  if (name.length <= room) return name;
-  const bare = name.replace(/(?<=\w)\([^()]*\)( const)?$/, "");
-  if (bare.length <= room) return bare;
-  const scope = bare.indexOf("::", bare.length - room - 1);
-  if (scope >= 0 && !/[<>(]/.test(bare.slice(scope))) return `…${bare.slice(scope + 2)}`;
-  const last = /::([^:<>(){}]+)$/.exec(bare)?.[1] ?? name;
-  return last.length < room ? `…${last}` : `${last.slice(0, room - 1)}…`;
-}
-
 export function paint(canvas: HTMLCanvasElement, scene: Scene): void {
   const { rows, top, width, height, zoomDepth, palette, matches, pointed } = scene;
   const context = canvas.getContext("2d");
@@ -55,7 +44,9 @@ export function paint(canvas: HTMLCanvasElement, scene: Scene): void {
     const drawnWidth = Math.max(snap(box.x + box.width) - x - 1, 1 / ratio);
     context.beginPath();
     context.roundRect(x, y, drawnWidth, ROW_PIXELS - 1, drawnWidth > 6 ? 2.5 : 0);
-    context.fillStyle = isMatch ? palette.match : isFaded ? palette.faded : palette.of(callable);
+    const [pair, whole] = [box.branch.pair, rows[0]?.[0]?.branch.pair];
+    const usual = pair && whole ? palette.ofChange(pair, whole) : palette.of(callable);
+    context.fillStyle = isFaded ? palette.faded : isMatch && !pair ? palette.match : usual;
     context.fill();
     if (box === pointed) {
       context.beginPath();
@@ -65,7 +56,7 @@ export function paint(canvas: HTMLCanvasElement, scene: Scene): void {
     }
     const room = Math.floor((drawnWidth - 2 * PADDING) / characterWidth);
     if (room >= 3) {
-      const [label, middle] = [fitted(labelOf(box), room), y + ROW_PIXELS / 2];
+      const [label, middle] = [shortened(labelOf(box), room), y + ROW_PIXELS / 2];
       context.fillStyle = isFaded ? muted : INK;
       // The last argument squeezes a name whose characters are wider than most.
       context.fillText(label, x + PADDING, middle, drawnWidth - PADDING);

@@ -39,6 +39,9 @@ function Code({ focus, index }: { focus: Focus; index: number }) {
     [model, func],
   );
 
+  const hasInlined = stacks.some(
+    ({ sites: [site] }) => site?.func !== func && site?.isInlined && site.instruction?.[0] === index,
+  );
   const idOf = (offset: number) => `instruction-${index}-${offset}`;
   const targets = new Set(listing.rows.map((row) => row.jump));
   const remark = ({ offset, jump, callee }: Instruction) => {
@@ -72,7 +75,7 @@ function Code({ focus, index }: { focus: Focus; index: number }) {
   return (
     <CodeCard
       title={listing.name === func.name ? func.name : `Inlined in ${listing.name}`}
-      headings={["Address", "Instruction"]}
+      headings={[hasInlined ? "Self, with inlined calls" : "Self", "Total", "Address", "Instruction"]}
     >
       {listing.rows.flatMap(row)}
       {listing.skipped_after > 0 && <Gap count={listing.skipped_after} noun="instruction" />}

@@ -1,13 +1,14 @@
-import { useMemo, useState } from "preact/hooks";
-import { FlameCanvas, formatWeight, type Path, Segments } from "../flame";
+import { useMemo } from "preact/hooks";
+import { FlameCanvas, formatWeight, Segments, zoomOf, zoomToText } from "../flame";
 import { type Column, formatCount, Notice, Table } from "../shared";
+import { useAddress, useChoice } from "../shared/address";
 import { Disassembly } from "./Disassembly";
 import { graphAround } from "./graphs";
 import { countTitle, type Func, type Selection, type Stack } from "./model";
 import { Card, Figure, FunctionLink, libraryColumn, percent, weightColumn } from "./parts";
 import { go, toFunction } from "./place";
 import { SourceView } from "./SourceView";
-import { type Group, neighbours, sumBy } from "./sums";
+import { type Group, inOwnInstructions, neighbours, sumBy } from "./sums";
 
 const PARTS = [
   { id: "", label: "Callers and callees" },
@@ -26,8 +27,9 @@ export interface Focus {
 function Side({ focus, side }: { focus: Focus; side: "callers" | "callees" }) {
   const { selection, func, stacks, total } = focus;
   const rows = useMemo(() => neighbours(stacks, func, side), [stacks, func, side]);
-  const whole = useMemo(() => [graphAround(stacks, func, side)], [stacks, func, side]);
-  const [zoom, setZoom] = useState<Path>([]);
+  const root = useMemo(() => graphAround(stacks, func, side), [stacks, func, side]);
+  const [zoomText, setZoom] = useAddress(side, true);
+  const zoom = useMemo(() => zoomOf(zoomText, root), [zoomText, root]);
   const columns: Column<Group>[] = [
     weightColumn("Share", (row) => row.total, selection, total),
     { title: "Function", value: ({ site }) => site.func.name, render: ({ site }) => <FunctionLink func={site.func} /> },
@@ -47,8 +49,8 @@ function Side({ focus, side }: { focus: Focus; side: "callers" | "callees" }) {
           <FlameCanvas
             label={`Flame graph of ${side}`}
             scale={{ ...selection.measure, total }}
-            zoom={zoom[0] === whole[0] ? zoom : whole}
-            onZoom={setZoom}
+            zoom={zoom}
+            onZoom={(path) => setZoom(zoomToText(path))}
             hasSelf={side === "callees"}
             onOpen={(callable) => go(toFunction(callable as Func))}
           />
@@ -58,12 +60,14 @@ function Side({ focus, side }: { focus: Focus; side: "callers" | "callees" }) {
   );
 }
 
-export function FunctionView({ selection, func, part }: { selection: Selection; func: Func; part: string }) {
+export function FunctionView({ selection, func }: { selection: Selection; func: Func }) {
+  const [part, setPart] = useChoice("part", PARTS, "");
   const [focus, sum] = useMemo(() => {
     const stacks = selection.stacks.filter((stack) => stack.sites.some((site) => site.func === func));
     const sum = sumBy(stacks, (site) => (site.func === func ? func : undefined)).get(func);
     return [{ selection, func, stacks, total: sum?.total ?? 0 }, sum];
   }, [selection, func]);
+  const inCode = useMemo(() => inOwnInstructions(focus.stacks, func), [focus]);
   const figure = (title: string, weight = 0) => (
     <Figure title={title} note={formatWeight(weight, selection.measure.unit)}>
       {percent(weight, selection.total)}
@@ -78,12 +82,13 @@ export function FunctionView({ selection, func, part }: { selection: Selection; 
         </div>
         <dl class="figures">
           {figure("Self", sum?.self)}
+          {inCode > (sum?.self ?? 0) && figure("Self, with inlined calls", inCode)}
           {figure("Total", sum?.total)}
           <Figure title={countTitle(selection.measure)}>{formatCount(sum?.count ?? 0)}</Figure>
         </dl>
       </div>
       <div class="bar">
-        <Segments<string> choices={PARTS} active={part} onSelect={(part) => go({ part })} />
+        <Segments choices={PARTS} active={part} onSelect={setPart} />
         <span class="muted">Shares below are of this function's total.</span>
       </div>
       {!sum ? (

@@ -1,10 +1,12 @@
 import type { ComponentChildren } from "preact";
-import { useMemo, useState } from "preact/hooks";
-import { fileName, formatWeight, Segments } from "../flame";
-import { formatCount, formatDuration, Notice } from "../shared";
-import { countTitle, type Model, type Selection, scopeOf, titleOf } from "./model";
+import { useMemo } from "preact/hooks";
+import { CutStacks, fileName, formatTotal, formatWeight, isHeap, Segments } from "../flame";
+import { Cut, formatCount, formatDuration, Notice } from "../shared";
+import { useChoice } from "../shared/address";
+import { HeldCurves } from "../views";
+import { countTitle, cutsOf, type Model, NO_SERVICE, type Selection, scopeOf, titleOf } from "./model";
 import { Card, Figure, Meter, percent } from "./parts";
-import { linkTo, type Place, toFunction } from "./place";
+import { go, linkTo, type Place, toFunction } from "./place";
 import { type Group, innermost, inOwnCode, sumBy, sumByThread } from "./sums";
 
 const BARS = 10;
@@ -22,7 +24,7 @@ interface Bar {
   name: string;
   note: string;
   weight: number;
-  to: Partial<Place>;
+  to: Place;
 }
 
 interface ChartProps {
@@ -47,9 +49,9 @@ function Chart({ title, aside, bars, selection: { measure, total }, isDisjoint =
     <Card title={title} aside={aside}>
       <div class="chart">
         {sorted.map(({ name, note, weight, to }, index) => (
-          <a key={index} href={linkTo(to)} title={`${name}\n${note}`}>
+          <a key={index} {...linkTo(to)} title={`${name}\n${note}`}>
             <span class="label">
-              {name} <span class="muted">{note}</span>
+              <Cut name={name} /> <span class="muted">{note}</span>
             </span>
             <Meter part={weight} whole={sorted[0]?.weight ?? total} />
             {figures(weight)}
@@ -67,7 +69,7 @@ function Chart({ title, aside, bars, selection: { measure, total }, isDisjoint =
 }
 
 function ThreadCharts({ selection }: { selection: Selection }) {
-  const [key, setKey] = useState<"thread" | "name">("thread");
+  const [key, setKey] = useChoice("threads", THREAD_KEYS, "thread");
   const processes = sumByThread(selection.stacks, scopeOf.process).map(([scope, { thread, total }]) => ({
     name: thread.process,
     note: String(thread.pid),
@@ -80,9 +82,16 @@ function ThreadCharts({ selection }: { selection: Selection }) {
     weight: total,
     to: { scope },
   }));
+  const services = sumByThread(selection.stacks, scopeOf.service).map(([scope, { thread, total }]) => ({
+    name: thread.service ?? NO_SERVICE,
+    note: "",
+    weight: total,
+    to: { scope },
+  }));
   const aside = <Segments choices={THREAD_KEYS} active={key} onSelect={setKey} />;
   return (
     <>
+      {services.length > 1 && <Chart title="Containers and services" bars={services} selection={selection} />}
       <Chart title="Processes" bars={processes} selection={selection} />
       <Chart title="Threads" aside={aside} bars={threads} selection={selection} />
     </>
@@ -93,7 +102,7 @@ function CodeChart({ title, selection }: { title: "Libraries" | "Functions"; sel
   // Every wait ends in the scheduler, and many allocations in the C++ library, which says nothing.
   const { event, measure } = selection.measure;
   const endsAlike = event === null || measure === "off-cpu" || measure === "wall";
-  const [way = endsAlike ? "own" : "self", setWay] = useState<(typeof WAYS)[number]["id"]>();
+  const [way, setWay] = useChoice(title.toLowerCase(), WAYS, endsAlike ? "own" : "self");
   const groups = useMemo(() => {
     const stacks = way === "total" ? selection.stacks : selection.stacks.map(way === "own" ? inOwnCode : innermost);
     return [...sumBy(stacks, ({ func }) => (title === "Functions" ? func : func.library)).values()];
@@ -136,16 +145,41 @@ function Details({ model: { data }, event }: { model: Model; event: string | nul
   );
 }
 
+function Held({ selection: { model, stacks } }: { selection: Selection }) {
+  const pids = new Set(stacks.map(({ thread }) => thread.pid));
+  const open = (name: string) => {
+    const func = model.functions.find((func) => func.name === name);
+    if (func) go(toFunction(func));
+  };
+  return (
+    <Card title="Held over time, by process and stack">
+      <HeldCurves curves={model.data.held.filter(({ pid }) => pids.has(pid))} onChoose={open} />
+    </Card>
+  );
+}
+
+export function Caveats({ model }: { model: Model }) {
+  const { losses, warnings } = model.data.recording;
+  return (
+    <>
+      {losses.length > 0 && (
+        <Notice kind="warning">{`The trace is missing data, so any figure may be too low.\n${losses.join("\n")}`}</Notice>
+      )}
+      {warnings.length > 0 && <Notice kind="warning">{warnings.join("\n")}</Notice>}
+    </>
+  );
+}
+
 export function Overview({ selection }: { selection: Selection }) {
   const { model, measure, stacks, total } = selection;
-  const { duration_ns, range_ns, losses, warnings } = model.data.recording;
+  const { duration_ns, range_ns, losses } = model.data.recording;
   const cut = stacks.filter((stack) => stack.sites.at(-1)?.func.name === "[truncated]");
   const truncated = cut.reduce((sum, stack) => sum + stack.weight, 0);
   const seconds = (ns: number) => formatCount(ns / 1e9);
   return (
     <div class="page">
       <dl class="figures">
-        <Figure title={titleOf(measure, model.data.measures)}>{formatWeight(total, measure.unit)}</Figure>
+        <Figure title={titleOf(measure, model.data.measures)}>{formatTotal(total, measure)}</Figure>
         {measure.measure !== "allocations" && (
           <Figure title={countTitle(measure)}>
             {formatCount(stacks.reduce((sum, stack) => sum + stack.count, 0))}
@@ -164,13 +198,12 @@ export function Overview({ selection }: { selection: Selection }) {
           {losses.length > 0 ? "Some" : "None reported"}
         </Figure>
       </dl>
-      {losses.length > 0 && (
-        <Notice kind="warning">{`The trace is missing data, so any figure may be too low.\n${losses.join("\n")}`}</Notice>
-      )}
-      {warnings.length > 0 && <Notice kind="warning">{warnings.join("\n")}</Notice>}
+      <CutStacks cuts={cutsOf(selection)} total={total} />
+      <Caveats model={model} />
       <div class="cards">
         {total > 0 && (
           <>
+            {isHeap(measure.measure) && <Held selection={selection} />}
             <CodeChart title="Functions" selection={selection} />
             <CodeChart title="Libraries" selection={selection} />
             <ThreadCharts selection={selection} />

@@ -1,21 +1,36 @@
 import type { ComponentChildren } from "preact";
-import { useEffect, useMemo, useState } from "preact/hooks";
-import { FlameView, Segments } from "../flame";
-import { Button, Tabs, ThemeToggle } from "../shared";
+import { useMemo, useRef } from "preact/hooks";
+import { CutStacks, FlameView, Segments } from "../flame";
+import { Button, Cut, Tabs, ThemeToggle } from "../shared";
+import { useAddress, useKeptScroll } from "../shared/address";
+import { Latency } from "../views";
 import { FunctionView } from "./FunctionView";
 import { wholeGraph } from "./graphs";
-import { at, type Func, type Model, type Selection, type Stack, scopeOf, select, titleOf } from "./model";
-import { Overview } from "./Overview";
+import {
+  cutsOf,
+  type Func,
+  type Model,
+  NO_SERVICE,
+  type Selection,
+  type Stack,
+  scopeOf,
+  select,
+  titleOf,
+} from "./model";
+import { Caveats, Overview } from "./Overview";
 import { percent } from "./parts";
-import { go, toFunction, usePlace } from "./place";
+import { go, toFunction } from "./place";
 import { SampleTable } from "./SampleTable";
 import { sumByThread } from "./sums";
+import type { Measure } from "./types";
 
-const VIEWS = [
+const OF_STACKS = [
   { id: "", label: "Overview" },
   { id: "table", label: "Sample table" },
   { id: "flame", label: "Flame graph" },
 ];
+/** For a trace that has only latencies. */
+const NO_MEASURE: Measure = { event: null, measure: "", unit: "count", samples: [], cuts: [] };
 
 function ScopeChooser({ stacks, scope }: { stacks: readonly Stack[]; scope: string }) {
   const groups = useMemo(() => {
@@ -24,6 +39,7 @@ function ScopeChooser({ stacks, scope }: { stacks: readonly Stack[]; scope: stri
       title,
       options: sumByThread(stacks, scopeOf[key]).map(([value, { thread, total: weight }]) => {
         const name = {
+          service: thread.service ?? NO_SERVICE,
           process: `${thread.process} ${thread.pid}`,
           thread: `${thread.name} ${thread.tid}`,
           name: thread.name,
@@ -31,7 +47,8 @@ function ScopeChooser({ stacks, scope }: { stacks: readonly Stack[]; scope: stri
         return { value, label: `${name[key]} (${percent(weight, total)})` };
       }),
     });
-    return [group("Processes", "process"), group("Threads", "thread"), group("Threads by name", "name")];
+    const services = stacks.some(({ thread }) => thread.service) ? [group("Containers and services", "service")] : [];
+    return [...services, group("Processes", "process"), group("Threads", "thread"), group("Threads by name", "name")];
   }, [stacks]);
   const isListed = scope === "" || groups.some(({ options }) => options.some(({ value }) => value === scope));
   return (
@@ -63,38 +80,56 @@ function Flame({ selection }: { selection: Selection }) {
   const source = useMemo(() => wholeGraph(selection), [selection]);
   return (
     <div class="page filling">
-      <FlameView source={source} onOpen={(callable) => go(toFunction(callable as Func))} />
+      <FlameView source={source} onOpen={(callable) => go(toFunction(callable as Func))}>
+        <CutStacks cuts={cutsOf(selection)} total={selection.total} />
+      </FlameView>
     </div>
   );
 }
 
+function Main({ children }: { children: ComponentChildren }) {
+  const element = useRef<HTMLElement>(null);
+  useKeptScroll("scroll", element);
+  return <main ref={element}>{children}</main>;
+}
+
 export function Report({ model }: { model: Model }) {
-  const place = usePlace();
-  const { measures, recording } = model.data;
+  const [[wanted], [measureId], [scope], [funcId]] = [
+    useAddress("view"),
+    useAddress("measure"),
+    useAddress("scope"),
+    useAddress("function"),
+  ];
+  const { measures, recording, latency } = model.data;
   const measure =
-    (place.measure === "" ? measures.find(({ samples }) => samples.length > 0) : measures[Number(place.measure)]) ??
-    at(measures, 0);
+    (measureId === "" ? measures.find(({ samples }) => samples.length > 0) : measures[Number(measureId)]) ??
+    measures[0] ??
+    NO_MEASURE;
   const stacks = useMemo(() => model.stacksOf(measure), [model, measure]);
-  const selection = useMemo(() => select(model, measure, stacks, place.scope), [model, measure, stacks, place.scope]);
-  const func = place.function === "" ? undefined : model.functions[Number(place.function)];
-  const views = func ? [...VIEWS, { id: "function", label: <span class="mono short">{func.name}</span> }] : VIEWS;
-  const view = views.some(({ id }) => id === place.view) ? place.view : "";
+  const selection = useMemo(() => select(model, measure, stacks, scope), [model, measure, stacks, scope]);
+  const func = funcId === "" ? undefined : model.functions[Number(funcId)];
+  const views = [
+    ...(measure === NO_MEASURE ? [] : OF_STACKS),
+    ...(latency.length > 0 ? [{ id: "latency", label: "Latency" }] : []),
+    ...(func
+      ? [
+          {
+            id: "function",
+            label: (
+              <span class="mono short">
+                <Cut name={func.name} />
+              </span>
+            ),
+          },
+        ]
+      : []),
+  ];
+  const view = (views.find(({ id }) => id === wanted) ?? views[0])?.id ?? "";
   const choices = measures.map((it, index) => ({
     id: String(index),
     label: titleOf(it, measures),
     title: it.event ?? "Heap",
   }));
-
-  // A view that is out of sight stays as it was, with its search and zoom, and costs nothing until it is shown again.
-  const visited = useMemo(() => new Map<string, ComponentChildren>(), []);
-  const [filter, setFilter] = useState(place.filter);
-  useEffect(() => {
-    if (place.filter !== "") setFilter(place.filter);
-  }, [place.filter]);
-  if (view === "table") visited.set(view, <SampleTable selection={selection} query={filter} onQuery={setFilter} />);
-  else if (view === "flame") visited.set(view, <Flame selection={selection} />);
-  else if (view === "") visited.set(view, <Overview selection={selection} />);
-  else if (func) visited.set(view, <FunctionView key={func.id} selection={selection} func={func} part={place.part} />);
 
   return (
     <div class="report">
@@ -102,22 +137,29 @@ export function Report({ model }: { model: Model }) {
         <h1>
           <span class="muted">hiprofiler</span> {recording.file}
         </h1>
-        {choices.length > 1 && (
+        {view !== "latency" && choices.length > 1 && (
           <Segments
             choices={choices}
             active={String(measures.indexOf(measure))}
             onSelect={(measure) => go({ measure })}
           />
         )}
-        <ScopeChooser stacks={stacks} scope={place.scope} />
+        {view !== "latency" && <ScopeChooser stacks={stacks} scope={scope} />}
         <ThemeToggle />
       </header>
       <Tabs tabs={views} active={view} onSelect={(view) => go({ view })} />
-      {[...visited].map(([id, content]) => (
-        <main key={id === "function" ? `${id} ${func?.id}` : id} hidden={id !== view}>
-          {content}
-        </main>
-      ))}
+      <Main key={`${view} ${funcId}`}>
+        {view === "" && <Overview selection={selection} />}
+        {view === "table" && <SampleTable selection={selection} />}
+        {view === "flame" && <Flame selection={selection} />}
+        {view === "latency" && (
+          <div class="page">
+            <Caveats model={model} />
+            <Latency sections={latency} />
+          </div>
+        )}
+        {view === "function" && func && <FunctionView selection={selection} func={func} />}
+      </Main>
     </div>
   );
 }

@@ -1,6 +1,7 @@
-import { useMemo, useState } from "preact/hooks";
+import { useMemo, useRef } from "preact/hooks";
 import { fileName, nameTest, Segments } from "../flame";
-import { type Column, formatCount, Table, TextInput } from "../shared";
+import { type Column, Cut, formatCount, Table, TextInput } from "../shared";
+import { changeAddress, useAddress, useChoice, useKeptScroll } from "../shared/address";
 import { at, countTitle, type Selection, type Stack, scopeOf } from "./model";
 import { FunctionLink, libraryColumn, weightColumn } from "./parts";
 import { type Group, sumBy } from "./sums";
@@ -29,11 +30,22 @@ function groupsOf(stacks: readonly Stack[], key: Key): Group[] {
 }
 
 function textColumns({ model }: Selection, key: Key): Column<Group>[] {
-  if (key === "library") return [{ title: "Library", value: ({ site }) => site.func.library }];
+  if (key === "library") {
+    const render = ({ site }: Group) => (
+      <span class="name">
+        <Cut name={site.func.library} />
+      </span>
+    );
+    return [{ title: "Library", value: ({ site }) => site.func.library, render }];
+  }
   const text = (title: string, value: (row: Group) => string): Column<Group> => ({
     title,
     value,
-    render: (row) => <span class="short">{value(row)}</span>,
+    render: (row) => (
+      <span class="short">
+        <Cut name={value(row)} />
+      </span>
+    ),
   });
   const process = text("Process", ({ thread }) => `${thread.process} ${thread.pid}`);
   const thread = text("Thread", ({ thread }) => `${thread.name} ${thread.tid}`);
@@ -44,51 +56,63 @@ function textColumns({ model }: Selection, key: Key): Column<Group>[] {
     { title: "Function", value: ({ site }) => site.func.name, render: ({ site }) => <FunctionLink func={site.func} /> },
     ...(key === "line" ? [line] : []),
     libraryColumn(({ site }) => site.func.library),
-    ...(key === "thread" ? [process, thread] : []),
+    ...(key === "thread" ? [{ ...process, isMinor: true }, thread] : []),
   ];
 }
 
-interface SampleTableProps {
-  selection: Selection;
-  query: string;
-  onQuery: (query: string) => void;
-}
-
-export function SampleTable({ selection, query, onQuery }: SampleTableProps) {
-  const [key, setKey] = useState<Key>("function");
+export function SampleTable({ selection }: { selection: Selection }) {
+  const [[key], [query, onQuery]] = [useChoice("by", KEYS, "function"), useAddress("filter")];
+  const [order, setOrder] = useAddress("sort");
+  const scroller = useRef<HTMLDivElement>(null);
+  useKeptScroll("scrolled", scroller);
   const groups = useMemo(() => groupsOf(selection.stacks, key).sort((a, b) => b.total - a.total), [selection, key]);
   const columns = useMemo<Column<Group>[]>(
     () => [
       weightColumn("Self", (row: Group) => row.self, selection, selection.total),
-      weightColumn("Total", (row: Group) => row.total, selection, selection.total),
+      {
+        ...weightColumn("Total", (row: Group) => row.total, selection, selection.total),
+        isMinor: ["line", "thread"].includes(key),
+      },
       {
         title: countTitle(selection.measure),
         value: (row) => row.count,
         render: (row) => formatCount(row.count),
         numeric: true,
+        isMinor: true,
       },
       ...textColumns(selection, key),
     ],
     [selection, key],
   );
+  const { test, problem } = useMemo(() => nameTest(query), [query]);
+  const sorted = columns.findIndex(({ title }) => title === order.replace(/^-/, ""));
+  const sort = { column: Math.max(sorted, 0), descending: sorted < 0 || order.startsWith("-") };
   const rows = useMemo(() => {
-    const [test, texts] = [nameTest(query), columns.filter((column) => !column.numeric)];
+    const texts = columns.filter((column) => !column.numeric);
     if (!test) return groups;
     return groups.filter((row) => test(row.site.func.library) || texts.some(({ value }) => test(String(value(row)))));
-  }, [groups, columns, query]);
+  }, [groups, columns, test]);
 
   return (
     <div class="page filling">
       <div class="bar">
-        <Segments choices={KEYS} active={key} onSelect={setKey} />
-        <TextInput label="Filter rows" value={query} onValue={onQuery} />
+        <Segments choices={KEYS} active={key} onSelect={(by) => changeAddress({ by, sort: "" }, true)} />
+        <TextInput label="Filter rows" value={query} isInvalid={!!problem} onValue={onQuery} />
         <span class="muted" role="status">
+          {problem && `${problem}. `}
           {rows !== groups && `${formatCount(rows.length)} of `}
           {formatCount(groups.length)} {groups.length === 1 ? "row" : "rows"}
         </span>
       </div>
-      <div class="scrolling weights">
-        <Table key={key} columns={columns} rows={rows} sort={{ column: 0, descending: true }} empty="No row matches." />
+      <div ref={scroller} class="scrolling weights">
+        <Table
+          key={key}
+          columns={columns}
+          rows={rows}
+          sort={sort}
+          onSort={({ column, descending }) => setOrder((descending ? "-" : "") + columns[column]?.title)}
+          empty="No row matches."
+        />
       </div>
     </div>
   );

@@ -27,7 +27,7 @@ function File({ focus, file, sums }: { focus: Focus; file: number; sums: Map<num
   return (
     <CodeCard
       title={name}
-      headings={["Line", "Source"]}
+      headings={["Self", "Total", "Line", "Source"]}
       notice={notice && <Notice kind={source?.is_newer ? "warning" : "info"}>{notice}</Notice>}
     >
       {shown.flatMap((line, index) => {

@@ -9,7 +9,6 @@ import type { Sum } from "./sums";
 
 interface CodeCardProps {
   title: string;
-  /** The headings after Self and Total. */
   headings: readonly string[];
   notice?: ComponentChildren;
   children: ComponentChildren;
@@ -28,7 +27,7 @@ export function CodeCard({ title, headings, notice, children }: CodeCardProps) {
         <table class="mono">
           <thead>
             <tr>
-              {["Self", "Total", ...headings].map((heading) => (
+              {headings.map((heading) => (
                 <th key={heading}>{heading}</th>
               ))}
             </tr>

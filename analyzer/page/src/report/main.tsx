@@ -1,6 +1,7 @@
-// The page inside the file that `hiprofiler report --html` writes.
+// The page inside the file that `hiprofiler report --html` or `diff --html` writes.
 import { render } from "preact";
 import { Notice } from "../shared";
+import { ComparedPage } from "./ComparedPage";
 import { unpack } from "./data";
 import { Model } from "./model";
 import { Report } from "./Report";
@@ -11,9 +12,9 @@ const root = document.body.appendChild(document.createElement("div"));
 
 async function show(): Promise<void> {
   try {
-    const model = new Model(await unpack(document.getElementById("data")?.textContent ?? ""));
-    document.title = `${model.data.recording.file} · hiprofiler`;
-    render(<Report model={model} />, root);
+    const data = await unpack(document.getElementById("data")?.textContent ?? "");
+    document.title = `${"comparison" in data ? data.files.join(" → ") : data.recording.file} · hiprofiler`;
+    render("comparison" in data ? <ComparedPage data={data} /> : <Report model={new Model(data)} />, root);
   } catch {
     const problem = "This report cannot be read. The file may be cut short or damaged: copy it or make it again.";
     render(

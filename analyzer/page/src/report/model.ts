@@ -11,6 +11,8 @@ export interface Site {
   func: Func;
   line: Line | null;
   instruction: [listing: number, row: number] | null;
+  /** Into the site after it. */
+  isInlined: boolean;
 }
 
 export interface Thread {
@@ -18,6 +20,8 @@ export interface Thread {
   tid: number;
   name: string;
   process: string;
+  /** Its container, unit or cgroup. */
+  service?: string;
 }
 
 /** Some weight on one stack of one thread. */
@@ -45,9 +49,20 @@ export class Model {
 
   constructor(readonly data: Data) {
     this.functions = data.functions.map(([name, library], id) => ({ id, name, library: at(data.libraries, library) }));
-    this.sites = data.sites.map(([func, line, instruction]) => ({ func: at(this.functions, func), line, instruction }));
-    const names = data.recording.processes;
-    this.threads = data.threads.map(([pid, tid, name]) => ({ pid, tid, name, process: names[pid] ?? name }));
+    this.sites = data.sites.map(([func, line, instruction, isInlined]) => ({
+      func: at(this.functions, func),
+      line,
+      instruction,
+      isInlined,
+    }));
+    const { processes, services } = data.recording;
+    this.threads = data.threads.map(([pid, tid, name]) => ({
+      pid,
+      tid,
+      name,
+      process: processes[pid] ?? name,
+      service: services[pid],
+    }));
     this.sources = new Map(data.sources?.map((source) => [source.file, source]));
   }
 
@@ -79,8 +94,11 @@ export interface Selection {
   total: number;
 }
 
+export const NO_SERVICE = "No service";
+
 /** Scopes are text, so that they fit in the page's address. The empty one has every thread. */
 export const scopeOf = {
+  service: (thread: Thread) => `s${thread.service ?? NO_SERVICE}`,
   process: (thread: Thread) => `p${thread.pid}`,
   thread: (thread: Thread) => `t${thread.tid}:${thread.name}`,
   name: (thread: Thread) => `n${thread.name}`,
@@ -91,6 +109,15 @@ export function select(model: Model, measure: Measure, all: readonly Stack[], sc
   const chosen = new Set(threads.filter((thread) => Object.values(scopeOf).some((of) => of(thread) === scope)));
   const stacks = scope === "" ? all : all.filter((stack) => chosen.has(stack.thread));
   return { model, measure, stacks, total: stacks.reduce((sum, stack) => sum + stack.weight, 0) };
+}
+
+/** The weight of its stacks that are not whole, by the reason. */
+export function cutsOf({ measure, stacks }: Selection): [string, number][] {
+  const [tids, sums] = [new Set(stacks.map(({ thread }) => thread.tid)), new Map<string, number>()];
+  for (const [tid, reason, weight] of measure.cuts) {
+    if (tids.has(tid)) sums.set(reason, (sums.get(reason) ?? 0) + weight);
+  }
+  return [...sums];
 }
 
 const TITLES = new Map([

@@ -1,7 +1,7 @@
 // Small pieces that several views use.
 import type { ComponentChildren } from "preact";
 import { fileName, formatWeight } from "../flame";
-import type { Column } from "../shared";
+import { type Column, Cut } from "../shared";
 import type { Func, Selection } from "./model";
 import { linkTo, toFunction } from "./place";
 
@@ -59,8 +59,8 @@ export function Meter({ part, whole }: { part: number; whole: number }) {
 
 export function FunctionLink({ func }: { func: Func }) {
   return (
-    <a class="mono name" href={linkTo(toFunction(func))} title={func.name}>
-      {func.name}
+    <a class="mono name" {...linkTo(toFunction(func))}>
+      <Cut name={func.name} />
     </a>
   );
 }
@@ -88,5 +88,5 @@ export function libraryColumn<Row>(path: (row: Row) => string): Column<Row> {
       {fileName(path(row))}
     </span>
   );
-  return { title: "Library", value: (row) => fileName(path(row)), render };
+  return { title: "Library", value: (row) => fileName(path(row)), render, isMinor: true };
 }

@@ -1,37 +1,23 @@
 // Where the reader is. It is kept in the address, so the browser's Back button and bookmarks work.
-import { useEffect, useState } from "preact/hooks";
-
-const FIELDS = ["view", "measure", "scope", "function", "part", "filter"] as const;
+import { addressWith, changeAddress } from "../shared/address";
 
 /** An empty field has its default. */
-export type Place = Record<(typeof FIELDS)[number], string>;
+export type Place = Partial<Record<"view" | "measure" | "scope" | "function" | "part" | "filter" | "find", string>>;
 
-function current(): Place {
-  const given = new URLSearchParams(location.hash.slice(1));
-  return Object.fromEntries(FIELDS.map((field) => [field, given.get(field) ?? ""])) as Place;
+export function go(change: Place): void {
+  changeAddress({ ...change, ...("view" in change && { scroll: "" }) }, true);
 }
 
-/** The address of the place that differs from this one in these fields. */
-export function linkTo(change: Partial<Place>): string {
-  const fields = Object.entries({ ...current(), filter: "", ...change });
-  return `#${new URLSearchParams(fields.filter(([, value]) => value !== ""))}`;
+/** The attributes of a link. The rest of the address may have changed by the time that it is clicked. */
+export function linkTo(change: Place) {
+  const onClick = (event: MouseEvent) => {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    go(change);
+  };
+  return { href: addressWith({ ...change, scroll: "" }), onClick };
 }
 
-export function go(change: Partial<Place>): void {
-  location.hash = linkTo(change);
-}
-
-export function toFunction({ id }: { id: number }): Partial<Place> {
+export function toFunction({ id }: { id: number }): Place {
   return { view: "function", function: String(id) };
-}
-
-export function usePlace(): Place {
-  const [place, setPlace] = useState(current);
-  useEffect(() => {
-    const follow = () => setPlace(current());
-    addEventListener("hashchange", follow);
-    follow();
-    return () => removeEventListener("hashchange", follow);
-  }, []);
-  return place;
 }

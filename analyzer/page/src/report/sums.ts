@@ -62,6 +62,12 @@ export function neighbours(stacks: readonly Stack[], func: Func, side: "callers"
   return [...sumBy(stacks, (site, index, stack) => (isBeside(index, stack) ? site.func : undefined)).values()];
 }
 
+/** The weight that ends in a function or in what was inlined into it, which is what its instructions add up to. */
+export function inOwnInstructions(stacks: readonly Stack[], func: Func): number {
+  const endsInIt = ({ sites }: Stack) => sites.find((site) => site.func === func || !site.isInlined)?.func === func;
+  return stacks.filter(endsInIt).reduce((sum, stack) => sum + stack.weight, 0);
+}
+
 export function innermost(stack: Stack): Stack {
   return { ...stack, sites: [at(stack.sites, 0)] };
 }

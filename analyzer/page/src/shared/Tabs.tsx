@@ -1,4 +1,5 @@
 import type { ComponentChildren } from "preact";
+import { useEffect, useRef } from "preact/hooks";
 
 interface TabsProps<Id extends string> {
   tabs: readonly { id: Id; label: ComponentChildren }[];
@@ -8,8 +9,12 @@ interface TabsProps<Id extends string> {
 
 /** A row of tabs. The caller shows the active one's content. */
 export function Tabs<Id extends string>({ tabs, active, onSelect }: TabsProps<Id>) {
+  const row = useRef<HTMLDivElement>(null);
+  useEffect(() => {
+    row.current?.querySelector("[aria-selected=true]")?.scrollIntoView({ block: "nearest", inline: "nearest" });
+  }, [active]);
   return (
-    <div class="tabs" role="tablist">
+    <div class="tabs" role="tablist" ref={row}>
       {tabs.map(({ id, label }) => (
         <button key={id} type="button" role="tab" aria-selected={id === active} onClick={() => onSelect(id)}>
           {label}

@@ -16,16 +16,18 @@ interface TextInputProps {
   id?: string;
   class?: string;
   disabled?: boolean;
+  isInvalid?: boolean;
   onKeyDown?: (event: KeyboardEvent) => void;
 }
 
 /** A line of text. Other fields get the same look from `class="input"`. */
-export function TextInput({ onValue, label, class: extra, ...rest }: TextInputProps) {
+export function TextInput({ onValue, label, isInvalid, class: extra, ...rest }: TextInputProps) {
   return (
     <input
       type="text"
       class={`input ${extra ?? ""}`}
       aria-label={label}
+      aria-invalid={isInvalid}
       placeholder={label}
       spellcheck={false}
       autocomplete="off"

@@ -4,6 +4,8 @@ import "./controls.css";
 
 export * from "./controls";
 export * from "./format";
+export * from "./names";
+export * from "./Sparkline";
 export * from "./Table";
 export * from "./Tabs";
 export * from "./theme";

@@ -1,6 +1,7 @@
 // A scrolling list of rows: their names in the document, and their content on one canvas the size of the screen.
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
-import { Button, Icon } from "../shared";
+import { Button, Cut, Icon } from "../shared";
+import { useKeptScroll } from "../shared/address";
 import type { Loader } from "./loader";
 import { paintRows } from "./paint/rows";
 import { useCanvas } from "./paint/surface";
@@ -18,6 +19,7 @@ export function Lanes({ store, loader, isPinned = false }: { store: Store; loade
   const [scroller, track] = [useRef<HTMLDivElement>(null), useRef<HTMLDivElement>(null)];
   const [scrollTop, setScrollTop] = useState(0);
   const [height, setHeight] = useState(0);
+  useKeptScroll(isPinned ? "pinned-scroll" : "scroll", scroller);
 
   useLayoutEffect(() => {
     const observer = new ResizeObserver(() => {
@@ -53,7 +55,7 @@ export function Lanes({ store, loader, isPinned = false }: { store: Store; loade
     const isOfCpus = row.isHeading && row.group.pid === undefined && row.name === "CPUs";
     if (isOfCpus) return only.length > 0 ? "chosen processes only" : "";
     if (row.isHeading) return row.group.pid;
-    if (row.key.startsWith("thread")) return row.tid;
+    if (row.key.startsWith("thread") || row.strips[0]?.lane.kind === "plugin_slices") return row.tid;
     return isPinned ? row.group.pid : row.strips[0]?.lane.kind === "async" ? "async" : "";
   };
 
@@ -98,8 +100,9 @@ function Name({ store, row, note, isPinned, isTarget }: NameProps) {
   const name = row.isHeading ? shortName(row.name) : row.name || "Unnamed";
   const text = (
     <>
-      <span class="lane-name-text">{name}</span>
+      <Cut name={name} />
       <span class="lane-note">{note}</span>
+      {row.isHeading && store.hasServices && row.group.service && <span class="lane-service">{row.group.service}</span>}
     </>
   );
   const pin = `${isPinned ? "Unpin" : "Pin"} ${name}`;
@@ -107,7 +110,7 @@ function Name({ store, row, note, isPinned, isTarget }: NameProps) {
     <div
       class={`lane-name ${row.isHeading ? "heading" : ""} ${isTarget ? "target" : ""}`}
       style={{ top: `${row.top}px`, height: `${row.height}px` }}
-      title={row.isHeading ? row.name : `${name}, in ${shortName(row.group.name)}`}
+      title={row.isHeading ? `${row.name} ${row.group.service ?? ""}` : `${name}, in ${shortName(row.group.name)}`}
     >
       {row.isHeading || row.depth > 1 ? (
         <button type="button" class="lane-title" aria-expanded={!row.isShut} onClick={() => store.toggle(row.key)}>

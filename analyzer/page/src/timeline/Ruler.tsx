@@ -1,9 +1,8 @@
 // The times on the screen, and the length of the selection.
-import { Button, formatDuration, Icon } from "../shared";
+import { Button, formatDuration, formatMoment, Icon } from "../shared";
 import { type Surface, useCanvas } from "./paint/surface";
 import { pointerHandlers } from "./pointer";
 import { type Store, useStore } from "./store";
-import { formatMoment } from "./text";
 
 const HEIGHT = 24;
 

@@ -1,4 +1,4 @@
-// Finds lanes by their names, and then slices, samples and log lines by their text.
+// Finds lanes by their names, and then frames, slices, functions and log lines by their text.
 
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { Button, formatCount, Icon, TextInput } from "../shared";
@@ -18,7 +18,9 @@ export function Search({ store }: { store: Store }) {
   const rows = useMemo(() => {
     const id = Number(search);
     const matching = store.rows.filter(
-      (row) => row.name.toLowerCase().includes(search) || (row.isHeading ? row.group.pid : row.tid) === id,
+      (row) =>
+        `${row.name} ${(row.isHeading && row.group.service) || ""}`.toLowerCase().includes(search) ||
+        (row.isHeading ? row.group.pid : row.tid) === id,
     );
     return search === "" ? [] : matching.filter(store.passes);
   }, [search, only]);
@@ -76,7 +78,13 @@ export function Search({ store }: { store: Store }) {
   return (
     <search class="search">
       <Icon path="M7 2.5a4.5 4.5 0 1 0 0 9 4.5 4.5 0 0 0 0-9M10.5 10.5l3 3" />
-      <TextInput id="search" label="Search slices, threads and logs" value={text} onValue={change} onKeyDown={press} />
+      <TextInput
+        id="search"
+        label="Search slices, functions, frames and logs"
+        value={text}
+        onValue={change}
+        onKeyDown={press}
+      />
       {status && (
         <span class="search-tools">
           <output>{total === 0 ? "No match" : `${place}${formatCount(total)}`}</output>

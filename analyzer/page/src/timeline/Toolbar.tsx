@@ -1,13 +1,10 @@
 // The top of the page: the trace's name, search, the filter of processes and help.
-import { useState } from "preact/hooks";
-import { Button, Icon, TextInput, ThemeToggle } from "../shared";
+import { Button, Icon, ThemeToggle } from "../shared";
 import { hasControlPage } from "../shared/api";
 import { SHORTCUTS } from "./keys";
+import { ProcessFilter } from "./ProcessFilter";
 import { Search } from "./Search";
-import { type Store, useStore } from "./store";
-import { plural, shortName } from "./text";
-
-const MOST_LISTED = 200;
+import type { Store } from "./store";
 
 export function Toolbar({ store }: { store: Store }) {
   const { name, losses } = store.outline;
@@ -50,44 +47,5 @@ export function Toolbar({ store }: { store: Store }) {
         <ThemeToggle />
       </div>
     </header>
-  );
-}
-
-function ProcessFilter({ store }: { store: Store }) {
-  const { only } = useStore(store, "only");
-  const [text, setText] = useState("");
-  const processes = store.outline.groups.flatMap(({ name, pid }) => (pid === undefined ? [] : [{ name, pid }]));
-  const listed = processes.filter(({ name, pid }) =>
-    `${name} ${pid}`.toLowerCase().includes(text.trim().toLowerCase()),
-  );
-  const toggle = (pid: number) =>
-    store.update({ only: only.includes(pid) ? only.filter((other) => other !== pid) : [...only, pid] });
-  if (processes.length < 2) return null;
-  return (
-    <>
-      <Button popovertarget="processes" class={only.length > 0 ? "active" : ""}>
-        <Icon path="M2.5 4h11M4.5 8h7M6.5 12h3" />
-        {only.length > 0 ? plural(only.length, "process", "processes") : "All processes"}
-      </Button>
-      <div id="processes" class="popover processes" popover="auto">
-        <div class="processes-bar">
-          <TextInput label="Name or pid" value={text} onValue={setText} />
-          <Button disabled={only.length === 0} onClick={() => store.update({ only: [] })}>
-            Show all
-          </Button>
-        </div>
-        <div class="processes-list">
-          {listed.slice(0, MOST_LISTED).map(({ name, pid }, index) => (
-            <label key={index} title={name}>
-              <input type="checkbox" checked={only.includes(pid)} onChange={() => toggle(pid)} />
-              <span class="lane-name-text">{shortName(name)}</span>
-              <span class="lane-note">{pid}</span>
-            </label>
-          ))}
-          {listed.length > MOST_LISTED && <p class="muted">Type to find the other {listed.length - MOST_LISTED}.</p>}
-          {listed.length === 0 && <p class="muted">No process matches.</p>}
-        </div>
-      </div>
-    </>
   );
 }

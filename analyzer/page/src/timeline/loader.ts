@@ -9,6 +9,7 @@ export interface Held extends Content, Stretch {
   step: number;
   depths: [number, number];
   only: string;
+  search: string;
 }
 
 /** By lane: the first depth on the screen, and the one after the last. */
@@ -39,7 +40,7 @@ export class Loader {
   }
 
   private async load(): Promise<void> {
-    const { view, width, isLoading } = this.store.state;
+    const { view, width, isLoading, search } = this.store.state;
     if (width === 0) return;
     const span = view.to - view.from;
     // Powers of two, so that a small zoom needs no request.
@@ -49,6 +50,7 @@ export class Loader {
     const missing = [...wanted].filter(([lane, [first, end]]) => {
       const held = this.held.get(lane);
       if (held?.step !== step || held.only !== only) return true;
+      if (held.search !== search && this.store.outline.lanes[lane]?.kind === "samples") return true;
       return held.from > view.from || held.to < view.to || held.depths[0] > first || held.depths[1] < end;
     });
     if (missing.length === 0) {
@@ -60,7 +62,13 @@ export class Loader {
     for (const [lane, [first, end]] of missing)
       depthsOf.set(lane, [Math.max(first - SPARE_DEPTHS, 0), end + SPARE_DEPTHS]);
     const lanes = [...depthsOf].map(([lane, [first, end]]) => `${lane}:${first}-${end}`).join();
-    const asked = { from: Math.floor(view.from - span * MARGIN), to: Math.ceil(view.to + span * MARGIN), step, only };
+    const asked = {
+      from: Math.floor(view.from - span * MARGIN),
+      to: Math.ceil(view.to + span * MARGIN),
+      step,
+      only,
+      search,
+    };
     if (this.failed === JSON.stringify([asked, lanes])) return;
     this.isWaiting = true;
     if (!isLoading) this.store.update({ isLoading: true });

@@ -1,10 +1,9 @@
 // What the mouse does on the lanes and on the ruler.
-import { formatCount, formatDuration, formatValue } from "../shared";
+import { formatCount, formatDuration, formatMoment, formatValue } from "../shared";
 import { marksAt, marksBetween } from "./paint/lanes";
 import type { Scene } from "./paint/rows";
 import { countWhile, isCounter, rowsBetween } from "./rows";
 import type { Store } from "./store";
-import { formatMoment } from "./text";
 import type { Item } from "./types";
 
 /** How near the pointer must come to a thin mark, and how far it must move to begin a drag. */

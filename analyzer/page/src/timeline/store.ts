@@ -4,7 +4,18 @@ import { type PlacedRow, place, type Row, rowsOf, shutAtFirst } from "./rows";
 import type { Stretch } from "./shapes";
 import type { Details, Item, Outline } from "./types";
 
-export const TABS = ["details", "threads", "slices", "flame", "heap", "frames", "log", "sql", "receipts"] as const;
+export const TABS = [
+  "details",
+  "threads",
+  "slices",
+  "flame",
+  "heap",
+  "frames",
+  "latency",
+  "log",
+  "sql",
+  "receipts",
+] as const;
 export type Tab = (typeof TABS)[number];
 
 export interface Range extends Stretch {
@@ -49,10 +60,14 @@ const RANGE_TABS: readonly Tab[] = ["threads", "slices", "flame", "heap"];
 export class Store {
   readonly rows: Row[];
   readonly whole: Stretch;
+  /** One alone is not worth naming. */
+  readonly hasServices: boolean;
   state: State;
   /** The rows that are shown, and those that are pinned above them. */
   placed: PlacedRow[] = [];
   placedPinned: PlacedRow[] = [];
+  /** What the panel shows while nothing is selected: the likeliest answer. */
+  readonly firstTab?: Tab;
   private rangeTab: Tab;
   private readonly listeners = new Set<() => void>();
 
@@ -64,7 +79,10 @@ export class Store {
     const duration = Math.max(outline.duration, 10 * NARROWEST_NS);
     this.whole = { from: -duration * MARGIN, to: duration * (1 + MARGIN) };
     this.rows = rowsOf(outline);
+    this.hasServices = new Set(outline.groups.flatMap(({ service }) => service ?? [])).size > 1;
     this.rangeTab = outline.events.length > 0 ? "flame" : outline.has_heap ? "heap" : "threads";
+    const leads = { frames: outline.late_frames > 0, heap: outline.has_heap, latency: outline.has_timings };
+    this.firstTab = (["frames", "heap", "latency"] as const).find((tab) => leads[tab]);
     this.state = {
       view: this.whole,
       width: 0,
@@ -74,7 +92,6 @@ export class Store {
       isDragging: false,
       search: "",
       chosenWeights: [],
-      tab: outline.late_frames > 0 ? "frames" : undefined,
       isLoading: true,
     };
     this.placeRows();
@@ -192,7 +209,13 @@ export class Store {
   selectRange(range: Range, isDragging = false): void {
     const rows = this.rows.filter((row) => range.rows?.has(row.key));
     const isOfHeap = rows.length > 0 && rows.every((row) => this.isHeap(row));
-    const tab = isDragging ? this.state.tab : isOfHeap ? "heap" : this.rangeTab;
+    const tab = isDragging
+      ? this.state.tab
+      : isOfHeap
+        ? "heap"
+        : this.state.tab === "latency"
+          ? "latency"
+          : this.rangeTab;
     this.update({ range, isDragging, item: undefined, details: undefined, tooltip: undefined, tab });
   }
 
@@ -205,8 +228,7 @@ export class Store {
   deselect(): void {
     const { tab } = this.state;
     const isOfSelection = tab === "details" || (tab && RANGE_TABS.includes(tab));
-    const fallback = this.outline.late_frames > 0 ? "frames" : undefined;
-    this.update({ item: undefined, details: undefined, range: undefined, tab: isOfSelection ? fallback : tab });
+    this.update({ item: undefined, details: undefined, range: undefined, tab: isOfSelection ? this.firstTab : tab });
   }
 }
 

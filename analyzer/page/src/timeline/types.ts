@@ -8,6 +8,20 @@ meta: Array<[string, string]>, warnings: Array<string>, };
 
 export type Cause = "running" | "waiting_for_cpu" | "blocked_on_thread" | "sleeping" | "blocked_in_kernel" | "unknown";
 
+export type Comparison = {
+/**
+ * Before and after.
+ */
+trees: [FlameTree, FlameTree],
+/**
+ * What the later weights are divided by, to be set against the earlier ones.
+ */
+divisor: number,
+/**
+ * The functions whose own weight changed most, and by how much.
+ */
+changes: Array<[string, number]>, };
+
 export type Content = { id: number, first_depth: number, lines: Array<Array<[number, number, number, number, number, number]>>, } | { id: number, bounds: [number, number], swings: Array<Swing>, };
 
 export type Culprit = {
@@ -38,15 +52,73 @@ ts: string, facts: Array<Fact>,
  */
 tid: number | null, is_running: boolean, wakeup: Wakeup | null, frame: Verdict | null,
 /**
- * A sample's functions and their binaries, innermost first.
+ * The stack that was recorded with it, innermost first: each function, its binary, and its source file and line.
  */
-stack: Array<[string, string]>, previous: Item | null, next: Item | null, };
+stack: Array<[string, string, string]>, previous: Item | null, next: Item | null, };
+
+export type Distribution = { name: string, unit: string, count: number,
+/**
+ * The sum, the median, the 99th percentile and the largest. One that is not known, or has no bound, is absent.
+ */
+figures: [number | null, number | null, number | null, number | null],
+/**
+ * Whether the count, the first three figures and the last are exact.
+ */
+are_exact: [boolean, boolean, boolean],
+/**
+ * Whether it is how a thread waits for work.
+ */
+is_idle: boolean,
+/**
+ * Each upper bound with its count.
+ */
+buckets: Array<[number | null, number]>, slowest: Array<SlowCase>, };
+
+export type Distributions = { title: string,
+/**
+ * How many rows there are, of which only the first are given.
+ */
+total: number, rows: Array<Distribution>, };
 
 export type Fact = { name: string,
 /**
  * A number is a duration.
  */
 value: string | number, link?: Item, };
+
+export type Flame = {
+/**
+ * The weight of the stacks that are not whole, by the reason.
+ */
+cuts: Array<[string, number]>,
+/**
+ * What the weight is: `cpu`, `wall`, `leaked`, or the name of an event.
+ */
+measure: string,
+/**
+ * What it counts.
+ */
+unit: Unit,
+/**
+ * The weight of all stacks.
+ */
+total: number,
+/**
+ * Paths of binaries.
+ */
+libraries: Array<string>,
+/**
+ * Each name, with an index into `libraries`.
+ */
+functions: Array<[string, number]>,
+/**
+ * Callers first.
+ */
+top_down: Array<Node>,
+/**
+ * Innermost functions first.
+ */
+bottom_up: Array<Node>, };
 
 export type FlameTree = {
 /**
@@ -82,6 +154,10 @@ export type Found = { total: number, index: number, item: Item | null, };
 
 export type Group = { name: string, pid?: number,
 /**
+ * The process's container, unit or cgroup.
+ */
+service?: string,
+/**
  * When the process exited, which ends its counters.
  */
 end?: number,
@@ -89,6 +165,24 @@ end?: number,
  * Whether the page begins with its lanes shown.
  */
 is_open: boolean, };
+
+export type HeldCurve = {
+/**
+ * The process.
+ */
+pid: number,
+/**
+ * Innermost first, from the program's own.
+ */
+functions: Array<string>,
+/**
+ * If it keeps growing.
+ */
+bytes_per_second: number | null,
+/**
+ * The bytes at the end of each of some equal times, from the heap's first change to its last.
+ */
+held: Array<number>, };
 
 export type Item = { lane: number, depth: number, row: number, start: number, dur: number, };
 
@@ -124,6 +218,8 @@ frames: Array<LateFrame>, };
 
 export type Listing<Row> = { total: number, rows: Array<Row>, };
 
+export type Located = { lane: number | null, item: Item | null, };
+
 export type LogLine = { time: number, pid: number, level: string, tag: string, text: string, };
 
 export type Node = [parent: number | null, callable: number, weight: number, own: number];
@@ -132,7 +228,11 @@ export type Outline = { name: string,
 /**
  * As text, since it may not fit a number.
  */
-start_ts: string, duration: number, groups: Array<Group>, lanes: Array<Lane>, events: Array<string>, has_on_cpu: boolean, has_off_cpu: boolean, has_heap: boolean, late_frames: number, losses: number, };
+start_ts: string, duration: number, groups: Array<Group>, lanes: Array<Lane>, events: Array<string>, has_on_cpu: boolean, has_off_cpu: boolean, has_heap: boolean,
+/**
+ * Whether a plugin has timed things, or counted them in histograms.
+ */
+has_timings: boolean, late_frames: number, losses: number, };
 
 export type Receipt = { plugin: string, version: string, digest: string, state: string, failure: string, grants: string, log: string, config: string, records: number, bytes: number, cpu_ns: number, peak_memory_bytes: number, };
 
@@ -185,6 +285,16 @@ max_ns: number,
  * How many more are in none of these figures, since events were lost during them and their ends may be others'.
  */
 in_gaps: number, };
+
+export type SlowCase = {
+/**
+ * After the trace's start.
+ */
+start: number, dur: number, thread: Task | null, arguments: string | null,
+/**
+ * Its own stack, and the one that most of its samples share. Innermost first.
+ */
+stacks: [Array<string>, Array<string>], cause: string | null, };
 
 export type Swing = [number, number, number, number];
 

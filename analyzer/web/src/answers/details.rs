@@ -1,8 +1,8 @@
 //! All that is known of one thing on the timeline.
 
 use anyhow::{Context, Result};
-use hiprofiler_analysis::Stacks;
 use hiprofiler_analysis::reports::slice_names::meaning;
+use hiprofiler_analysis::{Frame, Sample, Stacks};
 use hiprofiler_import::state::State;
 use hiprofiler_import::tables;
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,7 @@ use ts_rs::TS;
 
 use super::frames::{self, Verdict};
 use super::waker::{self, Wakeup};
-use crate::timeline::{Item, Kind, Labels, Timeline, state_in_words};
+use crate::timeline::{Item, Kind, Labels, Lane, Timeline, state_in_words};
 
 #[derive(Deserialize)]
 pub struct Asked {
@@ -31,8 +31,8 @@ pub struct Details {
     is_running: bool,
     wakeup: Option<Wakeup>,
     frame: Option<Verdict>,
-    /// A sample's functions and their binaries, innermost first.
-    stack: Vec<(String, String)>,
+    /// The stack that was recorded with it, innermost first: each function, its binary, and its source file and line.
+    stack: Vec<[String; 3]>,
     previous: Option<Item>,
     next: Option<Item>,
 }
@@ -83,9 +83,7 @@ pub fn details(timeline: &Timeline, asked: Asked) -> Result<Details> {
         }
         Kind::PluginSlices => {
             details.title = labels.text(item.row).into();
-            details.text("Arguments", timeline.trace.table::<tables::TrackSlice>().args.text(row));
-            details.text("Track", Some(&lane.name));
-            details.text("Plugin", Some(&lane.source));
+            details.plugin_slice(timeline, lane, row);
         }
         Kind::Activity | Kind::Heap | Kind::Counter => {}
     }
@@ -170,7 +168,30 @@ impl Details {
         self.text("Weight", Some(measure.unit.show(sample.weight)));
         self.text("Thread", Some(format!("{} ({})", sample.thread, sample.tid)));
         self.text("CPU", sample.cpu);
-        self.stack = stacks.frames_of(sample.stack).map(|frame| (frame.function.into(), frame.path.into())).collect();
+        self.stack(&stacks, sample.stack);
+    }
+
+    /// Its own stack is a sample by the same plugin at its start.
+    fn plugin_slice(&mut self, timeline: &Timeline, lane: &Lane, row: usize) {
+        self.text("Arguments", timeline.trace.table::<tables::TrackSlice>().args.text(row));
+        self.text("Track", Some(&lane.name));
+        self.text("Plugin", Some(&lane.source));
+        let Some(itid) = lane.itid else { return };
+        self.thread(timeline, itid, waker::state_at(timeline, itid, self.item.start));
+        let (stacks, start) = (Stacks::of(&timeline.trace), timeline.range_of(self.item.start, self.item.start));
+        let is_own = |it: &Sample| Some(it.tid) == lane.tid && stacks.measures[it.measure].plugin == lane.source;
+        if let Some(own) = stacks.samples_within(start).find(is_own) {
+            self.stack(&stacks, own.stack);
+        }
+    }
+
+    fn stack(&mut self, stacks: &Stacks<'_>, stack: i64) {
+        self.text("Stack is cut", stacks.cut_because(stack));
+        let source = |frame: &Frame| match frame.line {
+            0 => frame.source_file.into(),
+            line => format!("{}:{line}", frame.source_file),
+        };
+        self.stack = stacks.frames_of(stack).map(|it| [it.function.into(), it.path.into(), source(it)]).collect();
     }
 
     fn log(&mut self, timeline: &Timeline, row: usize) {

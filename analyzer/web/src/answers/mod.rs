@@ -3,10 +3,12 @@
 pub mod capture;
 pub mod details;
 pub mod frames;
+pub mod locate;
 pub mod outline;
 pub mod range;
 pub mod search;
 pub mod sql;
+pub mod stacks;
 mod waker;
 pub mod window;
 

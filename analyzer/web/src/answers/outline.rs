@@ -3,6 +3,7 @@
 use anyhow::Result;
 use hiprofiler_analysis::heap::Heap;
 use hiprofiler_analysis::{Meaning, Measure};
+use hiprofiler_import::tables;
 use serde::Serialize;
 use serde_json::{Value, to_value};
 use ts_rs::TS;
@@ -24,6 +25,8 @@ pub struct Outline {
     has_on_cpu: bool,
     has_off_cpu: bool,
     has_heap: bool,
+    /// Whether a plugin has timed things, or counted them in histograms.
+    has_timings: bool,
     late_frames: usize,
     losses: usize,
 }
@@ -41,6 +44,7 @@ pub fn outline(timeline: &Timeline, _: Nothing) -> Result<Outline> {
         has_on_cpu: events.iter().any(|event| event.meaning == Meaning::Running),
         has_off_cpu: events.iter().any(|event| event.is_off_cpu()),
         has_heap: Heap::is_in(trace),
+        has_timings: trace.rows::<tables::TrackSlice>() + trace.rows::<tables::Histogram>() > 0,
         late_frames: timeline.frames.iter().filter(|frame| frame.is_late).count(),
         losses: trace.losses().len(),
     })

@@ -3,10 +3,11 @@
 use std::cmp::Reverse;
 
 use anyhow::{Result, ensure};
-use hiprofiler_analysis::profile::flame::FlameTree;
+use hiprofiler_analysis::reports::Chosen;
+use hiprofiler_analysis::reports::latency::distributions::Distributions;
 use hiprofiler_analysis::reports::sched::{Times, states_in};
 use hiprofiler_analysis::reports::slices::{Total, totals_of};
-use hiprofiler_analysis::{Selection, Stacks};
+use hiprofiler_analysis::{Filter, Selection, Stacks};
 use hiprofiler_import::{Slice, TimeRange, tables};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -26,23 +27,33 @@ pub struct Asked {
     #[serde(default, deserialize_with = "super::numbers")]
     tids: Vec<i64>,
     /// For a flame graph, as in `--weight` and `--event`.
-    weight: Option<String>,
-    event: Option<String>,
+    pub weight: Option<String>,
+    pub event: Option<String>,
+    /// For a comparison: the other range, as a query of its own.
+    pub before: Option<String>,
 }
 
 impl Asked {
-    fn range(&self, timeline: &Timeline) -> Result<TimeRange> {
+    pub fn range(&self, timeline: &Timeline) -> Result<TimeRange> {
         ensure!(self.from <= self.to, "the range ends before it begins");
         let (TimeRange { from, to }, all) = (timeline.range_of(self.from, self.to), timeline.span);
         Ok(TimeRange { from: from.clamp(all.from, all.to), to: to.clamp(all.from, all.to) })
     }
 
-    fn has(&self, pid: i64, tid: i64) -> bool {
+    pub fn has(&self, pid: i64, tid: i64) -> bool {
         self.has_process(pid) || self.tids.binary_search(&tid).is_ok()
     }
 
-    fn has_process(&self, pid: i64) -> bool {
+    pub fn has_process(&self, pid: i64) -> bool {
         (self.pids.is_empty() && self.tids.is_empty()) || self.pids.binary_search(&pid).is_ok()
+    }
+
+    /// Each chosen thread brings its whole process.
+    pub fn widen_to_processes(&mut self, timeline: &Timeline) {
+        let chosen = timeline.lanes.iter().filter(|lane| lane.tid.is_some_and(|tid| self.tids.contains(&tid)));
+        let owners: Vec<i64> = chosen.filter_map(|lane| timeline.groups[lane.group].pid).collect();
+        self.pids.extend(owners);
+        self.pids.sort_unstable();
     }
 
     /// By itid.
@@ -162,19 +173,16 @@ pub fn slices(timeline: &Timeline, asked: Asked) -> Result<Listing<Total>> {
     Ok(Listing::new(totals))
 }
 
-pub fn flame(timeline: &Timeline, mut asked: Asked) -> Result<FlameTree> {
-    let (stacks, range) = (Stacks::of(&timeline.trace), asked.range(timeline)?);
-    let weight = stacks.weight(asked.weight.as_deref(), asked.event.as_deref())?;
-    let mut profile = Selection::new(&stacks, range).profile(weight)?;
-    // A heap's sums are of whole processes.
-    if weight.measure().is_none() && timeline.trace.rows::<tables::Allocation>() == 0 {
-        let chosen = timeline.lanes.iter().filter(|lane| lane.tid.is_some_and(|tid| asked.tids.contains(&tid)));
-        let owners: Vec<i64> = chosen.filter_map(|lane| timeline.groups[lane.group].pid).collect();
-        asked.pids.extend(owners);
-        asked.pids.sort_unstable();
+pub fn latency(timeline: &Timeline, asked: Asked) -> Result<Vec<Distributions>> {
+    let trace = &timeline.trace;
+    let mut filter = Filter { members: asked.pids.iter().copied().collect(), ..Filter::default() };
+    if !asked.tids.is_empty() {
+        let tids = trace.threads().into_iter().filter(|it| asked.has(it.pid, it.tid)).map(|it| it.tid);
+        filter = Filter { tids: tids.chain(asked.tids.iter().copied()).collect(), ..Filter::default() };
     }
-    profile.retain(|thread| asked.has(thread.pid, thread.tid));
-    Ok(FlameTree::new(&profile))
+    // A thread that only samples tell of cannot be chosen, and has no slice or wait.
+    let (range, chosen) = (asked.range(timeline)?, Chosen::new(trace, &filter).ok());
+    Ok(chosen.map_or(Vec::new(), |chosen| Distributions::all(&Stacks::of(trace), range, &chosen)))
 }
 
 #[derive(Serialize, TS)]

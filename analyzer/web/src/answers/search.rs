@@ -1,4 +1,4 @@
-//! Finds slices, samples and log lines by their text.
+//! Finds frames, slices and log lines by their text, and samples by any function of their stacks.
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
@@ -30,14 +30,14 @@ pub fn search(timeline: &Timeline, asked: Asked) -> Result<Found> {
     let wanted = asked.text.trim().to_lowercase();
     let (mut verdicts, mut matches) = (FxHashMap::default(), Vec::new());
     for (id, lane) in timeline.lanes.iter().enumerate() {
-        use Kind::{Async, Irq, Log, PluginSlices, Samples, Slices};
-        let has_texts = matches!(lane.kind, Slices | Async | PluginSlices | Irq | Log | Samples);
+        use Kind::{Async, Frames, Irq, Log, PluginSlices, Samples, Slices};
+        let has_texts = matches!(lane.kind, Frames | Slices | Async | PluginSlices | Irq | Log | Samples);
         if !has_texts || !super::passes(&asked.only, timeline.groups[lane.group].pid) {
             continue;
         }
         let labels = Labels::new(timeline, lane.kind);
         let mut is_match = |row: u32| {
-            let verdict = || labels.text(row).to_lowercase().contains(&wanted);
+            let verdict = || labels.has_text(row, |text| text.to_lowercase().contains(&wanted));
             if lane.kind == Log {
                 verdict()
             } else {

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use ts_rs::TS;
 
-use crate::timeline::{Grid, Kind, Label, Labels, Level, Swing, Timeline};
+use crate::timeline::{Grid, Kind, Label, Labels, Level, Swing, Timeline, Tone};
 
 /// Far more than any screen has.
 const MOST_STEPS: i64 = 16_384;
@@ -23,6 +23,9 @@ pub struct Asked {
     /// The processes that the lanes of the CPUs show. None means all.
     #[serde(default, deserialize_with = "super::numbers")]
     only: Vec<i64>,
+    /// In lower case. Samples with it anywhere in their stacks get the tone `found`.
+    #[serde(default)]
+    search: String,
 }
 
 #[derive(Default, Serialize, TS)]
@@ -65,7 +68,10 @@ pub fn window(timeline: &Timeline, asked: Asked) -> Result<Window> {
             let marks = level.marks(grid).map(|mark| {
                 let (row, duration) = (mark.chief.2, mark.end.saturating_sub(mark.start));
                 let label = *numbers.entry((lane.kind, labels.key(row))).or_insert_with(|| {
-                    window.labels.push(labels.label(row));
+                    let (Label(text, tone), search) = (labels.label(row), &asked.search);
+                    let is_searched = lane.kind == Kind::Samples && !search.is_empty();
+                    let is_found = is_searched && labels.has_text(row, |text| text.to_lowercase().contains(search));
+                    window.labels.push(Label(text, if is_found { Tone::Named("found") } else { tone }));
                     window.labels.len() as u32 - 1
                 });
                 let busy = (100.0 * mark.busy_ns as f64 / duration.max(1) as f64).ceil() as u8;

@@ -66,22 +66,30 @@ impl<'a> Labels<'a> {
         self.column.map_or(row.into(), |column| column.word(row as usize))
     }
 
-    /// All of its text, for the kinds that are searched.
+    /// All of its own text. A sample's is its innermost function.
     pub fn text(&self, row: u32) -> &'a str {
-        let row = row as usize;
         let text = match self.kind {
-            Kind::Log => self.timeline.trace.table::<tables::Log>().context.text(row),
-            Kind::Samples => {
-                let tables::StackLink { stack_id: stack, frame_id: frame, .. } = self.timeline.trace.table();
-                let (tables::StackFrame { function, .. }, id) = (self.timeline.trace.table(), self.key(row as u32));
-                stack
-                    .rows_within(id..=id)
-                    .next_back()
-                    .and_then(|innermost| function.text(frame.word(innermost) as usize))
-            }
-            _ => self.column.and_then(|column| column.text(row)),
+            Kind::Log => self.timeline.trace.table::<tables::Log>().context.text(row as usize),
+            Kind::Samples => self.functions(row).next(),
+            _ => self.column.and_then(|column| column.text(row as usize)),
         };
         text.unwrap_or_default()
+    }
+
+    /// Whether any text by which it can be found passes a test.
+    pub fn has_text(&self, row: u32, test: impl Fn(&str) -> bool) -> bool {
+        match self.kind {
+            Kind::Samples => self.functions(row).any(test),
+            Kind::Frames | Kind::State => test(&self.label(row).0),
+            _ => test(self.text(row)),
+        }
+    }
+
+    /// Of a sample, innermost first.
+    fn functions(&self, row: u32) -> impl Iterator<Item = &'a str> + use<'a> {
+        let tables::StackLink { stack_id: stack, frame_id: frame, .. } = self.timeline.trace.table();
+        let (tables::StackFrame { function, .. }, id) = (self.timeline.trace.table(), self.key(row));
+        stack.rows_within(id..=id).rev().filter_map(move |link| function.text(frame.word(link) as usize))
     }
 
     pub fn label(&self, row: u32) -> Label {

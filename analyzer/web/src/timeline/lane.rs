@@ -86,6 +86,10 @@ pub struct Group {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[ts(optional)]
     pub pid: Option<i64>,
+    /// The process's container, unit or cgroup.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[ts(optional)]
+    pub service: Option<String>,
     /// When the process exited, which ends its counters.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[ts(optional)]

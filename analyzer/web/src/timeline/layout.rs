@@ -138,12 +138,19 @@ impl<'a> Layout<'a> {
             (meaning != Meaning::Leaving).then_some((key, 0))
         };
         let ipids = self.ipids();
-        for ((itid, pid, tid, plugin, measure), rows) in deal(self.trace.rows::<tables::StackSample>(), place) {
+        let mut dealt = Vec::from_iter(deal(self.trace.rows::<tables::StackSample>(), place));
+        // A process is named after its main thread, or else its first.
+        dealt.sort_by_key(|&((_, pid, tid, ..), _)| (tid != pid, tid));
+        let mut names = FxHashMap::default();
+        for ((itid, pid, tid, plugin, measure), rows) in dealt {
             let sampled = rows[0].last().and_then(|&row| name.text(row as usize)).unwrap_or_default();
             let (owner, name) = match itid.map(|itid| self.threads[itid]) {
                 _ if measure.is_some() && pid == 0 => (Owner::Plugin(plugin), sampled),
                 Some(thread) => (Owner::Process(thread.ipid), thread.name),
-                None => (ipids.get(&pid).map_or(Owner::Sampled(pid), |&ipid| Owner::Process(ipid)), sampled),
+                None => match ipids.get(&pid) {
+                    Some(&ipid) => (Owner::Process(ipid), sampled),
+                    None => (Owner::Sampled(pid, names.entry(pid).or_insert(sampled)), sampled),
+                },
             };
             let name = measure.map_or(name.into(), |measure| format!("{name} {measure}").trim_start().to_owned());
             self.lanes.push((owner, Lane { tid: Some(tid), itid, ..Lane::new(Kind::Samples, name, plugin, rows) }));
@@ -169,15 +176,15 @@ impl<'a> Layout<'a> {
                 let own = track.name;
                 let (owner, name) = match (track.cpu, track.ipid, track.itid.map(|itid| self.threads[itid])) {
                     (Some(cpu), ..) => (Owner::Cpus, format!("CPU {cpu} {own}")),
+                    (_, _, Some(it)) if is_slices => (Owner::Process(it.ipid), format!("{own} of {}", it.name)),
                     (_, _, Some(it)) => (Owner::Process(it.ipid), format!("{own} of {} {}", it.name, it.tid)),
                     (_, Some(ipid), _) => (Owner::Process(ipid), own.into()),
                     _ => (Owner::Plugin(source), own.into()),
                 };
                 let lane = Lane::new(if is_slices { Kind::PluginSlices } else { Kind::Counter }, name, source, rows);
-                self.lanes.push((
-                    owner,
-                    Lane { unit: track.unit.into(), cpu: track.cpu, home: (!is_slices).then_some(home), ..lane },
-                ));
+                let (itid, home) = (track.itid.filter(|_| is_slices), (!is_slices).then_some(home));
+                let (tid, unit) = (itid.map(|itid| self.threads[itid].tid), track.unit.into());
+                self.lanes.push((owner, Lane { unit, cpu: track.cpu, tid, itid, home, ..lane }));
             }
         }
     }

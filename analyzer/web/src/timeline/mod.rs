@@ -24,7 +24,7 @@ use ts_rs::TS;
 
 pub use self::curve::Swing;
 use self::gaps::Gap;
-pub use self::labels::{Label, Labels, state_in_words};
+pub use self::labels::{Label, Labels, Tone, state_in_words};
 pub use self::lane::{Group, Kind, Lane};
 pub use self::level::Level;
 use self::level::Span;

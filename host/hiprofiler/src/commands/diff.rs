@@ -5,13 +5,15 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
+use hiprofiler_analysis::pages::Comparison;
 use hiprofiler_analysis::profile::Key;
 use hiprofiler_analysis::profile::diff::{Diff, Regression, Scale};
 use hiprofiler_analysis::{Meaning, Stacks};
+use hiprofiler_export::html::Compared;
 use hiprofiler_text::for_terminal;
 
-use crate::profiles;
-use hiprofiler_client::traces;
+use crate::{html_report, profiles};
+use hiprofiler_client::{output, traces};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -38,6 +40,9 @@ pub struct Options {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    /// Also write a differential flame graph, as one self-contained page
+    #[arg(long, value_name = "OUT")]
+    html: Option<PathBuf>,
     #[command(flatten)]
     range: traces::Range,
     #[command(flatten)]
@@ -56,7 +61,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let (choice, files) = (&options.stacks, [&options.before, &options.after]);
     let traces = [choice.open(files[0], &options.range)?, choice.open(files[1], &options.range)?];
     traces.iter().for_each(traces::warn_of_losses);
-    let stacks = traces.each_ref().map(Stacks::of);
+    let stacks = traces.each_ref().map(Stacks::with_scripts_as_binaries);
     let [before, after] = [0, 1].map(|side| {
         let read = || -> Result<_> {
             let (weight, range) = (choice.weight(&stacks[side])?, options.range.of(&traces[side])?);
@@ -87,6 +92,12 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         false => Scale::Matched,
     };
     let diff = Diff::new([&before, &after], &options.sort, scale, options.top as usize);
+    if let Some(to) = &options.html {
+        ensure!(to.as_os_str() != "-", "the table goes to standard output: give --html a file");
+        files.iter().try_for_each(|file| output::ensure_is_not_trace(to, file))?;
+        let page = Compared::new(files.map(PathBuf::as_path), &traces, Comparison::new([&before, &after], scale));
+        html_report::save(to, "", |out| page.write(out))?;
+    }
     let out = &mut BufWriter::new(io::stdout().lock());
     if options.json {
         hiprofiler_reader::json::write(&serde_json::to_value(&diff)?, out)?;

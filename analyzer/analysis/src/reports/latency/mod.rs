@@ -1,5 +1,6 @@
 //! `report --latency`: how long things took, and why the slowest did.
 
+pub mod distributions;
 mod gather;
 mod slowest;
 mod stretches;

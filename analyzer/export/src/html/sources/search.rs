@@ -12,7 +12,8 @@ use std::path::{Path, PathBuf};
 use rustc_hash::FxHashMap;
 
 const EXTENSIONS: &str = "c h cc cp cpp cxx c++ hh hp hpp hxx h++ inc inl ipp tcc tpp def ixx cppm cu cuh m mm s asm \
-                          rs go zig d swift nim f for f77 f90 f95 f03 f08 ada adb ads pas ml hs kt cj pyx y l ispc";
+                          rs go zig d swift nim f for f77 f90 f95 f03 f08 ada adb ads pas ml hs kt cj pyx y l ispc \
+                          py js mjs cjs jsx ts mts cts tsx java scala groovy clj rb php lua";
 const MOST_FILE_BYTES: u64 = 32 << 20;
 /// Paths that end alike in this many parts are of one file.
 const CERTAIN_PARTS: usize = 3;

@@ -4,6 +4,7 @@ import { Button, formatBytes, TextInput } from "../../shared";
 import { control, showTimeline } from "../api";
 import { type Polled, useAction, usePolled } from "../hooks";
 import { DropZone, Failure, onEnter, Section, Waiting } from "../parts";
+import type { Loadable } from "../record/draft";
 import type { CaptureList, Session } from "../types";
 import { Finished } from "./Finished";
 import { OthersCapture, OwnCapture } from "./Running";
@@ -56,7 +57,7 @@ interface Props {
   /** Absent while it cannot be reached. */
   device?: string;
   nameOf: (address: string) => string;
-  onReuse: (config: { text: string }) => void;
+  onReuse: (config: Loadable) => void;
 }
 
 export function CapturesTab({ captures, device, nameOf, onReuse }: Props) {

@@ -1,29 +1,13 @@
 // The counter tracks of a running capture, each with its value and its recent course.
 
 import { useState } from "preact/hooks";
-import { Button, formatCount, formatValue, TextInput } from "../../shared";
+import { Button, formatCount, formatValue, Sparkline, TextInput } from "../../shared";
 import { usePolled } from "../hooks";
 import { Failure } from "../parts";
 import type { Counter, Shown } from "../types";
 
 const FIRST_SHOWN = 12;
-const [WIDTH, HEIGHT] = [200, 36];
 const SHORTEST_SPAN_S = 5;
-
-function Sparkline({ points, spanS }: { points: Counter["points"]; spanS: number }) {
-  const values = points.map(([, value]) => value);
-  // From zero, so that a small ripple does not pass for a swing.
-  const [low, high] = [Math.min(0, ...values), Math.max(0, ...values)];
-  const x = (seconds: number) => (WIDTH * (1 + seconds / spanS)).toFixed(1);
-  const y = (value: number) => (HEIGHT - 1 - ((HEIGHT - 3) * (value - low)) / (high - low || 1)).toFixed(1);
-  const line = `M${points.map(([seconds, value]) => `${x(seconds)} ${y(value)}`).join("L")}H${WIDTH}`;
-  return (
-    <svg viewBox={`0 0 ${WIDTH} ${HEIGHT}`} preserveAspectRatio="none" aria-hidden="true">
-      <path class="ct-area" d={`${line}V${HEIGHT}H${x(points[0]?.[0] ?? 0)}Z`} />
-      <path class="ct-line" d={line} />
-    </svg>
-  );
-}
 
 export function Counters({ id }: { id: string }) {
   const [filter, setFilter] = useState("");
@@ -45,7 +29,7 @@ export function Counters({ id }: { id: string }) {
         <strong>{formatValue(points.at(-1)?.[1] ?? 0, unit)}</strong>
         <span class="muted ct-clip">{owner || source}</span>
       </div>
-      <Sparkline points={points} spanS={spanS} />
+      <Sparkline points={points.map(([seconds, value]) => [1 + seconds / spanS, value])} />
     </figure>
   );
   return (

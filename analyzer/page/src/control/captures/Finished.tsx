@@ -3,8 +3,9 @@ import { apiUrl } from "../../shared/api";
 import { control, showTimeline } from "../api";
 import { useAction } from "../hooks";
 import { Badge, Confirm, Failure, Fold, ICONS, IconButton } from "../parts";
+import type { Loadable } from "../record/draft";
 import type { FinishedCapture } from "../types";
-import { formatClock, TallyBadge, TallyTable } from "./TallyTable";
+import { formatClock, Lacks, TallyBadge, TallyTable } from "./TallyTable";
 
 const WHEN = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" });
 
@@ -12,7 +13,7 @@ interface Props {
   capture: FinishedCapture;
   deviceName: string;
   onChange: () => void;
-  onReuse: (config: { text: string }) => void;
+  onReuse: (config: Loadable) => void;
 }
 
 export function Finished({ capture: { id, about, files, path, has_config }, deviceName, onChange, onReuse }: Props) {
@@ -20,7 +21,8 @@ export function Finished({ capture: { id, about, files, path, has_config }, devi
   const route = `captures/${encodeURIComponent(id)}`;
   const open = (file?: string) =>
     opening.run(() => control<number>("POST", `${route}/open`, { query: { file } }).then(showTimeline));
-  const reuse = () => action.run(async () => onReuse({ text: await control("GET", `${route}/config`) }));
+  const reuse = () =>
+    action.run(async () => onReuse({ text: await control("GET", `${route}/config`), aim: about.aim }));
   const download = (file: string) => (
     <a
       class="button quiet"
@@ -40,10 +42,11 @@ export function Finished({ capture: { id, about, files, path, has_config }, devi
     <>
       <strong class="ct-clip">{about.name}</strong>
       {!about.has_ended && <Badge tone="warning">cut short</Badge>}
-      {about.error ? <Badge tone="danger">failed</Badge> : <TallyBadge tally={about.tally} hasEnded />}
+      {about.error ? <Badge tone="danger">failed</Badge> : <TallyBadge tally={about.tally} />}
+      <Lacks about={about} />
       {files.length > 1 && <Badge>{files.length} files</Badge>}
       <span class="ct-grow" />
-      <span class="muted ct-clip">{about.is_imported ? "Imported" : deviceName}</span>
+      <span class="muted ct-clip ct-device">{about.is_imported ? "Imported" : deviceName}</span>
       <span class="muted ct-figure ct-when">{about.started_ms > 0 && WHEN.format(about.started_ms)}</span>
       <span class="muted ct-figure">{about.elapsed_ms > 0 && length}</span>
       <span class="muted ct-figure">{size}</span>
@@ -75,6 +78,9 @@ export function Finished({ capture: { id, about, files, path, has_config }, devi
         <Notice kind="warning">
           The page's server was killed during this capture. The file has what it had written.
         </Notice>
+      )}
+      {about.is_empty && (
+        <Notice kind="warning">Nothing was recorded. The target may have been idle, or not have run.</Notice>
       )}
       <Failure error={about.error ?? undefined} />
       <TallyTable tally={about.tally} />

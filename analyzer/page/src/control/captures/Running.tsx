@@ -4,7 +4,7 @@ import { useAction } from "../hooks";
 import { Badge, Confirm, Failure, Fold } from "../parts";
 import type { RunningCapture, Session } from "../types";
 import { Counters } from "./Counters";
-import { bytesOf, formatClock, TallyBadge, TallyTable } from "./TallyTable";
+import { bytesOf, formatClock, Lacks, TallyBadge, TallyTable } from "./TallyTable";
 
 interface OwnProps {
   capture: RunningCapture;
@@ -27,8 +27,9 @@ export function OwnCapture({ capture, deviceName, onChange }: OwnProps) {
         <span class="muted">{deviceName}</span>
         {keep_last_ms > 0 && <Badge tone="accent">keeps the last {keep_last_ms / 1000} s</Badge>}
         <TallyBadge tally={about.tally} />
+        <Lacks about={about} />
         <span class="ct-grow" />
-        <span class="muted ct-figure">{formatBytes(bytesOf(about.tally))}</span>
+        <span class="muted ct-figure">{formatBytes(bytesOf(about.tally))} written</span>
         <span class="ct-clock">
           {formatClock(about.elapsed_ms)}
           {duration_ms > 0 && <span class="muted"> / {formatClock(duration_ms)}</span>}

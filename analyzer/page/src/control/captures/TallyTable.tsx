@@ -1,12 +1,18 @@
 import { type Column, formatBytes, formatCount, formatDuration, Notice, Table } from "../../shared";
 import { Badge, counted, sentence } from "../parts";
-import type { PluginTally, Tally } from "../types";
+import type { About, PluginTally, Tally } from "../types";
 
 const COLUMNS: Column<PluginTally>[] = [
   { title: "Plugin", value: (row) => row.name },
   { title: "Records", value: (row) => row.records, render: (row) => formatCount(row.records), numeric: true },
   { title: "Size", value: (row) => row.bytes, render: (row) => formatBytes(row.bytes), numeric: true },
-  { title: "CPU time", value: (row) => row.cpu_ns, render: (row) => formatDuration(row.cpu_ns), numeric: true },
+  {
+    title: "CPU time",
+    value: (row) => row.cpu_ns,
+    render: (row) => formatDuration(row.cpu_ns),
+    numeric: true,
+    isMinor: true,
+  },
   {
     title: "Lost",
     value: (row) => row.losses.reduce((sum, loss) => sum + loss.count, 0),
@@ -34,12 +40,23 @@ export function formatClock(ms: number): string {
   return hours ? `${hours}:${padded(minutes)}:${padded(seconds)}` : `${minutes}:${padded(seconds)}`;
 }
 
-export function TallyBadge({ tally, hasEnded = false }: { tally: Tally; hasEnded?: boolean }) {
+export function TallyBadge({ tally }: { tally: Tally }) {
   const { plugins, warnings } = tally;
   if (plugins.some((plugin) => plugin.failure)) return <Badge tone="danger">a plugin failed</Badge>;
-  if (hasEnded && plugins.length > 0 && bytesOf(tally) === 0) return <Badge tone="warning">empty</Badge>;
   if (plugins.some((plugin) => plugin.losses.length > 0)) return <Badge tone="warning">lost data</Badge>;
   return warnings.length > 0 ? <Badge tone="warning">{counted(warnings.length, "warning")}</Badge> : null;
+}
+
+/** What is missing from a capture of ours. */
+export function Lacks({ about: { skipped, is_empty } }: { about: About }) {
+  return (
+    <>
+      {skipped.length > 0 && (
+        <Badge tone="danger">{`skipped ${skipped.length > 1 ? counted(skipped.length, "plugin") : skipped[0]}`}</Badge>
+      )}
+      {is_empty && <Badge tone="danger">empty</Badge>}
+    </>
+  );
 }
 
 /** What each plugin has written and lost, and all that went wrong. */

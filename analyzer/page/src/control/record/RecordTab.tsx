@@ -1,12 +1,13 @@
 import "./record.css";
-import { Icon, Notice } from "../../shared";
+import { Button, Icon, Notice } from "../../shared";
 import type { Entry, Field, Schema } from "../api";
-import { Badge, counted, Fold, ICONS, IconButton, Section } from "../parts";
+import { Badge, counted, Dialog, Fold, ICONS, IconButton, Section } from "../parts";
 import type { Plugin } from "../types";
 import { ConfigText } from "./ConfigText";
 import type { Draft } from "./draft";
 import { blockOf, named, PLUGINS, pluginName, replaced, SESSION, withSession } from "./entries";
 import { DeviceContext, Fields } from "./Fields";
+import { Probes } from "./Probes";
 import { SavedConfigs } from "./SavedConfigs";
 import { StartPanel } from "./StartPanel";
 import { TargetChoice } from "./TargetChoice";
@@ -138,6 +139,7 @@ export function RecordTab({ device, plugins, draft, onStarted }: Props) {
             <Section title="What to record">
               <Presets draft={draft} />
             </Section>
+            <Probes plugins={plugins} draft={draft} />
             <Section title="Target">
               <TargetChoice device={device} target={draft.target} onChange={(target) => draft.choose({ target })} />
               {draft.presetProblem && <Notice kind="warning">{draft.presetProblem}</Notice>}
@@ -171,6 +173,19 @@ export function RecordTab({ device, plugins, draft, onStarted }: Props) {
           </Section>
         </aside>
       </div>
+      {draft.question && (
+        <Dialog
+          title="Discard the changes to this config?"
+          onClose={draft.question.cancel}
+          actions={
+            <Button kind="danger" onClick={draft.question.confirm}>
+              Discard
+            </Button>
+          }
+        >
+          <p>They have been neither saved nor recorded with.</p>
+        </Dialog>
+      )}
     </DeviceContext.Provider>
   );
 }

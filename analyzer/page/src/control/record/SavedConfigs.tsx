@@ -71,7 +71,8 @@ function SaveDialog({ draft, onClose }: DialogProps) {
   const save = () =>
     action.run(async () => {
       const body = new Blob([draft.text]);
-      draft.set({ file: (await control<Saved>("PUT", "configs/file", { query: { name, replace }, body })).name });
+      const saved = await control<Saved>("PUT", "configs/file", { query: { name, replace }, body });
+      draft.set({ file: saved.name, safeText: draft.text });
       onClose();
     });
   const button = (

@@ -1,17 +1,14 @@
+import { useState } from "preact/hooks";
 import { Button, TextInput } from "../../shared";
 import { control } from "../api";
 import { useAction } from "../hooks";
 import { Failure, Section } from "../parts";
 import type { Draft } from "./draft";
 import { blockOf, named, PLUGINS, pluginName, replaced, SESSION, scalarOf, withSession } from "./entries";
+import { inWords, LengthInput } from "./LengthInput";
 
 const DURATION = "sample_duration";
-const LENGTHS_MS = [1000, 5000, 10_000, 30_000, 60_000, 300_000, 0];
 const KEPT_MS = [0, 10_000, 30_000, 60_000, 300_000];
-
-function inWords(ms: number): string {
-  return ms >= 60_000 && ms % 60_000 === 0 ? `${ms / 60_000} min` : `${ms / 1000} s`;
-}
 
 /** The presets and the other plugins, such as `Scheduling, psi`. */
 function defaultName({ file, offered, presets, entries }: Draft): string {
@@ -29,6 +26,12 @@ export function StartPanel({ device, draft, onStarted }: { device: string; draft
   const lengthMs = Number(scalarOf(named(session, DURATION)[0])) || 0;
   const setLength = (word: string) =>
     draft.edit((all) => withSession(all, replaced(session, DURATION, word === "0" ? [] : [{ name: DURATION, word }])));
+  // The length that the config had when the text in the box stopped being one.
+  const [mistyped, setMistyped] = useState<number>();
+  const typeLength = (ms?: number) => {
+    setMistyped(ms === undefined ? lengthMs : undefined);
+    if (ms !== undefined && ms !== lengthMs) setLength(String(ms));
+  };
   const keep = (keepLastMs: number) => {
     // It would end before it had anything to forget.
     if (keepLastMs > 0 && lengthMs > 0 && lengthMs <= keepLastMs) setLength("0");
@@ -36,11 +39,19 @@ export function StartPanel({ device, draft, onStarted }: { device: string; draft
   };
   const start = () =>
     starting.run(async () => {
-      const query = { device, name: draft.name.trim() || defaultName(draft), keep_last_ms: draft.keepLastMs };
-      await control("POST", "captures", { query, body: new Blob([await draft.textToRecord()]) });
+      const query = {
+        device,
+        name: draft.name.trim() || defaultName(draft),
+        keep_last_ms: draft.keepLastMs,
+        aim: JSON.stringify(draft.aim),
+      };
+      const text = await draft.textToRecord();
+      await control("POST", "captures", { query, body: new Blob([text]) });
+      draft.set({ safeText: text });
       onStarted();
     });
-  const isReady = draft.isSettled && !draft.hasErrors && named(draft.entries, PLUGINS).length > 0;
+  const isReady =
+    draft.isSettled && mistyped !== lengthMs && !draft.hasErrors && named(draft.entries, PLUGINS).length > 0;
   return (
     <Section title="Capture">
       <div class="ct-card ct-padded">
@@ -55,20 +66,9 @@ export function StartPanel({ device, draft, onStarted }: { device: string; draft
               onValue={(name) => draft.set({ name })}
             />
           </label>
-          <label>
+          <label for="capture-length">
             <span class="muted">Length</span>
-            <select
-              class="input"
-              disabled={!draft.entriesAreCurrent}
-              value={lengthMs}
-              onChange={(event) => setLength(event.currentTarget.value)}
-            >
-              {[...new Set([...LENGTHS_MS, lengthMs])].map((ms) => (
-                <option key={ms} value={ms}>
-                  {ms === 0 ? "Until stopped" : inWords(ms)}
-                </option>
-              ))}
-            </select>
+            <LengthInput ms={lengthMs} disabled={!draft.entriesAreCurrent} onChange={typeLength} />
           </label>
           <label>
             <span class="muted">Keep</span>
@@ -89,7 +89,11 @@ export function StartPanel({ device, draft, onStarted }: { device: string; draft
             {starting.isBusy ? "Starting…" : "Start recording"}
           </Button>
         </div>
-        <Failure error={starting.error} />
+        <Failure
+          error={
+            mistyped === lengthMs ? "Write a length such as 90 s, 2.5 min or 1 h, of up to 49 days." : starting.error
+          }
+        />
       </div>
     </Section>
   );

@@ -4,12 +4,15 @@ import { Chip } from "../Chips";
 import { ProcessPicker } from "../ProcessTable";
 import { ICONS } from "../parts";
 import type { Process } from "../types";
-import type { Target } from "./draft";
+import { isNamed, type Target } from "./target";
 
 const KINDS = [
   ["system", "Whole system"],
   ["processes", "Chosen processes"],
-  ["app", "By name"],
+  ["app", "By name", "The name of a program that runs, or is about to"],
+  ["unit", "Service", "A systemd unit or slice, such as postgresql"],
+  ["container", "Container", "The start of its id"],
+  ["cgroup", "Cgroup", "Its path, as in /proc/PID/cgroup"],
 ] as const;
 
 interface Props {
@@ -29,7 +32,7 @@ export function TargetChoice({ device, target, onChange }: Props) {
   const chip = ({ pid, name }: Target["processes"][number]) => (
     <Chip
       key={pid}
-      label={`${name.split("/").at(-1)} ${pid}`}
+      label={`${name.split("/").at(-1)} ${pid}`.trim()}
       onRemove={() => onChange({ ...target, processes: without(pid) })}
     />
   );
@@ -48,15 +51,23 @@ export function TargetChoice({ device, target, onChange }: Props) {
           <Button onClick={() => setPicking(true)}>
             <Icon path={ICONS.add} size={12} /> Pick
           </Button>
+          <label class="ct-row">
+            <input
+              type="checkbox"
+              checked={target.withChildren}
+              onChange={() => onChange({ ...target, withChildren: !target.withChildren })}
+            />
+            With their present children
+          </label>
         </>
       )}
-      {target.kind === "app" && (
+      {isNamed(target) && (
         <TextInput
-          class="ct-grow"
-          label="Process name"
-          placeholder="The name of a program that runs, or is about to"
-          value={target.app}
-          onValue={(app) => onChange({ ...target, app })}
+          class="ct-target"
+          label="Name of the target"
+          placeholder={KINDS.find(([kind]) => kind === target.kind)?.[2]}
+          value={target.name}
+          onValue={(name) => onChange({ ...target, name })}
         />
       )}
       {isPicking && <ProcessPicker device={device} onPick={pick} onClose={() => setPicking(false)} />}

@@ -4,16 +4,17 @@ import { useState } from "preact/hooks";
 import { messageOf } from "../../shared/api";
 import { control, type Entry } from "../api";
 import { useSettled, useStored } from "../hooks";
-import type { Checked, Finding, PluginList, Preset, Process } from "../types";
+import type { Aim, Checked, Finding, PluginList, Preset, Process } from "../types";
 import { named, PLUGINS, pluginEntry, pluginName, SESSION, toText } from "./entries";
-import { type Aim, type Applied, withAim, withPresets } from "./merge";
+import { type Applied, withAim, withPresets } from "./merge";
 import { patched } from "./patch";
+import { aimOf, lackOf, type Target, targetOf, WHOLE_SYSTEM } from "./target";
 
-export interface Target {
-  /** A config that was opened has its own targets, until another is chosen. */
-  kind: "config" | "system" | "processes" | "app";
-  processes: { pid: number; name: string }[];
-  app: string;
+export interface Loadable {
+  text: string;
+  file?: string;
+  /** The target that a capture had. */
+  aim?: Aim | null;
 }
 
 interface Stored {
@@ -31,6 +32,8 @@ interface Stored {
   added?: string;
   /** The saved config that it came from. */
   file: string;
+  /** The text as it was last opened, saved or recorded with. */
+  safeText: string;
   name: string;
   keepLastMs: number;
 }
@@ -38,7 +41,6 @@ interface Stored {
 export type Draft = ReturnType<typeof useDraft>;
 
 const FIRST_ENTRIES: Entry[] = [{ name: SESSION, block: [{ name: "sample_duration", word: "10000" }] }];
-const WHOLE_SYSTEM: Target = { kind: "system", processes: [], app: "" };
 const MOST_UNDONE = 50;
 const NO_PRESETS = { presets: [], applied: { wish: "", aim: "", plugins: [], own: [] }, unaimed: [] };
 const FIRST: Stored = {
@@ -48,31 +50,24 @@ const FIRST: Stored = {
   ...NO_PRESETS,
   target: WHOLE_SYSTEM,
   file: "",
+  safeText: toText(FIRST_ENTRIES),
   name: "",
   keepLastMs: 0,
 };
-FIRST.applied = { ...FIRST.applied, aim: aimOf(FIRST) };
+FIRST.applied = { ...FIRST.applied, aim: aimText(FIRST.target) };
 
 function written(state: Stored, entries: Entry[]) {
   return { entries, text: patched(state.text, state.entries, entries) };
 }
 
-/** An `Aim` as JSON, or empty for the config's own. */
-function aimOf({ target: { kind, processes, app } }: Stored): string {
-  const pids = kind === "processes" ? processes.map((process) => process.pid) : [];
-  return kind === "config" ? "" : JSON.stringify({ pids, app: kind === "app" ? app.trim() : undefined });
+/** Empty for the config's own. */
+function aimText(target: Target): string {
+  return JSON.stringify(aimOf(target)) ?? "";
 }
 
 /** Empty when there is nothing to ask for. */
 function wishOf(state: Stored): string {
-  return state.presets.length === 0
-    ? ""
-    : JSON.stringify({ presets: state.presets, ...JSON.parse(aimOf(state) || "{}") });
-}
-
-function lackOf({ target: { kind, processes, app } }: Stored): string | undefined {
-  if (kind === "processes" && processes.length === 0) return "Pick a process.";
-  return kind === "app" && app.trim() === "" ? "Give the name of the processes." : undefined;
+  return state.presets.length === 0 ? "" : JSON.stringify({ presets: state.presets, ...aimOf(state.target) });
 }
 
 /** A preset is off once one of its plugins has been taken out. */
@@ -87,12 +82,13 @@ function withEntries(state: Stored, entries: Entry[], offered: Preset[]): Stored
 
 /** Nothing is asked of the device until its `plugins` are known. */
 export function useDraft(device: string, plugins?: PluginList) {
-  const [state, update] = useStored("draft-2", FIRST);
+  const [state, update] = useStored("draft-3", FIRST);
   const [history, setHistory] = useState<Stored[]>([]);
   /** Before each step that may take something away. */
   const remember = () => setHistory((all) => [...all.slice(-MOST_UNDONE), state]);
   const [checked, setChecked] = useState<{ text: string; findings: Finding[]; isReadable: boolean }>();
   const [refused, setRefused] = useState<{ wish: string; error: string }>();
+  const [offer, setOffer] = useState<Loadable>();
   const offered = plugins?.presets ?? [];
   const set = (change: Partial<Stored>) => update((before) => ({ ...before, ...change }));
   const edit = (change: (entries: Entry[]) => Entry[]) => {
@@ -105,7 +101,7 @@ export function useDraft(device: string, plugins?: PluginList) {
     });
   };
   const { text, entriesAreCurrent } = state;
-  const [wish, aim, lack] = [wishOf(state), aimOf(state), lackOf(state)];
+  const [wish, aim, lack] = [wishOf(state), aimText(state.target), lackOf(state.target)];
   const isApplied = wish === state.applied.wish && aim === state.applied.aim && !lack;
 
   useSettled(
@@ -159,10 +155,19 @@ export function useDraft(device: string, plugins?: PluginList) {
     [wish, aim, isApplied, lack, entriesAreCurrent, plugins],
   );
 
+  const open = ({ text, file = "", aim }: Loadable) => {
+    const target = targetOf(aim);
+    const applied = { ...NO_PRESETS.applied, aim: aimText(target) };
+    remember();
+    setOffer(undefined);
+    set({ ...NO_PRESETS, applied, text, safeText: text, file, entriesAreCurrent: false, target });
+  };
+
   const findings = checked?.findings ?? [];
   return {
     ...state,
     offered,
+    aim: aimOf(state.target),
     set,
     edit,
     choose: (change: Pick<Partial<Stored>, "presets" | "target">) => {
@@ -183,13 +188,13 @@ export function useDraft(device: string, plugins?: PluginList) {
     /** Whether the text says all that has been chosen. */
     isSettled: isApplied && entriesAreCurrent,
     hasErrors: checked?.text === text && findings.some((finding) => finding.is_error),
-    /** A name stands for the pids that it has at this moment. */
-    textToRecord: async () => (wish !== "" && state.target.kind === "app" ? applyPresets() : text),
+    /** A name or a group stands for the pids that it has at this moment. */
+    textToRecord: async () =>
+      wish !== "" && !["system", "processes"].includes(state.target.kind) ? applyPresets() : text,
     type: (typed: string) => set({ text: typed, entriesAreCurrent: false }),
-    load: ({ text: loaded, file = "" }: { text: string; file?: string }) => {
-      remember();
-      set({ ...NO_PRESETS, text: loaded, file, entriesAreCurrent: false, target: { ...WHOLE_SYSTEM, kind: "config" } });
-    },
+    load: (config: Loadable) => ([state.safeText, config.text].includes(text) ? open(config) : setOffer(config)),
+    /** While a config waits to be opened over text that has not been saved. */
+    question: offer && { confirm: () => open(offer), cancel: () => setOffer(undefined) },
     addPlugin: (name: string) => {
       set({ added: name });
       edit((all) => (named(all, PLUGINS).some((it) => pluginName(it) === name) ? all : [...all, pluginEntry(name)]));

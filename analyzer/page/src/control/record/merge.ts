@@ -1,14 +1,10 @@
 // Brings presets and a target into a config, beside what the user has set there.
 import type { Entry, Field, Schema } from "../api";
-import type { Plugin } from "../types";
+import type { Aim, Plugin } from "../types";
 import { blockOf, isSame, named, PLUGINS, pluginName, replaced } from "./entries";
 
 const CONFIG = "config_data";
-
-export interface Aim {
-  pids: number[];
-  app?: string;
-}
+export const PROBES = "probes";
 
 /** The plugins that presets gave, and those of them that the user had before, as they then were. */
 export interface Applied {
@@ -18,11 +14,13 @@ export interface Applied {
 
 export const holdsPids = ({ kind, name }: Field) => kind === "integer" && /(^|_)pids?$/.test(name);
 const holdsName = ({ kind, name }: Field) => kind === "string" && /^(app|(\w+_)?process_name)$/.test(name);
-const holdsOthers = ({ name }: Field) => ["tids", "group"].includes(name);
+const holdsGroup = ({ kind, name }: Field) => kind === "string" && name === "group";
+const holdsTarget = (field: Field) =>
+  holdsPids(field) || holdsName(field) || holdsGroup(field) || field.name === "tids";
 
 const find = (plugins: Entry[], name: string) => plugins.find((plugin) => pluginName(plugin) === name);
-const configOf = (plugin?: Entry) => blockOf(plugin?.block ?? [], CONFIG);
-const withConfig = (plugin: Entry, block: Entry[]) => ({
+export const configOf = (plugin?: Entry) => blockOf(plugin?.block ?? [], CONFIG);
+export const withConfig = (plugin: Entry, block: Entry[]) => ({
   ...plugin,
   block: replaced(plugin.block ?? [], CONFIG, [{ name: CONFIG, block }]),
 });
@@ -66,7 +64,7 @@ export function withPresets(entries: Entry[], before: Applied, plugins: Entry[],
   return [replaced(entries, PLUGINS, [...kept, ...added]), { plugins, own }];
 }
 
-/** Only where a message names processes already. One that cannot hold the new ones is left as it is, and is noted. */
+/** Only where a message names processes or probes already. One that cannot hold the new ones is left as it is, and is noted. */
 function aimed(schema: Schema, message: number, entries: Entry[], aim: Aim, onMiss: () => void): Entry[] {
   const fields = schema[message] ?? [];
   const inside = entries.map((entry) => {
@@ -76,14 +74,17 @@ function aimed(schema: Schema, message: number, entries: Entry[], aim: Aim, onMi
       : entry;
   });
   const isSet = (field: Field) => named(entries, field.name).length > 0;
-  const set = fields.filter((it) => isSet(it) && (holdsPids(it) || holdsName(it) || holdsOthers(it)));
+  const set = fields.filter((it) => isSet(it) && holdsTarget(it));
   const others = inside.filter((entry) => !set.some((it) => it.name === entry.name));
-  if (set.length === 0 || (aim.app === undefined && aim.pids.length === 0)) return others;
-  const fits = (it: Field) =>
-    aim.app === undefined ? holdsPids(it) && (it.is_repeated || aim.pids.length === 1) : holdsName(it);
+  const [text, pids, hasProbes] = [aim.group ?? aim.app, aim.pids, named(entries, PROBES).length > 0];
+  if ((set.length === 0 && !hasProbes) || (text === undefined && pids.length === 0)) return others;
+  const holdsThese = (it: Field) => holdsPids(it) && (it.is_repeated || pids.length === 1);
+  const fits = aim.group !== undefined ? holdsGroup : aim.app !== undefined ? holdsName : holdsThese;
   const name = [...set, ...fields.filter((it) => it.is_repeated), ...fields].find(fits)?.name;
+  // Probes follow the capture's own target, which can be a group.
+  if (name === undefined && hasProbes) return others;
   if (name === undefined) onMiss();
-  const values = aim.app === undefined ? aim.pids.map((pid) => ({ word: String(pid) })) : [{ text: aim.app }];
+  const values = text === undefined ? pids.map((pid) => ({ word: String(pid) })) : [{ text }];
   return name === undefined ? inside : [...others, ...values.map((value) => ({ name, ...value }))];
 }
 

@@ -9,7 +9,7 @@ import type { Surface } from "./surface";
 /** A narrower span has no text, and one narrower than the second has square corners and no gap after it. */
 const LEAST_TEXT_WIDTH = 28;
 const LEAST_ROUNDED_WIDTH = 4;
-const SEARCHED: readonly Kind[] = ["slices", "async", "plugin_slices", "irq", "log", "samples"];
+const SEARCHED: readonly Kind[] = ["frames", "slices", "async", "plugin_slices", "irq", "log", "samples"];
 /** These are drawn at full strength, however little of their pixel they fill. */
 const URGENT: readonly (string | number)[] = ["late", "lost", "error", "warning"];
 
@@ -41,7 +41,7 @@ export function paintLine(
     const [text, tone] = held.labels[label] ?? ["", 0];
     const left = surface.x(start);
     const width = surface.x(start + dur) - left;
-    const strength = isSearched && !text.toLowerCase().includes(search) ? 0.18 : 1;
+    const strength = isSearched && tone !== "found" && !text.toLowerCase().includes(search) ? 0.18 : 1;
     if (tone === "sleeping") {
       surface.box(palette.fill(tone), left, top + Math.floor(height / 2), width, 1);
     } else if (kind === "samples") {

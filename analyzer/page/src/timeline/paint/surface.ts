@@ -1,7 +1,7 @@
 // A canvas with time along it.
 import type { RefObject } from "preact";
 import { useLayoutEffect, useRef } from "preact/hooks";
-import { useTheme } from "../../shared";
+import { shortened, useTheme } from "../../shared";
 import type { Stretch } from "../shapes";
 import type { Store } from "../store";
 import { type Palette, paletteOf } from "./palette";
@@ -60,7 +60,7 @@ export class Surface {
   /** As much of a text as fits in `room`, from `x` and centred on `y`. */
   write(text: string, colour: string, x: number, y: number, room = Infinity, font = this.palette.font): void {
     let shown = text;
-    for (let length = text.length; this.measure(shown, font) > room; shown = `${text.slice(0, length)}…`) {
+    for (let length = text.length; this.measure(shown, font) > room; shown = shortened(text, length + 1)) {
       length = Math.min(length - 1, Math.floor((length * room) / this.measure(shown, font)));
       if (length < 3) return;
     }

@@ -1,9 +1,9 @@
 // The selected item: its facts, who woke it, why it was late, and the call stacks of its thread meanwhile.
 import type { ComponentChildren } from "preact";
-import { Button, formatDuration, Table } from "../../shared";
+import { Button, Cut, formatDuration, formatMoment, Table } from "../../shared";
+import { showInside } from "../locate";
 import type { Times } from "../shapes";
 import { type Store, useStore } from "../store";
-import { formatMoment } from "../text";
 import type { Details, Item, Task, Verdict, Wakeup } from "../types";
 import { cpuWeights, Flames, heapWeights } from "./Flames";
 
@@ -36,7 +36,14 @@ export function DetailsTab({ store }: { store: Store }) {
               {frame && <span class="muted"> of a budget of {formatDuration(frame.budget_ns)}</span>}
             </Fact>
           )}
-          {frame && <Reasons frame={frame} />}
+          {frame && (
+            <Reasons
+              frame={frame}
+              onName={(name, other) =>
+                showInside(store, { from: query.from, to: query.to, tid: other ?? tid ?? undefined, name })
+              }
+            />
+          )}
           {wakeup && <Waker store={store} wakeup={wakeup} />}
           {details.facts.map(({ name, value, link }) => (
             <Fact key={name} name={name}>
@@ -51,10 +58,10 @@ export function DetailsTab({ store }: { store: Store }) {
         </dl>
       </div>
       <div class="details-stacks">
-        {stack.length > 0 && <Stack stack={stack} />}
-        {tid !== null && item.dur > 0 && weights.length > 0 && (
+        {tid !== null && item.dur > 0 && weights.length > 0 && (stack.length === 0 || store.outline.has_on_cpu) && (
           <Flames store={store} query={query} weights={weights} preferred="wall" />
         )}
+        {stack.length > 0 && <Stack stack={stack} />}
       </div>
     </div>
   );
@@ -99,7 +106,13 @@ const STATES: readonly [keyof Times, string, string][] = [
   ["blocked_ns", "uninterruptible", "blocked"],
 ];
 
-function Reasons({ frame }: { frame: Verdict }) {
+/** `onName` is given what to find within the frame, and on which thread if that is another. */
+function Reasons({ frame, onName }: { frame: Verdict; onName: (name: string, tid?: number) => void }) {
+  const link = (text: ComponentChildren, name: string, tid?: number) => (
+    <button type="button" class="link" onClick={() => onName(name, tid)}>
+      {text}
+    </button>
+  );
   const task = ({ name, id }: Task) => `${name || "?"} (${id})`;
   const states = STATES.filter(([key]) => frame[key] > 0);
   const list = <T,>(name: string, all: T[], ns: (one: T) => number, show: (one: T) => ComponentChildren) =>
@@ -121,7 +134,7 @@ function Reasons({ frame }: { frame: Verdict }) {
         (it) => it.ns,
         ({ functions, is_off_cpu }) => (
           <span title={functions.join(" < ")}>
-            <strong>{functions[0]}</strong>
+            {link(<strong>{functions[0]}</strong>, is_off_cpu ? "Sleeping" : (functions[0] ?? ""))}
             {functions.slice(1, is_off_cpu ? 3 : 2).map((caller) => ` in ${caller}`)}
           </span>
         ),
@@ -131,7 +144,7 @@ function Reasons({ frame }: { frame: Verdict }) {
         frame.slices,
         (it) => it.self_ns,
         (it) => (
-          <span title={it.meaning ?? undefined}>{it.name}</span>
+          <span title={it.meaning ?? undefined}>{link(it.name, it.name)}</span>
         ),
       )}
       {list(
@@ -139,13 +152,16 @@ function Reasons({ frame }: { frame: Verdict }) {
         frame.waits,
         (it) => it.ns,
         ({ waker, waker_slice }) =>
-          waker ? `${task(waker)}${waker_slice ? `, in ${waker_slice}` : ""}` : "a timer or a device",
+          waker
+            ? link(`${task(waker)}${waker_slice ? `, in ${waker_slice}` : ""}`, waker_slice ?? "Running", waker.id)
+            : "a timer or a device",
       )}
       {list(
         "Lost the CPU to",
         frame.rivals,
         (it) => it.ns,
-        ({ thread, threads }) => `${task(thread)}${threads > 1 ? ` and ${threads - 1} more` : ""}`,
+        ({ thread, threads }) =>
+          link(`${task(thread)}${threads > 1 ? ` and ${threads - 1} more` : ""}`, "Running", thread.id),
       )}
       {list(
         "State",
@@ -160,13 +176,20 @@ function Reasons({ frame }: { frame: Verdict }) {
 }
 
 function Stack({ stack }: { stack: Details["stack"] }) {
+  const column = (title: string, at: 0 | 1 | 2) => ({
+    title,
+    isMinor: at === 1,
+    value: (frame: Details["stack"][number]) => frame[at],
+    render: (frame: Details["stack"][number]) => (
+      <span class={at === 0 ? "mono" : "muted"}>
+        <Cut name={frame[at]} />
+      </span>
+    ),
+  });
+  const columns = [column("Function, innermost first", 0), column("Source", 2), column("Binary", 1)];
   return (
-    <Table
-      rows={stack}
-      columns={[
-        { title: "Function, innermost first", value: ([name]) => name, render: ([name]) => <code>{name}</code> },
-        { title: "Binary", value: ([, binary]) => binary },
-      ]}
-    />
+    <div class="stack">
+      <Table rows={stack} columns={columns.filter(({ value }) => stack.some(value))} />
+    </div>
   );
 }

@@ -1,10 +1,13 @@
-// The flame graph of a range, with a choice of what its stacks weigh.
+// The flame graph of a range, with a choice of what its stacks weigh, and of a range to compare it with.
 import { useEffect, useRef, useState } from "preact/hooks";
-import { FlameGraph, type FlameTree } from "../../flame";
+import { Differential, FlameGraph } from "../../flame";
 import { ROW_PIXELS } from "../../flame/layout";
+import { Button } from "../../shared";
+import { address, useAddress } from "../../shared/address";
 import { useGet } from "../../shared/api";
+import { HeldCurves } from "../../views";
 import { type Store, useStore } from "../store";
-import type { Outline } from "../types";
+import type { Comparison, Flame, FlameTree, HeldCurve, Outline } from "../types";
 import { Awaited } from "./Awaited";
 import type { Scope } from "./scope";
 
@@ -59,33 +62,72 @@ export function Flames({ store, query, weights, preferred }: FlamesProps) {
   const own = chosenWeights.map((label) => weights.find((it) => it.label === label)).find(Boolean);
   const offered = weights.filter((it) => it.weight !== "growing" || flat !== JSON.stringify(query));
   const chosen = own ?? offered.find((it) => it.weight === preferred) ?? offered[0];
-  const loaded = useGet<FlameTree>(`${store.path}/flame`, { ...query, weight: chosen?.weight, event: chosen?.event });
+  const [before, setBefore] = useAddress("before", true);
+  const here = String(new URLSearchParams(Object.entries(query).map(([name, value]) => [name, String(value)])));
+  const isCompared = before !== "" && before !== here;
+  const asked = { ...query, weight: chosen?.weight, event: chosen?.event, before: isCompared ? before : undefined };
+  const loaded = useGet<Flame | Comparison>(`${store.path}/${isCompared ? "comparison" : "flame"}`, asked);
+  const trees = !loaded.data ? [] : "trees" in loaded.data ? loaded.data.trees : [loaded.data];
   // With no leak to lead with, the next weight is shown.
   useEffect(() => {
-    if (loaded.data?.measure === "growing" && loaded.data.total === 0) setFlat(JSON.stringify(query));
+    if (trees[0]?.measure === "growing" && trees.every((tree) => tree.total === 0)) setFlat(JSON.stringify(query));
   }, [loaded.data]);
   const choose = (label: string) =>
     store.update({ chosenWeights: [label, ...chosenWeights.filter((it) => it !== label)] });
   const element = useRef<HTMLDivElement>(null);
   useEffect(() => {
-    const rows = loaded.data ? trunkOf(loaded.data) - TRUNK_ROWS_SHOWN : 0;
+    const tree = trees.at(-1);
+    if (!tree || address().has("zoom") || address().get("direction") === "bottom-up") return;
+    const rows = trunkOf(tree) - TRUNK_ROWS_SHOWN;
     element.current?.querySelector(".flame-scroller")?.scrollTo(0, rows * ROW_PIXELS);
   }, [loaded.data]);
   return (
     <div ref={element} class={`flames ${weights.length > 1 ? "with-choice" : ""}`}>
-      {weights.length > 1 && (
-        <select
-          class="input"
-          aria-label="Weight"
-          value={chosen?.label}
-          onChange={(event) => choose(event.currentTarget.value)}
+      <div class="flames-lead">
+        {weights.length > 1 && (
+          <select
+            class="input"
+            aria-label="Weight"
+            value={chosen?.label}
+            onChange={(event) => choose(event.currentTarget.value)}
+          >
+            {weights.map(({ label }) => (
+              <option key={label}>{label}</option>
+            ))}
+          </select>
+        )}
+        <Button
+          aria-pressed={before !== ""}
+          title="Compares each later selection with this one"
+          onClick={() => setBefore(before ? "" : here)}
         >
-          {weights.map(({ label }) => (
-            <option key={label}>{label}</option>
-          ))}
-        </select>
+          Compare
+        </Button>
+      </div>
+      <Awaited loaded={loaded}>
+        {(data) => ("trees" in data ? <Differential comparison={data} /> : <FlameGraph tree={data} />)}
+      </Awaited>
+      {before === here && (
+        <div class="flames-hint" role="status">
+          Now select the range or the item to compare with this one.
+        </div>
       )}
-      <Awaited loaded={loaded}>{(tree) => <FlameGraph tree={tree} />}</Awaited>
+    </div>
+  );
+}
+
+export function HeapTab({ store, query }: Pick<FlamesProps, "store" | "query">) {
+  const [, find] = useAddress("find");
+  return (
+    <div class="details">
+      <div class="details-facts">
+        <Awaited loaded={useGet<HeldCurve[]>(`${store.path}/held`, query)}>
+          {(curves) => <HeldCurves curves={curves} onChoose={find} />}
+        </Awaited>
+      </div>
+      <div class="details-stacks">
+        <Flames store={store} query={query} weights={heapWeights(store.outline)} />
+      </div>
     </div>
   );
 }

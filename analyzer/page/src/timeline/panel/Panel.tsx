@@ -5,11 +5,11 @@ import { Button, formatCount, Icon, Tabs } from "../../shared";
 import { followDrag } from "../pointer";
 import { type Store, type Tab, useStore } from "../store";
 import { DetailsTab } from "./Details";
-import { cpuWeights, Flames, heapWeights } from "./Flames";
+import { cpuWeights, Flames, HeapTab } from "./Flames";
 import { Receipts } from "./Receipts";
 import { Sql } from "./Sql";
 import { scopeOf } from "./scope";
-import { LateFrames, Log, SliceTotals, ThreadTimes } from "./tables";
+import { LateFrames, Latencies, Log, SliceTotals, ThreadTimes } from "./tables";
 
 const LEAST_HEIGHT = 120;
 
@@ -17,7 +17,7 @@ export function Panel({ store }: { store: Store }) {
   const { tab, item, range, isDragging, only } = useStore(store, "tab", "item", "range", "isDragging", "only");
   const { outline } = store;
   const [height, setHeight] = useState(Math.round(innerHeight * 0.38));
-  const hasLog = useMemo(() => outline.lanes.some((lane) => lane.kind === "log"), []);
+  const kinds = useMemo(() => new Set(outline.lanes.map((lane) => lane.kind)), []);
   const settled = isDragging ? undefined : range;
   const scope = useMemo(() => scopeOf(store, settled), [settled, only]);
 
@@ -25,10 +25,11 @@ export function Panel({ store }: { store: Store }) {
     ["details", "Details", item],
     ["threads", "CPU by thread", range],
     ["slices", "Slices", range],
-    ["flame", outline.has_on_cpu ? "CPU flame graph" : "Flame graph", range && cpuWeights(outline).length > 0],
-    ["heap", "Heap flame graph", range && outline.has_heap],
+    ["flame", outline.has_on_cpu ? "CPU flame graph" : "Flame graph", cpuWeights(outline).length > 0],
+    ["heap", "Heap flame graph", outline.has_heap],
     ["frames", `Late frames (${formatCount(outline.late_frames)})`, outline.late_frames > 0],
-    ["log", "Log", hasLog],
+    ["latency", "Latency", outline.has_timings || kinds.has("slices") || kinds.has("state")],
+    ["log", "Log", kinds.has("log")],
     ["sql", "SQL", true],
     ["receipts", "Receipts", true],
   ];
@@ -67,8 +68,9 @@ export function Panel({ store }: { store: Store }) {
         {tab === "details" && <DetailsTab store={store} />}
         {tab === "threads" && settled && <ThreadTimes store={store} scope={scope} />}
         {tab === "slices" && settled && <SliceTotals store={store} scope={scope} />}
-        {tab === "flame" && settled && <Flames store={store} query={scope.query} weights={cpuWeights(outline)} />}
-        {tab === "heap" && settled && <Flames store={store} query={scope.query} weights={heapWeights(outline)} />}
+        {tab === "flame" && !isDragging && <Flames store={store} query={scope.query} weights={cpuWeights(outline)} />}
+        {tab === "heap" && !isDragging && <HeapTab store={store} query={scope.query} />}
+        {tab === "latency" && !isDragging && <Latencies store={store} scope={scope} />}
         {tab === "frames" && <LateFrames store={store} />}
         {tab === "log" && <Log store={store} scope={scope} />}
         {tab === "receipts" && <Receipts store={store} />}

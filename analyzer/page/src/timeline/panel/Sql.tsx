@@ -1,8 +1,10 @@
-// The SQL box. A click on a row that has a `ts` goes there.
+// The SQL box. A click on a row that has a `ts` goes there, and selects what it is about.
 
-import { useMemo, useState } from "preact/hooks";
+import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import { Button, type Column, Notice, Table } from "../../shared";
+import { address, onAddress, useAddress } from "../../shared/address";
 import { type Loaded, messageOf, post } from "../../shared/api";
+import { showExactly } from "../locate";
 import type { Store } from "../store";
 import { plural } from "../text";
 import type { Rows } from "../types";
@@ -26,14 +28,21 @@ function plain(cell: Cell | undefined) {
 }
 
 export function Sql({ store, isShown }: { store: Store; isShown: boolean }) {
-  const [sql, setSql] = useState(EXAMPLES[0]?.[1] ?? "");
+  const [kept, keep] = useAddress("sql");
+  // The address holds no empty value, so an emptied box is kept as a space.
+  const [sql, setSql] = [kept === " " ? "" : kept || (EXAMPLES[0]?.[1] ?? ""), (text: string) => keep(text || " ")];
+  const asked = useRef("");
   const [result, setResult] = useState<Loaded<Rows>>({});
   const [running, setRunning] = useState<AbortController>();
 
   const run = async (text: string) => {
-    running?.abort();
     const controller = new AbortController();
-    setRunning(controller);
+    asked.current = text;
+    setSql(text);
+    setRunning((earlier) => {
+      earlier?.abort();
+      return controller;
+    });
     const outcome = await post<Rows>(`${store.path}/sql`, { sql: text }, controller.signal).then(
       (data) => ({ data }),
       (error: unknown) => ({ error: messageOf(error) }),
@@ -42,10 +51,18 @@ export function Sql({ store, isShown }: { store: Store; isShown: boolean }) {
     if (!controller.signal.aborted) setResult(outcome);
   };
   const choose = (select: HTMLSelectElement) => {
-    setSql(select.value);
     void run(select.value);
     select.selectedIndex = 0;
   };
+  // An address that shows a query comes back to its rows.
+  useEffect(() => {
+    const follow = (isNavigation = true) => {
+      const text = address().get("tab") === "sql" ? (address().get("sql") ?? "") : "";
+      if (isNavigation && text.trim() !== "" && text !== asked.current) void run(text);
+    };
+    follow();
+    return onAddress(follow);
+  }, []);
 
   const { data, error } = result;
   if (!isShown) return null;
@@ -81,7 +98,7 @@ export function Sql({ store, isShown }: { store: Store; isShown: boolean }) {
         {error && <Notice kind="error">{error}</Notice>}
         {data && <Result key={data} store={store} data={data} />}
         {!data && !error && (
-          <div class="table-note">Ctrl+Enter runs the query. A click on a row with a ts goes to that time.</div>
+          <div class="table-note">Ctrl+Enter runs the query. A click on a row with a ts shows it in the lanes.</div>
         )}
       </div>
     </div>
@@ -99,12 +116,15 @@ function Result({ store, data }: { store: Store; data: Rows }) {
     return data.columns.map(column);
   }, [data]);
   const goTo = (row: Cell[]) => {
-    const [ts, dur] = ["ts", "dur"].map((name) => plain(row[data.columns.indexOf(name)]));
-    if (ts === null || ts === undefined || typeof ts === "string") return;
+    const cell = (name: string) => plain(row[data.columns.indexOf(name)]);
+    const [ts, dur, name] = [cell("ts"), cell("dur"), cell("name") ?? cell("function")];
+    if (ts === null || typeof ts === "string") return;
     const from = Number((typeof ts === "number" ? BigInt(Math.round(ts)) : ts) - BigInt(store.outline.start_ts));
-    const range = { from, to: from + Math.max(Math.round(Number(dur)) || 0, 0) };
-    store.focus(range);
-    store.update({ range, item: undefined, details: undefined });
+    const [tid, itid, pid] = ["tid", "itid", "pid"]
+      .map(cell)
+      .map((id) => (Number.isInteger(id) ? Number(id) : undefined));
+    const to = from + Math.max(Math.round(Number(dur)) || 0, 0);
+    void showExactly(store, { from, to, tid, itid, pid, name: name?.toString() }, true);
   };
   return (
     <Table

@@ -1,7 +1,7 @@
 // Which time, processes and threads a selection stands for.
-import { formatDuration } from "../../shared";
+import { formatDuration, formatMoment } from "../../shared";
 import type { Range, Store } from "../store";
-import { formatMoment, plural, shortName } from "../text";
+import { plural, shortName } from "../text";
 
 export interface Scope {
   query: { from: number; to: number; pids?: string; tids?: string };

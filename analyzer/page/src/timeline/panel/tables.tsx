@@ -1,10 +1,22 @@
 // The tabs that are one table each.
 
-import { type Column, formatCount, formatDuration, formatPercent, Table } from "../../shared";
+import { type Column, formatCount, formatDuration, formatMoment, formatPercent, Table } from "../../shared";
 import { useGet } from "../../shared/api";
+import { Latency } from "../../views";
+import { showExactly } from "../locate";
 import { type Store, useStore } from "../store";
-import { formatMoment, shortName } from "../text";
-import type { LateFrames as Answer, LateFrame, Listing, LogLine, SliceTotal, ThreadRow } from "../types";
+import { shortName } from "../text";
+import type {
+  LateFrames as Answer,
+  Distribution,
+  Distributions,
+  LateFrame,
+  Listing,
+  LogLine,
+  SliceTotal,
+  SlowCase,
+  ThreadRow,
+} from "../types";
 import { Awaited } from "./Awaited";
 import type { Scope } from "./scope";
 
@@ -138,6 +150,16 @@ export function LateFrames({ store }: { store: Store }) {
           <Cut shown={frames.length} total={total} which="longest" />
         </>
       )}
+    </Awaited>
+  );
+}
+
+export function Latencies({ store, scope }: Scoped) {
+  const open = ({ start, dur, thread }: SlowCase, { name }: Distribution) =>
+    showExactly(store, { from: start, to: start + dur, tid: thread?.id, name });
+  return (
+    <Awaited loaded={useGet<Distributions[]>(`${store.path}/latency`, scope.query)}>
+      {(sections) => <Latency sections={sections} onCase={open} />}
     </Awaited>
   );
 }
