@@ -1,4 +1,4 @@
-//! The commands of the README and of the tour, taken from the pages themselves.
+//! The commands of the README, the tour and the guides, taken from the pages themselves.
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -69,10 +69,12 @@ fn the_readmes_first_command_finds_the_demos_late_frames() {
 #[test]
 fn the_readmes_examples_run() {
     require_root!();
+    require!(fs::read("/proc/pressure/cpu").is_ok(), "it needs /proc/pressure");
     let (site, readme) = (Site::new(), page("README.md"));
     symlink(markers::demo(), site.path("app")).unwrap();
     fs::write(site.path("config.pbtxt"), meminfo_config()).unwrap();
-    let output = type_in(&site, &script_of(readme.split_once("\n## ").unwrap().1));
+    symlink(built_plugin("plugins-wasm/examples/psi"), site.path("psi.wasm")).unwrap();
+    let output = type_in(&site, &script_of(readme.split_once("\n```\n").unwrap().1));
     for part in ["http://127.0.0.1:", "FlushVsync", "Leaked", "DestroySession done!", "Ready to record"] {
         assert_contains(&output, part);
     }
@@ -91,4 +93,45 @@ fn the_tour_finds_the_slow_frame_and_request_the_hot_function_and_the_leak() {
     for file in ["spin.svg", "leaks.svg"] {
         assert_contains(&fs::read_to_string(site.path("target/tour").join(file)).unwrap(), "main");
     }
+}
+
+/// Runs each guide's commands with a server as `./app` and as `$PID`, and expects these words of them.
+#[track_caller]
+fn follow(guides: &[(&str, &[&str])]) {
+    let site = Site::new();
+    let serving = "#undef main\nint main(void) { sink = (long)malloc(64); serve(50); }";
+    let source = format!("#define main modes\n#include {:?}\n{serving}", repository("tests/workloads/requests.c"));
+    site.command("cc").args(["-O2", "-g", "-pthread", "-xc", "-", "-o", "app"]).input(source).run().ok();
+    fs::write(site.path("config.pbtxt"), meminfo_config()).unwrap();
+    let running = site.command(workload("requests")).args(["serve", "1000000"]).start();
+    for (guide, words) in guides {
+        let script = script_of(&page(&format!("docs/{guide}.md")));
+        let output = type_in(&site, &format!("exec 2>&1; PID={}\n{script}", running.pid()));
+        words.iter().for_each(|word| assert_contains(&output, word));
+    }
+}
+
+#[test]
+fn the_guides_to_recording_run() {
+    require_root!();
+    follow(&[
+        ("recording", &["ftrace-plugin", "memory-plugin", "process-plugin", "DestroySession done!"]),
+        ("targets", &["1 thread", "serve"]),
+        ("ftrace", &["ftrace-plugin"]),
+        ("system-plugins", &["diskio-plugin"]),
+        ("control-page", &["http://127.0.0.1:"]),
+    ]);
+}
+
+#[test]
+fn the_guides_to_finding_faults_run() {
+    require_root!();
+    follow(&[
+        ("cpu-profiling", &["rebuild_index", "off the CPU", "task-clock"]),
+        ("cpu-reports", &["rebuild_index", "Wrote diff.html"]),
+        ("latency", &["arg0=42", "Wrote latency.html"]),
+        ("heap-profiling", &["Keeps growing"]),
+        ("viewer", &["http://127.0.0.1:", "Wrote app.html"]),
+        ("analyzer", &["Runnable"]),
+    ]);
 }
