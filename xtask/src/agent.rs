@@ -31,6 +31,9 @@ pub struct Options {
     /// How long to measure, after two periods of warming up [default: 3, or 60 with --churn]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     minutes: Option<u32>,
+    /// Profile only the load, and give the cost as a share of its CPU time: for a machine that has other work
+    #[arg(long)]
+    only_load: bool,
     /// A folder with the three programs [default: build them, in target/release]
     #[arg(long, value_name = "FOLDER")]
     programs: Option<PathBuf>,
@@ -42,6 +45,7 @@ pub fn run(options: &Options) -> Result<()> {
     let (url, received) = receiver()?;
     let mut agent = Command::new(programs.join("hiprofiler"));
     agent.args(["agent", "--otlp", &url, "--parquet", "parquet"]).current_dir(folder);
+    agent.args(options.only_load.then(|| format!("--pid={}", std::process::id())));
     agent.env("HIPROFILER_HOME", folder.join("home")).stderr(File::create(folder.join("log"))?);
     let (compiler, is_over, programs_run) = (compiler(folder)?, AtomicBool::new(false), AtomicU64::new(0));
     succeed(
@@ -60,12 +64,17 @@ pub fn run(options: &Options) -> Result<()> {
         anyhow::Ok(())
     };
     let agent = Started(agent.spawn()?);
+    while !fs::read_to_string(folder.join("log"))?.contains("Profiling at") {
+        ensure!(task::living_thread(agent.0.id()).is_some(), "{}", fs::read_to_string(folder.join("log"))?);
+        std::thread::sleep(Duration::from_millis(50));
+    }
     let length = Duration::from_secs(60 * u64::from(options.minutes.unwrap_or(if options.churn { 60 } else { 3 })));
     let sizes = || [received.load(Relaxed), bytes_under(&folder.join("parquet"))];
-    let (seconds, sizes, megabytes) = std::thread::scope(|scope| {
+    let ([seconds, all_seconds], sizes, megabytes) = std::thread::scope(|scope| {
         let loads = Vec::from_iter((0..if options.churn { 1 } else { cpus }).map(|_| scope.spawn(load)));
         std::thread::sleep(2 * PERIOD);
-        let (before, sizes_before) = (usage(agent.0.id()).0, sizes());
+        let spent = || [agent.0.id(), std::process::id()].map(|root| usage(root).0);
+        let (before, sizes_before) = (spent(), sizes());
         let (began, mut megabytes) = (Instant::now(), Vec::new());
         while began.elapsed() < length {
             std::thread::sleep(Duration::from_secs(1));
@@ -78,21 +87,22 @@ pub fn run(options: &Options) -> Result<()> {
                 );
             }
         }
-        let (seconds, sizes_after) = (usage(agent.0.id()).0 - before, sizes());
+        let (after, sizes_after) = (spent(), sizes());
+        let seconds = [0, 1].map(|at| after[at] - before[at]);
         is_over.store(true, Relaxed);
         loads.into_iter().try_for_each(|load| load.join().ok().context("the load panicked")?)?;
         anyhow::Ok((seconds, [0, 1].map(|at| sizes_after[at] - sizes_before[at]), megabytes))
     })?;
     agent.finish()?;
 
-    let (percent, log) =
-        (100.0 * seconds / length.as_secs_f64() / cpus as f64, fs::read_to_string(folder.join("log"))?);
+    let whole = if options.only_load { all_seconds } else { length.as_secs_f64() * cpus as f64 };
+    let (percent, log) = (100.0 * seconds / whole, fs::read_to_string(folder.join("log"))?);
     println!(
         "the agent for {} s on {cpus} CPUs, beside {} runs of programs",
         length.as_secs(),
         programs_run.into_inner()
     );
-    println!("  CPU of all its processes   {percent:7.3}% of the machine");
+    println!("  CPU of all its processes   {percent:7.3}% of {whole:.0} s");
     println!("  their memory, median       {:7.1} MB (PSS)", median(megabytes.iter().copied()));
     println!("  at most                    {:7.1} MB", peak(&megabytes));
     for (name, bytes) in ["OTLP", "Parquet"].iter().zip(sizes) {

@@ -139,7 +139,7 @@ impl Agent {
         // A service whose heap is wanted may start later, and a plugin may need what is not there yet.
         for capture in captures {
             let state = capture.state.subscribe().wait_for(|state| *state != State::Starting).await?.clone();
-            if let (State::Failed(why), Role::Sampler) = (state, &capture.job.role) {
+            if let (State::Failed(why), Role::Sampler { .. }) = (state, &capture.job.role) {
                 bail!("cannot sample: {why}");
             }
         }
@@ -252,6 +252,7 @@ impl Agent {
             return self.set_open_periods(2);
         }
         self.close_period();
+        give_back_free_memory();
         self.govern();
         self.reconcile().await;
         let (mut metrics, length) =
@@ -315,7 +316,7 @@ impl Agent {
         metrics.set(&own::MEMORY, &[], cost.private_bytes as f64);
         // A start reads every symbol table again, which no rate makes cheaper.
         let is_steady =
-            |it: &Capture| it.job.role == Role::Sampler && it.is_running() && it.started_ns.get() + GRACE_NS < since_ns;
+            |it: &Capture| it.job.role.is_sampler() && it.is_running() && it.started_ns.get() + GRACE_NS < since_ns;
         // SAFETY: `sysconf` only reads. It counts the machine's CPUs, where the standard library counts a container's share.
         let cpus = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.max(1);
         let (percent, budget) = (100.0 * cost.cpu_seconds / seconds / cpus as f64, self.config.cpu_budget_percent.0);
@@ -377,6 +378,15 @@ impl Drop for Agent {
     }
 }
 
+/// Encoding takes some MB for a moment, which glibc would keep.
+fn give_back_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it only releases pages that hold no block.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 fn count_services(period: &Labelled<'_>, metrics: &mut Registry) {
     let mut services = BTreeMap::<_, u64>::new();
     for profile in period.profiles.iter().filter(|profile| profile.measure == "cpu") {
@@ -409,7 +419,7 @@ async fn serve(shared: Rc<Shared>) {
         captures.iter().for_each(|(it, _)| {
             metrics.set(&own::CAPTURE_UP, &[("capture", &it.job.name)], u8::from(it.is_running()).into())
         });
-        let samples = captures.iter().all(|(it, _)| it.job.role != Role::Sampler || it.is_running());
+        let samples = captures.iter().all(|(it, _)| !it.job.role.is_sampler() || it.is_running());
         page = Some(Page { text: metrics.page(), is_ready: samples && shared.has_started.get() });
     }
 }

@@ -19,7 +19,7 @@ fn receivers_get_a_pods_known_split_with_labels_from_a_process_with_no_privilege
         .unwrap();
     let (http, grpc) = (receiver.http, receiver.grpc);
     let config = format!(
-        "{QUICK}frequency = 499\ntarget = 'container:{id}'\n[labels]\nteam = 'a\"b,c}}'\n\
+        "{QUICK}frequency = 499\nlines = true\ntarget = 'container:{id}'\n[labels]\nteam = 'a\"b,c}}'\n\
          [otlp]\nurl = 'http://127.0.0.1:{grpc}'\nprotocol = 'grpc'\n[pyroscope]\nurl = 'http://127.0.0.1:{http}'\n\
          [[heap]]\ntarget = 'workload:shop/cart'\n[kubernetes]\nnode = 'node-1'\nurl = 'http://127.0.0.1:{http}'"
     );

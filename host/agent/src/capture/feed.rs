@@ -20,7 +20,7 @@ use crate::metrics::own;
 use crate::periods::Periods;
 
 /// A plugin's memory never shrinks, so the sampler is started anew when the stacks of dead processes have grown it.
-const MOST_SAMPLER_BYTES: u64 = 24 << 20;
+const MOST_SAMPLER_BYTES: u64 = 12 << 20;
 
 pub struct Feed {
     name: String,
@@ -44,7 +44,7 @@ impl Feed {
 
     pub fn begin(&mut self, shared: &Shared) {
         (self.losses, self.logged, self.has_grown, self.stopped_ns) = Default::default();
-        if self.role == Role::Sampler {
+        if self.role.is_sampler() {
             let seconds = shared.unsampled_since_ns.take().map_or(0.0, |since| (boot_ns() - since) as f64 / 1e9);
             shared.metrics.borrow_mut().add(&own::UNSAMPLED, &[], seconds);
         }
@@ -55,7 +55,7 @@ impl Feed {
         let end_ns = self.stopped_ns.unwrap_or_else(boot_ns);
         self.streams.values_mut().for_each(|(_, stream)| stream.end_waits(end_ns, &mut shared.periods.borrow_mut()));
         self.streams.retain(|_, _| is_last);
-        if has_run && self.role == Role::Sampler {
+        if has_run && self.role.is_sampler() {
             shared.unsampled_since_ns.set(Some(end_ns));
         }
     }
@@ -129,7 +129,7 @@ impl Feed {
 
     fn follow_receipt(&mut self, receipt: Receipt, shared: &Shared) {
         for plugin in receipt.plugins {
-            self.has_grown |= self.role == Role::Sampler && plugin.peak_memory_bytes > MOST_SAMPLER_BYTES;
+            self.has_grown |= self.role.is_sampler() && plugin.peak_memory_bytes > MOST_SAMPLER_BYTES;
             for loss in plugin.losses {
                 let before = self.losses.insert((loss.unit.clone(), loss.cause.clone()), loss.count).unwrap_or(0);
                 shared.metrics.borrow_mut().lose(

@@ -15,7 +15,7 @@ use crate::config::{Config, Plugin, Recorder};
 use crate::pods::Pods;
 
 /// What the daemon holds for an agent that is held up, in pages of 4 KiB.
-const BUFFER_PAGES: u32 = 4096;
+const BUFFER_PAGES: u32 = 16_384;
 
 #[derive(Clone, PartialEq)]
 pub struct Job {
@@ -29,10 +29,16 @@ pub struct Job {
 
 #[derive(Clone, PartialEq)]
 pub enum Role {
-    Sampler,
+    Sampler { has_lines: bool },
     Heap { sample_bytes: u32 },
     Plugin,
     Recorder(Box<Recorder>),
+}
+
+impl Role {
+    pub fn is_sampler(&self) -> bool {
+        matches!(self, Self::Sampler { .. })
+    }
 }
 
 /// All that are to run now. It is asked again after each period and each reload.
@@ -67,7 +73,10 @@ impl Job {
         let pages = if has_off_cpu { 1024 } else { (8 * hertz).next_power_of_two().clamp(256, 1024) };
         let flags =
             format!("-g -e cpu-clock -f {hertz} -m {pages}{}", if has_off_cpu { " --trace-offcpu" } else { "" });
-        Self::new(config, "sampling".into(), Role::Sampler, flags.split(' ').map(String::from).collect())
+        // The end of each period makes the plugin look for lines, and debug information can take hundreds of MB.
+        let period_ms = if config.lines { config.period.0 } else { u32::MAX };
+        let flags = flags.split(' ').map(String::from).collect();
+        Self { period_ms, ..Self::new(config, "sampling".into(), Role::Sampler { has_lines: config.lines }, flags) }
     }
 
     pub fn plugin(config: &Config, Plugin { name, config: text, interval_ms }: &Plugin) -> Self {

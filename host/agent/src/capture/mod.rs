@@ -133,7 +133,7 @@ impl Capture {
             };
         }
         let began = Instant::now();
-        let life = if self.job.role == Role::Sampler { SAMPLER_LIFE } else { Duration::MAX };
+        let life = if self.job.role.is_sampler() { SAMPLER_LIFE } else { Duration::MAX };
         let (mut is_asked_to_stop, mut over) = (false, std::pin::pin!(tokio::time::sleep(life)));
         loop {
             tokio::select! {

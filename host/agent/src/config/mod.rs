@@ -27,6 +27,8 @@ pub struct Config {
     pub frequency: Within<0, 1000>,
     target: Option<Chosen>,
     pub off_cpu: bool,
+    /// Of native code, from its debug information.
+    pub lines: bool,
     pub cpu_budget_percent: values::Percent,
     pub command_lines: bool,
     pub spool_mib: Within<1, 1_000_000>,
@@ -116,6 +118,7 @@ impl Default for Config {
             frequency: Within(19),
             target: None,
             off_cpu: false,
+            lines: false,
             cpu_budget_percent: values::Percent(1.0),
             command_lines: false,
             spool_mib: Within(256),
