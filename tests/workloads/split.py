@@ -3,8 +3,6 @@
 Usage: split.py SECONDS [split | through-c | threads | sleep | coroutines | deep]
 """
 
-import asyncio
-import ctypes
 import sys
 import threading
 import time
@@ -40,6 +38,8 @@ def compare(_one: int, _other: int) -> int:
 
 
 def through_c() -> None:
+    import ctypes
+
     callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(compare)
     ctypes.CDLL(None).qsort((ctypes.c_int * 32)(), 32, 4, callback)
 
@@ -64,12 +64,16 @@ def sleep() -> None:
 
 
 async def größer() -> None:
+    import asyncio
+
     for _ in range(20):
         split()
         await asyncio.sleep(0)
 
 
 def coroutines() -> None:
+    import asyncio
+
     asyncio.run(größer())
 
 
@@ -82,6 +86,7 @@ def deep(levels: int = 300) -> None:
 
 def main() -> None:
     work = globals()[(sys.argv[2:] or ["split"])[0].replace("-", "_")]
+    work()
     print("ready", flush=True)
     end = time.process_time() + float(sys.argv[1])
     while time.process_time() < end:

@@ -15,7 +15,7 @@ use crate::messages::refusal;
 pub use hiprofiler_registry as registry;
 pub use hiprofiler_signature as signature;
 pub use parcel::{Parcel, read_at_most, read_some};
-pub use rollout::{Ensured, Outcome, ensure_installed};
+pub use rollout::{Ensured, Fetched, Order, Outcome, ensure_installed};
 
 const PIECE_BYTES: usize = 256 << 10;
 

@@ -47,6 +47,11 @@ struct Plugin {
     digest: String,
     description: String,
     built_in: bool,
+    is_unwinder: bool,
+    /// The trusted key's name, where it was installed from, and why it may not run. Each may be empty.
+    signer: String,
+    source: String,
+    disabled: String,
     allowed: Vec<String>,
     withheld: Vec<String>,
     /// The fields of each message. The first is the config itself.
@@ -61,6 +66,8 @@ pub struct Reviewed {
     digest: String,
     installed_version: Option<String>,
     is_reserved: bool,
+    /// What else consent is for, such as an older version or another signer.
+    questions: Vec<String>,
     asks: Vec<Ask>,
     review: Review,
 }
@@ -81,6 +88,7 @@ pub async fn list(Connected(mut client): Connected) -> Answer<PluginList> {
     let listed = client.api.list_plugins(request).await.map_err(refusal)?.into_inner();
     let describe = |plugin: &v1::Plugin| {
         let v1::Plugin { name, version, digest, description, built_in, granted, requested, .. } = plugin.clone();
+        let v1::Plugin { is_unwinder, signer, source, disabled, .. } = plugin.clone();
         let (granted, requested) = (Capabilities::from_toml(&granted), Capabilities::from_toml(&requested));
         // A later release may grant what this one has no words for.
         let (allowed, withheld) = match (granted, requested) {
@@ -88,7 +96,20 @@ pub async fn list(Connected(mut client): Connected) -> Answer<PluginList> {
             _ => (vec!["do what only a later release of hiprofiler can show".into()], Vec::new()),
         };
         let schema = config_type(&listed.plugins, &name).map_or(vec![Vec::new()], form::schema);
-        Plugin { name, version, digest, description, built_in, allowed, withheld, schema }
+        Plugin {
+            name,
+            version,
+            digest,
+            description,
+            built_in,
+            is_unwinder,
+            signer,
+            source,
+            disabled,
+            allowed,
+            withheld,
+            schema,
+        }
     };
     let (plugins, presets) = (Vec::from_iter(listed.plugins.iter().map(describe)), Presets::new(&listed.plugins));
     Ok(Json(PluginList { plugins, presets: presets.summaries(), warnings: listed.warnings }))
@@ -106,6 +127,7 @@ pub async fn review(Connected(mut client): Connected, Query(upload): Query<Uploa
         digest: package.digest.clone(),
         installed_version: installed.as_ref().map(|(version, _)| version.clone()),
         is_reserved: hiprofiler_daemon::is_reserved_name(&manifest.name),
+        questions: installation.questions.iter().filter(|_| installed.is_some()).cloned().collect(),
         asks: each_of(&manifest.capabilities)?,
         review: installation.review(upload.grant()?.as_ref().unwrap_or(offered)),
     }))

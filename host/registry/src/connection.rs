@@ -15,7 +15,8 @@ use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, RegistryOperation};
 use tokio_stream::StreamExt;
 
-use crate::{Reference, credentials};
+use crate::Reference;
+use crate::credentials::{self, Login};
 
 const DEFAULT_TIMEOUT: u64 = 30;
 /// The client reads manifests, tokens and errors whole, however long they are. So the process's memory is watched.
@@ -24,7 +25,7 @@ const GROWTH_INTERVAL: Duration = Duration::from_millis(10);
 const MAX_QUOTED_BYTES: usize = 400;
 
 /// How registries are reached.
-#[derive(Debug, Clone, clap::Args)]
+#[derive(Clone, PartialEq, clap::Args, serde::Serialize, serde::Deserialize)]
 #[command(next_help_heading = "The registry")]
 pub struct Access {
     /// Reach the registry without TLS
@@ -36,12 +37,28 @@ pub struct Access {
     /// Give up on a request to the registry that takes longer
     #[arg(long, value_name = "SECONDS", default_value_t = DEFAULT_TIMEOUT, value_parser = clap::value_parser!(u64).range(1..))]
     pub timeout: u64,
+    /// If it has been looked up already, for a process that may not read Docker's config.
+    #[arg(skip)]
+    pub login: Option<Login>,
 }
 
 impl Default for Access {
     fn default() -> Self {
         let docker_config = std::env::var_os("DOCKER_CONFIG").map(PathBuf::from);
-        Self { plain_http: false, docker_config, timeout: DEFAULT_TIMEOUT }
+        Self { plain_http: false, docker_config, timeout: DEFAULT_TIMEOUT, login: None }
+    }
+}
+
+impl Access {
+    /// The one for a reference's registry.
+    pub async fn find_login(&self, reference: &Reference) -> Result<Login> {
+        if let Some(login) = &self.login {
+            return Ok(login.clone());
+        }
+        let (folder, host) = (self.docker_config.clone(), reference.0.registry().to_owned());
+        let found = tokio::task::spawn_blocking(move || credentials::find(folder.as_deref(), &host));
+        let found = tokio::time::timeout(Duration::from_secs(self.timeout), found).await;
+        Ok(found.ok().context("Docker's credential helper does not answer")??)
     }
 }
 
@@ -66,7 +83,6 @@ impl Registry {
     }
 
     async fn open(reference: &Reference, access: &Access, operation: RegistryOperation) -> Result<Self> {
-        // Fails only if there is a provider already.
         choose_tls();
         let config = ClientConfig {
             protocol: if access.plain_http { ClientProtocol::Http } else { ClientProtocol::Https },
@@ -76,10 +92,8 @@ impl Registry {
         };
         let client = Client::try_from(config)
             .context("this machine trusts no certificate: install ca-certificates, or set SSL_CERT_FILE")?;
-        let (folder, host) = (access.docker_config.clone(), reference.0.registry().to_owned());
-        let found = tokio::task::spawn_blocking(move || credentials::find(folder.as_deref(), &host));
-        let found = tokio::time::timeout(Duration::from_secs(access.timeout), found).await;
-        let (auth, why_refused) = found.ok().context("Docker's credential helper does not answer")??;
+        let Login { password, why_refused } = access.find_login(reference).await?;
+        let auth = password.map_or(RegistryAuth::Anonymous, |(user, password)| RegistryAuth::Basic(user, password));
         let registry = Self { reference: reference.clone(), client, auth, why_refused, timeout: access.timeout };
         let token = registry.ask(registry.client.auth(&reference.0, &registry.auth, operation)).await?;
         // The client would panic on it.

@@ -3,11 +3,17 @@
 use std::path::{Path, PathBuf};
 
 use docker_credential::{CredentialRetrievalError, DockerCredential};
-use oci_client::secrets::RegistryAuth;
 
-/// The credentials for `host`, and what to say if the registry does not let them in. Having none is no fault until
-/// then, since most plugins can be pulled by anyone.
-pub fn find(folder: Option<&Path>, host: &str) -> (RegistryAuth, String) {
+/// What a registry is told, and what to say if it refuses that.
+#[derive(Clone, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Login {
+    /// After its user.
+    pub(crate) password: Option<(String, String)>,
+    pub(crate) why_refused: String,
+}
+
+/// Having no password is no fault until the registry wants one, since most plugins can be pulled by anyone.
+pub fn find(folder: Option<&Path>, host: &str) -> Login {
     let folder = folder.map_or_else(|| std::env::home_dir().unwrap_or_default().join(".docker"), PathBuf::from);
     let path = folder.join("config.json");
     let server = if host == "docker.io" { "https://index.docker.io/v1/" } else { host };
@@ -24,11 +30,11 @@ pub fn find(folder: Option<&Path>, host: &str) -> (RegistryAuth, String) {
     let why_none = match found {
         Ok(DockerCredential::UsernamePassword(user, password)) => {
             let said = format!("it refused the user {user:?}, whom {path} names");
-            return (RegistryAuth::Basic(user, password), said);
+            return Login { password: Some((user, password)), why_refused: said };
         }
         Ok(DockerCredential::IdentityToken(_)) => "has an identity token for it, where a password is needed".into(),
         Err(CredentialRetrievalError::NoCredentialConfigured) => "has no password for it".into(),
         Err(error) => format!("gave no password ({})", Vec::from_iter(error.to_string().split_whitespace()).join(" ")),
     };
-    (RegistryAuth::Anonymous, format!("it wants a login, and {path} {why_none}"))
+    Login { password: None, why_refused: format!("it wants a login, and {path} {why_none}") }
 }

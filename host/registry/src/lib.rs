@@ -9,6 +9,7 @@ mod push;
 mod reference;
 
 pub use connection::{Access, Registry, choose_tls};
+pub use credentials::Login;
 pub use private_key::PrivateKey;
 pub use pull::Found;
 pub use reference::{Reference, SCHEME};

@@ -4,7 +4,7 @@ use std::fs;
 
 use hiprofiler_client::connection::Client;
 use hiprofiler_client::installation::registry::Access;
-use hiprofiler_client::installation::{Outcome, ensure_installed};
+use hiprofiler_client::installation::{Order, Outcome, ensure_installed};
 use hiprofiler_daemon::Home;
 
 use super::{World, quick_puppet};
@@ -14,7 +14,7 @@ fn ensure(world: &World, tag: &str) -> String {
     let access = Access { plain_http: true, docker_config: Some(world.site.path("docker")), ..Access::default() };
     let ensured = hiprofiler_client::block_on(async {
         let mut client = Client::running(&Home::at(world.site.home())).await?.unwrap();
-        ensure_installed(&mut client, &world.reference(tag).parse().unwrap(), &access).await
+        ensure_installed(&mut client, &world.reference(tag).parse().unwrap(), &access, Order::fetch).await
     });
     match ensured.map(|ensured| (format!("{} {}", ensured.name, ensured.version), ensured.outcome)) {
         Ok((plugin, Outcome::Kept(why))) => format!("{plugin} Kept: {why:#}"),

@@ -8,6 +8,7 @@ mod image;
 mod packages;
 mod probes;
 mod rig;
+mod runtimes;
 mod signed;
 mod system;
 
@@ -52,8 +53,15 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     let is_wanted = |name: &str| options.only.is_empty() || options.only.iter().any(|word| name.contains(word));
-    let all =
-        || system::CHECKS.iter().chain(signed::CHECKS).chain(probes::CHECKS).chain(heap::CHECKS).chain(hotplug::CHECKS);
+    let all = || {
+        system::CHECKS
+            .iter()
+            .chain(runtimes::CHECKS)
+            .chain(signed::CHECKS)
+            .chain(probes::CHECKS)
+            .chain(heap::CHECKS)
+            .chain(hotplug::CHECKS)
+    };
     let checks: Vec<&Check> = all().filter(|(name, _)| is_wanted(name)).collect();
     let names = || all().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
     ensure!(!checks.is_empty(), "no check has such a name. They are: {}", names());

@@ -14,8 +14,22 @@ const QEMU: &str = "qemu-system-aarch64";
 /// Programs of this machine, and their packages.
 const TOOLS: [(&str, &str); 3] =
     [("aarch64-linux-gnu-g++", "g++-aarch64-linux-gnu"), ("cpio", "cpio"), ("dtrace", "systemtap-sdt-dev")];
-const GUEST_PACKAGES: [&str; 9] =
-    ["busybox-static", "libc6", "libgcc-s1", "libjemalloc2", "libseccomp2", "libstdc++6", "musl", "musl-dev", "runc"];
+const GUEST_PACKAGES: [&str; 14] = [
+    "busybox-static",
+    "libc6",
+    "libgcc-s1",
+    "libjemalloc2",
+    "libseccomp2",
+    "libstdc++6",
+    "musl",
+    "musl-dev",
+    "runc",
+    "python3.11-minimal",
+    "libpython3.11-minimal",
+    "libpython3.11-stdlib",
+    "libexpat1",
+    "zlib1g",
+];
 
 fn is_installed(program: &str) -> bool {
     Command::new(program).arg("--version").output().is_ok()

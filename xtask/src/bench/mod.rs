@@ -7,6 +7,7 @@ mod heap;
 mod memory;
 mod perfetto;
 mod probes;
+mod python;
 mod recorder;
 mod sampling;
 
@@ -46,6 +47,8 @@ enum Subject {
     Memory,
     /// CPU samples with DWARF stacks and their report, beside Linux perf
     Sampling,
+    /// Samples of a Python program, beside py-spy
+    Python,
     /// A probed call and a system call, beside bpftrace
     Probes,
 }
@@ -70,6 +73,9 @@ pub fn run(options: &Options) -> Result<()> {
     }
     if is_wanted(Subject::Sampling) {
         sampling::run(options, &programs, tempfile::tempdir()?.path())?;
+    }
+    if is_wanted(Subject::Python) {
+        python::run(options, &programs, tempfile::tempdir()?.path())?;
     }
     if is_wanted(Subject::Probes) {
         probes::run(options, &programs, tempfile::tempdir()?.path())?;

@@ -63,7 +63,8 @@ export function ControlPage() {
       const onRecord = thenRecord(draft.addPlugin);
       return <PluginsTab device={device} list={plugins.data} onChange={plugins.refresh} onRecord={onRecord} />;
     }
-    return <RecordTab device={device} plugins={plugins.data.plugins} draft={draft} onStarted={showCaptures} />;
+    const recording = plugins.data.plugins.filter((plugin) => !plugin.is_unwinder);
+    return <RecordTab device={device} plugins={recording} draft={draft} onStarted={showCaptures} />;
   };
 
   const running = captures.data?.running.length ?? 0;

@@ -102,7 +102,11 @@ export type Loss = { count: number, unit: string, cause: string, };
 
 export type Output = { name: string, bytes: number, };
 
-export type Plugin = { name: string, version: string, digest: string, description: string, built_in: boolean, allowed: Array<string>, withheld: Array<string>,
+export type Plugin = { name: string, version: string, digest: string, description: string, built_in: boolean, is_unwinder: boolean,
+/**
+ * The trusted key's name, where it was installed from, and why it may not run. Each may be empty.
+ */
+signer: string, source: string, disabled: string, allowed: Array<string>, withheld: Array<string>,
 /**
  * The fields of each message. The first is the config itself.
  */
@@ -134,7 +138,11 @@ withheld: Array<string>,
  */
 gained: Array<string>, warnings: Array<string>, };
 
-export type Reviewed = { name: string, version: string, description: string, digest: string, installed_version: string | null, is_reserved: boolean, asks: Array<Ask>, review: Review, };
+export type Reviewed = { name: string, version: string, description: string, digest: string, installed_version: string | null, is_reserved: boolean,
+/**
+ * What else consent is for, such as an older version or another signer.
+ */
+questions: Array<string>, asks: Array<Ask>, review: Review, };
 
 export type RunningCapture = { id: string, about: About, daemon: number, session: number, duration_ms: number, keep_last_ms: number, };
 

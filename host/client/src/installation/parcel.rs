@@ -43,7 +43,7 @@ impl Parcel {
         pulled.await.with_context(|| format!("cannot pull {reference}"))
     }
 
-    pub(super) async fn download(registry: &Registry, found: Found, limit: u64) -> Result<Self> {
+    async fn download(registry: &Registry, found: Found, limit: u64) -> Result<Self> {
         let (file, signatures) = registry.download(found, limit).await?;
         Ok(Self { file, source: signatures.source.clone(), signatures: Some(signatures) })
     }

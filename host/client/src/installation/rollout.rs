@@ -3,6 +3,9 @@
 use anyhow::{Context, Result};
 use hiprofiler_protos::v1::Plugin;
 use hiprofiler_registry::{Access, Reference, Registry};
+use hiprofiler_signature::Signatures;
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
 
 use super::{Installation, Parcel};
 use crate::connection::Client;
@@ -24,26 +27,79 @@ pub enum Outcome {
     Kept(anyhow::Error),
 }
 
+/// What is to be fetched. It can be sent to a process that has no privileges.
+#[derive(Serialize, Deserialize)]
+pub struct Order {
+    reference: String,
+    access: Access,
+    /// Of the files that are installed from its repository.
+    digests: Vec<String>,
+    most_bytes: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Fetched {
+    /// The reference names the file with this digest.
+    Known(String),
+    New {
+        file: ByteBuf,
+        signatures: ByteBuf,
+    },
+}
+
+impl Order {
+    pub async fn fetch(self) -> Result<Fetched> {
+        let registry =
+            Registry::to_pull(&self.reference.parse().map_err(anyhow::Error::msg::<String>)?, &self.access).await?;
+        let found = registry.find().await?;
+        if let Some(known) = self.digests.into_iter().find(|digest| *digest == found.file_digest()) {
+            return Ok(Fetched::Known(known));
+        }
+        let (file, signatures) = registry.download(found, self.most_bytes).await?;
+        Ok(Fetched::New { file: file.into(), signatures: signatures.to_json().into() })
+    }
+}
+
 /// Makes sure that the plugin at `reference` is installed, as far as the daemon's trust policy allows with no
-/// question. It fails only when no plugin from that repository can run.
-pub async fn ensure_installed(client: &mut Client, reference: &Reference, access: &Access) -> Result<Ensured> {
+/// question. It fails only when no plugin from that repository can run. `fetch` has [`Order::fetch`] run somewhere.
+pub async fn ensure_installed(
+    client: &mut Client,
+    reference: &Reference,
+    access: &Access,
+    fetch: impl AsyncFnOnce(Order) -> Result<Fetched>,
+) -> Result<Ensured> {
     let mut usable = client.plugins(Vec::new()).await?;
     usable.retain(|plugin| !plugin.built_in && plugin.disabled.is_empty());
-    let installed = install(client, reference, access, &usable).await;
+    let installed = install(client, reference, access, &usable, fetch).await;
     installed.with_context(|| format!("cannot install {reference}")).or_else(|why| match stand_in(&usable, reference) {
         Some(plugin) => Ok(Ensured::of(plugin, Outcome::Kept(why))),
         None => Err(why),
     })
 }
 
-async fn install(client: &mut Client, reference: &Reference, access: &Access, usable: &[Plugin]) -> Result<Ensured> {
-    let registry = Registry::to_pull(reference, access).await?;
-    let found = registry.find().await?;
+async fn install(
+    client: &mut Client,
+    reference: &Reference,
+    access: &Access,
+    usable: &[Plugin],
+    fetch: impl AsyncFnOnce(Order) -> Result<Fetched>,
+) -> Result<Ensured> {
     // A registry must not be able to pass off some other installed plugin as this one.
-    if let Some(same) = from_repository(usable, reference).find(|(plugin, _)| plugin.digest == found.file_digest()) {
-        return Ok(Ensured::of(same.0, Outcome::Current));
-    }
-    let parcel = Parcel::download(&registry, found, super::size_limit(client).await?).await?;
+    let relatives = Vec::from_iter(from_repository(usable, reference).map(|(plugin, _)| plugin));
+    let access = Access { login: Some(access.find_login(reference).await?), ..access.clone() };
+    let (digests, most_bytes) =
+        (relatives.iter().map(|it| it.digest.clone()).collect(), super::size_limit(client).await?);
+    let parcel = match fetch(Order { reference: reference.to_string(), access, digests, most_bytes }).await? {
+        Fetched::Known(digest) => {
+            let same =
+                relatives.iter().find(|it| it.digest == digest).context("its digest is of no installed plugin")?;
+            return Ok(Ensured::of(same, Outcome::Current));
+        }
+        Fetched::New { file, signatures } => {
+            let signatures = Signatures::from_json(&signatures)?;
+            Parcel { file: file.into_vec(), source: signatures.source.clone(), signatures: Some(signatures) }
+        }
+    };
     let installation = Installation::of_parcel(client, parcel, "its file", false).await?;
     let manifest = installation.package.manifest.clone();
     installation.upload(client, None, false).await?;

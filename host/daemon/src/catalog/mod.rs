@@ -79,6 +79,7 @@ impl Plugin {
             schema: with_schema.then(|| self.package.schema()),
             signer,
             signer_key,
+            is_unwinder: manifest.unwinder.is_some(),
             source: self.source.clone(),
             disabled: self.disabled.clone().unwrap_or_default(),
         }

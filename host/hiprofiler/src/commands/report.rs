@@ -173,7 +173,7 @@ impl<'a> StackReports<'a> {
         profiles.iter_mut().filter(|_| options.table.merges_programs()).for_each(profile::Profile::merge_programs);
         let (stacks, heap_stacks) = match profiles.first() {
             Some(of_heap) if of_heap.event.is_none() => (None, Some(profile::report::Report::new(of_heap, &table))),
-            first => (first.map(|_| Summary::new(all, &profiles, &table)), None),
+            first => (first.map(|_| Summary::new(&selection, &weights, &profiles, &table)).transpose()?, None),
         };
         Ok(Self { stacks, heap, heap_stacks })
     }

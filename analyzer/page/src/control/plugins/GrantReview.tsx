@@ -141,6 +141,7 @@ export function GrantReview({ device, upload: { file, first }, onInstalled, onCl
       {first.installed_version !== null && (
         <Notice>It replaces the installed version, {first.installed_version}.</Notice>
       )}
+      <Phrases title="To install it is to consent to" phrases={first.questions} />
       <h3>It asks for this. You may give it less.</h3>
       {asks(false)}
       <div class="ct-limits">{asks(true)}</div>

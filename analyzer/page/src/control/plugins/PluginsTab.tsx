@@ -36,17 +36,19 @@ export function PluginsTab({ device, list, onChange, onRecord }: Props) {
     onChange();
   };
 
-  const row = ({ name, version, description, digest, built_in, allowed, withheld }: Plugin) => {
+  const row = (plugin: Plugin) => {
+    const { name, version, description, digest, built_in, signer, source, disabled, allowed, withheld } = plugin;
     const summary = (
       <>
         <strong class="ct-name">{name}</strong>
         <span class="muted ct-grow ct-clip">{description}</span>
-        <span class="muted">{version}</span>
+        {signer && <span class="muted">signed by {signer}</span>}
+        <span class="muted">{disabled ? "disabled" : version}</span>
       </>
     );
     const actions = (
       <>
-        <Button onClick={() => onRecord(name)}>Record</Button>
+        {!plugin.is_unwinder && !disabled && <Button onClick={() => onRecord(name)}>Record</Button>}
         {built_in ? (
           <span class="ct-no-icon" />
         ) : (
@@ -62,8 +64,10 @@ export function PluginsTab({ device, list, onChange, onRecord }: Props) {
     );
     return (
       <Fold key={name} label={name} summary={summary} actions={actions}>
+        {disabled && <Notice kind="warning">{sentence(disabled)}</Notice>}
         <Phrases title="It is allowed to" phrases={allowed} />
         <Phrases title="It asks for more, and is not allowed to" phrases={withheld} />
+        {source && <p class="muted">From {source}</p>}
         <p class="mono muted">sha256 {digest}</p>
       </Fold>
     );
