@@ -62,7 +62,7 @@ fn over_ssh_the_plugin_goes_to_the_device_and_the_trace_stays_here() {
     control.refuses("GET daemon", &[("device", &sshd.target.replace("tester", "stranger"))], "", "Permission denied");
 
     control.ok("PUT plugins", &[there, ("name", "p"), ("grant", "{}")], fs::read(puppet::file()).unwrap());
-    assert!(device.home().join("plugins/puppet.toml").exists() && !laptop.home().join("plugins/puppet.toml").exists());
+    assert!(device.home().join("plugins/puppet.toml").exists() && !laptop.home().join("plugins").exists());
     entry(&control.get("processes", &[there]), "pid", std::process::id());
 
     let command = device.record(&["--plugin", "puppet"]);

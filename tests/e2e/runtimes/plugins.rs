@@ -25,7 +25,7 @@ fn a_strangers_unwinder_gives_its_interpreters_frames_within_its_grant() {
     folded.expect(&[";main;", ";cook;stir;"], 15.0..=35.0);
 
     for narrowing in [["--processes", "name:other"], ["--deny", "memory"]] {
-        site.install(&built_plugin(TOY), &[&narrowing[..], &["--reset-grant"]].concat());
+        site.install(&built_plugin(TOY), &narrowing);
         record_running(&site, &toy, 200);
         Folded::of(&site, &[]).expect(&[";cook;"], 0.0..=0.0);
     }

@@ -77,7 +77,7 @@ fn a_function_whose_place_was_reused_is_never_shown_under_a_wrong_name() {
     [[";in_left;", ";for_right;"], [";in_right;", ";for_left;"]]
         .iter()
         .for_each(|wrong| folded.expect(wrong, 0.0..=0.0));
-    assert_contains(&finished.stderr, "the program changed its runtime's frames before they were read");
+    assert!(folded.percent(&[";for_"]) > 50.0 || finished.stderr.contains("the program changed its runtime's frames"));
 }
 
 #[test]

@@ -81,8 +81,7 @@ impl World {
 
     #[track_caller]
     fn assert_nothing_installed(&self) {
-        let files = fs::read_dir(self.site.home().join("plugins")).unwrap().map(|entry| entry.unwrap().path());
-        assert_eq!(files.filter(|file| file.extension().is_none_or(|it| it != "removed")).count(), 0);
+        assert_eq!(fs::read_dir(self.site.home().join("plugins")).into_iter().flatten().count(), 0);
     }
 }
 

@@ -40,7 +40,7 @@ impl Site {
             fs::set_permissions(folder, Permissions::from_mode(0o755)).unwrap();
         }
         // Or a test that samples the whole machine would read the memory of other people's programs.
-        fs::DirBuilder::new().mode(0o700).create(site.home().join("plugins")).unwrap();
+        fs::DirBuilder::new().mode(0o700).create(site.home().join("removed")).unwrap();
         site.unwinder_marks().for_each(|mark| fs::write(mark, "").unwrap());
         site
     }
@@ -53,15 +53,13 @@ impl Site {
     }
 
     fn unwinder_marks(&self) -> impl Iterator<Item = PathBuf> {
-        ["cpython", "hotspot", "v8"]
-            .into_iter()
-            .map(|name| self.home().join(format!("plugins/{name}-unwinder.removed")))
+        ["cpython", "hotspot", "v8"].into_iter().map(|name| self.home().join(format!("removed/{name}-unwinder")))
     }
 
     /// Belongs to another user, who runs every program in it. Needs root. The uid needs no account.
     pub fn of_user(uid: u32) -> Self {
         let site = Self { user: Some(uid), ..Self::uncached() };
-        for folder in [site.path(""), site.home(), site.home().join("plugins")] {
+        for folder in [site.path(""), site.home(), site.home().join("removed")] {
             std::os::unix::fs::chown(folder, Some(uid), Some(uid)).unwrap();
         }
         site

@@ -13,6 +13,7 @@ use crate::Home;
 use crate::home::write_atomically;
 
 const FOLDER: &str = "plugins";
+const WITHDRAWN: &str = "removed";
 
 #[derive(Serialize, Deserialize)]
 pub struct Entry {
@@ -74,11 +75,11 @@ impl Store {
 
     /// Whether a built-in unwinder of this name is not to be used.
     pub fn is_withdrawn(&self, name: &str) -> bool {
-        self.folder().join(format!("{name}.removed")).exists()
+        self.home.path().join(WITHDRAWN).join(name).exists()
     }
 
     pub fn withdraw(&self, name: &str) -> io::Result<()> {
-        self.lock().and_then(|_exclusive| fs::write(self.folder().join(format!("{name}.removed")), ""))
+        fs::write(self.home.private_folder(WITHDRAWN)?.join(name), "")
     }
 
     fn remove_versions(&self, name: &str, except: &str) -> io::Result<()> {

@@ -16,7 +16,7 @@ use hiprofiler_contract::unwinding::Piece;
 use rustix::io::Errno;
 
 use crate::kernel::{Descriptor, checked};
-use program::{HEADER_BYTES, Maps, PIECE_BYTES, Recipe, SCRATCH_BYTES};
+use program::{HEADER_BYTES, Maps, PIECE_BYTES, Recipe, SCRATCH_BYTES, SLOT_BYTES};
 pub use program::{MOST_PAGES, PAGE_BYTES};
 pub use watches::Watches;
 
@@ -36,12 +36,13 @@ impl Copied {
         let piece = |slot: &[u8]| {
             let ([address, size], bytes) = (*slot.as_chunks().0.first_chunk()?, slot.get(HEADER_BYTES..)?);
             let bytes = bytes.get(..u64::from_ne_bytes(size) as usize)?.to_vec();
-            Some(Piece { address: u64::from_ne_bytes(address), bytes })
+            let mark = u64::from_ne_bytes(*slot.get(..SLOT_BYTES)?.last_chunk()?);
+            Some(Piece { address: u64::from_ne_bytes(address), bytes, mark })
         };
         match piece(record).filter(|it| it.bytes.len() == PAGE_BYTES) {
-            Some(Piece { address, bytes }) => self.pages.push((address, bytes)),
+            Some(Piece { address, bytes, .. }) => self.pages.push((address, bytes)),
             None => {
-                let chain = record.chunks_exact(HEADER_BYTES + PIECE_BYTES).filter_map(piece).collect();
+                let chain = record.chunks_exact(SLOT_BYTES).filter_map(piece).collect();
                 *self = Self { chain, pages: Vec::new() };
             }
         }

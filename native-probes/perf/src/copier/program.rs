@@ -3,17 +3,19 @@
 
 use std::os::fd::{AsRawFd, OwnedFd};
 
-/// A piece is its address, its size, and room for this many bytes.
-pub const PIECE_BYTES: usize = 112;
+/// A piece is its address, its size, room for this many bytes, and its mark.
+pub const PIECE_BYTES: usize = 104;
+pub const SLOT_BYTES: usize = HEADER_BYTES + PIECE_BYTES + 8;
 pub const HEADER_BYTES: usize = 16;
 pub const MOST_PIECES: usize = 256;
 pub const MOST_LINKS: usize = 6;
 pub const MOST_PAGES: usize = 8;
 pub const PAGE_BYTES: usize = 4096;
-pub const SCRATCH_BYTES: usize = MOST_PIECES * (HEADER_BYTES + PIECE_BYTES);
+pub const SCRATCH_BYTES: usize = MOST_PIECES * SLOT_BYTES;
 
-/// A chain's start, its links, and the addresses of pages, of which a zero is the last.
-pub type Recipe = [u64; 1 + MOST_LINKS + MOST_PAGES];
+/// A chain's start, its links, the addresses of pages, of which a zero is the last, and its mark.
+pub type Recipe = [u64; 1 + MOST_LINKS + MOST_PAGES + 1];
+const MARK: i16 = size_of::<Recipe>() as i16 - 8;
 
 pub struct Maps<'a> {
     /// By pid and tid, or by pid and zero.
@@ -26,6 +28,7 @@ pub struct Maps<'a> {
 // From <linux/bpf.h>. An operation takes a constant, or with `REGISTER` a register.
 const REGISTER: u8 = 0x08;
 const ADD: u8 = 0x07;
+const AND: u8 = 0x57;
 const MOVE: u8 = 0xb7;
 const MOVE_32: u8 = 0xb4;
 const LOAD_CONSTANT: u8 = 0x18;
@@ -107,7 +110,7 @@ impl Code {
 /// `namespace` is the device and the inode of the pid namespace whose ids the recipes have, unless it is the first.
 /// Programs that can interrupt each other need different values of `scratch_index`.
 pub fn assemble(maps: &Maps, scratch_index: i32, namespace: Option<(u64, u64)>) -> Vec<u64> {
-    let (mut code, stride) = (Code::default(), (HEADER_BYTES + PIECE_BYTES) as i32);
+    let (mut code, stride) = (Code::default(), SLOT_BYTES as i32);
     code.emit(STORE_64, FRAME, 1, CONTEXT, 0);
     if let Some((device, inode)) = namespace {
         code.constant(1, false, device);
@@ -147,6 +150,24 @@ pub fn assemble(maps: &Maps, scratch_index: i32, namespace: Option<(u64, u64)>) 
     code.sum(POINTER, 1, 0);
     code.with(CALL, 0, READ_USER);
     to_output.push(code.with(IF_UNEQUAL, 0, 0));
+    code.emit(STORE_CONSTANT_64, POINTER, 0, PIECE_BYTES as i16, 0);
+    code.emit(LOAD_64, 1, FRAME, RECIPE, 0);
+    code.emit(LOAD_16, 3, 1, MARK, 0);
+    let has_no_mark = code.with(IF_ABOVE, 3, PIECE_BYTES as i32 - 8);
+    code.emit(ADD | REGISTER, 3, POINTER, 0, 0);
+    code.emit(LOAD_64, 3, 3, 0, 0);
+    code.with(AND, 3, !3);
+    // A read that fails leaves zero.
+    for offset in [MARK + 2, MARK + 4] {
+        code.emit(LOAD_64, 1, FRAME, RECIPE, 0);
+        code.emit(LOAD_16, 2, 1, offset, 0);
+        code.emit(ADD | REGISTER, 3, 2, 0, 0);
+        code.sum(1, POINTER, PIECE_BYTES as i32);
+        code.with(MOVE, 2, 8);
+        code.with(CALL, 0, READ_USER);
+        code.emit(LOAD_64, 3, POINTER, PIECE_BYTES as i16, 0);
+    }
+    code.land(&[has_no_mark]);
     code.emit(LOAD_16, 1, LINK, 6, 0);
     to_output.push(code.with(IF_ABOVE, 1, PIECE_BYTES as i32 - 8));
     code.emit(ADD | REGISTER, POINTER, 1, 0, 0);

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use hiprofiler_contract::unwinding::{Link, Piece, Watch};
+use hiprofiler_contract::unwinding::{Link, Mark, Piece, Watch};
 
 use super::program::{MOST_LINKS, MOST_PAGES, MOST_PIECES, PIECE_BYTES, Recipe};
 use crate::memory;
@@ -65,7 +65,11 @@ impl Watches {
             let address = pointer.checked_add(link.offset.into()).filter(|_| pointer != 0)?;
             let bytes = memory::read(tid, address, link.bytes.into());
             pointer = u64::from_ne_bytes(*bytes.get(link.next.into()..)?.first_chunk()?);
-            (bytes.len() == usize::from(link.bytes)).then_some(Piece { address, bytes })
+            (bytes.len() == usize::from(link.bytes)).then_some(Piece {
+                mark: watch.mark.and_then(|it| mark_of(tid, &bytes, it)).unwrap_or(0),
+                address,
+                bytes,
+            })
         };
         links_of(watch).take(MOST_PIECES).map_while(piece).collect()
     }
@@ -79,12 +83,20 @@ impl Watches {
                 self.chain(key).into_iter().flat_map(|it| std::iter::once(it.start).chain(links_of(it).map(word)));
             chain.iter_mut().zip(words).for_each(|(place, word)| *place = word);
             pages.iter_mut().zip(self.pages.get(&key).into_iter().flatten()).for_each(|(place, page)| *place = *page);
+            let mark = self.chain(key).and_then(|it| it.mark).unwrap_or(Mark { at: u16::MAX, first: 0, second: 0 });
+            recipe[recipe.len() - 1] = u64::from(mark.at) | u64::from(mark.first) << 16 | u64::from(mark.second) << 32;
             (key, (self.chains.contains_key(&key) || self.pages.contains_key(&key)).then_some(recipe))
         };
         let changes = Vec::from_iter(self.changed.iter().copied().map(recipe));
         self.changed.clear();
         changes.into_iter()
     }
+}
+
+fn mark_of(tid: u32, piece: &[u8], Mark { at, first, second }: Mark) -> Option<u64> {
+    let word = |bytes: &[u8]| bytes.first_chunk().copied().map(u64::from_ne_bytes);
+    let step = |pointer: u64, offset: u16| word(&memory::read(tid, pointer.wrapping_add(offset.into()), 8));
+    step(step(word(piece.get(at.into()..)?)? & !3, first)?, second)
 }
 
 /// Without end.

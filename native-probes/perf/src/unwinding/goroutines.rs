@@ -44,6 +44,6 @@ fn watch_of(Taken { raw, tid, .. }: &Taken, native: &Stack) -> Option<Watch> {
         let m = word(g.checked_add(G_M)?)?;
         let &(_, goroutine, frame) = LAYOUTS.iter().find(|it| word(m.wrapping_add(it.0)) == Some(own_tid.into()))?;
         let links = [(goroutine, 8), (frame, 8), (0, 16)].map(|(offset, bytes)| Link { offset, bytes, next: 0 });
-        Some(Watch { tid: *tid, start: m, links: links.into() })
+        Some(Watch { tid: *tid, start: m, links: links.into(), mark: None })
     })
 }

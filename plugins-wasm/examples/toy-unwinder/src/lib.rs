@@ -9,7 +9,7 @@ impl Unwinder for Toy {
         let running = process.symbol("toy_running").ok_or("it has no toy_running")?;
         // The variable, and then each frame, whose first word is its caller.
         let links = [8, 16].map(|bytes| Link { offset: 0, bytes, next: 0 });
-        memory.watch(0, running.address, &links);
+        memory.watch(0, running.address, &links, None);
         Ok(Some(Self(Cache::default())))
     }
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use super::bindings::hiprofiler::unwinder::memory::{self, Range};
-use super::{Link, Watch};
+use super::{Link, Mark, Watch};
 
 /// Each read is a round trip to the daemon, and fields lie close together.
 const BLOCK_BYTES: u64 = 1024;
@@ -84,8 +84,8 @@ impl Memory {
     }
 
     /// Has the kernel copy a chain into the later samples of a thread, or with zero of every thread.
-    pub fn watch(&self, tid: u32, start: u64, links: &[Link]) {
-        self.watches.borrow_mut().push(Watch { tid, start, links: links.into() });
+    pub fn watch(&self, tid: u32, start: u64, links: &[Link], mark: Option<Mark>) {
+        self.watches.borrow_mut().push(Watch { tid, start, links: links.into(), mark });
     }
 
     pub(super) fn into_watches(self) -> Vec<Watch> {

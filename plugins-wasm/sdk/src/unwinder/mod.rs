@@ -22,7 +22,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 pub use bindings::hiprofiler::unwinder::unwinding::{
-    Caller, Code, Ending, Link, NativeFrame, Piece, Process, Sample, Symbol, Watch,
+    Caller, Code, Ending, Link, Mark, NativeFrame, Piece, Process, Sample, Symbol, Watch,
 };
 use bindings::hiprofiler::unwinder::unwinding::{Frame, Step};
 pub use memory::{Cache, Memory, number};

@@ -17,7 +17,10 @@ pub struct Code {
 
 impl Code {
     /// With the bytes that tell it from any that takes its place.
-    pub fn read(memory: &Memory, layout: &Layout, address: u64) -> Option<(Self, [(u64, u64); 2])> {
+    pub fn read(memory: &Memory, layout: &Layout, address: u64, hash: u64) -> Option<(Self, [(u64, u64); 1])> {
+        let now = memory.word(memory.word(address, layout.code_plain_name)?, layout.mark().second.into())?;
+        // A name may have had no hash yet.
+        [0, u64::MAX, now].contains(&hash).then_some(())?;
         let type_name = memory.word(memory.word(address, layout.object_type)?, layout.type_name)?;
         memory.text(type_name).filter(|name| name == "code")?;
         let [name, file] =
@@ -33,11 +36,8 @@ impl Code {
             lines_in_locations(&table, first_line)
         };
         let code = Self { function: Rc::new(Function { name: name?, file: file? }), lines, first_line };
-        // The next object often gets the same addresses for its parts, so the name itself is a witness too.
-        let (pointers, name) =
-            (layout.code_lines.wrapping_sub(layout.code_file).wrapping_add(8), memory.word(address, layout.code_name)?);
-        let name = (name.wrapping_add(layout.text_data[0]), memory.word(name, layout.text_length)?.clamp(1, 64));
-        Some((code, [(address.wrapping_add(layout.code_file), pointers), name]))
+        let pointers = layout.code_lines.wrapping_sub(layout.code_file).wrapping_add(8);
+        Some((code, [(address.wrapping_add(layout.code_file), pointers)]))
     }
 
     /// A frame that has yet to begin points before its instructions, and one with no table has only its first line.

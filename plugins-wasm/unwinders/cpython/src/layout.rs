@@ -1,7 +1,7 @@
 //! Where CPython keeps things, on 64-bit machines. From 3.13 on it says so itself, at the start of `_PyRuntime`. The
 //! numbers for earlier versions, and the places in that table, are `offsetof` in their headers.
 
-use hiprofiler_sdk::unwinder::{Link, Memory, Process, number};
+use hiprofiler_sdk::unwinder::{Link, Mark, Memory, Process, number};
 
 #[derive(Default)]
 pub struct Layout {
@@ -19,7 +19,9 @@ pub struct Layout {
     /// In 3.11, whether the frame is the first of its call of the interpreter. Later, who owns it.
     pub frame_kind: u64,
     pub code_file: u64,
+    /// The qualified one, where there is one.
     pub code_name: u64,
+    pub code_plain_name: u64,
     pub code_lines: u64,
     pub code_first_line: u64,
     pub code_instructions: u64,
@@ -57,6 +59,7 @@ impl Layout {
             next_thread: 8,
             code_file: 112,
             code_name: 128,
+            code_plain_name: 120,
             code_lines: 136,
             frame_instruction: 56,
             first_interpreter: 40,
@@ -83,6 +86,7 @@ impl Layout {
                 frame_instruction: 96,
                 code_file: 104,
                 code_name: 112,
+                code_plain_name: 112,
                 code_lines: 120,
                 code_first_line: 40,
                 ..common
@@ -116,6 +120,15 @@ impl Layout {
         })
     }
 
+    /// From a frame to the hash of its function's name. New code often takes the place of code that has just run.
+    pub fn mark(&self) -> Mark {
+        Mark {
+            at: self.frame_code as u16,
+            first: self.code_plain_name as u16,
+            second: (self.text_length as u16).wrapping_add(8),
+        }
+    }
+
     fn told(table: &[u8], minor: u64) -> Option<Self> {
         let at = |in_13: u64, in_14: u64| number(table, if minor == 13 { in_13 } else { in_14 }, 8);
         let (is_free_threaded, owner, ascii_bytes) = (at(16, 16)? != 0, at(264, 288)?, at(560, 640)?);
@@ -132,12 +145,13 @@ impl Layout {
             } else {
                 to_running_thread
             },
-            to_frames: vec![field(at(184, 208)?), frame(owner.clamp(64, 111) + 1, at(232, 256)?.min(56))],
+            to_frames: vec![field(at(184, 208)?), frame(owner.clamp(64, 103) + 1, at(232, 256)?.min(56))],
             frame_code: at(240, 264)?,
             frame_instruction: at(248, 272)?,
             frame_kind: owner,
             code_file: at(280, 320)?,
             code_name: at(296, 336)?,
+            code_plain_name: at(288, 328)?,
             code_lines: at(304, 344)?,
             code_first_line: at(312, 352)?,
             code_instructions: at(344, 384)?,

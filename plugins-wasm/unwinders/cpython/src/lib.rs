@@ -41,7 +41,12 @@ impl Unwinder for CPython {
         let [runtime, code] = ["_PyRuntime", "_PyEval_EvalFrameDefault"].map(|name| process.symbol(name));
         let (runtime, code) = runtime.zip(code).ok_or("it does not export the interpreter's loop")?;
         let Some(layout) = Layout::of(process, memory, runtime.address)? else { return Ok(None) };
-        memory.watch(0, runtime.address, &[&layout.to_running_thread[..], &layout.to_frames].concat());
+        memory.watch(
+            0,
+            runtime.address,
+            &[&layout.to_running_thread[..], &layout.to_frames].concat(),
+            Some(layout.mark()),
+        );
         let (interpreter_loop, (codes, threads, listed)) =
             (code.address..code.address.saturating_add(code.size), Default::default());
         Ok(Some(Self { layout, runtime: runtime.address, interpreter_loop, codes, threads, listed }))
@@ -89,7 +94,7 @@ impl CPython {
         const TAG_BITS: u64 = 3;
         let layout = &self.layout;
         let address = number(&frame.bytes, layout.frame_code, 8)? & !TAG_BITS;
-        let code = self.codes.get(memory, address, || Code::read(memory, layout, address))?;
+        let code = self.codes.get(memory, address ^ frame.mark, || Code::read(memory, layout, address, frame.mark))?;
         let offset = match layout.minor {
             10 => 2 * number(&frame.bytes, layout.frame_instruction, 4)?,
             _ => number(&frame.bytes, layout.frame_instruction, 8)?
@@ -113,7 +118,7 @@ impl CPython {
                 && !sample.is_whole;
         }
         if thread.state != chain.thread {
-            memory.watch(sample.tid, chain.thread, &self.layout.to_frames);
+            memory.watch(sample.tid, chain.thread, &self.layout.to_frames, Some(self.layout.mark()));
         }
         *thread = Thread { state: chain.thread, is_proven: true, failures: 0 };
         true
@@ -137,7 +142,8 @@ impl CPython {
             }
             let found = nearest(&self.listed);
             (thread.state, thread.is_proven) = (found.unwrap_or(0), thread.is_proven && found == Some(failed));
-            memory.watch(sample.tid, thread.state, if found.is_some() { &self.layout.to_frames } else { &[] });
+            let links: &[_] = if found.is_some() { &self.layout.to_frames } else { &[] };
+            memory.watch(sample.tid, thread.state, links, Some(self.layout.mark()));
         }
         stack.add_native(0..sample.frames.len());
         if lacks_frames { Ending::Unwatched } else { Ending::AsNative }

@@ -72,8 +72,17 @@ fn name_and_start(heap: Heap, scope: u64) -> Option<(Option<String>, u64)> {
     let variables = small(slot(2)?)?;
     let first = heap.layout.scope_variables + variables + if variables < MOST_LISTED_VARIABLES { variables } else { 1 };
     let is_plain = |word: &u64| small(*word).is_some() || matches!(heap.type_of(*word), Some(Type::String(_)));
-    let words = Vec::from_iter((first..first + 6).map_while(slot).take_while(is_plain));
-    let name = words.iter().filter_map(|&word| heap.text(word)).find(|name| !name.is_empty());
-    let start = if heap.layout.scope_variables > 3 { slot(3) } else { words.iter().rev().nth(1).copied() };
-    Some((name, start.and_then(small).unwrap_or(u64::MAX)))
+    let words = Vec::from_iter((first..first + 5).map_while(slot));
+    let name = words
+        .iter()
+        .take(3)
+        .take_while(|it| is_plain(it))
+        .filter_map(|&word| heap.text(word))
+        .find(|name| !name.is_empty());
+    let span = |&[start, end]: &[u64; 2]| {
+        small(start).filter(|&start| small(end).is_some_and(|end| start < end && end < 1 << 31))
+    };
+    let start =
+        if heap.layout.scope_variables > 3 { slot(3).and_then(small) } else { words.array_windows().find_map(span) };
+    Some((name, start.unwrap_or(u64::MAX)))
 }
