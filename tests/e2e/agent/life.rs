@@ -87,10 +87,11 @@ fn a_threshold_and_a_plugin_save_snapshots_of_which_the_latest_are_kept() {
         service.0.display(),
         service.0.file_stem().unwrap().display()
     );
+    let load = spinner(&site, &service);
     let mut agent = Agent::start(&site, &config, &[]);
     agent.wait_for_metric("agent_snapshots_total{outcome=\"saved\"}", 1.0);
     assert!(!agent.process.stderr().contains("was above"));
-    let _load = spin(&site, &service, 1);
+    spin(&load, 1);
     agent.process.wait_for_text("was above 0.02)");
     assert_eq!(agent.metric("agent_snapshots_total"), 2.0);
     agent.stop();

@@ -143,14 +143,22 @@ fn cpu_seconds(process: &Running) -> f64 {
     read_proc(&format!("{}/schedstat", process.pid())).split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9
 }
 
-/// Runs spin for so many seconds of the CPU, and leaves it stopped.
-fn spin(site: &Site, cgroup: &Cgroup, seconds: u32) -> Running {
+/// spin, stopped. It is there before the agent, which on a busy machine is slow to find what enters a cgroup.
+fn spinner(site: &Site, cgroup: &Cgroup) -> Running {
     let process = cgroup.command(site, workload("spin")).args(["1000000", "hunter2"]).start();
-    while cpu_seconds(&process) < seconds.into() {
+    wait_until("spin to start", || proc_status(process.pid(), "Name").unwrap() == "spin");
+    process.signal(Signal::STOP);
+    process
+}
+
+/// Lets it have so many seconds of the CPU.
+fn spin(process: &Running, seconds: u32) {
+    let end = cpu_seconds(process) + f64::from(seconds);
+    process.signal(Signal::CONT);
+    while cpu_seconds(process) < end {
         std::thread::sleep(std::time::Duration::from_millis(5));
     }
     process.signal(Signal::STOP);
-    process
 }
 
 fn duckdb(site: &Site, sql: &str) -> Vec<Value> {

@@ -23,8 +23,9 @@ fn receivers_get_a_pods_known_split_with_labels_from_a_process_with_no_privilege
          [otlp]\nurl = 'http://127.0.0.1:{grpc}'\nprotocol = 'grpc'\n[pyroscope]\nurl = 'http://127.0.0.1:{http}'\n\
          [[heap]]\ntarget = 'workload:shop/cart'\n[kubernetes]\nnode = 'node-1'\nurl = 'http://127.0.0.1:{http}'"
     );
+    let load = spinner(&site, &container);
     let agent = Agent::start(&site, &config, &[]);
-    let _load = spin(&site, &container, 2);
+    spin(&load, 2);
     agent.wait_for_metric(&format!("agent_capture_up{{capture=\"heap of container:{id}"), 1.0);
     let network = agent.network_process();
     let status = ["Uid", "CapEff", "CapPrm", "NoNewPrivs"].map(|key| proc_status(network, key).unwrap());
@@ -76,13 +77,14 @@ fn duckdb_gives_the_split_of_three_agents_by_host_and_service_with_the_manuals_q
     let site = Site::new();
     let _daemon = site.daemon(&[]);
     let hosts = ["a", "b", "c"].map(|name| (name, cgroup(&site, name)));
+    let truth = [(0, "cart", 2), (0, "db", 1), (1, "cart", 1), (2, "db", 1)];
+    let services = truth.map(|(host, service, _)| Cgroup::new(hosts[host].1.0.join(format!("{service}.service"))));
+    let loads = services.each_ref().map(|service| spinner(&site, service));
     let agents = hosts.each_ref().map(|(name, host)| {
         let (label, cgroup) = (format!("host.name={name}"), host.0.to_str().unwrap());
         Agent::start(&site, QUICK, &["--parquet", "profiles", "-f", "99", "--label", &label, "--cgroup", cgroup])
     });
-    let truth = [(0, "cart", 2), (0, "db", 1), (1, "cart", 1), (2, "db", 1)];
-    let services = truth.map(|(host, service, _)| Cgroup::new(hosts[host].1.0.join(format!("{service}.service"))));
-    let _loads = Vec::from_iter(services.iter().zip(truth).map(|(it, (.., seconds))| spin(&site, it, seconds)));
+    loads.iter().zip(truth).for_each(|(load, (.., seconds))| spin(load, seconds));
     agents.into_iter().for_each(|agent| drop(agent.stop()));
 
     let manual = fs::read_to_string(repository("docs/agent.md")).unwrap();
@@ -100,7 +102,8 @@ fn with_only_a_destination_it_samples_the_whole_machine_at_19_hz() {
     let site = Site::new();
     let service = cgroup(&site, ".service");
     let agent = Agent::of(&mut site.hiprofiler(&["agent", "--parquet", "all"]));
-    let _load = spin(&site, &service, 2);
+    let load = spinner(&site, &service);
+    spin(&load, 2);
     agent.stop();
     let name = service.0.file_stem().unwrap().to_str().unwrap();
     let sql = format!(
