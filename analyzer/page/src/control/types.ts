@@ -16,7 +16,25 @@ file: string, is_imported: boolean,
 /**
  * False for good when the program was killed first.
  */
-has_ended: boolean, error: string | null, elapsed_ms: number, tally: Tally, };
+has_ended: boolean, error: string | null, elapsed_ms: number, tally: Tally,
+/**
+ * The target that the page chose, unless the config kept its own.
+ */
+aim: Aim | null,
+/**
+ * The config's plugins that the device did not have.
+ */
+skipped: Array<string>,
+/**
+ * Whether the trace has no sample, event or row.
+ */
+is_empty: boolean, };
+
+export type Aim = { pids: Array<number>, app?: string,
+/**
+ * Such as `unit:redis`.
+ */
+group?: string, };
 
 export type Ask = { key: string, value: boolean | number | string[], words: string, };
 
@@ -84,7 +102,11 @@ export type Loss = { count: number, unit: string, cause: string, };
 
 export type Output = { name: string, bytes: number, };
 
-export type Plugin = { name: string, version: string, digest: string, description: string, built_in: boolean, allowed: Array<string>, withheld: Array<string>,
+export type Plugin = { name: string, version: string, digest: string, description: string, built_in: boolean, is_unwinder: boolean,
+/**
+ * The trusted key's name, where it was installed from, and why it may not run. Each may be empty.
+ */
+signer: string, source: string, disabled: string, allowed: Array<string>, withheld: Array<string>,
 /**
  * The fields of each message. The first is the config itself.
  */
@@ -116,7 +138,11 @@ withheld: Array<string>,
  */
 gained: Array<string>, warnings: Array<string>, };
 
-export type Reviewed = { name: string, version: string, description: string, digest: string, installed_version: string | null, is_reserved: boolean, asks: Array<Ask>, review: Review, };
+export type Reviewed = { name: string, version: string, description: string, digest: string, installed_version: string | null, is_reserved: boolean,
+/**
+ * What else consent is for, such as an older version or another signer.
+ */
+questions: Array<string>, asks: Array<Ask>, review: Review, };
 
 export type RunningCapture = { id: string, about: About, daemon: number, session: number, duration_ms: number, keep_last_ms: number, };
 
