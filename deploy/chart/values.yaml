@@ -11,6 +11,10 @@ pyroscope: ""
 
 # More of the agent's TOML. The chart adds [kubernetes].
 config: ""
+# Plugins to install and run on every node, each as in [[plugin]]: {name: psi, reference: "oci://registry.example/team/psi:1"}
+plugins: []
+# Whose plugins may run, by name: {key: the public key in PEM, ceiling: TOML as in a manifest's [capabilities]}
+signers: {}
 # A Secret, whose keys become files in /etc/hiprofiler/secret.
 secret: ""
 # Such as OTEL_EXPORTER_OTLP_HEADERS.
@@ -24,6 +28,8 @@ capabilities:
   # Sampling, and rings beyond the limit of locked memory.
   - PERFMON
   - IPC_LOCK
+  # Python's frames, and stacks beyond the kernel's copy.
+  - BPF
   # Other users' mappings and binaries, also those that were deleted.
   - SYS_PTRACE
   - DAC_READ_SEARCH

@@ -10,7 +10,7 @@ spec:
     metadata:
       labels: {{- include "hiprofiler.selector" . | nindent 8 }}
       annotations:
-        checksum/config: {{ .Values.config | sha256sum | quote }}
+        checksum/config: {{ toJson (list .Values.config .Values.plugins) | sha256sum | quote }}
         prometheus.io/scrape: "true"
         prometheus.io/port: {{ .Values.metricsPort | quote }}
     spec:
@@ -68,6 +68,9 @@ spec:
           volumeMounts:
             - {name: state, mountPath: /var/lib/hiprofiler}
             - {name: config, mountPath: /etc/hiprofiler/config, readOnly: true}
+            {{- if .Values.signers }}
+            - {name: signers, mountPath: /var/lib/hiprofiler/trust, readOnly: true}
+            {{- end }}
             {{- if .Values.secret }}
             - {name: secret, mountPath: /etc/hiprofiler/secret, readOnly: true}
             {{- end }}
@@ -76,6 +79,15 @@ spec:
           hostPath: {path: {{ .Values.stateFolder | quote }}, type: DirectoryOrCreate}
         - name: config
           configMap: {name: {{ .Release.Name | quote }}}
+        {{- with .Values.signers }}
+        - name: signers
+          configMap:
+            name: {{ $.Release.Name | quote }}
+            items:
+              {{- range $name, $_ := . }}
+              - {key: signer-{{ $name }}, path: {{ $name }}.toml}
+              {{- end }}
+        {{- end }}
         {{- with .Values.secret }}
         - name: secret
           secret: {secretName: {{ quote . }}, defaultMode: 256}

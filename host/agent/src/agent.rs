@@ -139,7 +139,7 @@ impl Agent {
         // A service whose heap is wanted may start later, and a plugin may need what is not there yet.
         for capture in captures {
             let state = capture.state.subscribe().wait_for(|state| *state != State::Starting).await?.clone();
-            if let (State::Failed(why), Role::Sampler { .. }) = (state, &capture.job.role) {
+            if let (State::Failed(why), Role::Sampler) = (state, &capture.job.role) {
                 bail!("cannot sample: {why}");
             }
         }
@@ -176,7 +176,9 @@ impl Agent {
                 deliveries.push(Rc::new(Delivery::open(route.clone(), &config)?));
             }
         }
-        let plugins = config.plugin.iter().map(|it| (Job::plugin(&config, it.get_ref()), it.span()));
+        // One that has a reference may be yet to arrive, and must not keep the machine from being profiled.
+        let plugins = config.plugin.iter().filter(|it| it.get_ref().reference.is_none());
+        let plugins = plugins.map(|it| (Job::plugin(&config, it.get_ref()), it.span()));
         for (job, span) in
             plugins.chain(config.recorder.iter().map(|it| (Job::recorder(&config, it.get_ref()), it.span())))
         {

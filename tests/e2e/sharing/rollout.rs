@@ -56,3 +56,30 @@ fn a_reference_rolls_out_within_the_policy_and_outlives_its_registry() {
     world.plugin(&["trust", "remove", "team"]).ok();
     assert_said(ensure(&world, "stable"), "failed", "Connection refused");
 }
+
+#[test]
+fn the_agent_installs_what_its_config_lists_and_keeps_it_when_the_registry_is_down() {
+    require_root!();
+    require_program!("docker-registry");
+    let mut world = World::new();
+    let config = format!(
+        "frequency = 0\n[parquet]\nfolder = 'none'\n[[plugin]]\nname = 'puppet'\nreference = '{}'\nplain_http = true",
+        world.reference("stable")
+    );
+    fs::write(world.site.path("agent.toml"), config).unwrap();
+    let start = |site: &Site| site.hiprofiler(&["agent", "--config", "agent.toml", "--metrics", "127.0.0.1:0"]).start();
+    // It starts, and keeps trying, while there is nothing to install.
+    let mut agent = start(&world.site);
+    agent.wait_for_text("plugin puppet is not running, and will be tried again");
+    world.push(&world.version("1"), "stable", Some("team"));
+    agent.wait_for_text("Installed puppet 1");
+    agent.wait_for_text("plugin puppet is running again");
+    drop(agent);
+
+    world.registry.process.signal(Signal::KILL);
+    world.registry.process.wait();
+    let mut agent = start(&world.site);
+    agent.wait_for_text("puppet 1 goes on");
+    agent.wait_for_text("Profiling");
+    assert!(!agent.stderr().contains("is not running"), "{}", agent.stderr());
+}

@@ -10,6 +10,7 @@ use hiprofiler_protos::upstream::profiler_session_config::BufferConfig;
 use hiprofiler_protos::v1::KeepLast;
 use hiprofiler_protos::v1::capture_request::Start;
 
+use super::rollout::Rollout;
 use crate::budget::Rate;
 use crate::config::{Config, Plugin, Recorder};
 use crate::pods::Pods;
@@ -25,11 +26,12 @@ pub struct Job {
     flags: Vec<String>,
     subject: Subject,
     period_ms: u32,
+    pub origin: Option<Rollout>,
 }
 
 #[derive(Clone, PartialEq)]
 pub enum Role {
-    Sampler { has_lines: bool },
+    Sampler,
     Heap { sample_bytes: u32 },
     Plugin,
     Recorder(Box<Recorder>),
@@ -37,7 +39,7 @@ pub enum Role {
 
 impl Role {
     pub fn is_sampler(&self) -> bool {
-        matches!(self, Self::Sampler { .. })
+        *self == Self::Sampler
     }
 }
 
@@ -64,7 +66,7 @@ pub fn wanted(config: &Config, rate: Rate, pods: &Pods) -> Vec<Job> {
 
 impl Job {
     fn new(config: &Config, name: String, role: Role, flags: Vec<String>) -> Self {
-        Self { name, role, flags, subject: config.subject.clone(), period_ms: config.period.0 }
+        Self { name, role, flags, subject: config.subject.clone(), period_ms: config.period.0, origin: None }
     }
 
     /// By the clock, whose samples weigh nanoseconds whatever their rate, and which every virtual machine has.
@@ -73,16 +75,17 @@ impl Job {
         let pages = if has_off_cpu { 1024 } else { (8 * hertz).next_power_of_two().clamp(256, 1024) };
         let flags =
             format!("-g -e cpu-clock -f {hertz} -m {pages}{}", if has_off_cpu { " --trace-offcpu" } else { "" });
-        // The end of each period makes the plugin look for lines, and debug information can take hundreds of MB.
-        let period_ms = if config.lines { config.period.0 } else { u32::MAX };
-        let flags = flags.split(' ').map(String::from).collect();
-        Self { period_ms, ..Self::new(config, "sampling".into(), Role::Sampler { has_lines: config.lines }, flags) }
+        // Debug information can take hundreds of MB.
+        let flags = flags.split(' ').chain((!config.lines).then_some("--no-lines")).map(String::from).collect();
+        Self::new(config, "sampling".into(), Role::Sampler, flags)
     }
 
-    pub fn plugin(config: &Config, Plugin { name, config: text, interval_ms }: &Plugin) -> Self {
+    pub fn plugin(config: &Config, Plugin { name, config: text, interval_ms, reference, plain_http }: &Plugin) -> Self {
         let interval = interval_ms.map(|ms| format!("--interval={}", ms.0));
         let flags = [format!("--plugin={}:{text}", name.0)].into_iter().chain(interval).collect();
-        Self::new(config, format!("plugin {}", name.0), Role::Plugin, flags)
+        let origin =
+            reference.clone().map(|reference| Rollout { name: name.0.clone(), reference, plain_http: *plain_http });
+        Self { origin, ..Self::new(config, format!("plugin {}", name.0), Role::Plugin, flags) }
     }
 
     pub fn recorder(config: &Config, recorder: &Recorder) -> Self {

@@ -4,6 +4,7 @@ mod daemon;
 mod feed;
 pub mod jobs;
 mod recorder;
+mod rollout;
 mod stream;
 
 use std::cell::{Cell, RefCell};
@@ -134,7 +135,13 @@ impl Capture {
         }
         let began = Instant::now();
         let life = if self.job.role.is_sampler() { SAMPLER_LIFE } else { Duration::MAX };
-        let (mut is_asked_to_stop, mut over) = (false, std::pin::pin!(tokio::time::sleep(life)));
+        let over = async {
+            match &self.job.origin {
+                Some(origin) => origin.upgraded(client, shared).await,
+                None => tokio::time::sleep(life).await,
+            }
+        };
+        let (mut is_asked_to_stop, mut over) = (false, std::pin::pin!(over));
         loop {
             tokio::select! {
                 event = call.next() => match event?.context("the daemon ended it")? {
@@ -163,6 +170,9 @@ impl Capture {
     async fn open(&self, shared: &Shared) -> Result<(Client, Call, u32)> {
         let mut client =
             shared.daemon.client().await.map_err(|error| anyhow::Error::msg(DaemonGone(format!("{error:#}"))))?;
+        if let Some(origin) = &self.job.origin {
+            origin.follow(&mut client, shared).await?;
+        }
         let start = self.job.request(&mut client).await?;
         let mut call = Call::open(&mut client, start).await?;
         let Some(Event::Started(started)) = call.next().await? else { bail!("the daemon ended it at once") };

@@ -53,8 +53,6 @@ pub struct Stream {
     /// It goes before the names of a stranger's measures, whose samples must not be added to the agent's own.
     prefix: String,
     is_sampler: bool,
-    /// Those that come now and then would make two stacks of one.
-    drops_native_lines: bool,
     heap_sample_bytes: u64,
     defined: Definitions,
     no_stack: Stack,
@@ -70,9 +68,8 @@ impl Stream {
         let (defined, away, exited_ns, live) = Default::default();
         let prefix = if *role == Role::Plugin { format!("{plugin}_") } else { String::new() };
         let heap_sample_bytes = if let &Role::Heap { sample_bytes } = role { sample_bytes.into() } else { 1 };
-        let (is_sampler, no_stack) = (role.is_sampler(), Stack(Rc::new([])));
-        let drops_native_lines = *role == Role::Sampler { has_lines: false };
-        Self { prefix, is_sampler, drops_native_lines, heap_sample_bytes, defined, no_stack, away, exited_ns, live }
+        let (is_sampler, no_stack) = (*role == Role::Sampler, Stack(Rc::new([])));
+        Self { prefix, is_sampler, heap_sample_bytes, defined, no_stack, away, exited_ns, live }
     }
 
     /// Returns how many events were of no use.
@@ -83,10 +80,7 @@ impl Stream {
         Ok(unusable.count() as u64)
     }
 
-    fn define(&mut self, mut record: Stacks) -> Result<()> {
-        for frame in record.frames.iter_mut().chain(&mut record.named_frames) {
-            frame.lines.retain(|_| !self.drops_native_lines || frame.kind == format::FrameKind::Runtime as i32);
-        }
+    fn define(&mut self, record: Stacks) -> Result<()> {
         // The sampler defines its measures once in each segment, and a segment defines all that it uses.
         if self.is_sampler && !record.measures.is_empty() {
             self.defined = Definitions::default();

@@ -86,6 +86,10 @@ pub struct Plugin {
     #[serde(default)]
     pub config: String,
     pub interval_ms: Option<Within<1, 86_400_000>>,
+    /// Where it is installed from.
+    pub reference: Option<hiprofiler_client::installation::registry::Reference>,
+    #[serde(default)]
+    pub plain_http: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]

@@ -60,6 +60,8 @@ pub enum Question {
     Post { to: Access, dialect: Dialect, is_gzipped: bool, body: ByteBuf },
     /// [`Changes`] to a node's pods since a version, once there are any, or else all of its pods.
     Pods { from: Access, node: String, since: Option<String> },
+    /// What has been `Fetched` from a registry.
+    Pull(Box<hiprofiler_client::installation::Order>),
     /// `Option<SocketAddr>`, where scrapes are now taken.
     Listen(Option<SocketAddr>),
     /// `()`, once a scrape waits. It gives a page to those that have waited for one.

@@ -22,8 +22,7 @@ const MOST_CLIENTS: usize = 4;
 /// Its standard input is the socket to the agent, with which it ends.
 pub fn network_main() -> Result<()> {
     give_up_privileges().context("the network process cannot become nobody: it needs CAP_SETUID and CAP_SETGID")?;
-    #[expect(deprecated, reason = "the other provider is many times as much C to build and to link statically")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    hiprofiler_client::installation::registry::choose_tls();
     let socket = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
     socket.set_nonblocking(true)?;
     hiprofiler_client::block_on(async {
@@ -73,6 +72,7 @@ impl Process {
                 from.url += &kubernetes::query(&node, since.as_deref());
                 rmp_serde::to_vec(&kubernetes::changes(self.request(Method::GET, &from)?, since).await?)
             }
+            Question::Pull(order) => rmp_serde::to_vec(&order.fetch().await?),
             Question::Listen(address) => rmp_serde::to_vec(&self.scrapes.listen(address).await?),
             Question::NextScrape(page) => rmp_serde::to_vec(&self.scrapes.next(page).await),
         }?)

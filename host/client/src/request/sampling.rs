@@ -50,6 +50,9 @@ pub struct Sampling {
     /// Look here too for debug files and unstripped binaries
     #[arg(long, value_name = "DIR")]
     symfs: Vec<PathBuf>,
+    /// Read no debug information, which saves memory: native frames have no lines or inlined functions
+    #[arg(long)]
+    no_lines: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -104,6 +107,7 @@ impl Sampling {
         };
         let events = self.events.iter().cloned().chain(self.groups.iter().map(|events| format!("{{{events}}}")));
         let mut lists = Vec::from_iter(events.filter(|it| !it.is_empty()).map(|it| format!("events: {}", quoted(&it))));
+        lists.extend(self.no_lines.then(|| "no_lines: true".into()));
         for folder in &self.symfs {
             // The daemon may have another working folder.
             lists.push(format!("symbol_folders: {}", quoted(&std::path::absolute(folder)?.to_string_lossy())));

@@ -17,7 +17,7 @@ use crate::unwinding::{Frames, Names, Taken, Unwinding, frame};
 use crate::{kernel, target};
 
 const IDLE: u32 = 0;
-const EVICTION_INTERVAL_NS: u64 = 2_000_000_000;
+const EVICTION_INTERVAL_NS: u64 = 5_000_000_000;
 /// How the name of the heap hook's mapping begins.
 const HOOK: &str = "hiprofiler-heap-hook";
 const OVERFLOW: &str = "the kernel's buffer overflowed";

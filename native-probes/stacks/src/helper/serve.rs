@@ -1,5 +1,6 @@
 //! The helper's side: it parses what it is handed, and can open nothing.
 
+use std::cell::Cell;
 use std::convert::Infallible;
 use std::fs::File;
 use std::os::fd::FromRawFd;
@@ -19,7 +20,7 @@ use crate::{Binary, Detail, JitDump, Name, Registers, Space, SymbolTable};
 /// Mapped files do not count: this is for tables and for debug info that was compressed.
 const DATA_BYTES: u64 = 2 << 30;
 const MAX_JIT_MAP_BYTES: u64 = 256 << 20;
-const MORE_CALLS: &[libc::c_long] = &[libc::SYS_recvmsg, libc::SYS_fstat, libc::SYS_pread64];
+const MORE_CALLS: &[libc::c_long] = &[libc::SYS_recvmsg, libc::SYS_fstat, libc::SYS_pread64, libc::SYS_madvise];
 
 /// Confines this process, and serves the daemon on standard input until that closes.
 pub fn helper_main() -> ExitCode {
@@ -83,11 +84,23 @@ struct Library {
 struct Watched {
     binary: Binary,
     files: Vec<(File, Stamp)>,
+    /// Whether it has been read since its pages were released.
+    is_touched: Cell<bool>,
 }
 
 impl Watched {
     fn is_intact(&self) -> bool {
+        self.is_touched.set(true);
         self.files.iter().all(|(file, stamp)| Stamp::of(file).is_ok_and(|now| now == *stamp))
+    }
+
+    /// Most pages are read once, to make a table. They stay in the kernel's cache.
+    fn release_pages(&self) {
+        for bytes in std::iter::once(&self.binary).chain(self.binary.companions()).map(Binary::bytes) {
+            let start = bytes.as_ptr().cast_mut().cast();
+            // SAFETY: every binary here is a mapping of a file that we never write to, so its pages come back the same.
+            _ = unsafe { rustix::mm::madvise(start, bytes.len(), rustix::mm::Advice::LinuxDontNeed) };
+        }
     }
 }
 
@@ -130,6 +143,7 @@ impl Library {
                 reply.reuses = self.jit_dumps.entry(id).or_default().follow(Stamp::of(&file)?.size, read);
             }
             Request::Unload(ids) => {
+                self.binaries.values().filter(|it| it.is_touched.replace(false)).for_each(Watched::release_pages);
                 for id in ids {
                     _ = (self.binaries.remove(&id), self.jit_maps.remove(&id), self.jit_dumps.remove(&id));
                 }
@@ -164,7 +178,7 @@ impl Library {
             start: range.start as u64,
             end: range.end as u64,
         };
-        self.binaries.insert(request.file, Watched { binary, files: vec![(file, stamp)] });
+        self.binaries.insert(request.file, Watched { binary, files: vec![(file, stamp)], is_touched: true.into() });
         Ok(loaded)
     }
 

@@ -19,6 +19,7 @@ pub(crate) enum Request {
     LoadJitMap(u32),
     /// With the descriptor of this JIT's dump, which may have grown.
     FollowJitDump(u32),
+    /// Forgets these files, and gives back the pages of the others.
     Unload(Vec<u32>),
     /// With the stacks as bulk, one after another.
     Unwind(UnwindRequest),

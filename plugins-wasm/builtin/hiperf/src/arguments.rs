@@ -34,6 +34,7 @@ const MOST_FREQUENCY: u32 = 100_000;
 pub struct Arguments {
     pub options: Options,
     pub clock: Clock,
+    pub no_lines: bool,
     pub duration_ns: Option<u64>,
     pub data_limit: Option<u64>,
     pub excluded_tids: Vec<u32>,

@@ -54,6 +54,9 @@ impl Plugin for Hiperf {
             writer.encoder().detail("cmdline", &format!("hiperf record {}", config.record_args));
         }
         let mut sampler = StackSampler::open_on(arguments.clock, &arguments.options, writer)?;
+        if arguments.no_lines {
+            sampler.leave_out_lines();
+        }
         if arguments.is_verbose || config.log_level != 0 {
             info!("sampling {:?} with {:?}", sampler.sampler().events()?, arguments.options);
         }

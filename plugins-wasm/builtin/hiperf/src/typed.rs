@@ -35,5 +35,10 @@ pub fn arguments(sampling: Sampling) -> Arguments {
         symbol_folders: sampling.symbol_folders,
         ..Options::default()
     };
-    Arguments { options, data_limit: (size_limit != 0).then_some(size_limit), ..Arguments::default() }
+    Arguments {
+        options,
+        no_lines: sampling.no_lines,
+        data_limit: (size_limit != 0).then_some(size_limit),
+        ..Arguments::default()
+    }
 }

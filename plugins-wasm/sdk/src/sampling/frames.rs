@@ -35,6 +35,7 @@ pub struct Frames {
     /// By offset, why stacks were cut.
     reasons: HashMap<u64, String>,
     has_warned: bool,
+    pub(super) skips_lines: bool,
 }
 
 impl Frames {
@@ -54,12 +55,13 @@ impl Frames {
         let locations = Vec::from_iter(new.iter().map(|&(file, offset, ..)| Location { file, offset }));
         for (key, symbol) in new.into_iter().zip(sampler.symbols(&locations)?) {
             let (number, offset, process_address, is_call) = key;
-            let file = self.file(sampler, number)?;
+            let (wants_lines, file) = (!self.skips_lines, self.file(sampler, number)?);
             let kind = if file.kind == FileKind::Kernel { FrameKind::Kernel } else { FrameKind::Native }.into();
             let (binary, address) = (writer.encoder().binary(file.binary.clone()), offset.wrapping_add(file.bias));
             let mut frame = Frame { kind, binary, offset, address, process_address, is_call, ..Frame::default() };
             // A JIT may write its map after the code has run.
-            let is_incomplete = file.kind == FileKind::Elf || (file.kind == FileKind::Jit && symbol.is_none());
+            let is_incomplete =
+                (file.kind == FileKind::Elf && wants_lines) || (file.kind == FileKind::Jit && symbol.is_none());
             name(&mut frame, symbol);
             let id = writer.encoder().frame(frame);
             if is_incomplete {
@@ -140,7 +142,7 @@ impl Frames {
 
     /// Call it with [`StackWriter::forget`].
     pub fn forget(&mut self) {
-        *self = Self { has_warned: self.has_warned, ..Self::default() };
+        *self = Self { has_warned: self.has_warned, skips_lines: self.skips_lines, ..Self::default() };
     }
 
     fn file(&mut self, sampler: &Sampler, number: u32) -> Result<&mut File, ProbeError> {

@@ -26,8 +26,8 @@ use crate::{ProbeError, host};
 
 /// While every thread sleeps, a record this often says that they still do.
 const HEARTBEAT_NS: u64 = 500_000_000;
-/// With more frames, stacks and threads than this, a checkpoint forgets them.
-const MOST_REMEMBERED: usize = 100_000;
+/// With more frames, stacks and threads than this, a checkpoint forgets them. Without lines they are cheaper to learn.
+const MOST_REMEMBERED: [usize; 2] = [100_000, 15_000];
 
 /// The clock of a perf.data section's times, by Linux's number.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
@@ -127,6 +127,11 @@ impl StackSampler {
         &self.sampler
     }
 
+    /// Reads no debug information. Call it before the first [`read`](Self::read).
+    pub fn leave_out_lines(&mut self) {
+        self.frames.skips_lines = true;
+    }
+
     /// Ends the sampling at this boot time, which may have passed.
     pub fn end_at(&mut self, time_ns: u64) {
         self.end_ns = self.end_ns.min(time_ns);
@@ -204,7 +209,7 @@ impl StackSampler {
         // The probe is drained before a snapshot, a split and the end. After any other checkpoint a later record counts.
         self.tell_until(host::now().boot.min(self.end_ns));
         self.frames.complete(&self.sampler, &self.writer)?;
-        if self.writer.encoder().remembered() > MOST_REMEMBERED {
+        if self.writer.encoder().remembered() > MOST_REMEMBERED[usize::from(self.frames.skips_lines)] {
             self.writer.forget();
             self.frames.forget();
             self.threads.forget_ids();

@@ -122,9 +122,6 @@ impl Files {
             Vec::from_iter(self.entries.iter().map(|(&file, it)| (it.used_ns, file)).filter(|it| it.0 < now_ns));
         unused.sort_unstable();
         unused.truncate(unused.len().saturating_sub(MOST_UNUSED));
-        if unused.is_empty() {
-            return;
-        }
         unused.iter().for_each(|(_, file)| _ = self.entries.remove(file));
         let is_kept = |file: &FileId| self.entries.contains_key(file);
         self.by_stamp.values_mut().for_each(|members| members.retain(|(_, file)| is_kept(file)));
