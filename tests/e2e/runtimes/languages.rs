@@ -117,6 +117,18 @@ fn interpreted_and_compiled_frames_have_their_files_and_lines() {
 }
 
 #[test]
+fn a_constructor_and_a_regular_expression_have_names() {
+    require_root!();
+    require_program!("node");
+    let site = Site::with_unwinders();
+    let script = "class Order { constructor() { console.log('ready'); for (;;) /(a|b)*c/.test('ab'.repeat(300)); } }; new Order()";
+    for node in versions_of("node") {
+        record_running(&site, &started(site.command(node).args(["-e", script])), 500);
+        Folded::of(&site, &[]).expect(&[";Order;", ";(regular expression or stub);"], 80.0..=100.0);
+    }
+}
+
+#[test]
 fn go_has_its_callers_in_c_and_c_has_its_callers_in_go() {
     require_root!();
     require_program!("go");

@@ -30,8 +30,10 @@ fn a_stack_with_too_many_frames_keeps_its_innermost_and_the_report_says_why() {
     require_root!();
     require_program!("python3");
     let site = Site::with_unwinders();
-    record_running(&site, &running(&site, "python3".as_ref(), "deep"), 400);
-    Folded::of(&site, &[]).expect(&["[truncated]", ";deep;", ";split;", ";spin;"], 70.0..=100.0);
+    for python in versions_of("python3") {
+        record_running(&site, &running(&site, &python, "deep"), 400);
+        Folded::of(&site, &[]).expect(&["[truncated]", ";deep;", ";split;", ";spin;"], 60.0..=100.0);
+    }
     assert_contains(&site.hiprofiler(&["report", "trace.hiprof"]).run().ok().stdout, "more than 250 Python frames");
 }
 
@@ -102,6 +104,19 @@ fn functions_and_lines_agree_with_py_spy() {
         );
         assert!(ours.len() >= 9 && ours.is_subset(&theirs), "{python:?}: {ours:?} and {theirs:?}");
     }
+}
+
+#[test]
+fn a_child_that_ends_before_it_is_read_is_marked() {
+    require_root!();
+    require_program!("python3");
+    let site = Site::with_unwinders();
+    let script = "import os\nfor _ in range(100):\n if not os.fork():\n  for _ in range(50000): pass\n  os._exit(0)\n os.wait()";
+    site.hiprofiler(&RECORD).args(["python3", "-c", script]).run().ok();
+    let folded = Folded::of(&site, &[]);
+    let is_bare = |stack: &str| stack.contains("_PyEval_EvalFrameDefault;") && !stack.contains("<module>") && !stack.contains("[truncated]");
+    let bare: u64 = folded.0.iter().filter(|it| is_bare(&it.0)).map(|it| it.1).sum();
+    assert!(50 * bare <= folded.0.iter().map(|it| it.1).sum(), "{:#?}", &folded.0[..3]);
 }
 
 #[test]

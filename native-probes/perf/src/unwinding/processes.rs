@@ -27,6 +27,8 @@ pub(super) struct Runtime {
     /// `None` if it declined.
     pub unwinder: Option<usize>,
     pub file: FileId,
+    /// The process had gone before the unwinder could look at it.
+    pub is_missed: bool,
 }
 
 impl Unwinding {
@@ -65,7 +67,12 @@ impl Unwinding {
             architecture: std::env::consts::ARCH.into(),
             symbols: symbols.into_iter().map(symbol).collect(),
         };
+        let mut is_missed = false;
         let unwinder = match self.processes.unwinders[index].attach(process) {
+            Ok(Attached::NotYet) | Err(Halt::Denied) if hiprofiler_access::task::living_thread(pid).is_none() => {
+                is_missed = true;
+                Some(index)
+            }
             Ok(Attached::NotYet) | Err(Halt::Slow) => return self.note_mappings(pid),
             Ok(Attached::Ready(watches)) => {
                 self.watch(index, pid, watches);
@@ -78,7 +85,7 @@ impl Unwinding {
             Err(Halt::Denied) => None,
             Err(Halt::Stopped) => Some(index),
         };
-        self.processes.attached.insert(pid, Runtime { unwinder, file });
+        self.processes.attached.insert(pid, Runtime { unwinder, file, is_missed });
     }
 
     pub(super) fn watch(&mut self, unwinder: usize, pid: u32, watches: Vec<Watch>) {

@@ -13,6 +13,7 @@ use crate::Loss;
 const MOST_TURNS: usize = 64;
 const MOST_FRAMES: usize = 8192;
 const RACED: &str = "the program changed its runtime's frames before they were read";
+const MISSED: &str = "the process had ended before its runtime could be read";
 const UNWATCHED: &str = "its runtime's frames are missing, since its thread was not yet watched";
 
 /// A sample on its way.
@@ -38,7 +39,7 @@ impl Unwinding {
         }
         for (pid, mut walks) in by_process {
             self.attach(stacks, pid);
-            let Some(&Runtime { unwinder: Some(unwinder), file }) = self.processes.attached.get(&pid) else { continue };
+            let Some(&Runtime { unwinder: Some(unwinder), file, is_missed }) = self.processes.attached.get(&pid) else { continue };
             for turn in 0..=MOST_TURNS {
                 // A whole stack with none of the runtime's code has none of its frames.
                 let is_plain = |it: &mut Walk| {
@@ -52,6 +53,9 @@ impl Unwinding {
                 for Walk { index, native, mut frames } in Vec::from_iter(walks.extract_if(.., is_plain)) {
                     frames.frames.extend(native.frames.iter().map(told));
                     all[index] = Frames { cut: self.reason(stacks, &native), ..frames };
+                }
+                if is_missed {
+                    walks.drain(..).for_each(|walk| self.mark(unwinder, MISSED, MISSED, &mut all[walk.index]));
                 }
                 if walks.is_empty() {
                     break;
@@ -140,7 +144,7 @@ impl Unwinding {
     /// Lets the unwinder see where a thread is, so that it can set a watch. Nothing is counted.
     pub fn introduce(&mut self, stacks: &mut Stacks, taken: &Taken) {
         let pid = taken.raw.pid;
-        if let Some(&Runtime { unwinder: Some(unwinder), file }) = self.processes.attached.get(&pid) {
+        if let Some(&Runtime { unwinder: Some(unwinder), file, is_missed: false }) = self.processes.attached.get(&pid) {
             let native = stacks.unwind(std::slice::from_ref(&taken.raw));
             let offers = native.iter().map(|native| offer(stacks, taken, native, file)).collect();
             let watches = self.processes.unwinders[unwinder].unwind(pid, offers).map(|it| it.watches);

@@ -6,7 +6,7 @@ use crate::layout::Layout;
 
 /// `FRAME_OWNED_BY_CSTACK`, and in 3.14 `FRAME_OWNED_BY_INTERPRETER`: no function's frame, but the mark of such a call.
 const OWNED_BY_C: u64 = 3;
-const MOST_LIVE_FRAMES: usize = 64;
+const MOST_LIVE_FRAMES: usize = 2048;
 
 pub struct Chain<'a> {
     /// The address of the `PyThreadState`.

@@ -53,8 +53,12 @@ impl Unwinder for CPython {
     }
 
     fn unwind(&mut self, sample: &Sample, memory: &Memory, stack: &mut Stack) -> Option<Ending> {
-        let Some(chain) =
-            Chain::of(sample, &self.layout, self.runtime).filter(|chain| self.is_own(chain, sample, memory))
+        let mut chain = Chain::of(sample, &self.layout, self.runtime);
+        // Its copy ended before the first mark of a native frame.
+        if let Some(long) = chain.as_mut().filter(|it| it.anchors.is_empty() && !it.is_whole) {
+            long.anchors.extend(chain::live_anchor(memory, &self.layout, long.thread));
+        }
+        let Some(chain) = chain.filter(|chain| self.is_own(chain, sample, memory))
         else {
             return Some(self.without_frames(sample, memory, stack));
         };

@@ -33,7 +33,7 @@ pub enum Shape {
     /// The method has been deoptimised, and its real return address is this far above the stack pointer.
     Deoptimized(u64),
     /// A stub, with a frame pointer or with no frame.
-    Unsized,
+    Unsized { has_frame: bool },
 }
 
 impl Place {
@@ -57,7 +57,8 @@ impl Place {
         let mut shape = match frame_bytes.checked_sub(8) {
             Some(bytes) if is_running => shape_while_running(memory, start..start + complete, pc, bytes)?,
             Some(bytes) => Shape::Sized { bytes, has_saved_pointer: true },
-            None => Shape::Unsized,
+            // The routines make a frame with their first instructions, and leave it with their last.
+            None => Shape::Unsized { has_frame: name.contains("Stub") && !matches!(memory.number(pc, 0, 1)?, 0x55 | 0xc3) && memory.number(pc, 0, 3)? != 0xec_8b48 },
         };
         if !name.ends_with("nmethod") {
             let frames = vec![(Function { name, file: String::new() }.into(), 0)];
@@ -71,7 +72,7 @@ impl Place {
         }
         let own = get("nmethod::_method").or_else(|| get("CompiledMethod::_method"))?;
         let is_between_calls = matches!(shape, Shape::Sized { has_saved_pointer: false, .. });
-        let scopes = scopes(memory, vm, blob, pc - start + u64::from(is_running)).filter(|_| !is_between_calls);
+        let scopes = scopes(memory, vm, blob, pc - start + u64::from(is_running), !is_running).filter(|_| !is_between_calls);
         let frame = |(address, bytecode)| {
             let method = methods.get(memory, address, || Method::read(memory, vm, address))?;
             Some((method.function.clone(), method.line_at(bytecode)))
@@ -120,7 +121,7 @@ fn shape_while_running(memory: &Memory, prologue: Range<u64>, pc: u64, whole: u6
 }
 
 /// The methods that are inlined at the first described place from `offset` on, with the index of each one's bytecode.
-fn scopes(memory: &Memory, vm: &Vm, blob: u64, offset: u64) -> Option<Vec<(u64, u32)>> {
+fn scopes(memory: &Memory, vm: &Vm, blob: u64, offset: u64, is_call: bool) -> Option<Vec<(u64, u32)>> {
     let get = |field: &str| vm.tables.get(memory, blob, field);
     let from = |base: u64, field: &str| Some(base.wrapping_add(get(field)?));
     let (places, data, methods) = match get("nmethod::_immutable_data") {
@@ -147,6 +148,8 @@ fn scopes(memory: &Memory, vm: &Vm, blob: u64, offset: u64) -> Option<Vec<(u64, 
         (low, high) = if field(middle, "PcDesc::_pc_offset")? < offset { (middle + 1, high) } else { (low, middle) };
     }
     let mut next = field(low, "PcDesc::_scope_decode_offset").filter(|_| places.start + low * size < places.end)?;
+    // The call of a stub, such as that for `pow`, has no description, and the next is of other code.
+    (!is_call || field(low, "PcDesc::_pc_offset")? == offset).then_some(())?;
     let mut scopes = Vec::new();
     while next != 0 && scopes.len() < MOST_INLINED {
         let bytes = memory.bytes(data.wrapping_add(next), 15)?;

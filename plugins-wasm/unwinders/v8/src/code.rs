@@ -1,15 +1,17 @@
 //! Which functions are at a place in bytecode, or in the code that V8 has compiled.
 
-use hiprofiler_sdk::unwinder::number;
+use hiprofiler_sdk::unwinder::{Function, number};
 
 use crate::functions::{Frame, Functions};
-use crate::heap::{Heap, Type};
+use crate::heap::{Heap, Type, small};
 
 const SEARCH_BYTES: u64 = 4 << 10;
 const MOST_SEARCHES: u64 = 64;
 const MOST_INLINED: usize = 64;
 /// In a `Code`.
 const INSTRUCTION_START: u64 = 40;
+/// In a `DeoptimizationData`.
+const INLINED_COUNT: u64 = 1;
 
 type Witnesses = [(u64, u64); 1];
 
@@ -34,11 +36,14 @@ impl Compiled {
             Some(Type::Array) if let Some(outermost) = heap.element(data, layout.data_shared).and_then(shared) => {
                 outermost
             }
-            _ => return Some((None, witness)),
+            _ => return Some((Some(Self { frames: vec![unnamed("(regular expression or stub)")], return_slot: None }), witness)),
         };
         let table = heap.field(code, layout.code_data + 8).and_then(|table| heap.bytes(table)).unwrap_or_default();
         let (mut position, mut frames) =
             (position_at(heap, &table, pc - start).filter(|_| return_slot.is_none()), Vec::new());
+        if table.is_empty() && heap.element(data, INLINED_COUNT).and_then(small).is_some_and(|count| count > 0) {
+            frames.push(unnamed("(itself, or functions inlined with no positions)"));
+        }
         // A position may name an inlining, which has the function and the position of its call.
         while let Some(inlining) =
             position.and_then(|it| (it >> 31 & 0xffff).checked_sub(1)).filter(|_| frames.len() < MOST_INLINED)
@@ -56,6 +61,10 @@ impl Compiled {
         frames.push(functions.frame(heap, outermost, position.and_then(script_offset))?);
         Some((Some(Self { frames, return_slot }), witness))
     }
+}
+
+fn unnamed(name: &str) -> Frame {
+    (Function { name: name.into(), file: String::new() }.into(), 0)
 }
 
 /// Instructions follow a header, which points to their `Code`. Returns both, and their start.

@@ -82,10 +82,9 @@ impl Layout {
             let mut types = BTreeMap::from_iter(
                 kinds.into_iter().filter_map(|(name, kind)| Some((told(&format!("type_{name}"))?, kind))),
             );
-            // That of a class's constructor follows.
-            types.extend(
-                [0, 1].map(|more| Some((told("type_JSFunction")? + more, Type::Function))).into_iter().flatten(),
-            );
+            // Those of constructors follow.
+            let function = told("type_JSFunction")?;
+            types.extend((function..=function + 16).map(|number| (number, Type::Function)));
             let index = |name: &str| told(&format!("DeoptimizationData{name}Index"));
             let old_data = told("class_Code__deoptimization_data");
             Some(Self {
