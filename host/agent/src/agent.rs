@@ -147,6 +147,9 @@ impl Agent {
         self.metered_ns = boot_ns();
         self.set_open_periods(1);
         self.shared.has_started.set(true);
+        if self.shared.captures.borrow().is_empty() && self.config.heap.is_empty() {
+            messages::warning("there is nothing to collect: set a frequency, or add a [[heap]] or a [[plugin]]");
+        }
         let destinations = Vec::from_iter(Route::all(&self.config).iter().map(|it| format!(", for {}", it.address())));
         let (Rate { hertz, .. }, seconds) = (self.governor.rate, f64::from(self.config.period.0) / 1000.0);
         messages::note(&format!("Profiling at {hertz} Hz, in periods of {seconds} s{}", destinations.concat()));
@@ -263,6 +266,12 @@ impl Agent {
             self.config.plugin.iter().filter_map(|it| it.get_ref().interval_ms).map(|ms| ms.0).max().unwrap_or(0);
         metrics.expire(SERIES_LIFE.max(3 * length).max(3 * Duration::from_millis(slowest.into())));
         self.shared.deliveries.borrow().iter().for_each(|(delivery, _)| delivery.report(&mut metrics));
+        if let (2, Some(app)) = (self.closed_periods, &self.config.subject.app)
+            && self.governor.rate.hertz > 0
+            && !metrics.has(own::SERVICE_CPU.name)
+        {
+            messages::warning(&format!("nothing has been sampled so far: no process named {app} has used the CPU"));
+        }
         self.shared.pods.borrow_mut().forget_deleted_before(2 * length + Duration::from_secs(60));
         for threshold in metrics.thresholds.iter().filter(|it| self.closed_periods == 4 && !metrics.has(&it.metric)) {
             messages::warning(&format!(

@@ -23,6 +23,12 @@ fn a_wrong_config_or_url_fails_at_the_start_and_names_its_line() {
             "parquet.folder = 'p'\n[[plugin]]\nname = 'cpu-plugin'\nconfig = 'pid: x'",
             "line 2: the config of cpu-plugin",
         ),
+        ("[parquet]\nfolder = '~/x'", "line 2: no shell expands ~"),
+        ("period = '15s'", "line 1: invalid type: string \"15s\", expected a number, with no unit"),
+        (
+            "[recorder]\nfolder = 's'\nrecord = ['-g']\nthreshold = [{ metric = 'hiprofiler_service_cpu', above = 1 }]",
+            "line 1: a threshold is on \"hiprofiler_service_cpu\", which is no metric",
+        ),
         (&listen, "line 2: cannot listen on"),
     ];
     for (config, message) in cases {

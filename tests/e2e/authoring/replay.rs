@@ -212,8 +212,9 @@ fn any_other_plugin_with_an_empty_config() {
     for parent in ["plugins-wasm/builtin", "plugins-wasm/examples"] {
         for folder in fs::read_dir(repository(parent)).unwrap().map(Result::unwrap) {
             let Ok(manifest) = fs::read_to_string(folder.path().join(MANIFEST_FILE)) else { continue };
-            let name = Manifest::parse(&manifest).unwrap().name;
-            if !COVERED.contains(&name.as_str()) {
+            let Manifest { name, unwinder, .. } = Manifest::parse(&manifest).unwrap();
+            // An unwinder needs its program: see `runtimes::`.
+            if unwinder.is_none() && !COVERED.contains(&name.as_str()) {
                 let source = format!("{parent}/{}", folder.file_name().display());
                 let plugin = if parent.ends_with("builtin") { name.clone().into() } else { built_plugin(&source) };
                 let site = Site::new();

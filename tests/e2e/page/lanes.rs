@@ -81,7 +81,7 @@ fn both_pages_lead_with_the_stack_that_keeps_growing() {
     std::fs::write(site.path("go"), "").unwrap();
     let trace = site.record(&["--heap", "-g", "--", workload("leaky_server").to_str().unwrap(), "go", "1000"]).finish();
     browse("leak", &Viewer::start(site.hiprofiler(&["view"]).arg(&trace.path)).url, &json!("timeline"));
-    site.hiprofiler(&["report", "--heap", "--html", "leak.html"]).arg(&trace.path).run().ok();
+    site.hiprofiler(&["report", "--html", "leak.html"]).arg(&trace.path).run().ok();
     browse("leak", &format!("file://{}", site.path("leak.html").display()), &json!("report"));
 }
 

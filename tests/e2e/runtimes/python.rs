@@ -111,10 +111,13 @@ fn a_child_that_ends_before_it_is_read_is_marked() {
     require_root!();
     require_program!("python3");
     let site = Site::with_unwinders();
-    let script = "import os\nfor _ in range(100):\n if not os.fork():\n  for _ in range(50000): pass\n  os._exit(0)\n os.wait()";
+    let script =
+        "import os\nfor _ in range(100):\n if not os.fork():\n  for _ in range(50000): pass\n  os._exit(0)\n os.wait()";
     site.hiprofiler(&RECORD).args(["python3", "-c", script]).run().ok();
     let folded = Folded::of(&site, &[]);
-    let is_bare = |stack: &str| stack.contains("_PyEval_EvalFrameDefault;") && !stack.contains("<module>") && !stack.contains("[truncated]");
+    let is_bare = |stack: &str| {
+        stack.contains("_PyEval_EvalFrameDefault;") && !stack.contains("<module>") && !stack.contains("[truncated]")
+    };
     let bare: u64 = folded.0.iter().filter(|it| is_bare(&it.0)).map(|it| it.1).sum();
     assert!(50 * bare <= folded.0.iter().map(|it| it.1).sum(), "{:#?}", &folded.0[..3]);
 }

@@ -20,8 +20,7 @@ fn one_slow_keys_in_a_busy_redis_is_named() {
     let client = |words: &str| site.command("redis-cli").args(["-s", "socket"]).args(words.split(' ')).start();
     client("debug populate 1000000").wait().ok();
     let _load = client("-r -1 -i 0.002 get key:7");
-    for (flags, section, stack) in [("--syscalls", "busy time", "stack"), ("-g", "sampled busy time", "sampled_stack")]
-    {
+    for (flags, section, stack) in [("--syscalls", "busy time", "stack"), ("-g", "sampled runs", "sampled_stack")] {
         let record = begin(&site, &format!("{flags} -p {}", server.pid()));
         for words in ["-r 100 ping", "keys none*", "-r 100 -i 0.002 ping"] {
             client(words).wait().ok();

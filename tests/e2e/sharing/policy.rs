@@ -138,6 +138,10 @@ fn a_local_file_needs_consent_and_a_setting_makes_it_need_a_signature() {
     let (unsigned, pull) = (world.version("1.0.0"), ["pull", "--plain-http", &world.reference("1")].map(String::from));
     let pull = || world.plugin(&pull.each_ref().map(String::as_str)).ok();
     world.push(&unsigned, "1", Some("stranger"));
+    fs::write(world.site.path("puppet.wasm"), "mine").unwrap();
+    world.plugin(&["pull", "--plain-http", &world.reference("1")]).fails_with("was not pulled");
+    assert_eq!(fs::read(world.site.path("puppet.wasm")).unwrap(), b"mine");
+    fs::remove_file(world.site.path("puppet.wasm")).unwrap();
     pull();
     world.plugin(&["install", "puppet.wasm"]).fails_with("not by a trusted key").fails_with("pass --yes");
     world.plugin(&["install", "puppet.wasm", "--yes"]).ok();

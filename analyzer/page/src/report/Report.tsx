@@ -101,10 +101,9 @@ export function Report({ model }: { model: Model }) {
     useAddress("function"),
   ];
   const { measures, recording, latency } = model.data;
-  const measure =
-    (measureId === "" ? measures.find(({ samples }) => samples.length > 0) : measures[Number(measureId)]) ??
-    measures[0] ??
-    NO_MEASURE;
+  const filled = measures.filter(({ samples }) => samples.length > 0);
+  const leading = filled.find((it) => it.measure === "growing") ?? filled[0];
+  const measure = (measureId === "" ? leading : measures[Number(measureId)]) ?? measures[0] ?? NO_MEASURE;
   const stacks = useMemo(() => model.stacksOf(measure), [model, measure]);
   const selection = useMemo(() => select(model, measure, stacks, scope), [model, measure, stacks, scope]);
   const func = funcId === "" ? undefined : model.functions[Number(funcId)];

@@ -16,6 +16,7 @@ use toml::Spanned;
 pub use self::endpoint::{Endpoint, Protocol};
 pub use self::values::{Chosen, Flags, Folder, Label, Period, Url, Within};
 use self::values::{File, Text};
+use crate::metrics::own;
 
 const MOST_BYTES: u64 = 1 << 20;
 
@@ -149,7 +150,8 @@ impl Config {
         let parsed = values::relative_to(path.parent().unwrap_or(&path), || toml::from_str::<Self>(&text));
         // Not the parser's own message, whose excerpt could put a secret into a log.
         let parsed = parsed.map_err(|error| {
-            anyhow::anyhow!("{}: {}", place(&path, &text, error.span().unwrap_or_default()), error.message().trim())
+            let message = error.message().trim().replace("expected f64", "expected a number, with no unit or quotes");
+            anyhow::anyhow!("{}: {}", place(&path, &text, error.span().unwrap_or_default()), message)
         });
         Ok(Self { source: Some((path, text)), ..parsed? })
     }
@@ -180,6 +182,16 @@ impl Config {
             let name = &plugin.get_ref().name;
             let is_first = !self.plugin[..index].iter().any(|earlier| earlier.get_ref().name == *name);
             ensure!(is_first, "{}: {} is named twice: merge the two", self.place(plugin.span()), name.0);
+        }
+        let thresholds = self.recorder.iter().flat_map(|it| it.get_ref().threshold.iter().map(|one| (one, it.span())));
+        for (Threshold { metric, .. }, span) in thresholds {
+            let source = metric.strip_prefix("hiprofiler_").and_then(|rest| rest.split('_').next());
+            let may_be_a_plugins = !self.plugin.is_empty() && source.is_some_and(|it| it != "agent" && it != "service");
+            ensure!(
+                may_be_a_plugins || own::NAMES.contains(&&**metric),
+                "{}: a threshold is on {metric:?}, which is no metric of the agent or of a [[plugin]]: see /metrics",
+                self.place(span)
+            );
         }
         Ok(self)
     }

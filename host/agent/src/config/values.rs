@@ -80,6 +80,7 @@ checked!(
 
 checked!(Folder(PathBuf) from "PathBuf": |path: PathBuf| {
     ensure!(!path.as_os_str().is_empty(), "it must name a folder");
+    ensure!(!path.starts_with("~"), "no shell expands ~ here: write the whole path");
     let path = std::path::absolute(BASE.with_borrow(|base| base.join(path)))?;
     let nearest = path.ancestors().find(|it| it.exists()).unwrap_or(&path);
     ensure!(nearest.is_dir(), "{} is not a folder", nearest.display());
@@ -125,7 +126,9 @@ checked!(
     Flags(Vec<String>) from "Vec<String>": |flags: Vec<String>| {
         ensure!(!flags.is_empty(), "say what to record, as in [\"--sched\", \"--markers\"]");
         if let Err(error) = Sources::of_flags(&flags) {
-            bail!("{}", error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: "));
+            let error = error.to_string();
+            let cause = error.lines().next().unwrap_or_default().trim_start_matches("error: ");
+            bail!("{cause}. These are the flags of `record` that say what to record. Whom is the agent's `target`");
         }
         flags
     }

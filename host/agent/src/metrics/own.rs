@@ -6,6 +6,7 @@ macro_rules! metrics {
     ($($constant:ident: $kind:ident $source:literal $name:literal $help:literal)*) => {
         $(pub const $constant: Name<'static> =
             Name { name: concat!("hiprofiler_", $name), help: $help, kind: Kind::$kind, source: $source };)*
+        pub const NAMES: &[&str] = &[$($constant.name),*];
     };
 }
 

@@ -115,7 +115,7 @@ impl Policy {
                 })
             }
             Ok(_) => Some(format!(
-                "the key with which {name} signed it is no longer trusted. Trust it again, or remove the plugin"
+                "the key with which {name} signed it is no longer trusted. Install a copy that a trusted key signed, or remove the plugin"
             )),
             Err(damage) => Some(damage.message().into()),
         }

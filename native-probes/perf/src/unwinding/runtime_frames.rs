@@ -39,7 +39,9 @@ impl Unwinding {
         }
         for (pid, mut walks) in by_process {
             self.attach(stacks, pid);
-            let Some(&Runtime { unwinder: Some(unwinder), file, is_missed }) = self.processes.attached.get(&pid) else { continue };
+            let Some(&Runtime { unwinder: Some(unwinder), file, is_missed }) = self.processes.attached.get(&pid) else {
+                continue;
+            };
             for turn in 0..=MOST_TURNS {
                 // A whole stack with none of the runtime's code has none of its frames.
                 let is_plain = |it: &mut Walk| {

@@ -58,8 +58,7 @@ impl Unwinder for CPython {
         if let Some(long) = chain.as_mut().filter(|it| it.anchors.is_empty() && !it.is_whole) {
             long.anchors.extend(chain::live_anchor(memory, &self.layout, long.thread));
         }
-        let Some(chain) = chain.filter(|chain| self.is_own(chain, sample, memory))
-        else {
+        let Some(chain) = chain.filter(|chain| self.is_own(chain, sample, memory)) else {
             return Some(self.without_frames(sample, memory, stack));
         };
         let Chain { mut groups, mut anchors, is_whole, .. } = chain;

@@ -58,7 +58,11 @@ impl Place {
             Some(bytes) if is_running => shape_while_running(memory, start..start + complete, pc, bytes)?,
             Some(bytes) => Shape::Sized { bytes, has_saved_pointer: true },
             // The routines make a frame with their first instructions, and leave it with their last.
-            None => Shape::Unsized { has_frame: name.contains("Stub") && !matches!(memory.number(pc, 0, 1)?, 0x55 | 0xc3) && memory.number(pc, 0, 3)? != 0xec_8b48 },
+            None => Shape::Unsized {
+                has_frame: name.contains("Stub")
+                    && !matches!(memory.number(pc, 0, 1)?, 0x55 | 0xc3)
+                    && memory.number(pc, 0, 3)? != 0xec_8b48,
+            },
         };
         if !name.ends_with("nmethod") {
             let frames = vec![(Function { name, file: String::new() }.into(), 0)];
@@ -72,7 +76,8 @@ impl Place {
         }
         let own = get("nmethod::_method").or_else(|| get("CompiledMethod::_method"))?;
         let is_between_calls = matches!(shape, Shape::Sized { has_saved_pointer: false, .. });
-        let scopes = scopes(memory, vm, blob, pc - start + u64::from(is_running), !is_running).filter(|_| !is_between_calls);
+        let scopes =
+            scopes(memory, vm, blob, pc - start + u64::from(is_running), !is_running).filter(|_| !is_between_calls);
         let frame = |(address, bytecode)| {
             let method = methods.get(memory, address, || Method::read(memory, vm, address))?;
             Some((method.function.clone(), method.line_at(bytecode)))

@@ -142,7 +142,11 @@ impl HotSpot {
                 let framed = by_frame_pointer(sample, at).filter(is_code);
                 let frameless =
                     [sized(0, false), sized(8, true)].into_iter().flatten().find(is_code).filter(|_| is_running);
-                if matches!(place.shape, Shape::Unsized { has_frame: true }) { framed.or(frameless) } else { frameless.or(framed) }
+                if matches!(place.shape, Shape::Unsized { has_frame: true }) {
+                    framed.or(frameless)
+                } else {
+                    frameless.or(framed)
+                }
             }
         })
     }

@@ -36,7 +36,12 @@ impl Compiled {
             Some(Type::Array) if let Some(outermost) = heap.element(data, layout.data_shared).and_then(shared) => {
                 outermost
             }
-            _ => return Some((Some(Self { frames: vec![unnamed("(regular expression or stub)")], return_slot: None }), witness)),
+            _ => {
+                return Some((
+                    Some(Self { frames: vec![unnamed("(regular expression or stub)")], return_slot: None }),
+                    witness,
+                ));
+            }
         };
         let table = heap.field(code, layout.code_data + 8).and_then(|table| heap.bytes(table)).unwrap_or_default();
         let (mut position, mut frames) =

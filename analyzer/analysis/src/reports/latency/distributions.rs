@@ -75,7 +75,7 @@ impl Distributions {
             };
             let shown = rows.iter().take(MOST_ROWS).map(|(row, spans)| {
                 let slowest = spans.iter().map(|span| case(&row.name, span));
-                Distribution::of_times(row, section != gather::SAMPLED, slowest.collect())
+                Distribution::of_times(row, !gather::is_from_samples(section), slowest.collect())
             });
             Self { title: text::heading(section).1, total: rows.len(), rows: shown.collect() }
         };

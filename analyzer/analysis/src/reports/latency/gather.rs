@@ -14,6 +14,8 @@ pub const WAITS: &str = "waits for a CPU";
 /// A plugin that knows the stretches between waits for work puts them on a track of this name.
 pub const BUSY: &str = "busy time";
 pub const SAMPLED: &str = "sampled busy time";
+/// Samples alone cannot tell a wait from a preemption.
+pub const UNBROKEN: &str = "sampled runs";
 
 pub(super) fn all<'a>(stacks: &Stacks<'a>, range: TimeRange, chosen: &Chosen) -> Gathered<'a> {
     let (trace, mut all) = (stacks.trace, Gathered::default());
@@ -56,8 +58,10 @@ pub(super) fn all<'a>(stacks: &Stacks<'a>, range: TimeRange, chosen: &Chosen) ->
         .take_while(|_| trace.rows::<tables::SchedSlice>() == 0)
         .for_each(|it| add(WAITS, of_sample(&it), it.ts, it.dur));
     if !tracks.iter().any(|track| track.name == BUSY) {
+        let knows_waits = trace.rows::<tables::SchedSlice>() > 0 || stacks.measures.iter().any(|it| it.is_off_cpu());
+        let section = if knows_waits { SAMPLED } else { UNBROKEN };
         for (first, stretches) in stretches::between_waits(stacks, range).filter(|(it, _)| is_chosen(it.pid, it.tid)) {
-            stretches.iter().for_each(|it| add(SAMPLED, of_sample(&first), it.from, Some(it.duration())));
+            stretches.iter().for_each(|it| add(section, of_sample(&first), it.from, Some(it.duration())));
         }
     }
     all
@@ -91,4 +95,8 @@ fn add_counts<'a>(trace: &'a Trace, range: TimeRange, is_chosen: impl Fn(i64, i6
             timed.is_rough = is_part;
         }
     }
+}
+
+pub fn is_from_samples(section: &str) -> bool {
+    matches!(section, SAMPLED | UNBROKEN)
 }

@@ -53,7 +53,7 @@ pub struct Row {
 /// One kind of thing that takes time.
 #[derive(Debug, Clone, Serialize)]
 pub struct Section {
-    /// A plugin's track, `slices`, `waits for a CPU` or `sampled busy time`.
+    /// A plugin's track, `slices`, `waits for a CPU`, `sampled busy time` or `sampled runs`.
     pub name: String,
     /// With the most time first, and the idle last.
     pub rows: Vec<Row>,
@@ -166,7 +166,7 @@ impl Report {
         );
         let section = |(name, timed): (&str, BTreeMap<String, Timed>)| {
             let mut rows = Vec::from_iter(timed.into_iter().map(|(name, timed)| (timed.row(name), timed.longest)));
-            rows.iter_mut().for_each(|(row, _)| row.is_exact &= name != gather::SAMPLED);
+            rows.iter_mut().for_each(|(row, _)| row.is_exact &= !gather::is_from_samples(name));
             rows.sort_by_key(|(row, _)| (row.is_idle, Reverse(row.total_ns)));
             let active = rows.iter().take_while(|(row, _)| !row.is_idle || rows[0].0.is_idle);
             let spans = active.enumerate().flat_map(|(rank, (row, spans))| {

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use hiprofiler_text::for_terminal;
 
-use super::gather::{BUSY, SAMPLED, SLICES, WAITS};
+use super::gather::{BUSY, SAMPLED, SLICES, UNBROKEN, WAITS};
 use super::{Report, Row, Section, Slowest};
 use crate::reports::layout::{self, duration, moment};
 
@@ -18,6 +18,7 @@ pub fn heading(section: &str) -> (usize, String) {
         ("probe time", "Probes"),
         (BUSY, "Stretches between waits for work, by thread"),
         (SAMPLED, "Stretches between waits for work that a sample fell in, by thread"),
+        (UNBROKEN, "Runs on a CPU, each until a wait or a preemption (--trace-offcpu tells which), by thread"),
         ("syscall time", "System calls"),
         ("disk time", "Disk requests"),
         (SLICES, "Slices"),

@@ -77,7 +77,12 @@ pub async fn pull(PullOptions { reference, output, access }: PullOptions) -> Res
     let package = Package::read(&parcel.file).with_context(|| format!("{reference} is not a usable plugin"))?;
     // Not the plugin's own name, with which a stranger could choose the file to replace.
     let default = || format!("{}.wasm", reference.repository().rsplit('/').next().unwrap_or_default()).into();
-    let path = output.unwrap_or_else(default);
+    let (is_chosen, path): (_, PathBuf) = (output.is_some(), output.unwrap_or_else(default));
+    ensure!(
+        is_chosen || !path.exists() || Parcel::signatures_path(&path).exists(),
+        "{0} is here already, and was not pulled: pass -o FILE, or -o {0} to replace it",
+        path.display()
+    );
     parcel.save(&path)?;
     let line = format!("Pulled {} to {}, from {}", title(&package), path.display(), parcel.source);
     writeln!(std::io::stdout(), "{}", for_terminal(&line))?;
