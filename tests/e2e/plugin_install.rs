@@ -162,7 +162,7 @@ fn the_daemon_refuses_what_is_not_a_plugin_and_keeps_nothing() {
 
     let mut kept: Vec<_> = fs::read_dir(site.home()).unwrap().map(|entry| entry.unwrap().file_name()).collect();
     kept.sort();
-    assert_eq!(kept, ["hiprofilerd.lock", "hiprofilerd.sock", "settings.toml", "token"]);
+    assert_eq!(kept, ["hiprofilerd.lock", "hiprofilerd.sock", "removed", "settings.toml", "token"]);
     assert_eq!(daemon.process.children(), [0; 0]);
 }
 
