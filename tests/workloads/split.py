@@ -45,7 +45,7 @@ def through_c() -> None:
 
 
 def threads() -> None:
-    thread = threading.Thread(target=lambda: [split() for _ in range(40)])
+    thread = threading.Thread(target=lambda: [split() for _ in range(40)])  # type: ignore[func-returns-value]
     thread.start()
     thread.join()
 
