@@ -1,10 +1,10 @@
 //! Values that are right once they exist.
 
 use std::cell::RefCell;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+use hiprofiler_client::installation::read_some;
 use hiprofiler_client::request::presets::Subject;
 use hiprofiler_client::request::sources::Sources;
 use serde::Deserialize;
@@ -24,10 +24,9 @@ pub fn relative_to<T>(folder: &Path, read: impl FnOnce() -> T) -> T {
 }
 
 pub fn read_at_most(path: &Path, most: u64) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let read = std::fs::File::open(path).and_then(|file| file.take(most + 1).read_to_end(&mut bytes));
-    let length = read.map_err(|error| anyhow!("cannot read {}: {error}", path.display()))?;
-    ensure!(length as u64 <= most, "{} is over the limit of {}", path.display(), hiprofiler_text::size(most));
+    // In one message, since serde shows only an error's first.
+    let bytes = read_some(path, most).map_err(|error| anyhow!("{error:#}"))?;
+    ensure!(bytes.len() as u64 <= most, "{} is over the limit of {}", path.display(), hiprofiler_text::size(most));
     Ok(bytes)
 }
 

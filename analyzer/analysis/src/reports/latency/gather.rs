@@ -58,8 +58,7 @@ pub(super) fn all<'a>(stacks: &Stacks<'a>, range: TimeRange, chosen: &Chosen) ->
         .take_while(|_| trace.rows::<tables::SchedSlice>() == 0)
         .for_each(|it| add(WAITS, of_sample(&it), it.ts, it.dur));
     if !tracks.iter().any(|track| track.name == BUSY) {
-        let knows_waits = trace.rows::<tables::SchedSlice>() > 0 || stacks.measures.iter().any(|it| it.is_off_cpu());
-        let section = if knows_waits { SAMPLED } else { UNBROKEN };
+        let section = if stretches::knows_waits(stacks) { SAMPLED } else { UNBROKEN };
         for (first, stretches) in stretches::between_waits(stacks, range).filter(|(it, _)| is_chosen(it.pid, it.tid)) {
             stretches.iter().for_each(|it| add(section, of_sample(&first), it.from, Some(it.duration())));
         }

@@ -41,15 +41,19 @@ enum Doing {
     Working,
 }
 
+/// Whether the trace says when a thread slept, by stacks off the CPU or by the scheduler's events.
+pub fn knows_waits(stacks: &Stacks<'_>) -> bool {
+    stacks.measures.iter().any(|it| it.is_off_cpu()) || stacks.trace.rows::<tables::SchedSlice>() > 0
+}
+
 /// Those of each thread, with its last sample. One that polls waits for work only there, and any other whenever it sleeps.
 pub fn between_waits<'a>(
     stacks: &Stacks<'a>,
     mut range: TimeRange,
 ) -> impl Iterator<Item = (Sample<'a>, Vec<TimeRange>)> {
     let (trace, clock) = (stacks.trace, stacks.measures.iter().position(|it| it.meaning == Meaning::Running));
-    let (has_waits, has_states) =
-        (stacks.measures.iter().any(|it| it.is_off_cpu()), trace.rows::<tables::SchedSlice>() > 0);
-    if has_states && !has_waits {
+    let (has_waits, knows_waits) = (stacks.measures.iter().any(|it| it.is_off_cpu()), knows_waits(stacks));
+    if knows_waits && !has_waits {
         range.from = range.from.max(trace.sched_slice()(0).ts);
     }
     let (mut by_thread, mut polls) = (BTreeMap::<_, (Sample, Vec<(i64, i64, Doing)>)>::new(), FxHashMap::default());
@@ -85,7 +89,7 @@ pub fn between_waits<'a>(
         parts.sort_unstable();
         let idle = if parts.iter().any(|part| part.2 == Doing::Polling) { Doing::Polling } else { Doing::Sleeping };
         let is_seamless = |one: &(i64, i64, _), next: &(i64, i64, _)| {
-            has_waits || has_states || next.0 - one.1 < (one.1 - one.0).saturating_mul(MISSED_SAMPLES)
+            knows_waits || next.0 - one.1 < (one.1 - one.0).saturating_mul(MISSED_SAMPLES)
         };
         let runs = parts.split(|part| part.2 <= idle).flat_map(|run| run.chunk_by(is_seamless));
         (last, runs.map(|run| TimeRange { from: run[0].0.max(range.from), to: run[run.len() - 1].1 }).collect())
