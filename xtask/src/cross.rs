@@ -12,6 +12,8 @@ use crate::repository;
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Arch {
     Aarch64,
+    /// 32-bit Arm with hardware floating point
+    Armv7,
     #[value(name = "x86_64")]
     X86_64,
 }
@@ -20,6 +22,7 @@ impl Arch {
     pub fn name(self) -> &'static str {
         match self {
             Self::Aarch64 => "aarch64",
+            Self::Armv7 => "armv7",
             Self::X86_64 => "x86_64",
         }
     }
@@ -29,18 +32,34 @@ impl Arch {
     }
 
     fn target(self) -> String {
-        format!("{}-unknown-linux-gnu", self.name())
+        format!("{}-unknown-linux-gnu{}", self.name(), if self == Self::Armv7 { "eabihf" } else { "" })
     }
 
-    fn c_compiler(self) -> String {
-        format!("{}-linux-gnu-gcc", self.name())
-    }
-
-    fn debian_packages(self) -> &'static str {
+    /// What GNU's tools for it begin with, and where Debian keeps its libraries.
+    pub fn triplet(self) -> &'static str {
         match self {
-            Self::Aarch64 => "gcc-aarch64-linux-gnu libc6-dev-arm64-cross",
-            Self::X86_64 => "gcc-x86-64-linux-gnu libc6-dev-amd64-cross",
+            Self::Aarch64 => "aarch64-linux-gnu",
+            Self::Armv7 => "arm-linux-gnueabihf",
+            Self::X86_64 => "x86_64-linux-gnu",
         }
+    }
+
+    pub fn debian_name(self) -> &'static str {
+        match self {
+            Self::Aarch64 => "arm64",
+            Self::Armv7 => "armhf",
+            Self::X86_64 => "amd64",
+        }
+    }
+
+    /// The package with its C and C++ compilers.
+    pub fn compilers(self) -> String {
+        if self.is_host() { "g++".into() } else { format!("g++-{}", self.triplet().replace('_', "-")) }
+    }
+
+    /// What QEMU's programs end with.
+    pub fn emulated_name(self) -> &'static str {
+        if self == Self::Armv7 { "arm" } else { self.name() }
     }
 }
 
@@ -89,9 +108,9 @@ fn target_folder() -> PathBuf {
 }
 
 fn cargo(subcommand: &str, arch: Arch) -> Result<Command> {
-    let (target, linker) = (arch.target(), arch.c_compiler());
+    let (target, linker) = (arch.target(), format!("{}-gcc", arch.triplet()));
     let found = Command::new(&linker).arg("--version").output();
-    found.with_context(|| format!("cannot run {linker}: run `apt-get install {}`", arch.debian_packages()))?;
+    found.with_context(|| format!("cannot run {linker}: run `apt-get install {}`", arch.compilers()))?;
 
     let mut cargo = toolchain::cargo(&toolchain::install_pinned()?);
     cargo.args([subcommand, "-Zbuild-std", "--target", &target, "--target-dir"]).arg(target_folder());

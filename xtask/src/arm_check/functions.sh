@@ -44,6 +44,6 @@ ends_well() {
 held() {
     "$@" 5 &
     target=$!
-    await $target grep -qE '^(101|115) ' /proc/$target/syscall
+    await $target grep -qE '^(35|230|101|115|162|265|407) ' /proc/$target/syscall
     kill -STOP $target
 }

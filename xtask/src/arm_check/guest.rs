@@ -11,6 +11,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
+use super::machine::Machine;
+
 const PATIENCE: Duration = Duration::from_secs(20 * 60);
 const PORT: &str = "port";
 
@@ -24,16 +26,17 @@ pub struct Guest {
 }
 
 impl Guest {
-    pub fn boot(mut qemu: Command, cpu: &str, kernel: &Path, initrd: &Path, folder: &Path) -> Result<Self> {
+    pub fn boot(mut qemu: Command, machine: &Machine, kernel: &Path, initrd: &Path, folder: &Path) -> Result<Self> {
+        let (board, bus, console) = machine.hardware();
         // With `icount` the guest's clock follows its instructions, so a busy host trips none of its timeouts.
         let machine = format!(
-            "-machine virt -smp 2 -m 2048 -icount shift=0 \
+            "{board} -smp 2 -m 2048 -icount shift=0 \
              -nodefaults -display none -nic none -no-reboot -serial stdio \
-             -fsdev local,id=share,path=.,security_model=none -device virtio-9p-device,fsdev=share,mount_tag=share \
+             -fsdev local,id=share,path=.,security_model=none -device virtio-9p-{bus},fsdev=share,mount_tag=share \
              -chardev socket,id=port,path={PORT},server=on,wait=off \
-             -device virtio-serial-device -device virtserialport,chardev=port"
+             -device virtio-serial-{bus} -device virtserialport,chardev=port"
         );
-        qemu.args(machine.split_whitespace()).args(["-cpu", cpu, "-append", "console=ttyAMA0 quiet panic=-1"]);
+        qemu.args(machine.split_whitespace()).args(["-append", &format!("console={console} quiet panic=-1")]);
         qemu.arg("-kernel").arg(kernel).arg("-initrd").arg(initrd).current_dir(folder);
         let mut qemu = qemu.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().context("cannot run QEMU")?;
 
@@ -61,7 +64,7 @@ impl Guest {
             .with_context(|| format!("the guest does not answer: see {}", log.display()))
     }
 
-    /// Runs a script, which may use functions.sh and must output_of. Returns both of its outputs.
+    /// Runs a script, which may use functions.sh and must succeed. Returns both of its outputs.
     pub fn run(&mut self, script: &str) -> Result<String> {
         self.scripts += 1;
         let name = format!("script-{}", self.scripts);

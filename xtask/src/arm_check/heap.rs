@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::Check;
 use super::rig::{Rig, Stacks, expect};
-use crate::cross::{self, Arch};
+use crate::cross;
 
 pub const CHECKS: &[Check] = &[
     ("heap-launch", |rig| churn(rig, "launch", "record launch --heap -- churn 300 8", 2400)),
@@ -40,7 +40,7 @@ pub const CHECKS: &[Check] = &[
 ];
 
 const LARGE_BLOCKS: &str = "--heap --plugin 'nativehook:filter_size: 500'";
-const JEMALLOC: &str = "/usr/lib/aarch64-linux-gnu/libjemalloc.so.2";
+const JEMALLOC: &str = "libjemalloc.so.2";
 
 fn churn(rig: &mut Rig, trace: &str, script: &str, pairs: u64) -> Result<String> {
     rig.guest.run(script)?;
@@ -180,7 +180,7 @@ fn waits(rig: &mut Rig) -> Result<String> {
 }
 
 fn death(rig: &mut Rig) -> Result<String> {
-    std::fs::copy(cross::build_tests("hiprofiler-heap-probe", Arch::Aarch64)?, rig.guest.folder.join("probe-tests"))?;
+    std::fs::copy(cross::build_tests("hiprofiler-heap-probe", rig.machine.arch)?, rig.guest.folder.join("probe-tests"))?;
     let output = rig.guest.run("mv /share/probe-tests .; ./probe-tests")?;
     ensure!(output.contains("abandoned_in_the_middle_of_our_calls_goes_on_where_it_was ... ok"), output);
     Ok("a thread whose tracer dies restores itself".into())

@@ -7,17 +7,21 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::output_of;
+use super::machine::{Machine, Userland};
+use super::{output_of, packages};
+use crate::cross::Arch;
 use crate::device_build::PROGRAMS;
 use crate::repository;
 
 /// Each program's name, its source in tests/workloads, and its own flags.
-const WORKLOADS: [(&str, &str, &str); 16] = [
+const WORKLOADS: [(&str, &str, &str); 18] = [
     ("pingpong", "pingpong.c", ""),
     ("marking", "marking.c", "-I../../native-probes/meter/c"),
     ("mappings", "mappings.c", ""),
     ("spin", "spin.c", "-fomit-frame-pointer"),
-    ("spin_fp", "spin.c", "-fno-omit-frame-pointer -mno-omit-leaf-frame-pointer"),
+    ("spin_fp", "spin.c", "-fno-omit-frame-pointer"),
+    ("spin_tables", "spin.c", "-funwind-tables"),
+    ("churn_musl", "churn.c", ""),
     ("churn", "churn.c", "-fomit-frame-pointer"),
     ("churn_fp", "churn.c", "-fno-omit-frame-pointer -fno-asynchronous-unwind-tables -fno-unwind-tables -no-pie"),
     ("heap_hazards", "heap_hazards.c", ""),
@@ -35,7 +39,7 @@ const WORKLOADS: [(&str, &str, &str); 16] = [
 pub const KEPT: &str = "cache";
 
 /// Clears `folder`, and returns the initial file system that it makes there.
-pub fn build(system: &Path, device_programs: &Path, folder: &Path) -> Result<PathBuf> {
+pub fn build(machine: &Machine, device_programs: &Path, folder: &Path) -> Result<PathBuf> {
     fs::create_dir_all(folder)?;
     output_of(
         Command::new("find")
@@ -44,24 +48,20 @@ pub fn build(system: &Path, device_programs: &Path, folder: &Path) -> Result<Pat
             .args([KEPT, "-exec", "rm", "-r", "{}", "+"]),
     )?;
     let root = folder.join("root");
-    output_of(Command::new("cp").arg("-a").arg(system.join("root")).arg(&root))?;
+    output_of(Command::new("cp").arg("-a").arg(packages::userland(machine.programs())?).arg(&root))?;
+    let drivers = packages::kernel(machine)?.join("lib/modules");
+    output_of(Command::new("cp").arg("-a").arg(drivers).arg(root.join("usr/lib")))?;
     let bin = root.join("usr/bin");
 
     for name in PROGRAMS {
-        output_of(
-            Command::new("aarch64-linux-gnu-strip").arg(device_programs.join(name)).arg("-o").arg(bin.join(name)),
-        )?;
+        let mut strip = Command::new(format!("{}-strip", machine.arch.triplet()));
+        output_of(strip.arg(device_programs.join(name)).arg("-o").arg(bin.join(name)))?;
     }
     for (name, source, flags) in WORKLOADS {
-        output_of(compiler(source, &bin.join(name)).arg("-pthread").args(flags.split_whitespace()))?;
+        if machine.programs() == Arch::Aarch64 || name != "arm_hazards" {
+            output_of(&mut compiler(machine, &root, name, source, flags))?;
+        }
     }
-    let musl = root.join("usr/lib/aarch64-linux-musl");
-    let mut with_musl = compiler("churn.c", &bin.join("churn_musl"));
-    with_musl.args(["-nostdinc", "-nostdlib", "-Wl,-dynamic-linker,/lib/ld-musl-aarch64.so.1", "-isystem"]);
-    with_musl.arg(root.join("usr/include/aarch64-linux-musl"));
-    output_of(
-        with_musl.args(["Scrt1.o", "crti.o", "crtn.o"].map(|file| musl.join(file))).arg("-L").arg(musl).arg("-lc"),
-    )?;
 
     fs::write(root.join("functions.sh"), include_str!("functions.sh"))?;
     fs::write(root.join("init"), include_str!("init.sh"))?;
@@ -72,13 +72,33 @@ pub fn build(system: &Path, device_programs: &Path, folder: &Path) -> Result<Pat
     Ok(folder.join("initrd"))
 }
 
-/// Return addresses are signed, as most distributions now have them.
-fn compiler(source: &str, program: &Path) -> Command {
-    let mut compiler =
-        Command::new(if source.ends_with(".c") { "aarch64-linux-gnu-gcc" } else { "aarch64-linux-gnu-g++" });
-    compiler.args(["-O2", "-mbranch-protection=standard", source, "-o"]).arg(program);
+fn compiler(machine: &Machine, root: &Path, name: &str, source: &str, flags: &str) -> Command {
+    let (arch, is_c) = (machine.programs(), source.ends_with(".c"));
+    let mut compiler = Command::new(format!("{}-{}", arch.triplet(), if is_c { "gcc" } else { "g++" }));
+    compiler.current_dir(repository().join("tests/workloads"));
+    compiler.args(["-O2", "-pthread", source, "-o"]).arg(root.join("usr/bin").join(name));
+    compiler.args(flags.split_whitespace()).args(match arch {
+        // Return addresses are signed, as most distributions now have them.
+        Arch::Aarch64 => &["-mbranch-protection=standard", "-mno-omit-leaf-frame-pointer"][..1 + usize::from(name == "spin_fp")],
+        // Thumb code has no chain of frame pointers, and the kernel follows only the old standard's.
+        Arch::Armv7 if name == "spin_fp" => &["-marm", "-mapcs-frame"],
+        Arch::Armv7 => &["-mthumb"],
+        Arch::X86_64 => &[],
+    });
+    if name == "churn_musl" || (machine.userland == Userland::ArmMusl && is_c) {
+        let triplet = arch.triplet().replace("gnu", "musl");
+        let loader = if arch == Arch::Armv7 { "armhf" } else { arch.name() };
+        let [library, headers] = ["usr/lib", "usr/include"].map(|folder| root.join(folder).join(&triplet));
+        compiler.args(["-nostdinc", "-nostdlib", "-isystem"]).arg(headers).arg("-L").arg(&library);
+        if !flags.contains("-shared") {
+            compiler.args(["Scrt1.o", "crti.o", "crtn.o"].map(|file| library.join(file)));
+        }
+        compiler.args(["-lc", "-lgcc", "-lgcc_eh", "-lc", &format!("-Wl,-dynamic-linker,/lib/ld-musl-{loader}.so.1")]);
+        // The kernel's headers, and the compiler's own.
+        let own = format!("-idirafter/usr/{}/include", arch.triplet());
+        compiler.args([&own, "-iwithprefix", "include", "-idirafter/usr/include"]);
+    }
     // For <sys/sdt.h>, which is the same for every architecture.
     compiler.arg(format!("-idirafter/usr/include/{}-linux-gnu", std::env::consts::ARCH));
-    compiler.current_dir(repository().join("tests/workloads"));
     compiler
 }

@@ -11,7 +11,7 @@ mount -t tmpfs tmpfs /dev/shm
 mount -t tracefs tracefs /sys/kernel/tracing
 chmod 1777 /tmp
 depmod
-for driver in virtio_mmio virtio_console 9pnet_virtio 9p; do modprobe $driver || true; done
+for driver in virtio_mmio virtio_pci virtio_console 9pnet_virtio 9p; do modprobe $driver || true; done
 mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000 share /share
 stty -echo
 cd /tmp

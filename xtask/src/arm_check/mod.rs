@@ -1,10 +1,11 @@
-//! Boots Debian's arm64 kernel under qemu-system, records workloads there with the aarch64 build, and reads the
+//! Boots one of Debian's kernels under qemu-system, records workloads there with a static build, and reads the
 //! traces on this machine.
 
 mod guest;
 mod heap;
 mod hotplug;
 mod image;
+mod machine;
 mod packages;
 mod probes;
 mod rig;
@@ -18,11 +19,12 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 
-use crate::cross::{Arch, Profile};
+use crate::cross::Profile;
 use crate::tools::{output_of, target_folder};
 use crate::{device_build, repository};
 use guest::Guest;
 pub use guest::bridge;
+use machine::Machine;
 use rig::Rig;
 
 type Check = (&'static str, fn(&mut Rig) -> Result<String>);
@@ -31,13 +33,9 @@ type Check = (&'static str, fn(&mut Rig) -> Result<String>);
 pub struct Options {
     /// Run only the checks whose names have one of these words
     only: Vec<String>,
-    /// The Debian package of the kernel, such as linux-image-arm64-16k
-    #[arg(long, default_value = "linux-image-arm64", value_name = "PACKAGE")]
-    kernel: String,
-    /// QEMU's model. The default has pointer authentication, BTI and SVE, and cortex-a53 has none
-    #[arg(long, default_value = "max,pauth-impdef=on,sve256=on")]
-    cpu: String,
-    /// The profile of the aarch64 build
+    #[command(flatten)]
+    machine: Machine,
+    /// The profile of the guest's build
     #[arg(long, default_value = "dev")]
     profile: Profile,
     /// How many times to attach to a busy program and detach
@@ -66,21 +64,25 @@ pub fn run(options: &Options) -> Result<()> {
     let names = || all().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
     ensure!(!checks.is_empty(), "no check has such a name. They are: {}", names());
 
-    let qemu = packages::prepare_host()?;
-    let system = packages::guest_system(&options.kernel)?;
-    let device_programs = device_build::build(Arch::Aarch64, options.profile)?;
+    let machine = &options.machine;
+    let qemu = packages::prepare_host(machine)?;
+    let device_programs = device_build::build(machine.arch, options.profile)?;
     let reader = options.programs.clone().map_or_else(build_reader, Ok)?.join("hiprofiler");
-    let folder = target_folder().join("arm-check");
-    let initrd = image::build(&system, &device_programs, &folder)?;
-    let guest = Guest::boot(qemu, &options.cpu, &system.join("vmlinuz"), &initrd, &folder)?;
+    let folder = target_folder().join("arm-check").join(machine.arch.name());
+    let initrd = image::build(machine, &device_programs, &folder)?;
+    let guest = Guest::boot(qemu, machine, &packages::kernel(machine)?.join("vmlinuz"), &initrd, &folder)?;
     let compiled = folder.join(image::KEPT);
     if !options.reuse_compiled && compiled.exists() {
         std::fs::remove_dir_all(compiled)?;
     }
-    let mut rig = Rig::new(guest, reader, options.rounds)?;
+    let mut rig = Rig::new(guest, machine.clone(), reader, options.rounds)?;
 
     let mut failed = Vec::new();
     for (name, check) in checks {
+        if let Some(why) = machine.excuse(name) {
+            println!("skipped {name:18} {why}");
+            continue;
+        }
         let began = Instant::now();
         match check(&mut rig) {
             Ok(seen) => println!("ok      {name:18} {:4} s  {seen}", began.elapsed().as_secs()),

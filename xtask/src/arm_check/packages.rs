@@ -8,28 +8,13 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use hiprofiler_plugin_build::toolchain;
 
+use super::machine::Machine;
 use super::output_of;
+use crate::cross::Arch;
 
-const QEMU: &str = "qemu-system-aarch64";
-/// Programs of this machine, and their packages.
-const TOOLS: [(&str, &str); 3] =
-    [("aarch64-linux-gnu-g++", "g++-aarch64-linux-gnu"), ("cpio", "cpio"), ("dtrace", "systemtap-sdt-dev")];
-const GUEST_PACKAGES: [&str; 14] = [
-    "busybox-static",
-    "libc6",
-    "libgcc-s1",
-    "libjemalloc2",
-    "libseccomp2",
-    "libstdc++6",
-    "musl",
-    "musl-dev",
-    "runc",
-    "python3.11-minimal",
-    "libpython3.11-minimal",
-    "libpython3.11-stdlib",
-    "libexpat1",
-    "zlib1g",
-];
+const PACKAGES: &str = "busybox-static libc6 libgcc-s1 libjemalloc2 libstdc++6 musl musl-dev \
+    libseccomp2 runc python3.11-minimal libpython3.11-minimal libpython3.11-stdlib libexpat1 zlib1g";
+const DRIVERS: &str = "9p|9pnet|9pnet_virtio|netfs|fscache|virtio(_ring|_mmio|_pci.*|_console)?";
 
 fn is_installed(program: &str) -> bool {
     Command::new(program).arg("--version").output().is_ok()
@@ -54,24 +39,31 @@ fn shell(script: &str, folder: &Path, argument: &Path) -> Result<String> {
 }
 
 /// Installs the compilers if they are missing, and returns the command that starts QEMU.
-pub fn prepare_host() -> Result<Command> {
-    for (_, package) in TOOLS.into_iter().filter(|(program, _)| !is_installed(program)) {
+pub fn prepare_host(machine: &Machine) -> Result<Command> {
+    // The aarch64 build has a heap hook for 32-bit programs too.
+    let compilers = [machine.arch, Arch::Armv7].map(|arch| (format!("{}-g++", arch.triplet()), arch.compilers()));
+    let tools = [("cpio", "cpio"), ("dtrace", "systemtap-sdt-dev")].map(|(name, package)| (name.into(), package.into()));
+    for (_, package) in compilers.iter().chain(&tools).filter(|(program, _)| !is_installed(program)) {
         let installed =
             output_of(Command::new("apt-get").args(["install", "--yes", "--no-install-recommends", package]));
         installed.with_context(|| format!("run `sudo apt-get update; sudo apt-get install {package}`"))?;
     }
-    if is_installed(QEMU) {
-        return Ok(Command::new(QEMU));
+    let program = format!("qemu-system-{}", machine.arch.emulated_name());
+    if is_installed(&program) {
+        return Ok(Command::new(program));
     }
-    let root = cached("qemu", |root, downloads| {
-        let script = r#"
-            missing=$(apt-get --simulate install --no-install-recommends qemu-system-arm)
-            apt-get download $(echo "$missing" | awk '$1 == "Inst" { print $2 }')
-            for package in *.deb; do dpkg-deb --extract "$package" "$1"; done"#;
-        shell(script, downloads, root).map(drop).context("cannot download QEMU: run `sudo apt-get update`")
+    let package = if machine.arch == Arch::X86_64 { "qemu-system-x86" } else { "qemu-system-arm" };
+    let root = cached(package, |root, downloads| {
+        let script = format!(
+            r#"missing=$(apt-get --simulate install --no-install-recommends {package})
+            apt-get download $(echo "$missing" | awk '$1 == "Inst" {{ print $2 }}')
+            for package in *.deb; do dpkg-deb --extract "$package" "$1"; done"#
+        );
+        shell(&script, downloads, root).map(drop).context("cannot download QEMU: run `sudo apt-get update`")
     })?;
     let libraries = ["usr/lib", "lib"].map(|lib| root.join(lib).join(format!("{}-linux-gnu", std::env::consts::ARCH)));
-    let mut qemu = Command::new(root.join("usr/bin").join(QEMU));
+    let mut qemu = Command::new(root.join("usr/bin").join(program));
+    qemu.args(["qemu", "seabios"].map(|firmware| ["-L".into(), root.join("usr/share").join(firmware)]).concat());
     qemu.env("LD_LIBRARY_PATH", std::env::join_paths(libraries)?);
     Ok(qemu)
 }
@@ -82,35 +74,46 @@ pub fn registry() -> Result<PathBuf> {
     Ok(cached("registry", |root, downloads| shell(script, downloads, root).map(drop))?.join("usr/bin/docker-registry"))
 }
 
-/// Returns a folder with `vmlinuz`, and with `root`, which has the libraries, BusyBox and the drivers that are needed.
-pub fn guest_system(kernel: &str) -> Result<PathBuf> {
-    cached(&format!("{kernel}-with-{}-packages", GUEST_PACKAGES.len()), |system, downloads| {
-        for folder in ["lists/partial", "archives/partial"] {
-            fs::create_dir_all(downloads.join(folder))?;
-        }
-        fs::write(downloads.join("status"), "")?;
-        let apt = |program: &str, arguments: &[&str]| {
-            let mut apt = Command::new(program);
-            apt.args(["-o", "APT::Architecture=arm64", "-o", "APT::Architectures=arm64"]);
-            for (setting, path) in [("Dir::State", ""), ("Dir::Cache", ""), ("Dir::State::status", "status")] {
-                apt.arg("-o").arg(format!("{setting}={}", downloads.join(path).display()));
-            }
-            output_of(apt.args(arguments).current_dir(downloads).env("LC_ALL", "C"))
-        };
-        apt("apt-get", &["update"])?;
+/// Runs a script in which `apt` and `apt_cache` see the packages of `arch`, and of an older suite if one is named.
+fn with_packages(arch: Arch, suite: Option<&str>, script: &str, downloads: &Path, into: &Path) -> Result<()> {
+    let (arch, suite) = (arch.debian_name(), suite.unwrap_or_default());
+    let prelude = format!(
+        r#"export LC_ALL=C; mkdir -p lists/partial archives/partial; : >status
+        options="-o APT::Architecture={arch} -o APT::Architectures={arch} -o Dir::State=$PWD -o Dir::Cache=$PWD"
+        options="$options -o Dir::State::status=$PWD/status"
+        if [ -n "{suite}" ]; then
+            mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' 'Component: main' | head -n 1)
+            echo "deb $mirror {suite} main" >sources.list
+            options="$options -o Dir::Etc::SourceList=$PWD/sources.list -o Dir::Etc::SourceParts=$PWD/archives"
+        fi
+        apt() {{ apt-get $options "$@"; }}; apt_cache() {{ apt-cache $options "$@"; }}; apt update"#
+    );
+    shell(&format!("{prelude}\n{script}"), downloads, into).map(drop)
+}
+
+/// Returns a folder with `vmlinuz`, and with the drivers that are needed under `lib`.
+pub fn kernel(machine: &Machine) -> Result<PathBuf> {
+    let (package, suite) = machine.kernel();
+    cached(&format!("kernel-{package}-{}", suite.unwrap_or("current")), |system, downloads| {
         // A name with no version in it only depends on the real package.
-        let needs = apt("apt-cache", &["depends", kernel])?;
-        let mut needs = needs.lines().filter_map(|line| line.trim().strip_prefix("Depends: "));
-        let kernel = needs.find(|name| name.starts_with("linux-image-")).unwrap_or(kernel);
-        apt("apt-get", &[&["download", kernel], &GUEST_PACKAGES[..]].concat())?;
-        let script = r#"
-            dpkg-deb --extract linux-image-*.deb kernel; rm linux-image-*.deb
-            mv kernel/boot/vmlinuz-* "$1/vmlinuz"
-            mkdir -p "$1/root/usr/bin" "$1/root/usr/lib"; ln -s usr/bin usr/lib "$1/root"
-            for package in *.deb; do dpkg-deb --fsys-tarfile "$package" | tar -x --keep-directory-symlink -C "$1/root"; done
-            rm -r "$1/root/usr/share" "$1/root/usr/lib/aarch64-linux-gnu/gconv"
-            cd kernel; find . -regextype egrep -regex '.*/(9p|9pnet|9pnet_virtio|netfs|fscache|virtio(_ring|_mmio|_console)?)\.ko.*' |
-                tar -c -T - | tar -x --keep-directory-symlink -C "$1/root""#;
-        shell(script, downloads, system).map(drop)
+        let script = format!(
+            r#"real=$(apt_cache depends {package} | awk '$1 == "Depends:" && $2 ~ /^linux-image-/ {{ print $2; exit }}')
+            apt download "${{real:-{package}}}"; dpkg-deb --extract linux-image-*.deb kernel; cd kernel
+            mv boot/vmlinuz-* "$1/vmlinuz"
+            find . -regextype egrep -regex '.*/({DRIVERS})\.ko.*' | tar -c -T - | tar -x -C "$1""#
+        );
+        with_packages(machine.arch, suite, &script, downloads, system)
+    })
+}
+
+/// Returns a root with the libraries, BusyBox, runc and Python.
+pub fn userland(arch: Arch) -> Result<PathBuf> {
+    cached(&format!("{}-with-{}-packages", arch.name(), PACKAGES.split(' ').count()), |root, downloads| {
+        let script = format!(
+            r#"apt download {PACKAGES}; mkdir -p "$1/usr/bin" "$1/usr/lib"; ln -s usr/bin usr/lib "$1"
+            for package in *.deb; do dpkg-deb --fsys-tarfile "$package" | tar -x --keep-directory-symlink -C "$1"; done
+            rm -r "$1/usr/share" "$1"/usr/lib/*/gconv"#
+        );
+        with_packages(arch, None, &script, downloads, root)
     })
 }

@@ -9,6 +9,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::guest::Guest;
+use super::machine::Machine;
 use super::output_of;
 use crate::repository;
 
@@ -22,6 +23,7 @@ const START_DAEMON: &str = r#"
 
 pub struct Rig {
     pub guest: Guest,
+    pub machine: Machine,
     pub rounds: u32,
     reader: PathBuf,
 }
@@ -41,10 +43,10 @@ impl Stacks {
 }
 
 impl Rig {
-    pub fn new(mut guest: Guest, reader: PathBuf, rounds: u32) -> Result<Self> {
+    pub fn new(mut guest: Guest, machine: Machine, reader: PathBuf, rounds: u32) -> Result<Self> {
         print!("{}", guest.run(START_DAEMON)?);
         let reader = reader.canonicalize().with_context(|| format!("cannot find {}", reader.display()))?;
-        Ok(Self { guest, rounds, reader })
+        Ok(Self { guest, machine, rounds, reader })
     }
 
     pub fn hiprofiler(&self, arguments: &[&str]) -> Command {
@@ -75,15 +77,16 @@ impl Rig {
         lines.map(Stacks).context("a folded line has no weight")
     }
 
-    /// Fails unless the trace was made on aarch64, by the very file that is embedded on every architecture.
+    /// Fails unless the trace was made in the guest, by the very file that is embedded on every architecture.
     pub fn check_origin(&self, trace: &str, plugin: &str) -> Result<()> {
         let file = std::fs::read(repository().join(format!("plugins-wasm/dist/{plugin}.wasm")))?;
         let found = serde_json::to_string(&[
             self.query(trace, "SELECT * FROM receipt")?,
             self.query(trace, "SELECT * FROM meta")?,
         ])?;
-        let is_right = found.contains(&hex::encode(Sha256::digest(file))) && found.contains("\"aarch64\"");
-        ensure!(is_right, "{trace} was not made on aarch64 by {plugin}.wasm: {found}");
+        let arch = self.machine.arch.name();
+        let is_right = found.contains(&hex::encode(Sha256::digest(file))) && found.contains(&format!("\"{arch}"));
+        ensure!(is_right, "{trace} was not made on {arch} by {plugin}.wasm: {found}");
         Ok(())
     }
 }

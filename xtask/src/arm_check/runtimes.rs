@@ -17,7 +17,7 @@ fn python(rig: &mut Rig) -> Result<String> {
 
 fn go(rig: &mut Rig) -> Result<String> {
     let mut go = Command::new("go");
-    go.args(["build", "-ldflags", "-s -w", "-o"]).arg(rig.guest.folder.join("split")).env("GOARCH", "arm64");
+    go.args(["build", "-ldflags", "-s -w", "-o"]).arg(rig.guest.folder.join("split")).env("GOARCH", rig.machine.arch.debian_name());
     output_of(go.env("CGO_ENABLED", "0").arg(repository().join("tests/workloads/split.go")))?;
     split(rig, "go", "/share/split", |caller| format!("runtime.main;main.main;main.{caller};main.spin"))
 }

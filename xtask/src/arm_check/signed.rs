@@ -52,7 +52,7 @@ fn carry(rig: &mut Rig, host: &str) -> Result<String> {
     rig.guest.run("record signed --duration 2 --plugin 'c-sdk:values { number: 2424 }'")?;
     expect("the plugin's number", rig.number("signed", "max(number) FROM plugin_c_sdk")?, 2424)?;
     let receipts = output_of(&mut rig.hiprofiler(&["dump", "signed.htrace"]))?;
-    for part in [r#""signer":"team""#, pinned.trim(), r#""aarch64""#] {
+    for part in [r#""signer":"team""#, pinned.trim(), &format!("\"{}", rig.machine.arch.name())] {
         ensure!(receipts.contains(part), "the receipt in signed.htrace has no {part}");
     }
     Ok("the guest refuses an unknown signer, then trusts it, verifies and records".into())

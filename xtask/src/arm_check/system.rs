@@ -12,6 +12,7 @@ pub const CHECKS: &[Check] = &[
     ("memory", memory),
     ("markers", markers),
     ("sampling-dwarf", |rig| sampling(rig, "dwarf", "spin")),
+    ("sampling-tables", |rig| sampling(rig, "dwarf", "spin_tables")),
     ("sampling-fp", |rig| sampling(rig, "fp", "spin_fp")),
     ("upload", upload),
 ];
