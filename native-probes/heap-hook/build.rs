@@ -22,6 +22,10 @@ const FLAGS: &str = "-O2 -std=gnu11 -Wall -Wextra -fPIC -fvisibility=hidden -ffr
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=c");
+    let folder = PathBuf::from(std::env::var("OUT_DIR")?);
+    if std::env::var("CARGO_CFG_TARGET_ARCH")? == "arm" {
+        return Ok(std::fs::write(folder.join("hook.so"), "")?);
+    }
     let mut command = std::process::Command::new(cc::Build::new().try_get_compiler()?.path());
     command.args(FLAGS.split_whitespace());
     // The sampler unwinds through the hook by its `.debug_frame`, which is not loaded into a target.
@@ -34,7 +38,6 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         command.args(["-mno-outline-atomics", "-mbranch-protection=none"]);
     }
     // As one unit, so that the path of an event is inlined.
-    let folder = PathBuf::from(std::env::var("OUT_DIR")?);
     std::fs::write(folder.join("whole.c"), SOURCES.map(|name| format!("#include \"{name}.c\"\n")).concat())?;
     let status = command.arg("-Ic").arg(folder.join("whole.c")).arg("-o").arg(folder.join("hook.so")).status()?;
     if status.success() { Ok(()) } else { Err(format!("the C compiler ended with {status}").into()) }

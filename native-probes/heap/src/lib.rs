@@ -3,12 +3,15 @@
 //! `hook` puts the code of `hiprofiler-heap-hook` into a process. A `keeper` thread looks after each process, and
 //! `read` empties its ring when the plugin asks.
 
+#![cfg_attr(target_arch = "arm", allow(unused, reason = "nothing is hooked there"))]
+
 mod batch;
 mod clock;
 mod finder;
 #[doc(hidden)]
 pub mod fuzzing;
 mod haste;
+#[cfg_attr(target_arch = "arm", path = "hook/absent.rs")]
 mod hook;
 mod keeper;
 mod layout;
