@@ -1,5 +1,5 @@
 // Spends 50 : 30 : 20 of its time under three callers that are inlined, in calls of under a millisecond.
-// Usage: split SECONDS
+// Usage: split SECONDS [vary]. An emulator's rounds all take the same time, and samples fall into step unless they vary.
 package main
 
 import (
@@ -9,7 +9,7 @@ import (
 	"syscall"
 )
 
-var sink uint64
+var sink, scale uint64 = 0, 20000
 
 //go:noinline
 func spin(count uint64) {
@@ -18,9 +18,9 @@ func spin(count uint64) {
 	}
 }
 
-func half()  { spin(100000) }
-func third() { spin(60000) }
-func fifth() { spin(40000) }
+func half()  { spin(scale * 5) }
+func third() { spin(scale * 3) }
+func fifth() { spin(scale * 2) }
 
 func used() float64 {
 	var usage syscall.Rusage
@@ -35,5 +35,8 @@ func main() {
 		half()
 		third()
 		fifth()
+		if len(os.Args) > 2 {
+			scale = 10000 + (scale*7919+sink>>40)%20000
+		}
 	}
 }

@@ -21,7 +21,7 @@ pub fn engine() -> &'static Engine {
         config.cranelift_nan_canonicalization(true).relaxed_simd_deterministic(true);
         // A worker instantiates once, and may not create the memfd that this would need.
         config.memory_init_cow(false);
-        Engine::new(&config).expect("these settings are valid on x86_64 and aarch64")
+        Engine::new(&config).expect("these settings are valid on every architecture")
     })
 }
 
@@ -49,7 +49,7 @@ pub fn start_epoch_timer() -> std::io::Result<()> {
             engine.increment_epoch();
         }
     }
-    let period = libc::timeval { tv_sec: 0, tv_usec: (EPOCH_TICK_MS * 1000).into() };
+    let period = libc::timeval { tv_sec: 0, tv_usec: (EPOCH_TICK_MS * 1000).cast_signed() as _ };
     let timer = libc::itimerval { it_interval: period, it_value: period };
     // SAFETY: a zeroed `sigaction` is valid, and the pointers live through the calls. The handler does an atomic
     // load and an atomic add, and wasmtime documents `increment_epoch` as signal-safe.

@@ -98,6 +98,13 @@ pub fn living_thread(pid: u32) -> Option<u32> {
     other.flatten().or((!first.value("State")?.starts_with(['Z', 'X'])).then_some(pid))
 }
 
+/// Whether it runs a 32-bit program.
+pub fn has_32_bits(task: impl Display) -> bool {
+    let mut start = [0; 5];
+    let read = File::open(format!("/proc/{task}/exe")).and_then(|mut program| program.read_exact(&mut start));
+    read.is_ok() && start == *b"\x7fELF\x01"
+}
+
 /// The first word of a process's command line. Empty when it has none.
 pub fn program(pid: u32) -> String {
     const MOST_BYTES: u64 = 4096;

@@ -1,40 +1,17 @@
 //! What is left to a worker if a plugin breaks out of wasmtime, and to the stacks helper if a binary subverts it.
 
+mod filter;
+
 use std::io;
 
 use landlock::{ABI, Access, AccessFs, AccessNet, Ruleset, RulesetAttr, Scope};
 use rustix::io::Errno;
 use rustix::process::{DumpableBehavior, Gid, Resource, Rlimit, Signal, Uid};
 use rustix::thread::{CapabilitySet, CapabilitySets};
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
 /// The kernel's overflow id, which distributions call `nobody`.
 const NOBODY: u32 = 65534;
 const STACK_BYTES: u64 = 8 << 20;
-
-/// The socket that is already open, memory, and the signals that wasmtime's traps and epochs use.
-const ALLOWED: &[libc::c_long] = &[
-    libc::SYS_read,
-    libc::SYS_recvfrom,
-    libc::SYS_sendmsg,
-    libc::SYS_close,
-    libc::SYS_brk,
-    libc::SYS_mmap,
-    libc::SYS_mprotect,
-    libc::SYS_mremap,
-    libc::SYS_munmap,
-    libc::SYS_membarrier,
-    libc::SYS_futex,
-    libc::SYS_rt_sigaction,
-    libc::SYS_rt_sigprocmask,
-    libc::SYS_rt_sigreturn,
-    libc::SYS_sigaltstack,
-    libc::SYS_restart_syscall,
-    libc::SYS_clock_gettime,
-    libc::SYS_getrandom,
-    libc::SYS_exit,
-    libc::SYS_exit_group,
-];
 
 /// Why a process could not confine itself.
 #[derive(Debug, thiserror::Error)]
@@ -46,10 +23,8 @@ pub enum ConfineError {
     Call(#[from] Errno),
     #[error(transparent)]
     Landlock(#[from] landlock::RulesetError),
-    #[error(transparent)]
-    Filter(#[from] seccompiler::BackendError),
     #[error("{0}: plugins need a kernel with CONFIG_SECCOMP_FILTER")]
-    Seccomp(#[from] seccompiler::Error),
+    Seccomp(io::Error),
 }
 
 /// Confines this process, which must have one thread, for good. `data_bytes` caps all of its writable memory.
@@ -74,10 +49,7 @@ pub fn confine(data_bytes: u64, more_calls: &[libc::c_long]) -> Result<(), Confi
         .create()?
         .restrict_self()?;
 
-    let rules = ALLOWED.iter().chain(more_calls).map(|&call| (call, Vec::new())).collect();
-    let refusal = SeccompAction::Errno(libc::EPERM as u32);
-    let filter = SeccompFilter::new(rules, refusal, SeccompAction::Allow, std::env::consts::ARCH.try_into()?)?;
-    Ok(seccompiler::apply_filter(&BpfProgram::try_from(filter)?)?)
+    filter::allow_only(more_calls).map_err(ConfineError::Seccomp)
 }
 
 /// The daemon's own are close-on-exec, but it may have inherited others.

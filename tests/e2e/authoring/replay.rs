@@ -1,5 +1,5 @@
 //! Every built-in plugin and example is recorded on this machine, and must replay to the same bytes.
-//! Under `cargo xtask cross-check` it must do so on aarch64 too.
+//! Under `cargo xtask cross-check` it must do so on aarch64 and armv7 too.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -56,11 +56,12 @@ fn assert_replays(site: &Site, plugin: &OsStr, live: &Finished) {
         fs::remove_file(site.path("again")).unwrap();
     };
     assert_same_with(&[]);
-    if let Ok(worker) = std::env::var("HIPROFILER_AARCH64_WORKER") {
-        let emulator = hiprofiler_skip::find_program("qemu-aarch64").unwrap();
+    for arch in ["aarch64", "arm"] {
+        let Ok(worker) = std::env::var(format!("HIPROFILER_WORKER_{arch}")) else { continue };
+        let emulator = hiprofiler_skip::find_program(&format!("qemu-{arch}")).unwrap();
         assert_same_with(&["--internal-worker-command", emulator.to_str().unwrap(), &worker]);
         let (name, records) = (plugin.to_str().unwrap().rsplit('/').next().unwrap(), live.stdout.lines().count());
-        eprintln!("{name}: {records} records, {} bytes, the same on aarch64", bytes.len());
+        eprintln!("{name}: {records} records, {} bytes, the same on {arch}", bytes.len());
     }
 }
 

@@ -180,7 +180,10 @@ fn waits(rig: &mut Rig) -> Result<String> {
 }
 
 fn death(rig: &mut Rig) -> Result<String> {
-    std::fs::copy(cross::build_tests("hiprofiler-heap-probe", rig.machine.arch)?, rig.guest.folder.join("probe-tests"))?;
+    std::fs::copy(
+        cross::build_tests("hiprofiler-heap-probe", rig.machine.arch)?,
+        rig.guest.folder.join("probe-tests"),
+    )?;
     let output = rig.guest.run("mv /share/probe-tests .; ./probe-tests")?;
     ensure!(output.contains("abandoned_in_the_middle_of_our_calls_goes_on_where_it_was ... ok"), output);
     Ok("a thread whose tracer dies restores itself".into())

@@ -79,7 +79,9 @@ fn compiler(machine: &Machine, root: &Path, name: &str, source: &str, flags: &st
     compiler.args(["-O2", "-pthread", source, "-o"]).arg(root.join("usr/bin").join(name));
     compiler.args(flags.split_whitespace()).args(match arch {
         // Return addresses are signed, as most distributions now have them.
-        Arch::Aarch64 => &["-mbranch-protection=standard", "-mno-omit-leaf-frame-pointer"][..1 + usize::from(name == "spin_fp")],
+        Arch::Aarch64 => {
+            &["-mbranch-protection=standard", "-mno-omit-leaf-frame-pointer"][..1 + usize::from(name == "spin_fp")]
+        }
         // Thumb code has no chain of frame pointers, and the kernel follows only the old standard's.
         Arch::Armv7 if name == "spin_fp" => &["-marm", "-mapcs-frame"],
         Arch::Armv7 => &["-mthumb"],

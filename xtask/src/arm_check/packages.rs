@@ -42,7 +42,8 @@ fn shell(script: &str, folder: &Path, argument: &Path) -> Result<String> {
 pub fn prepare_host(machine: &Machine) -> Result<Command> {
     // The aarch64 build has a heap hook for 32-bit programs too.
     let compilers = [machine.arch, Arch::Armv7].map(|arch| (format!("{}-g++", arch.triplet()), arch.compilers()));
-    let tools = [("cpio", "cpio"), ("dtrace", "systemtap-sdt-dev")].map(|(name, package)| (name.into(), package.into()));
+    let tools =
+        [("cpio", "cpio"), ("dtrace", "systemtap-sdt-dev")].map(|(name, package)| (name.into(), package.into()));
     for (_, package) in compilers.iter().chain(&tools).filter(|(program, _)| !is_installed(program)) {
         let installed =
             output_of(Command::new("apt-get").args(["install", "--yes", "--no-install-recommends", package]));

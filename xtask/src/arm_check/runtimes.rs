@@ -12,20 +12,22 @@ pub const CHECKS: &[Check] = &[("python", python), ("go", go)];
 
 fn python(rig: &mut Rig) -> Result<String> {
     std::fs::copy(repository().join("tests/workloads/split.py"), rig.guest.folder.join("split.py"))?;
-    split(rig, "python", "python3.11 /share/split.py", |caller| format!(";<module>;main;split;{caller};spin"))
+    split(rig, "python", "python3.11 /share/split.py 1000", |caller| format!(";<module>;main;split;{caller};spin"))
 }
 
 fn go(rig: &mut Rig) -> Result<String> {
     let mut go = Command::new("go");
-    go.args(["build", "-ldflags", "-s -w", "-o"]).arg(rig.guest.folder.join("split")).env("GOARCH", rig.machine.arch.debian_name());
+    go.args(["build", "-ldflags", "-s -w", "-o"])
+        .arg(rig.guest.folder.join("split"))
+        .env("GOARCH", rig.machine.arch.debian_name());
     output_of(go.env("CGO_ENABLED", "0").arg(repository().join("tests/workloads/split.go")))?;
-    split(rig, "go", "/share/split", |caller| format!("runtime.main;main.main;main.{caller};main.spin"))
+    split(rig, "go", "/share/split 1000 vary", |caller| format!("runtime.main;main.main;main.{caller};main.spin"))
 }
 
 fn split(rig: &mut Rig, trace: &str, program: &str, stack: fn(&str) -> String) -> Result<String> {
     rig.guest.run(&format!(
-        "{program} 1000 >/tmp/{trace} & pid=$!; await $pid grep -q ready /tmp/{trace}
-         record {trace} -g -e cpu-clock -f 99 -p $pid --duration 25; kill $pid"
+        "{program} >/tmp/{trace} & pid=$!; await $pid grep -q ready /tmp/{trace}
+         record {trace} -g -e cpu-clock -f 199 -p $pid --duration 25; kill $pid"
     ))?;
     let stacks = rig.stacks(trace, "cpu")?;
     let weights = ["half", "third", "fifth"].map(|caller| stacks.weight(|it| it.contains(&stack(caller))) as f64);

@@ -92,7 +92,9 @@ pub fn notices() -> Result<String> {
 
 fn licence_texts(folder: &Path) -> Result<Vec<String>> {
     let mut texts = Vec::new();
-    for entry in fs::read_dir(folder).with_context(|| format!("cannot list {}", folder.display()))? {
+    let entries = fs::read_dir(folder).with_context(|| format!("cannot list {}", folder.display()))?;
+    // capstone-sys carries its C library, which has licences of its own.
+    for entry in entries.chain(fs::read_dir(folder.join("capstone")).into_iter().flatten()) {
         let (path, starts) = (entry?.path(), ["licen", "unlicense", "copying", "copyright", "notice"]);
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
         if path.is_file() && starts.iter().any(|start| name.starts_with(start)) {

@@ -27,7 +27,7 @@ unsafe impl gimli::CloneStableDeref for Shared {}
 
 pub(crate) type Reader = gimli::EndianReader<gimli::LittleEndian, Shared>;
 
-pub(super) fn reader(bytes: Bytes) -> Reader {
+pub(crate) fn reader(bytes: Bytes) -> Reader {
     Reader::new(Shared(bytes), gimli::LittleEndian)
 }
 

@@ -18,7 +18,7 @@ use sha2::{Digest, Sha256};
 
 use self::go::GoTable;
 pub use self::parts::Part;
-use crate::unwind::CallFrames;
+use crate::unwind::{CallFrames, arm};
 use crate::{Detail, Name, Segment, Symbol, SymbolTable};
 
 /// Begins the id of a file that has no build id.
@@ -206,6 +206,16 @@ impl Binary {
         Name { symbol: Some(Symbol { name: format!("{file_name}+{address:#x}"), address, size }), ..name }
     }
 
+    /// By its header.
+    pub fn is_32_bit_arm(&self) -> bool {
+        self.bytes.get(18..20) == Some(&[40, 0])
+    }
+
+    /// Whether the code at one of its own addresses is 32-bit Arm's Thumb code.
+    pub fn is_thumb(&self, address: u64) -> bool {
+        self.call_frames().arm.as_ref().is_some_and(|code| code.is_thumb(address))
+    }
+
     /// The file offset of an address in the file's own terms.
     pub(crate) fn offset_of(&self, address: u64) -> Option<u64> {
         let segment = self.segments.iter().find(|segment| address.wrapping_sub(segment.address) < segment.size)?;
@@ -240,12 +250,14 @@ impl Binary {
                 Some((address, data::reader(bytes)))
             };
             let file = self.files().next().map(|(_, file)| file);
+            let arm = file.as_ref().filter(|file| file.architecture() == object::Architecture::Arm);
             CallFrames::new(
                 section,
                 file.as_ref().is_some_and(|file| file.architecture() == object::Architecture::X86_64),
                 file.iter().flat_map(symbols::start_code).collect(),
                 file.iter().flat_map(plt::ranges).collect(),
                 self.go().cloned(),
+                arm.and_then(|file| arm::Code::new(section, symbols::arm_functions(self.files()), file.entry())),
             )
         })
     }

@@ -33,6 +33,7 @@ pub(super) fn stubs<'a>(file: &object::File<'a>, name_at: impl Fn(u64) -> Option
             Architecture::X86_64 if section.name() == Ok(".plt.got") && code.starts_with(JUMP) => (8, 8, x86_64_slot),
             Architecture::X86_64 => (16, 16, x86_64_slot),
             Architecture::Aarch64 => (4, 16, aarch64_slot),
+            Architecture::Arm => (4, 12, arm_slot),
             _ => break,
         };
         for offset in (0..code.len()).step_by(step) {
@@ -66,4 +67,12 @@ fn aarch64_slot(stub: &[u8], address: u64) -> Option<u64> {
     }
     let pages = (((adrp >> 5 & 0x7_ffff) << 2 | adrp >> 29 & 3) << 11) as i32 >> 11;
     Some((address & !0xfff).wrapping_add_signed(i64::from(pages) << 12).wrapping_add(u64::from(ldr >> 10 & 0xfff) * 8))
+}
+
+/// `add ip, pc, #high`, `add ip, ip, #middle` and `ldr pc, [ip, #low]!`
+fn arm_slot(stub: &[u8], address: u64) -> Option<u64> {
+    let [high, middle, low] = stub.as_chunks().0.first_chunk()?.map(u32::from_le_bytes);
+    let rotated = |add: u32| u64::from((add & 0xff).rotate_right(add >> 7 & 30));
+    let slot = address.wrapping_add(8 + rotated(high) + rotated(middle) + u64::from(low & 0xfff));
+    ([high, middle, low].map(|word| word >> 12) == [0xe28fc, 0xe28cc, 0xe5bcf]).then_some(slot)
 }

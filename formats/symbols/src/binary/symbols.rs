@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use bytes::Bytes;
 use object::{Architecture, Object, ObjectSection, ObjectSymbol, SectionKind, SymbolFlags, SymbolKind};
@@ -15,6 +16,7 @@ pub(crate) struct Function<'a> {
     /// How far it may reach if it has no size, as in assembly.
     limit: u64,
     pub name: Cow<'a, str>,
+    is_thumb: bool,
     is_weak: bool,
     is_local: bool,
     /// It only chooses, once, the code that its callers get.
@@ -67,8 +69,17 @@ fn table<'a>(file: Option<&object::File<'a>>, mut all: Vec<Function<'a>>) -> Sym
     SymbolTable::new(sized.chain(stubs.iter().map(|(address, size, name)| (*address, *size, name.as_str()))))
 }
 
+/// Those that have a size, in order, each with whether it is Thumb code.
+pub(super) fn arm_functions<'a>(files: impl Iterator<Item = (&'a Bytes, object::File<'a>)>) -> Vec<(Range<u64>, bool)> {
+    let extent = |it: &Function| (it.address..it.address.saturating_add(it.size), it.is_thumb);
+    let mut all = with_all(files, |_, all| Vec::from_iter(all.iter().filter(|it| it.size > 0).map(extent)));
+    all.sort_unstable_by_key(|(range, _)| (range.start, range.end));
+    all.dedup();
+    all
+}
+
 /// The code that has no caller, though it may have no unwind rules to say so.
-pub(super) fn start_code(file: &object::File) -> Vec<std::ops::Range<u64>> {
+pub(super) fn start_code(file: &object::File) -> Vec<Range<u64>> {
     /// A program's or a loader's first instructions fit in this, and so does the function of musl's that calls `main`,
     /// which has no name and lies just before the one that jumps to it.
     const BYTES: u64 = 128;
@@ -106,6 +117,7 @@ fn function<'a>(file: &object::File<'a>, symbol: &object::Symbol<'a, '_>) -> Opt
         size: symbol.size(),
         limit: section.address().saturating_add(section.size()),
         name: String::from_utf8_lossy(name),
+        is_thumb: symbol.address() & thumb_bit != 0,
         is_weak: symbol.is_weak(),
         is_local: symbol.is_local(),
         is_resolver: matches!(symbol.flags(), SymbolFlags::Elf { st_info, .. } if st_info.st_type() == object::elf::STT_GNU_IFUNC),

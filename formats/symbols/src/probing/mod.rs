@@ -109,7 +109,7 @@ impl Arch {
         match self {
             Self::X86_64 if is_go => ["ax", "bx", "cx", "di", "si", "r8"],
             Self::X86_64 => ["di", "si", "dx", "cx", "r8", "r9"],
-            Self::Aarch64 => ["x0", "x1", "x2", "x3", "x4", "x5"],
+            Self::Aarch64 | Self::Arm => ["x0", "x1", "x2", "x3", "x4", "x5"],
         }
     }
 }

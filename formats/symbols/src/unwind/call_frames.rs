@@ -8,7 +8,7 @@ use gimli::{BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, P
 use gimli::{FrameDescriptionEntry, Section, UnwindContext, UnwindSection, Vendor};
 use rustc_hash::FxHashMap;
 
-use super::x86;
+use super::{arm, x86};
 use crate::binary::data::Reader;
 use crate::binary::go::{GoFrame, GoTable};
 
@@ -30,9 +30,13 @@ pub(super) enum Rule {
     ChangesStacks {
         left_goroutine: bool,
     },
-    /// Code with no rules, which has been read up to its `ret`.
+    /// x86 code with no rules, which has been read up to its `ret`.
     Read(x86::Exit),
-    /// Such code that has none.
+    /// 32-bit Arm code with no rules, which has been read.
+    Inferred(Row),
+    /// No call comes before it, so it is no return address.
+    NoCall,
+    /// x86 code with no rules and no `ret`.
     NeverReturns,
     /// Where a signal handler returns to, in a C library that gives it no rules.
     SignalReturn,
@@ -46,9 +50,8 @@ pub(super) struct Row {
     pub registers: Vec<(u16, RegisterRule<usize>)>,
     pub return_register: u16,
     pub is_signal_frame: bool,
-    /// Holds the rules' expressions.
-    pub section: Reader,
-    pub encoding: gimli::Encoding,
+    /// The section that holds them.
+    pub expressions: Option<(Reader, gimli::Encoding)>,
 }
 
 /// Rules are cached by the file's own addresses, so that all processes share them.
@@ -63,7 +66,8 @@ pub(crate) struct CallFrames {
     start_code: Vec<Range<u64>>,
     stubs: Vec<Range<u64>>,
     go: Option<GoTable>,
-    rules: RefCell<FxHashMap<(u64, bool), Rc<Rule>>>,
+    pub(crate) arm: Option<arm::Code>,
+    rules: RefCell<FxHashMap<(u64, bool, bool), Rc<Rule>>>,
 }
 
 impl CallFrames {
@@ -74,20 +78,24 @@ impl CallFrames {
         start_code: Vec<Range<u64>>,
         stubs: Vec<Range<u64>>,
         go: Option<GoTable>,
+        arm: Option<arm::Code>,
     ) -> Self {
+        let address_bytes = if arm.is_some() { 4 } else { 8 };
         let (header, eh_frame) = (section(".eh_frame_hdr"), section(".eh_frame"));
         let address = |section: &Option<(u64, Reader)>| section.as_ref().map_or(0, |(address, _)| *address);
         let bases = BaseAddresses::default().set_eh_frame_hdr(address(&header)).set_eh_frame(address(&eh_frame));
         // The vendor only adds the instruction for signed return addresses, which x86 never has.
         let eh_frame = eh_frame.map(|(_, bytes)| EhFrame::from(bytes)).map(|mut section| {
             section.set_vendor(Vendor::AArch64);
+            section.set_address_size(address_bytes);
             Indexed { section, starts: OnceCell::new() }
         });
         let debug_frame = section(".debug_frame").map(|(_, bytes)| DebugFrame::from(bytes)).map(|mut section| {
             section.set_vendor(Vendor::AArch64);
+            section.set_address_size(address_bytes);
             Indexed { section, starts: OnceCell::new() }
         });
-        let header = header.and_then(|(_, bytes)| EhFrameHdr::from(bytes).parse(&bases, 8).ok());
+        let header = header.and_then(|(_, bytes)| EhFrameHdr::from(bytes).parse(&bases, address_bytes).ok());
         Self {
             bases,
             header,
@@ -98,20 +106,32 @@ impl CallFrames {
             start_code,
             stubs,
             go,
+            arm,
             rules: RefCell::default(),
         }
     }
 
-    /// Unless the function `was_interrupted`, the address is the last byte of a call.
-    pub(super) fn rule(&self, address: u64, was_interrupted: bool) -> Rc<Rule> {
+    /// Unless the function `was_interrupted`, the address is the last byte of a call, which says if it `is_thumb` code.
+    pub(super) fn rule(&self, address: u64, was_interrupted: bool, is_thumb: bool) -> Rc<Rule> {
         let mut rules = self.rules.borrow_mut();
         if rules.len() == MAX_CACHED_RULES {
             rules.clear();
         }
-        rules
-            .entry((address, was_interrupted))
-            .or_insert_with(|| Rc::new(self.find_rule(address, was_interrupted)))
-            .clone()
+        let find = || match &self.arm {
+            Some(code) => self.find_arm_rule(code, address, was_interrupted, is_thumb),
+            None => self.find_rule(address, was_interrupted),
+        };
+        rules.entry((address, was_interrupted, is_thumb)).or_insert_with(|| Rc::new(find())).clone()
+    }
+
+    fn find_arm_rule(&self, code: &arm::Code, address: u64, was_interrupted: bool, is_thumb: bool) -> Rule {
+        let next = address.saturating_add((!was_interrupted).into());
+        let special = (!was_interrupted).then(|| code.special_return(next, is_thumb)).flatten();
+        match special.or_else(|| self.find_row(address).map(Rule::Dwarf)) {
+            _ if self.stubs.iter().any(|stubs| stubs.contains(&address)) => Rule::Leaf,
+            Some(rule) => rule,
+            None => code.rule(next, was_interrupted, is_thumb),
+        }
     }
 
     /// Whether these bytes are at an address.
@@ -205,7 +225,7 @@ impl CallFrames {
         }
     }
 
-    fn find_row(&self, address: u64) -> Option<Row> {
+    pub(super) fn find_row(&self, address: u64) -> Option<Row> {
         let bases = &self.bases;
         let from_eh_frame = self.eh_frame.as_ref().and_then(|it| it.row(&self.eh_entry(address)?, bases, address));
         let from_debug_frame = || {
@@ -248,8 +268,7 @@ impl<S: UnwindSection<Reader> + Section<Reader>> Indexed<S> {
             registers: row.registers().map(|(register, rule)| (register.0, rule.clone())).collect(),
             return_register: entry.cie().return_address_register().0,
             is_signal_frame: entry.is_signal_trampoline(),
-            section: self.section.reader().clone(),
-            encoding: entry.cie().encoding(),
+            expressions: Some((self.section.reader().clone(), entry.cie().encoding())),
         })
     }
 }

@@ -4,6 +4,7 @@
 //! That takes every register, expressions that read memory, and a clean end that is told apart from a failed guess.
 
 mod aarch64;
+pub(crate) mod arm;
 mod call_frames;
 mod registers;
 mod x86;
@@ -78,7 +79,8 @@ pub fn unwind<'a>(
     more: &[(u64, &[u8])],
     mut code_at: impl FnMut(u64) -> Option<Option<(&'a Binary, u64)>>,
 ) -> (Vec<Call>, Option<Cut>) {
-    let memory = Memory { start: registers.sp(), bytes: stack, more, missed: &Cell::new(None) };
+    let word_bytes = registers.arch.word_bytes();
+    let memory = Memory { word_bytes, start: registers.sp(), bytes: stack, more, missed: &Cell::new(None) };
     let (mut address, mut calls, mut dead_end) = (registers.address(), Vec::new(), Cut::NoRules);
     while calls.len() < MAX_FRAMES {
         let code = code_at(address.for_lookup());
@@ -92,13 +94,26 @@ pub fn unwind<'a>(
             return (calls, None);
         }
         let was_interrupted = matches!(address, Address::Instruction(_));
-        let rule = place.map(|(code, at)| code.rule(at, was_interrupted));
+        // Only a return address that is fresh from the stack says which instruction set it leads to.
+        let is_thumb = |code: &CallFrames, at: u64| match &code.arm {
+            Some(code) if was_interrupted || calls.len() == 1 => {
+                code.is_thumb(at.saturating_add((!was_interrupted).into()))
+            }
+            _ => registers.pc() != registers.code(),
+        };
+        let rule = place.map(|(code, at)| code.rule(at, was_interrupted, is_thumb(code, at)));
         let rule = rule.as_deref().unwrap_or(&Rule::Unknown);
         memory.missed.set(None);
         let step = match rule {
             // The call gives the child zero.
             Rule::AfterClone(_) if was_interrupted && registers.get(0) == Some(0) => Some(Step::End),
-            Rule::Dwarf(row) | Rule::AfterClone(row) => by_row(row, &registers, memory, was_interrupted),
+            Rule::NoCall => {
+                calls.truncate((calls.len() - 1).max(1));
+                return (calls, Some(dead_end));
+            }
+            Rule::Dwarf(row) | Rule::AfterClone(row) | Rule::Inferred(row) => {
+                by_row(row, &registers, memory, was_interrupted)
+            }
             Rule::Leaf if was_interrupted => from_leaf(registers, memory),
             &Rule::Go(bytes) => from_go(registers, memory, bytes, was_interrupted),
             Rule::Read(exit) => x86::by_exit(exit, registers, memory),
@@ -111,7 +126,8 @@ pub fn unwind<'a>(
             Rule::Leaf | Rule::Unknown => by_frame_pointer(registers, memory),
         };
         let is_guess = matches!(rule, Rule::Leaf | Rule::Unknown | Rule::NeverReturns);
-        dead_end = if is_guess || matches!(rule, Rule::Read(_)) { Cut::NoRules } else { Cut::BadRules };
+        dead_end =
+            if is_guess || matches!(rule, Rule::Read(_) | Rule::Inferred(_)) { Cut::NoRules } else { Cut::BadRules };
         let (mut caller, is_signal_frame) = match (step, memory.missed.get()) {
             (Some(Step::Caller(caller)), _) => (caller, matches!(rule, Rule::Dwarf(row) if row.is_signal_frame)),
             (Some(Step::Interrupted(caller)), _) => (caller, true),
@@ -136,7 +152,7 @@ pub fn unwind<'a>(
         if caller.pc() == 0 {
             return (calls, (dead_end == Cut::NoRules).then_some(dead_end));
         }
-        address = if is_signal_frame { Address::Instruction(caller.pc()) } else { Address::Return(caller.pc()) };
+        address = if is_signal_frame { Address::Instruction(caller.code()) } else { Address::Return(caller.code()) };
         registers = caller;
     }
     (calls, Some(Cut::TooDeep))
@@ -150,6 +166,7 @@ enum Step {
 
 #[derive(Clone, Copy)]
 struct Memory<'a> {
+    word_bytes: usize,
     start: u64,
     bytes: &'a [u8],
     more: &'a [(u64, &'a [u8])],
@@ -161,7 +178,11 @@ impl Memory<'_> {
     fn word(self, address: u64) -> Option<u64> {
         let within = |&(start, bytes): &(u64, &[u8])| {
             let offset = usize::try_from(address.checked_sub(start)?).ok()?;
-            Some(u64::from_le_bytes(*bytes.get(offset..)?.first_chunk()?))
+            let rest = bytes.get(offset..)?;
+            match self.word_bytes {
+                4 => Some(u32::from_le_bytes(*rest.first_chunk()?).into()),
+                _ => Some(u64::from_le_bytes(*rest.first_chunk()?)),
+            }
         };
         let word = within(&(self.start, self.bytes)).or_else(|| self.more.iter().find_map(within));
         if word.is_none() {
@@ -218,9 +239,9 @@ fn evaluate(
     registers: &Registers,
     memory: Memory,
 ) -> Option<u64> {
-    let mut bytes = row.section.clone();
+    let (mut bytes, encoding) = row.expressions.clone()?;
     bytes.skip(expression.offset).and_then(|()| bytes.truncate(expression.length)).ok()?;
-    let mut evaluation = gimli::Expression(bytes).evaluation(row.encoding);
+    let mut evaluation = gimli::Expression(bytes).evaluation(encoding);
     evaluation.set_max_iterations(MAX_EXPRESSION_STEPS);
     if let Some(cfa) = cfa {
         evaluation.set_initial_value(cfa);
@@ -229,7 +250,7 @@ fn evaluate(
     loop {
         state = match state.ok()? {
             EvaluationResult::Complete => break,
-            EvaluationResult::RequiresMemory { address, size: 8, .. } => {
+            EvaluationResult::RequiresMemory { address, size, .. } if usize::from(size) == memory.word_bytes => {
                 evaluation.resume_with_memory(Value::Generic(memory.word(address)?))
             }
             EvaluationResult::RequiresRegister { register, .. } => {
@@ -247,6 +268,7 @@ fn evaluate(
 fn from_leaf(mut registers: Registers, memory: Memory) -> Option<Step> {
     let return_address = match registers.arch {
         Arch::Aarch64 => registers.get(aarch64::LINK_REGISTER)?,
+        Arch::Arm => registers.get(arm::LINK_REGISTER)?,
         Arch::X86_64 => {
             let top = registers.sp();
             registers.set(registers.arch.stack_pointer(), top.checked_add(8));
@@ -279,13 +301,13 @@ fn from_other_stack(registers: Registers, memory: Memory) -> Option<Step> {
     Some(Step::Caller(caller))
 }
 
-/// Both architectures keep the caller's frame pointer at the frame pointer, and the return address after it.
+/// Both 64-bit architectures keep the caller's frame pointer at the frame pointer, and the return address after it.
 fn by_frame_pointer(mut registers: Registers, memory: Memory) -> Option<Step> {
     if let Some(interrupted) = aarch64::interrupted_by_signal(registers, memory) {
         return Some(Step::Interrupted(interrupted));
     }
     let arch = registers.arch;
-    let frame = registers.get(arch.frame_pointer()).filter(|&frame| frame != 0)?;
+    let frame = registers.get(arch.frame_pointer()).filter(|&frame| frame != 0 && arch != Arch::Arm)?;
     let return_address = memory.word(frame.checked_add(8)?).filter(|&address| address != 0)?;
     registers.set(arch.frame_pointer(), Some(memory.word(frame)?));
     registers.set(arch.stack_pointer(), frame.checked_add(16));

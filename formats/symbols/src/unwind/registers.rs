@@ -9,26 +9,43 @@ pub enum Arch {
     X86_64,
     /// 64-bit Arm.
     Aarch64,
+    /// 32-bit Arm, with Arm and Thumb code.
+    Arm,
 }
 
 impl Arch {
     /// This machine's.
-    pub const HOST: Self = if cfg!(target_arch = "aarch64") { Self::Aarch64 } else { Self::X86_64 };
+    pub const HOST: Self = cfg_select! {
+        target_arch = "aarch64" => Self::Aarch64,
+        target_arch = "arm" => Self::Arm,
+        _ => Self::X86_64,
+    };
+    const ALL: [Self; 3] = [Self::X86_64, Self::Aarch64, Self::Arm];
+
+    /// That of the 32-bit programs that its kernel runs, if their stacks can be unwound.
+    pub fn narrow(self) -> Option<Self> {
+        (self != Self::X86_64).then_some(Self::Arm)
+    }
 
     /// The `sample_regs_user` that unwinding needs: the general registers and the program counter.
     pub const fn perf_register_mask(self) -> u64 {
         match self {
             Self::X86_64 => 0xff_01ff,
             Self::Aarch64 => (1 << 33) - 1,
+            Self::Arm => 0xffff,
         }
     }
 
     pub(super) fn stack_pointer(self) -> u16 {
-        if self == Self::X86_64 { 7 } else { 31 }
+        [7, 31, 13][self as usize]
     }
 
     pub(super) fn frame_pointer(self) -> u16 {
-        if self == Self::X86_64 { 6 } else { 29 }
+        [6, 29, 7][self as usize]
+    }
+
+    pub(super) fn word_bytes(self) -> usize {
+        if self == Self::Arm { 4 } else { 8 }
     }
 
     /// perf's numbers are those of the kernel's `asm/perf_regs.h`.
@@ -36,7 +53,8 @@ impl Arch {
         match (self, bit) {
             (Self::X86_64, 0..=8) => Some([0, 3, 2, 1, 4, 5, 6, 7, PC][usize::from(bit)]),
             (Self::X86_64, 16..=23) => Some(bit - 8),
-            (Self::Aarch64, 0..=PC) => Some(bit),
+            // A 64-bit kernel gives a 32-bit program's in the first of its own.
+            (Self::Aarch64, 0..=PC) | (Self::Arm, 0..=15 | PC) => Some(bit),
             _ => None,
         }
     }
@@ -61,7 +79,7 @@ impl Registers {
         let mut registers = Self { arch, values: [0; COUNT], known: 0 };
         for (bit, value) in (0..64).filter(|bit| mask >> bit & 1 == 1).zip(values) {
             if let Some(number) = arch.number_from_perf(bit) {
-                registers.set(number, Some(value));
+                registers.set(number, Some(value & u64::MAX >> (64 - 8 * arch.word_bytes())));
             }
         }
         registers
@@ -82,9 +100,19 @@ impl Registers {
         Self { known: registers.known | IS_CALLER, ..registers }
     }
 
+    /// Their architecture.
+    pub fn arch(&self) -> Arch {
+        self.arch
+    }
+
     /// Where the thread is.
     pub fn address(&self) -> Address {
-        if self.known & IS_CALLER == 0 { Address::Instruction(self.pc()) } else { Address::Return(self.pc()) }
+        if self.known & IS_CALLER == 0 { Address::Instruction(self.code()) } else { Address::Return(self.code()) }
+    }
+
+    /// The program counter, without the bit that marks a return to Thumb code.
+    pub(super) fn code(&self) -> u64 {
+        self.pc() & !u64::from(self.arch == Arch::Arm)
     }
 
     /// All of them by their numbers, with zero for those that are not known.
@@ -111,20 +139,26 @@ impl Registers {
     pub fn may_be_leaving_its_program(&self) -> bool {
         const RCX: u16 = 2;
         /// `exit`, `exit_group`, `execve` and `execveat`.
-        const ARM_CALLS: [u64; 4] = [93, 94, 221, 281];
+        const ARM_CALLS: [[u64; 4]; 2] = [[93, 94, 221, 281], [1, 248, 11, 387]];
         match self.arch {
             Arch::X86_64 => self.get(RCX) == Some(self.pc()),
-            Arch::Aarch64 => self.get(8).is_some_and(|call| ARM_CALLS.contains(&call)),
+            Arch::Aarch64 => self.get(8).is_some_and(|call| ARM_CALLS[0].contains(&call)),
+            Arch::Arm => self.get(7).is_some_and(|call| ARM_CALLS[1].contains(&call)),
         }
     }
 
+    /// DWARF's number for the program counter is ours too.
+    fn slot(&self, number: u16) -> u16 {
+        if matches!((self.arch, number), (Arch::X86_64, 16) | (Arch::Arm, 15)) { PC } else { number }
+    }
+
     pub(super) fn get(&self, number: u16) -> Option<u64> {
-        const X86_64_RIP: u16 = 16;
-        let number = if self.arch == Arch::X86_64 && number == X86_64_RIP { PC } else { number };
+        let number = self.slot(number);
         (number <= PC && self.known >> number & 1 == 1).then(|| self.values[usize::from(number)])
     }
 
     pub(super) fn set(&mut self, number: u16, value: Option<u64>) {
+        let number = self.slot(number);
         if let Some(slot) = self.values.get_mut(usize::from(number)) {
             *slot = value.unwrap_or(0);
             self.known = self.known & !(1 << number) | u64::from(value.is_some()) << number;
@@ -138,12 +172,12 @@ impl Registers {
 
     /// For another process on this machine.
     pub fn to_words(self) -> Vec<u64> {
-        [&self.values[..], &[self.known]].concat()
+        [&self.values[..], &[self.known, self.arch as u64]].concat()
     }
 
     /// The reverse of [`Self::to_words`].
     pub fn from_words(words: &[u64]) -> Option<Self> {
-        let (&known, values) = words.split_last()?;
-        Some(Self { arch: Arch::HOST, values: values.try_into().ok()?, known })
+        let (values, &[known, arch]) = words.split_last_chunk()?;
+        Some(Self { arch: *Arch::ALL.get(usize::try_from(arch).ok()?)?, values: values.try_into().ok()?, known })
     }
 }

@@ -168,7 +168,7 @@ pub(super) fn to_thread_start<'a>(
     const MOST_WORDS: u64 = 6;
     let mut is_start = |address: u64| {
         let (binary, offset) = code_at(address.checked_sub(1)?)??;
-        Some(matches!(*binary.call_frames().rule(binary.address_of(offset)?, false), Rule::Outermost))
+        Some(matches!(*binary.call_frames().rule(binary.address_of(offset)?, false, false), Rule::Outermost))
     };
     let mut slots = (0..MOST_WORDS).map(|index| registers.sp().wrapping_add(8 * index));
     let Some(slot) = slots.find(|&slot| memory.word(slot).and_then(&mut is_start) == Some(true)) else {

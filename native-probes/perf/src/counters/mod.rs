@@ -6,12 +6,14 @@ mod tests;
 
 use hiprofiler_access::{Access, ErrorKind, ProbeError, task};
 use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
+use rustc_hash::FxHashMap;
 use rustix::io::Errno;
 
 use crate::cpus::{self, Hotplug};
 use crate::events::Selector;
 use crate::groups::{Member, members};
 use crate::kernel::{self, Descriptor, Subject};
+use crate::target::Found;
 use crate::{Result, Target};
 use tally::{Tally, scaled};
 
@@ -46,6 +48,9 @@ pub struct Counters {
     places: Vec<(Place, Vec<Tally>)>,
     /// When the whole system is counted.
     hotplug: Option<Hotplug>,
+    /// Before Linux 5.13 a counter that new threads inherit goes to children too. Where those may be outside the grant
+    /// nothing is inherited, and these processes are watched for new threads.
+    watched: Option<Vec<Found>>,
     is_launch: bool,
     warnings: Vec<String>,
 }
@@ -66,7 +71,11 @@ impl Counters {
     /// An event that does not work here gets a fault in its count.
     pub fn open(access: &Access, events: &[String], target: &Target) -> Result<Self> {
         let are_mixed = cpus::are_mixed();
-        Self::open_on(access, events, target, |selector| {
+        let mut threads_only = Selector::silent().attributes();
+        threads_only.set_inherit(1);
+        threads_only.set_inherit_thread(1);
+        let can_inherit = Descriptor::open(threads_only, Subject::ThisThread, None).err() != Some(Errno::INVAL);
+        Self::open_on(access, events, target, can_inherit, |selector| {
             let lacking =
                 || cpus::present().into_iter().filter(|&cpu| cpus::lacks(cpu, selector.attributes())).collect();
             (are_mixed && selector.is_hardware()).then(lacking)
@@ -78,6 +87,7 @@ impl Counters {
         access: &Access,
         names: &[String],
         target: &Target,
+        can_inherit_in_threads: bool,
         lacking: impl Fn(&Selector) -> Option<Vec<u32>>,
     ) -> Result<Self> {
         if !access.granted.counters {
@@ -101,7 +111,10 @@ impl Counters {
             group.iter_mut().for_each(|event| event.is_split = is_split);
         }
         let (access, is_launch) = (access.clone(), matches!(target, Target::Launch(_)));
-        let mut counters = Self { access, events, places: Vec::new(), hotplug: None, is_launch, warnings: Vec::new() };
+        let watched = (!can_inherit_in_threads && !access.granted.sees_all_processes()).then(Vec::new);
+        let late = "before Linux 5.13 a new thread is counted only from the next reading: grant all processes to count it whole";
+        let warnings = Vec::from_iter(watched.is_some().then(|| late.into()));
+        let mut counters = Self { access, events, places: Vec::new(), hotplug: None, watched, is_launch, warnings };
         if !crate::target::is_system_wide(target, &counters.access)? {
             counters.move_to(target)?;
         } else if counters.events.iter().any(|event| event.selector.is_ok()) {
@@ -121,6 +134,12 @@ impl Counters {
         }
         // A new process may have inherited the old counters.
         self.places.iter_mut().flat_map(|(_, tallies)| tallies).try_for_each(Tally::retire)?;
+        self.add_threads(threads, !self.is_launch)?;
+        self.watched = self.watched.take().map(|_| found);
+        Ok(())
+    }
+
+    fn add_threads(&mut self, threads: Vec<(&Found, u32)>, starts: bool) -> Result<()> {
         let (first, present) = (self.places.len(), cpus::present());
         for (process, tid) in threads {
             let mut tallies = self.no_tallies();
@@ -128,7 +147,22 @@ impl Counters {
             let tallies = if process.still_has(tid) { tallies } else { self.no_tallies() };
             self.places.push((Place::Thread(tid, task::comm(tid).unwrap_or_default()), tallies));
         }
-        self.places[first..].iter().filter(|_| !self.is_launch).try_for_each(|(_, tallies)| start(tallies))
+        self.places[first..].iter().filter(|_| starts).try_for_each(|(_, tallies)| start(tallies))
+    }
+
+    fn follow_threads(&mut self) -> Result<()> {
+        let Some(watched) = self.watched.as_mut().map(std::mem::take) else { return Ok(()) };
+        let mut threads =
+            FxHashMap::from_iter(watched.iter().flat_map(|it| it.threads().into_iter().map(move |tid| (tid, it))));
+        for (place, tallies) in &mut self.places {
+            // Those that have ended give their descriptors back.
+            if matches!(place, Place::Thread(tid, _) if threads.remove(tid).is_none()) {
+                tallies.iter_mut().try_for_each(Tally::retire)?;
+            }
+        }
+        let added = self.add_threads(threads.into_iter().map(|(tid, it)| (it, tid)).collect(), true);
+        self.watched = Some(watched);
+        added
     }
 
     /// When the whole system is counted, takes in the CPUs that have come online. Each reading does too, but a CPU is
@@ -194,9 +228,10 @@ impl Counters {
     fn attributes(&self, selector: &Selector, subject: Subject) -> perf_event_attr {
         let mut attributes = selector.attributes();
         attributes.read_format = (sys::PERF_FORMAT_TOTAL_TIME_ENABLED | sys::PERF_FORMAT_TOTAL_TIME_RUNNING).into();
-        attributes.set_inherit((subject != Subject::Everyone).into());
+        let inherits = subject != Subject::Everyone && self.watched.is_none();
+        attributes.set_inherit(inherits.into());
         // A child could be outside the grant, and its count cannot be taken out again.
-        attributes.set_inherit_thread((!self.access.granted.sees_all_processes()).into());
+        attributes.set_inherit_thread((inherits && !self.access.granted.sees_all_processes()).into());
         attributes.set_enable_on_exec(self.is_launch.into());
         attributes
     }
@@ -204,6 +239,7 @@ impl Counters {
     /// In the order of the events.
     pub fn read(&mut self) -> Result<Vec<Count>> {
         self.follow_cpus()?;
+        self.follow_threads()?;
         self.counts(&self.places)
     }
 

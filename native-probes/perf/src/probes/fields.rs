@@ -22,7 +22,7 @@ pub enum Call {
 pub fn of(site: usize, call: Call, arguments: Option<&[Operand]>, text: Option<&Operand>) -> String {
     let (return_address, goroutine, result) = match Arch::HOST {
         Arch::X86_64 => ("+0(%sp)", "%r14", "%ax"),
-        Arch::Aarch64 => ("%x30", "%x28", "%x0"),
+        Arch::Aarch64 | Arch::Arm => ("%x30", "%x28", "%x0"),
     };
     let identity = match call {
         Call::OnStack => ["%sp", return_address],

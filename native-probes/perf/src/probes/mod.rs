@@ -207,6 +207,9 @@ impl Probes {
         names.retain(|&name| {
             asked.access.granted.probes.iter().any(|it| it.covers(&Spec::Kernel { name: name.into() }))
         });
+        if Arch::HOST == Arch::Arm {
+            return Err(ProbeError::new(ErrorKind::Unsupported, "kprobes need a 64-bit kernel: probe a tracepoint"));
+        }
         let arguments = Arch::HOST.argument_registers(false).map(|name| Operand::Register(name.into()));
         let (count, mut refused) = (names.len(), Vec::new());
         for name in names {

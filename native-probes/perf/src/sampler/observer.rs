@@ -371,7 +371,9 @@ impl Observer {
             (CallGraph::None, _) => user_part.push(address),
             _ if !has_program => user_part.clear(),
             (_, &UserState::Is32Bit(address)) => {
-                self.say_once("32-bit programs get no DWARF stacks: build with frame pointers, and sample with those");
+                self.say_once(
+                    "32-bit x86 programs get no DWARF stacks: build with frame pointers, and sample with those",
+                );
                 user_part.push(address);
                 sample.truncated = true;
             }

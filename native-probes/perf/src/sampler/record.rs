@@ -235,8 +235,9 @@ impl<'a> Fields<'a> {
         if abi == u64::from(sys::PERF_SAMPLE_REGS_ABI_NONE) {
             return Some(UserState::Absent);
         }
-        let registers = Registers::from_perf(Arch::HOST, mask, self.words(mask.count_ones().into())?);
-        if abi == u64::from(sys::PERF_SAMPLE_REGS_ABI_32) {
+        let arch = if abi == u64::from(sys::PERF_SAMPLE_REGS_ABI_32) { Arch::HOST.narrow() } else { Some(Arch::HOST) };
+        let registers = Registers::from_perf(arch.unwrap_or(Arch::HOST), mask, self.words(mask.count_ones().into())?);
+        if arch.is_none() {
             return Some(UserState::Is32Bit(registers.pc()));
         }
         let size = self.word()?;

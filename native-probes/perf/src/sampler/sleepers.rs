@@ -67,7 +67,8 @@ impl Sampler {
         let mut words =
             seen.split_whitespace().rev().map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
         let (pc, sp) = (words.next()??, words.next()?.filter(|&sp| sp != 0)?);
-        let (mut registers, stack) = (Registers::from_pointers(Arch::HOST, pc, sp), memory::read(tid, sp, STACK_BYTES));
+        let arch = if (pc | sp) >> 32 == 0 && task::has_32_bits(tid) { Arch::HOST.narrow()? } else { Arch::HOST };
+        let (mut registers, stack) = (Registers::from_pointers(arch, pc, sp), memory::read(tid, sp, STACK_BYTES));
         let Observer { stacks, unwinding, .. } = &mut self.observer;
         unwinding.attach(stacks, pid);
         let raw = RawSample { pid, time_ns, registers, stack: &stack, more: &[] };

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use hiprofiler_stacks::{Arch, Cut, Frame, RawSample, Registers, Stack, Stacks};
+use hiprofiler_stacks::{Cut, Frame, RawSample, Registers, Stack, Stacks};
 
 use super::Taken;
 use crate::copier::{MOST_PAGES, PAGE_BYTES, Watches};
@@ -86,7 +86,7 @@ fn agree(one: &[Frame], other: &[Frame], count: usize) -> bool {
 }
 
 fn from_frame<'a>(raw: &RawSample, frame: &Frame, more: &'a [(u64, Vec<u8>)]) -> RawSample<'a> {
-    let registers = Registers::of_caller(Arch::HOST, frame.address.raw(), frame.sp, frame.fp);
+    let registers = Registers::of_caller(raw.registers.arch(), frame.address.raw(), frame.sp, frame.fp);
     RawSample { pid: raw.pid, time_ns: raw.time_ns, registers, stack: &[], more }
 }
 

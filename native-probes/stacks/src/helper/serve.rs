@@ -20,7 +20,11 @@ use crate::{Binary, Detail, JitDump, Name, Registers, Space, SymbolTable};
 /// Mapped files do not count: this is for tables and for debug info that was compressed.
 const DATA_BYTES: u64 = 2 << 30;
 const MAX_JIT_MAP_BYTES: u64 = 256 << 20;
-const MORE_CALLS: &[libc::c_long] = &[libc::SYS_recvmsg, libc::SYS_fstat, libc::SYS_pread64, libc::SYS_madvise];
+const MORE_CALLS: &[libc::c_long] = &[libc::SYS_recvmsg, FSTAT, libc::SYS_pread64, libc::SYS_madvise];
+const FSTAT: libc::c_long = cfg_select! {
+    target_arch = "arm" => libc::SYS_fstat64,
+    _ => libc::SYS_fstat,
+};
 
 /// Confines this process, and serves the daemon on standard input until that closes.
 pub fn helper_main() -> ExitCode {

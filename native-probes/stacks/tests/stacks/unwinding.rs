@@ -65,6 +65,39 @@ fn an_arm_stack_with_signed_return_addresses_is_whole_through_signals_and_code_w
 }
 
 #[test]
+fn a_32_bit_arm_stack_is_whole_by_dwarf_by_tables_and_by_its_code_alone() {
+    require_program!("arm-linux-gnueabihf-gcc");
+    require_program!("qemu-arm");
+    let workshop = Workshop::new();
+    for flags in
+        ["-mthumb -O2 -g", "-mthumb -O2 -funwind-tables", "-marm -O1 -funwind-tables", "-mthumb -O0", "-marm -O2"]
+    {
+        workshop.run(&format!(
+            "arm-linux-gnueabihf-gcc {flags} -fno-optimize-sibling-calls -static -DSTATIC subject.c -o arm
+            arm-linux-gnueabihf-strip arm -o stripped"
+        ));
+        let [binary, stripped] =
+            ["arm", "stripped"].map(|it| Binary::parse(std::fs::read(workshop.path(it)).unwrap()).unwrap());
+        let base = binary.segments().iter().find(|it| it.is_executable).map(|it| it.address - it.offset).unwrap();
+        for (mode, third, last) in
+            [("plain", "main", "_start"), ("thread", "worker", "clone"), ("signal", "handler", "_start")]
+        {
+            let snapshot = workshop.start(&format!("qemu-arm ./arm {mode}")).snapshot(Arch::Arm);
+            let unwound = |binary| {
+                unwind(snapshot.registers, &snapshot.stack, &[], |at| Some(Some((binary, at.checked_sub(base)?))))
+            };
+            let (calls, cut) = unwound(&binary);
+            let name = |call: &Call| binary.name(call.address.for_lookup() - base, Detail::Symbols).symbol;
+            let functions = Vec::from_iter(calls.iter().filter_map(name).map(|it| it.name));
+            let is_right = functions[..3] == ["leaf", "middle", third] && functions.last().unwrap().ends_with(last);
+            assert!(is_right && cut.is_none(), "{flags}, {mode}: {functions:?}, {cut:?}");
+            assert_eq!(functions.contains(&"main".into()), mode != "thread");
+            assert_eq!(unwound(&stripped), (calls, None), "{flags}, {mode}");
+        }
+    }
+}
+
+#[test]
 fn a_stack_is_whole_though_an_earlier_one_in_its_place_ended_sooner() {
     let workshop = Workshop::with_subject("");
     let mut subject = workshop.start("./subject plain");

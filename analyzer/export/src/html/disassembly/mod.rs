@@ -1,6 +1,7 @@
 //! The instructions of the sampled functions.
 
 mod aarch64;
+mod arm;
 mod instruction;
 mod x86_64;
 
@@ -25,7 +26,7 @@ const MOST_ROWS: usize = 300_000;
 const MOST_FUNCTION_BYTES: u64 = 4 << 20;
 
 const NO_SYMBOL: &str = "no symbol says where the function begins: give its debug file with --symfs";
-const OTHER_MACHINE: &str = "it is neither x86_64 nor aarch64 code";
+const OTHER_MACHINE: &str = "it is neither x86_64 nor Arm code";
 const UNREADABLE: &str = "the function is damaged, or longer than 4 MiB";
 const FULL: &str = "the report has its limit of 300,000 instructions: choose binaries with --binary-filter";
 
@@ -126,6 +127,8 @@ fn decode(binary: &Binary, symbol: &Symbol) -> Result<Vec<Instruction>, &'static
     let decode = match binary.bytes().get(MACHINE_FIELD) {
         Some([62, 0]) => x86_64::decode,
         Some([183, 0]) => aarch64::decode,
+        Some([40, 0]) if binary.is_thumb(symbol.address) => arm::decode_thumb,
+        Some([40, 0]) => arm::decode,
         _ => return Err(OTHER_MACHINE),
     };
     let is_sound = symbol.size <= MOST_FUNCTION_BYTES && symbol.address.checked_add(symbol.size).is_some();

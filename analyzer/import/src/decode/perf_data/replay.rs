@@ -81,6 +81,7 @@ impl<'a> Replay<'a> {
             arch: match file.text(feature::ARCHITECTURE).as_deref() {
                 Some("x86_64") => Some(Arch::X86_64),
                 Some("aarch64" | "arm64") => Some(Arch::Aarch64),
+                Some(name) if name.starts_with("arm") => Some(Arch::Arm),
                 other => other.is_none().then_some(Arch::HOST),
             },
             resolver: Resolver::new(file, symfs),
@@ -272,9 +273,12 @@ impl<'a> Replay<'a> {
             && frames.iter().all(|frame| frame.1)
         {
             let (mask, stack) = (event.attributes.sample_regs_user, stack.as_slice());
-            let registers = Registers::from_perf(arch, mask, (0..64).filter_map(|number| registers.get(number)));
+            let read = |arch| Registers::from_perf(arch, mask, (0..64).filter_map(|number| registers.get(number)));
             let code_at =
                 |address| space.locate(address).map(|it| self.resolver.elf(it.file).map(|elf| (elf, it.offset)));
+            // The library leaves out the word that says how wide they are.
+            let is_narrow = |it: &Registers| code_at(it.pc()).flatten().is_some_and(|(elf, _)| elf.is_32_bit_arm());
+            let registers = arch.narrow().map(read).filter(is_narrow).unwrap_or_else(|| read(arch));
             let (user, cut) = unwind(registers, &stack[..stack.len().min(*filled as usize)], &[], code_at);
             cut_because = cut.map_or("", |cut| cut.in_words());
             frames.extend(user.into_iter().map(|call| (call.address, false)));

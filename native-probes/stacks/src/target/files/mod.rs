@@ -1,13 +1,13 @@
 //! Gives each version of each mapped file an id, and hands it to the helper.
 
 mod jit_dumps;
+mod vdso;
 
 use std::fs::File;
 use std::io::{self, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use hiprofiler_access::clock::boot_ns;
@@ -20,10 +20,9 @@ use super::viewpoint::Viewpoint;
 use crate::helper::wire::{LoadRequest, Loaded, NameRequest, Reply, Request};
 use crate::probing::Found;
 use crate::{FileId, FileInfo, FileKind, Location, Mapping, Name, Options, SymbolTable};
-use crate::{kernel_build_id, own_vdso, search};
+use crate::{kernel_build_id, search};
 
 const VDSO: &str = "[vdso]";
-static OWN_VDSO: LazyLock<Option<&[u8]>> = LazyLock::new(own_vdso);
 
 /// An archive holds several binaries, each in its range of the file.
 type Members = Vec<(Range<u64>, FileId)>;
@@ -149,12 +148,9 @@ impl Files {
         if jit_dumps::is_dump(mapping) {
             return self.note_dump(viewpoint, time_ns, mapping);
         }
-        // A 32-bit process has another vDSO than ours.
-        if mapping.path == Path::new(VDSO) && mapping.start >> 32 != 0 {
-            return Location {
-                file: self.by_path(Path::new(VDSO), &[], (*OWN_VDSO).map_or(Source::Nothing(None), Source::Own)),
-                offset: 0,
-            };
+        if mapping.path == Path::new(VDSO) {
+            let source = vdso::of(viewpoint.pid, mapping).map_or(Source::Nothing(None), Source::Own);
+            return Location { file: self.by_path(Path::new(VDSO), &[], source), offset: 0 };
         }
         let memfd = mapping.path.to_str().and_then(|path| path.strip_prefix("/memfd:")).unwrap_or_default();
         if let Some((name, image)) = self.injected.filter(|(name, _)| memfd.starts_with(name)) {
@@ -213,11 +209,9 @@ impl Files {
     }
 
     fn by_path(&mut self, path: &Path, build_id: &[u8], source: Source) -> FileId {
-        // The root keeps our vDSO apart from another that is unreadable.
-        let key = (
-            if matches!(source, Source::Own(_)) { Path::new("/").join(path) } else { path.to_owned() },
-            build_id.to_vec(),
-        );
+        // There is more than one vDSO.
+        let image = if let Source::Own(image) = source { Some(image.as_ptr().addr().to_ne_bytes()) } else { None };
+        let key = (path.to_owned(), image.map_or_else(|| build_id.to_vec(), Vec::from));
         if let Some(&file) = self.by_path.get(&key) {
             return file;
         }

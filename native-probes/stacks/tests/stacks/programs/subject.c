@@ -43,6 +43,10 @@ KEPT void LEAF(void) {
                                 REG_R8,  REG_R9,  REG_R10, REG_R11, REG_R12, REG_R13, REG_R14, REG_R15};
     for (int i = 0; i < 17; i++) put_word(context.uc_mcontext.gregs[order[i]]);
     char *sp = (char *)context.uc_mcontext.gregs[REG_RSP];
+#elif defined __arm__
+    for (int i = 0; i < 15; i++) put_word((&context.uc_mcontext.arm_r0)[i]);
+    put_word(context.uc_mcontext.arm_pc & ~1);
+    char *sp = (char *)context.uc_mcontext.arm_sp;
 #else
     for (int i = 0; i < 31; i++) put_word(context.uc_mcontext.regs[i]);
     put_word(context.uc_mcontext.sp);
