@@ -114,6 +114,10 @@ fn cargo(subcommand: &str, arch: Arch) -> Result<Command> {
 
     let mut cargo = toolchain::cargo(&toolchain::install_pinned()?);
     cargo.args([subcommand, "-Zbuild-std", "--target", &target, "--target-dir"]).arg(target_folder());
+    if arch == Arch::Armv7 {
+        // It runs every instruction of the plugins there.
+        cargo.args(["--config", "profile.dev.package.pulley-interpreter.opt-level=3"]);
+    }
     cargo.env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", library_sources()?);
     let setting = |name: &str| format!("CARGO_TARGET_{}_{name}", target.to_uppercase().replace('-', "_"));
     cargo.env(setting("LINKER"), linker).env(setting("RUSTFLAGS"), "-C target-feature=+crt-static");

@@ -69,9 +69,9 @@ impl Found {
     }
 
     pub fn children(&self) -> Vec<u32> {
-        let lists = self.all_threads().into_iter().map(|tid| format!("{}/task/{tid}", self.pid));
-        let listed: String = lists.filter_map(|thread| task::read_text(thread, "children")).collect();
-        listed.split_ascii_whitespace().filter_map(|pid| pid.parse().ok()).collect()
+        // Not from `children`, which needs CONFIG_PROC_CHILDREN.
+        let parent = |pid: &u32| task::Status::read(pid)?.numbers("PPid")?.pop();
+        numbers_in("/proc").into_iter().filter(|pid| parent(pid) == Some(self.pid)).collect()
     }
 
     /// Asked after an event has been opened on a thread, since by then its number could be another process's.

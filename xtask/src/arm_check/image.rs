@@ -14,7 +14,8 @@ use crate::device_build::PROGRAMS;
 use crate::repository;
 
 /// Each program's name, its source in tests/workloads, and its own flags.
-const WORKLOADS: [(&str, &str, &str); 18] = [
+const WORKLOADS: [(&str, &str, &str); 19] = [
+    ("text_markers", "text_markers.c", ""),
     ("pingpong", "pingpong.c", ""),
     ("marking", "marking.c", "-I../../native-probes/meter/c"),
     ("mappings", "mappings.c", ""),

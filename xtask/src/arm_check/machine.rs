@@ -62,6 +62,7 @@ impl Machine {
             Arch::Aarch64 | Arch::X86_64 if check == "sampling-tables" => Some("its compilers always write them"),
             Arch::Armv7 if is_among(&["python", "go"]) => Some("runtimes' frames need a 64-bit program"),
             Arch::Armv7 if is_among(&["probes-user", "containers"]) => Some("uprobes need a 64-bit program"),
+            _ if self.arch == Arch::Armv7 && check == "probes-kernel" => Some("kprobes need a 64-bit kernel"),
             _ => None,
         }
     }

@@ -6,6 +6,7 @@ mod heap;
 mod hotplug;
 mod image;
 mod machine;
+mod outside;
 mod packages;
 mod probes;
 mod rig;
@@ -44,6 +45,9 @@ pub struct Options {
     /// Start with the plugins that the guest compiled in earlier runs, which saves minutes
     #[arg(long)]
     reuse_compiled: bool,
+    /// A folder of hiprofiler_cmd's configs, each of which must record something
+    #[arg(long, value_name = "FOLDER")]
+    configs: Option<PathBuf>,
     /// A folder with this machine's hiprofiler [default: build it]
     #[arg(long, value_name = "FOLDER")]
     programs: Option<PathBuf>,
@@ -55,6 +59,7 @@ pub fn run(options: &Options) -> Result<()> {
         system::CHECKS
             .iter()
             .chain(runtimes::CHECKS)
+            .chain(outside::CHECKS)
             .chain(signed::CHECKS)
             .chain(probes::CHECKS)
             .chain(heap::CHECKS)
@@ -75,11 +80,12 @@ pub fn run(options: &Options) -> Result<()> {
     if !options.reuse_compiled && compiled.exists() {
         std::fs::remove_dir_all(compiled)?;
     }
-    let mut rig = Rig::new(guest, machine.clone(), reader, options.rounds)?;
+    let mut rig = Rig::new(guest, reader, options)?;
 
     let mut failed = Vec::new();
     for (name, check) in checks {
-        if let Some(why) = machine.excuse(name) {
+        let lacks_configs = *name == "configs" && options.configs.is_none();
+        if let Some(why) = machine.excuse(name).or(lacks_configs.then_some("it needs --configs")) {
             println!("skipped {name:18} {why}");
             continue;
         }

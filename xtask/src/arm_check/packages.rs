@@ -118,3 +118,13 @@ pub fn userland(arch: Arch) -> Result<PathBuf> {
         with_packages(arch, None, &script, downloads, root)
     })
 }
+
+/// Returns a root with perf, and the libraries that it needs.
+pub fn perf(arch: Arch) -> Result<PathBuf> {
+    cached(&format!("{}-perf", arch.name()), |root, downloads| {
+        let script = r#"
+            apt download $(apt --simulate install --no-install-recommends linux-perf | awk '$1 == "Inst" && $2 ~ /^(lib|zlib|linux)/ { print $2 }')
+            for package in *.deb; do dpkg-deb --extract "$package" "$1"; done; rm -r "$1/usr/share""#;
+        with_packages(arch, None, script, downloads, root)
+    })
+}

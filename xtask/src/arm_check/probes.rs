@@ -6,7 +6,7 @@ use super::Check;
 use super::rig::{Rig, expect};
 
 pub const CHECKS: &[Check] =
-    &[("probes-user", uprobes), ("probes-kernel", kprobes), ("stacks", stacks), ("containers", containers)];
+    &[("probes-user", uprobes), ("probes-kernel", kprobes), ("syscalls", syscalls), ("stacks", stacks), ("containers", containers)];
 
 fn count(rig: &Rig, trace: &str, condition: &str) -> Result<u64> {
     rig.number(trace, &format!("count(*) FROM track_slices WHERE {condition}"))
@@ -40,20 +40,26 @@ fn uprobes(rig: &mut Rig) -> Result<String> {
 fn kprobes(rig: &mut Rig) -> Result<String> {
     let left = rig.guest.run(
         "(while :; do cat /proc/uptime; sleep 0.2; done) >/dev/null & other=$!
-        record kprobes --probe kprobe:vfs_read --probe-stacks --syscalls -- dd if=/dev/zero of=/dev/null bs=777 count=50 >/dev/null 2>&1
+        record kprobes --probe kprobe:vfs_read --probe-stacks -- dd if=/dev/zero of=/dev/null bs=777 count=50 >/dev/null 2>&1
         kill $other; cat /sys/kernel/tracing/dynamic_events",
     )?;
     expect("definitions that are left", left.trim(), "")?;
     expect("reads", count(rig, "kprobes", "name = 'vfs_read' AND args LIKE '% arg2=777 %result=777'")?, 50)?;
     expect("other programs' reads", count(rig, "kprobes", "name = 'vfs_read' AND thread != 'dd'")?, 0)?;
-    expect("system calls", rig.number("kprobes", "sum(count) FROM histogram WHERE slice = 'read'")?, 50)?;
     let stacks = rig.stacks("kprobes", "probe")?;
     ensure!(
         stacks.weight(|it| it.contains("ksys_read")) == stacks.weight(|_| true),
         "not all are under ksys_read: {:?}",
         stacks.0
     );
-    Ok("50 calls of vfs_read with arguments, results and stacks, and as many system calls".into())
+    Ok("50 calls of vfs_read with arguments, results and stacks".into())
+}
+
+fn syscalls(rig: &mut Rig) -> Result<String> {
+    rig.guest.run("record syscalls --syscalls -- dd if=/dev/zero of=/dev/null bs=777 count=50")?;
+    expect("reads", rig.number("syscalls", "sum(count) FROM histogram WHERE slice = 'read'")?, 50)?;
+    ensure!(count(rig, "syscalls", "name = 'read' AND args LIKE '%=777 result=777'")? > 0, "no read has its size");
+    Ok("50 reads, with their arguments and results".into())
 }
 
 fn stacks(rig: &mut Rig) -> Result<String> {

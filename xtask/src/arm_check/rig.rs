@@ -25,6 +25,7 @@ pub struct Rig {
     pub guest: Guest,
     pub machine: Machine,
     pub rounds: u32,
+    pub configs: Option<PathBuf>,
     reader: PathBuf,
 }
 
@@ -43,10 +44,10 @@ impl Stacks {
 }
 
 impl Rig {
-    pub fn new(mut guest: Guest, machine: Machine, reader: PathBuf, rounds: u32) -> Result<Self> {
+    pub fn new(mut guest: Guest, reader: PathBuf, options: &super::Options) -> Result<Self> {
         print!("{}", guest.run(START_DAEMON)?);
         let reader = reader.canonicalize().with_context(|| format!("cannot find {}", reader.display()))?;
-        Ok(Self { guest, machine, rounds, reader })
+        Ok(Self { guest, machine: options.machine.clone(), rounds: options.rounds, configs: options.configs.clone(), reader })
     }
 
     pub fn hiprofiler(&self, arguments: &[&str]) -> Command {
@@ -70,10 +71,14 @@ impl Rig {
     }
 
     pub fn stacks(&self, trace: &str, weight: &str) -> Result<Stacks> {
-        let export = ["export", &format!("{trace}.htrace"), "--format", "folded", "--weight", weight, "-o", "-"];
+        self.stacks_with(trace, &["--weight", weight])
+    }
+
+    pub fn stacks_with(&self, trace: &str, options: &[&str]) -> Result<Stacks> {
+        let export = ["export", &format!("{trace}.htrace"), "--format", "folded", "-o", "-"];
         let parse =
             |line: &str| line.rsplit_once(' ').and_then(|(stack, weight)| Some((stack.into(), weight.parse().ok()?)));
-        let lines = output_of(&mut self.hiprofiler(&export))?.lines().map(parse).collect::<Option<_>>();
+        let lines = output_of(self.hiprofiler(&export).args(options))?.lines().map(parse).collect::<Option<_>>();
         lines.map(Stacks).context("a folded line has no weight")
     }
 

@@ -11,6 +11,8 @@ pub const CHECKS: &[Check] = &[
     ("ftrace", ftrace),
     ("memory", memory),
     ("markers", markers),
+    ("markers-text", text_markers),
+    ("counters", counters),
     ("sampling-dwarf", |rig| sampling(rig, "dwarf", "spin")),
     ("sampling-tables", |rig| sampling(rig, "dwarf", "spin_tables")),
     ("sampling-fp", |rig| sampling(rig, "fp", "spin_fp")),
@@ -79,19 +81,46 @@ fn markers(rig: &mut Rig) -> Result<String> {
     Ok("1000 counters from the library, and a slice from trace_marker".into())
 }
 
+/// These kernels cannot copy `trace_marker` to an instance. An app's rate must be kept, and a flood's losses counted.
+fn text_markers(rig: &mut Rig) -> Result<String> {
+    let mut seen = Vec::new();
+    for (count, pause_us, may_lose) in [(100_000, 50, false), (400_000, 0, true)] {
+        rig.guest.run(&format!("record text --markers -- text_markers {count} {pause_us}"))?;
+        let arrived = rig.number("text", "count(*) FROM counters WHERE name = 'n'")?;
+        let lost = rig.number("text", "coalesce(sum(count), 0) FROM loss")?;
+        seen.push(format!("of {count}, {pause_us} us apart, {arrived} arrived and {lost} were counted as lost"));
+        ensure!(arrived + lost == count && (may_lose || lost == 0), seen.join("; "));
+    }
+    Ok(seen.join("; "))
+}
+
+fn counters(rig: &mut Rig) -> Result<String> {
+    let tests = crate::cross::build_tests("hiprofiler-perf-probe", rig.machine.arch)?;
+    std::fs::copy(tests, rig.guest.folder.join("perf-tests"))?;
+    let output = rig.guest.run("mv /share/perf-tests .; CI=1 ./perf-tests under_a_narrow_grant")?;
+    ensure!(output.contains(" 1 passed"), output);
+    Ok("under a narrow grant, new threads are counted and children are not".into())
+}
+
 fn sampling(rig: &mut Rig, call_graph: &str, program: &str) -> Result<String> {
     // Samples can fall into step with the rounds, so each round has many, and each start has a phase of its own.
     let work = format!("sh -c 'for start in $(seq 16); do {program} 10; done'");
     rig.guest.run(&format!("record {call_graph} -e cpu-clock -f 1999 --call-graph {call_graph} -- {work}"))?;
     rig.check_origin(call_graph, "hiperf-plugin")?;
-    let stacks = rig.stacks(call_graph, "cpu")?;
-    let samples = rig.number(call_graph, "count(*) FROM perf_sample")?;
+    split_of_spin(rig, call_graph, &[])
+}
+
+pub fn split_of_spin(rig: &Rig, trace: &str, options: &[&str]) -> Result<String> {
+    let stacks = rig.stacks_with(trace, &[&["--weight", "cpu"], options].concat())?;
+    let samples = rig.number(trace, "count(*) FROM perf_sample")?;
     let all = stacks.ending_in("burn");
     ensure!(samples >= 300 && all > stacks.weight(|_| true) / 2, "too few of {samples} samples are in burn");
     let shares = ["heavy", "medium", "light"]
         .map(|name| 100.0 * stacks.ending_in(&format!("main;run;{name};burn")) as f64 / all as f64);
     let is_near = shares.iter().zip([50.0, 30.0, 20.0]).all(|(share, expected)| (share - expected).abs() < 7.0);
-    let seen = format!("{samples} samples, split {shares:.1?} under main");
+    let cut = stacks.weight(|it| it.starts_with("[truncated]") && it.ends_with(";burn"));
+    let seen = format!("{samples} samples, split {shares:.1?} under main, {:.1}% cut", 100.0 * cut as f64 / all as f64);
+    ensure!(cut == 0 || trace == "fp", seen);
     ensure!(is_near && shares.iter().sum::<f64>() > 99.0, seen);
     Ok(seen)
 }

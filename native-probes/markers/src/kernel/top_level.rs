@@ -41,6 +41,8 @@ struct Cpu {
     number: u32,
     /// How many events had been written when it was last read to its end.
     written: u64,
+    /// How many of them were taken, or counted as lost.
+    settled: u64,
     /// Whether it then held some that were too recent to take.
     has_rest: bool,
     /// On the buffer's clock.
@@ -68,7 +70,7 @@ impl TopLevel {
         let cpus = numbers.map(|number| Cpu { number, ..Cpu::default() }).collect();
         let (clock, offset, read_ns) = (String::new(), Offset::default(), boot_time_ns());
         let mut top = Self { cpus, clock, offset, read_ns, next_reading: Instant::now(), is_obstructed: false };
-        top.cpus.retain_mut(|cpu| statistics(tracefs, cpu.number).map(|now| cpu.written = written(&now)).is_ok());
+        top.cpus.retain_mut(|cpu| statistics(tracefs, cpu.number).map(|now| (cpu.written, cpu.settled) = (written(&now), written(&now))).is_ok());
         Ok(top)
     }
 
@@ -88,7 +90,7 @@ impl TopLevel {
         }
         self.is_obstructed = result.is_err();
         if is_last && self.is_obstructed {
-            let unread = |cpu: &Cpu| Some(written(&statistics(tracefs, cpu.number).ok()?).saturating_sub(cpu.written));
+            let unread = |cpu: &Cpu| Some(written(&statistics(tracefs, cpu.number).ok()?).saturating_sub(cpu.settled));
             notes.lose(
                 "the top-level trace buffer could not be read",
                 "events",
@@ -114,7 +116,8 @@ impl TopLevel {
         }
         let until_ns = if is_last { boot_time_ns() + IN_FLIGHT_NS } else { boot_time_ns() - IN_FLIGHT_NS };
         for cpu in &mut self.cpus {
-            cpu.read(tracefs, until_ns.saturating_add_signed(offset_ns), offset_ns, into, notes)?;
+            let lost = cpu.read(tracefs, until_ns.saturating_add_signed(offset_ns), offset_ns, into)?;
+            notes.lose("the top-level trace buffer was overwritten, or consumed by another tracer", "events", lost);
         }
         self.read_ns = self.read_ns.max(until_ns);
         Ok(())
@@ -122,38 +125,34 @@ impl TopLevel {
 }
 
 impl Cpu {
-    fn read(
-        &mut self,
-        tracefs: &Tracefs,
-        until_ns: u64,
-        offset_ns: i64,
-        into: &mut Vec<Written>,
-        notes: &mut Batch,
-    ) -> Result<(), ProbeError> {
-        let before = statistics(tracefs, self.number)?;
+    /// Returns how many events were lost.
+    fn read(&mut self, tracefs: &Tracefs, until_ns: u64, offset_ns: i64, into: &mut Vec<Written>) -> Result<u64, ProbeError> {
+        let now = written(&statistics(tracefs, self.number)?);
         // Clearing the buffer resets its statistics.
-        let seen = if written(&before) < self.written { 0 } else { self.written };
-        let gone = written(&before) - before.entries;
-        notes.lose(
-            "the top-level trace buffer was overwritten, or consumed by another tracer",
-            "events",
-            gone.saturating_sub(seen),
-        );
-        self.written = written(&before);
-        if self.written == seen && !std::mem::take(&mut self.has_rest) {
-            return Ok(());
+        if now < self.written {
+            (self.written, self.settled) = (0, 0);
+        }
+        if std::mem::replace(&mut self.written, now) == now && !std::mem::take(&mut self.has_rest) {
+            return Ok(0);
         }
         let text = BufReader::new(tracefs.open_file(&format!("per_cpu/cpu{}/trace", self.number), OFlags::RDONLY)?);
         let is_future = |time_ns: u64| time_ns.saturating_sub_signed(offset_ns) > boot_time_ns() + IN_FLIGHT_NS;
-        let mut is_in_marker = false;
+        let (mut is_in_marker, mut left) = (false, 0);
         for line in text.split(b'\n') {
             let line = line.map_err(|error| ProbeError::from_io("read the top-level trace buffer", error))?;
-            match (Line::parse(&line), into.last_mut()) {
+            let parsed = Line::parse(&line);
+            if let Line::Event { time_ns, .. } = parsed {
+                self.settled += u64::from(time_ns > self.taken_until_ns && time_ns <= until_ns);
+            }
+            match (parsed, into.last_mut()) {
                 // Text inside another event can look like a line. One from the future must not hide the rest.
                 (Line::Event { time_ns, .. }, _) if time_ns > until_ns && is_future(time_ns) => is_in_marker = false,
+                // The next reading takes these. A writer may be faster than this one.
                 (Line::Event { time_ns, .. }, _) if time_ns > until_ns => {
-                    self.has_rest = true;
-                    break;
+                    (self.has_rest, is_in_marker, left) = (true, false, left + 1);
+                    if self.settled + left >= now {
+                        break;
+                    }
                 }
                 (Line::Event { time_ns, tid, marker: Some(text) }, _) if time_ns > self.taken_until_ns => {
                     // The text has microseconds, and markers within one must keep their order.
@@ -171,7 +170,9 @@ impl Cpu {
             }
         }
         self.taken_until_ns = self.taken_until_ns.max(until_ns);
-        Ok(())
+        let lost = now.saturating_sub(self.settled + left);
+        self.settled += lost;
+        Ok(lost)
     }
 }
 

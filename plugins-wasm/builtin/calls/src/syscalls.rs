@@ -76,6 +76,7 @@ struct Thread {
 pub struct Syscalls {
     first_probe: u32,
     is_x86: bool,
+    has_narrow_kernel: bool,
     /// By whether the process has 32 bits, and the number.
     sorts: BTreeMap<(bool, i64), Sort>,
     /// By pid, whether all its code is in the first 4 GiB. A 64-bit program's vDSO never is.
@@ -87,7 +88,9 @@ pub struct Syscalls {
 impl Syscalls {
     pub fn new(first_probe: u32) -> Self {
         let (sorts, is_narrow, threads, files) = Default::default();
-        Self { first_probe, is_x86: host::get_context().architecture == "x86_64", sorts, is_narrow, threads, files }
+        let machine = host::get_context().architecture;
+        let (is_x86, has_narrow_kernel) = (machine == "x86_64", machine.starts_with("arm"));
+        Self { first_probe, is_x86, has_narrow_kernel, sorts, is_narrow, threads, files }
     }
 
     /// Returns whether it was a hit of these probes.
@@ -95,7 +98,10 @@ impl Syscalls {
         let &Entry { pid, tid, time_ns, .. } = entry;
         // After the common fields come the call's number, and its arguments or its result.
         let words = |hit: Hit<'_>| {
-            std::array::from_fn(|at| hit.raw.as_chunks().0.get(1 + at).map_or(0, |it| u64::from_le_bytes(*it)))
+            std::array::from_fn(|at| match self.has_narrow_kernel {
+                true => hit.raw.as_chunks().0.get(2 + at).map_or(0, |it| i64::from(i32::from_le_bytes(*it)).cast_unsigned()),
+                false => hit.raw.as_chunks().0.get(1 + at).map_or(0, |it| u64::from_le_bytes(*it)),
+            })
         };
         match (&entry.what, hit) {
             (_, Some(hit)) if hit.probed.probe == self.first_probe => self.enter(entry, words(hit), log),

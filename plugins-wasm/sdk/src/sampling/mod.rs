@@ -100,7 +100,7 @@ impl StackSampler {
         }
         writer.write_preamble();
         let cut_because = match options.call_graph {
-            CallGraph::Dwarf => "its kernel frames are too many, or it is of a 32-bit program",
+            CallGraph::Dwarf => "its kernel frames are too many, or it is of a 32-bit x86 program",
             CallGraph::FramePointers => {
                 "it is very deep, or some code lacks frame pointers: record with --call-graph dwarf"
             }
