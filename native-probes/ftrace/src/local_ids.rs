@@ -3,10 +3,10 @@
 //! No file relates the two. But perf writes our ids in its records of a switch and of a birth, right beside the
 //! tracepoint of the same moment, which has the host's. So a thread is known from its birth, or from when it first runs.
 
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 
 use hiprofiler_ftrace_format::{Common, Content, EventFormat, Field, Integer, PageLayout};
-use perf_event_open_sys::{bindings as sys, ioctls, perf_event_open};
+use hiprofiler_perf_abi as sys;
 use rustc_hash::FxHashMap;
 
 use crate::cpu::cpus_that_are;
@@ -36,8 +36,7 @@ impl LocalIds {
         let watch = |cpu| {
             let ring = Ring::map(open_event(watched.first()?, cpu, true)?, RING_BYTES).ok()?;
             let births = open_event(watched.get(1)?, cpu, false)?;
-            // SAFETY: both descriptors are perf events', and the request takes no pointer.
-            (unsafe { ioctls::SET_OUTPUT(births.as_raw_fd(), ring.as_fd().as_raw_fd()) } == 0).then_some((ring, births))
+            sys::ask(births.as_fd(), sys::Request::WriteTo(ring.as_fd())).is_ok().then_some((ring, births))
         };
         let rings = cpus_that_are("online").into_iter().flatten().filter_map(watch).collect();
         Self { rings, watched, ..Self::default() }
@@ -115,16 +114,12 @@ impl LocalIds {
 fn open_event(format: &EventFormat, cpu: u32, has_records: bool) -> Option<OwnedFd> {
     let mut attributes = sys::perf_event_attr {
         type_: sys::PERF_TYPE_TRACEPOINT,
-        size: size_of::<sys::perf_event_attr>() as u32,
         config: format.id.into(),
+        sample_period: 1,
         sample_type: (sys::PERF_SAMPLE_TID | sys::PERF_SAMPLE_RAW).into(),
         ..Default::default()
     };
-    attributes.__bindgen_anon_1.sample_period = 1;
     attributes.set_context_switch(has_records.into());
     attributes.set_task(has_records.into());
-    // SAFETY: the attributes are initialised, and as large as they say.
-    let descriptor = unsafe { perf_event_open(&mut attributes, -1, cpu as i32, -1, sys::PERF_FLAG_FD_CLOEXEC.into()) };
-    // SAFETY: the kernel has just given us this descriptor.
-    (descriptor >= 0).then(|| unsafe { OwnedFd::from_raw_fd(descriptor) })
+    sys::open(attributes, -1, cpu as i32, None).ok()
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
+use hiprofiler_perf_abi::{self as sys, perf_event_attr};
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
 

@@ -2,7 +2,7 @@
 
 use hiprofiler_access::{Access, ErrorKind, ProbeError};
 use hiprofiler_ftrace_probe::{Tracefs, is_own_event};
-use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
+use hiprofiler_perf_abi::{self as sys, perf_event_attr};
 
 use crate::Result;
 use crate::kernel::{self, Descriptor, Subject};

@@ -1,12 +1,10 @@
 //! The system calls of one perf event.
 
-use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use hiprofiler_access::{ErrorKind, ProbeError};
-use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, PERF_TYPE_RAW, perf_event_attr};
-use perf_event_open_sys::ioctls;
+use hiprofiler_perf_abi::{PERF_TYPE_RAW, Request, ask, perf_event_attr};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
@@ -47,7 +45,6 @@ impl Descriptor {
             Subject::ThisThread => 0,
             Subject::Thread(tid) => i32::try_from(tid).ok().filter(|&tid| tid > 0).ok_or(Errno::SRCH)?,
         };
-        attributes.size = size_of_val(&attributes) as u32;
         if let Some(cpu) = cpu.filter(|_| attributes.type_ == PERF_TYPE_RAW) {
             attributes.type_ = crate::cpus::raw_type(cpu);
         }
@@ -55,40 +52,31 @@ impl Descriptor {
             attributes.set_disabled(0);
             attributes.set_enable_on_exec(0);
         }
-        let group = leader.map_or(-1, |leader| leader.0.as_raw_fd());
-        let (cpu, flags) = (cpu.map_or(-1, |cpu| cpu as i32), PERF_FLAG_FD_CLOEXEC.into());
-        // SAFETY: the attributes are initialised, and as large as they say.
-        let descriptor =
-            checked(unsafe { perf_event_open_sys::perf_event_open(&mut attributes, pid, cpu, group, flags) })?;
+        let cpu = cpu.map_or(-1, u32::cast_signed);
+        let descriptor = hiprofiler_perf_abi::open(attributes, pid, cpu, leader.map(Self::as_fd))?;
         OPEN_EVENTS.fetch_add(1, Ordering::Relaxed);
-        // SAFETY: the kernel has just given us this descriptor.
-        Ok(Self(unsafe { OwnedFd::from_raw_fd(descriptor) }))
+        Ok(Self(descriptor))
     }
 
     /// Reaches its inherited copies too.
     pub fn set_enabled(&self, enabled: bool) -> Result<(), Errno> {
-        let request = if enabled { ioctls::ENABLE } else { ioctls::DISABLE };
-        // SAFETY: the descriptor is a perf event's, and neither request takes a pointer.
-        checked(unsafe { request(self.0.as_raw_fd(), 0) }).map(drop)
+        ask(self.as_fd(), if enabled { Request::Enable } else { Request::Disable })
     }
 
     /// Sends its records to another event's ring.
     pub fn write_to(&self, ring: BorrowedFd<'_>) -> Result<(), Errno> {
-        // SAFETY: the descriptor is a perf event's, and the request takes no pointer.
-        checked(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), ring.as_raw_fd()) }).map(drop)
+        ask(self.as_fd(), Request::WriteTo(ring))
     }
 
     /// Runs a BPF program before each of its samples. A tracepoint's runs for all events of that tracepoint.
     pub fn set_program(&self, program: BorrowedFd<'_>) -> Result<(), Errno> {
-        // SAFETY: the descriptor is a perf event's, and the request takes no pointer.
-        checked(unsafe { ioctls::SET_BPF(self.0.as_raw_fd(), program.as_raw_fd().cast_unsigned()) }).map(drop)
+        ask(self.as_fd(), Request::Run(program))
     }
 
     /// The id in its records, and in those of its inherited copies.
     pub fn id(&self) -> Result<u64, Errno> {
         let mut id = 0;
-        // SAFETY: the descriptor is a perf event's, and the request writes one `u64`.
-        checked(unsafe { ioctls::ID(self.0.as_raw_fd(), &mut id) }).map(|_| id)
+        ask(self.as_fd(), Request::Id(&mut id)).map(|()| id)
     }
 
     /// Whether its thread has ended, and so have all that inherited it.
@@ -115,10 +103,6 @@ impl Drop for Descriptor {
     fn drop(&mut self) {
         OPEN_EVENTS.fetch_sub(1, Ordering::Relaxed);
     }
-}
-
-pub fn checked(result: i32) -> Result<i32, Errno> {
-    if result < 0 { Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)) } else { Ok(result) }
 }
 
 fn descriptor_limit() -> u64 {

@@ -3,7 +3,7 @@
 use std::fs;
 
 use hiprofiler_contract::perf::Machine;
-use perf_event_open_sys::bindings as sys;
+use hiprofiler_perf_abi as sys;
 
 use crate::cpus;
 use crate::events::Selector;

@@ -28,9 +28,8 @@ pub struct Guest {
 impl Guest {
     pub fn boot(mut qemu: Command, machine: &Machine, kernel: &Path, initrd: &Path, folder: &Path) -> Result<Self> {
         let (board, bus, console) = machine.hardware();
-        // With `icount` the guest's clock follows its instructions, so a busy host trips none of its timeouts.
         let machine = format!(
-            "{board} -smp 2 -m 2048 -icount shift=0 \
+            "{board} -smp 2 -m 2048 \
              -nodefaults -display none -nic none -no-reboot -serial stdio \
              -fsdev local,id=share,path=.,security_model=none -device virtio-9p-{bus},fsdev=share,mount_tag=share \
              -chardev socket,id=port,path={PORT},server=on,wait=off \

@@ -49,9 +49,12 @@ impl Machine {
         let (board, cpu, bus, console) = match self.arch {
             Arch::Aarch64 => ("virt", "max,pauth-impdef=on,sve256=on", "device", "ttyAMA0"),
             Arch::Armv7 => ("virt,highmem=off", "cortex-a15", "device", "ttyAMA0"),
-            Arch::X86_64 => ("pc", "max", "pci", "ttyS0"),
+            Arch::X86_64 => ("pc", "Nehalem", "pci", "ttyS0"),
         };
-        (format!("-machine {board} -cpu {}", self.cpu.as_deref().unwrap_or(cpu)), bus, console)
+        // With this the guest's clock follows its instructions, so a busy host trips none of its timeouts. But x86's
+        // second CPU then never starts.
+        let clock = if self.arch == Arch::X86_64 { "" } else { "-icount shift=0" };
+        (format!("-machine {board} {clock} -cpu {}", self.cpu.as_deref().unwrap_or(cpu)), bus, console)
     }
 
     /// Why a check means nothing here.

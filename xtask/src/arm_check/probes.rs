@@ -5,8 +5,13 @@ use anyhow::{Result, ensure};
 use super::Check;
 use super::rig::{Rig, expect};
 
-pub const CHECKS: &[Check] =
-    &[("probes-user", uprobes), ("probes-kernel", kprobes), ("syscalls", syscalls), ("stacks", stacks), ("containers", containers)];
+pub const CHECKS: &[Check] = &[
+    ("probes-user", uprobes),
+    ("probes-kernel", kprobes),
+    ("syscalls", syscalls),
+    ("stacks", stacks),
+    ("containers", containers),
+];
 
 fn count(rig: &Rig, trace: &str, condition: &str) -> Result<u64> {
     rig.number(trace, &format!("count(*) FROM track_slices WHERE {condition}"))

@@ -47,7 +47,13 @@ impl Rig {
     pub fn new(mut guest: Guest, reader: PathBuf, options: &super::Options) -> Result<Self> {
         print!("{}", guest.run(START_DAEMON)?);
         let reader = reader.canonicalize().with_context(|| format!("cannot find {}", reader.display()))?;
-        Ok(Self { guest, machine: options.machine.clone(), rounds: options.rounds, configs: options.configs.clone(), reader })
+        Ok(Self {
+            guest,
+            machine: options.machine.clone(),
+            rounds: options.rounds,
+            configs: options.configs.clone(),
+            reader,
+        })
     }
 
     pub fn hiprofiler(&self, arguments: &[&str]) -> Command {

@@ -2,12 +2,11 @@
 //! program is even mapped. Nothing waits for us, so this cannot hold up the machine, as asking to approve each would.
 
 use std::fs::File;
-use std::os::fd::FromRawFd;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use hiprofiler_perf_abi as perf;
 use memmap2::MmapRaw;
-use perf_event_open_sys::bindings as perf;
 use rustix::event::{PollFd, PollFlags, poll};
 
 const DATA_PAGES: usize = 8;
@@ -36,18 +35,12 @@ impl Launches {
 
 fn open_ring(cpu: i32) -> Option<(File, MmapRaw)> {
     let mut attributes = perf::perf_event_attr::default();
-    attributes.size = size_of_val(&attributes) as u32;
     (attributes.type_, attributes.config) = (perf::PERF_TYPE_SOFTWARE, perf::PERF_COUNT_SW_DUMMY.into());
     attributes.set_comm(1);
     attributes.set_exclude_kernel(1);
     attributes.set_watermark(1);
     attributes.wakeup_watermark = 1;
-    // SAFETY: the attributes live through the call, and nothing else owns the descriptor that it gives.
-    let file = unsafe {
-        let number =
-            perf_event_open_sys::perf_event_open(&mut attributes, -1, cpu, -1, perf::PERF_FLAG_FD_CLOEXEC.into());
-        (number >= 0).then(|| File::from_raw_fd(number))?
-    };
+    let file = File::from(perf::open(attributes, -1, cpu, None).ok()?);
     let memory = memmap2::MmapOptions::new().len((1 + DATA_PAGES) * rustix::param::page_size()).map_raw(&file).ok()?;
     Some((file, memory))
 }

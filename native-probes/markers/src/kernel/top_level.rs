@@ -70,7 +70,11 @@ impl TopLevel {
         let cpus = numbers.map(|number| Cpu { number, ..Cpu::default() }).collect();
         let (clock, offset, read_ns) = (String::new(), Offset::default(), boot_time_ns());
         let mut top = Self { cpus, clock, offset, read_ns, next_reading: Instant::now(), is_obstructed: false };
-        top.cpus.retain_mut(|cpu| statistics(tracefs, cpu.number).map(|now| (cpu.written, cpu.settled) = (written(&now), written(&now))).is_ok());
+        top.cpus.retain_mut(|cpu| {
+            statistics(tracefs, cpu.number)
+                .map(|now| (cpu.written, cpu.settled) = (written(&now), written(&now)))
+                .is_ok()
+        });
         Ok(top)
     }
 
@@ -126,7 +130,13 @@ impl TopLevel {
 
 impl Cpu {
     /// Returns how many events were lost.
-    fn read(&mut self, tracefs: &Tracefs, until_ns: u64, offset_ns: i64, into: &mut Vec<Written>) -> Result<u64, ProbeError> {
+    fn read(
+        &mut self,
+        tracefs: &Tracefs,
+        until_ns: u64,
+        offset_ns: i64,
+        into: &mut Vec<Written>,
+    ) -> Result<u64, ProbeError> {
         let now = written(&statistics(tracefs, self.number)?);
         // Clearing the buffer resets its statistics.
         if now < self.written {

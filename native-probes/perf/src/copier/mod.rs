@@ -13,9 +13,10 @@ use std::os::unix::fs::MetadataExt;
 
 use hiprofiler_access::task;
 use hiprofiler_contract::unwinding::Piece;
+use hiprofiler_perf_abi::checked;
 use rustix::io::Errno;
 
-use crate::kernel::{Descriptor, checked};
+use crate::kernel::Descriptor;
 use program::{HEADER_BYTES, Maps, PIECE_BYTES, Recipe, SCRATCH_BYTES, SLOT_BYTES};
 pub use program::{MOST_PAGES, PAGE_BYTES};
 pub use watches::Watches;
@@ -144,5 +145,5 @@ fn update<K, V>(map: &OwnedFd, key: &K, value: Option<&V>) -> Result<(), Errno> 
 /// The command must write through no pointer in the request.
 unsafe fn bpf<T>(command: u32, request: &T) -> Result<i32, Errno> {
     // SAFETY: the request is as large as is said, and the caller vouches for the rest.
-    checked(unsafe { libc::syscall(libc::SYS_bpf, command, &raw const *request, size_of::<T>()) } as i32)
+    checked(unsafe { libc::syscall(libc::SYS_bpf, command, &raw const *request, size_of::<T>()) })
 }

@@ -5,7 +5,7 @@ mod tally;
 mod tests;
 
 use hiprofiler_access::{Access, ErrorKind, ProbeError, task};
-use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
+use hiprofiler_perf_abi::{self as sys, perf_event_attr};
 use rustc_hash::FxHashMap;
 use rustix::io::Errno;
 

@@ -6,7 +6,7 @@
 //! is never swapped.
 
 use hiprofiler_access::task;
-use perf_event_open_sys::bindings::PERF_SAMPLE_READ;
+use hiprofiler_perf_abi::PERF_SAMPLE_READ;
 
 use super::opened::Opened;
 use super::plan::{Channel, Plan};

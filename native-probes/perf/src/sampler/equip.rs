@@ -1,6 +1,6 @@
 //! Puts the [`Copier`] on a sampler's events.
 
-use perf_event_open_sys::bindings as sys;
+use hiprofiler_perf_abi as sys;
 use rustc_hash::{FxHashMap, FxHashSet};
 use rustix::io::Errno;
 

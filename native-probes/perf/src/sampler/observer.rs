@@ -2,8 +2,8 @@
 
 use hiprofiler_access::{Access, task};
 use hiprofiler_contract::perf;
+use hiprofiler_perf_abi as sys;
 use hiprofiler_stacks::{Address, FileId, Placement, Stacks};
-use perf_event_open_sys::bindings as sys;
 use rustc_hash::FxHashSet;
 
 use super::held::Held;

@@ -1,8 +1,8 @@
 //! Settles what will be sampled: the options, less what the grant or this machine does not allow.
 
 use hiprofiler_access::{Access, ErrorKind, ProbeError};
+use hiprofiler_perf_abi::{self as sys, perf_event_attr};
 use hiprofiler_stacks::{Arch, Stacks};
-use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 
 use super::{CallGraph, Event, Options};
 use crate::events::{Family, Selector};

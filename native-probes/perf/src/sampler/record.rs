@@ -4,8 +4,8 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use hiprofiler_contract::perf::Task;
+use hiprofiler_perf_abi::{self as sys, perf_event_attr};
 use hiprofiler_stacks::{Arch, Inode, Mapping, RawSample, Registers};
-use perf_event_open_sys::bindings::{self as sys, perf_event_attr};
 
 use super::Happening;
 use super::plan::Channel;

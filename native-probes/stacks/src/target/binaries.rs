@@ -16,7 +16,6 @@ use crate::Mapping;
 use crate::probing::Found;
 
 const MOST_FILES: usize = 64;
-const OVERLAYFS: i64 = 0x794c_7630;
 const FOLDERS: [&str; 6] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
 
 /// A binary, and where probes go in it.
@@ -82,7 +81,8 @@ pub(crate) fn probe(
 
 /// Containers of one image share its files under different devices, and a second probe there would count each call twice.
 fn identity(file: &File) -> Option<(u64, u64, i64, i64)> {
-    let (it, is_overlay) = (file.metadata().ok()?, rustix::fs::fstatfs(file).ok()?.f_type == OVERLAYFS);
+    let (it, is_overlay) =
+        (file.metadata().ok()?, rustix::fs::fstatfs(file).ok()?.f_type as u32 == super::identity::OVERLAYFS);
     Some((if is_overlay { 0 } else { it.dev() }, it.ino(), it.ctime(), it.ctime_nsec()))
 }
 

@@ -17,10 +17,13 @@ pub(crate) struct Stamp {
     modified: (i64, u64),
 }
 
+pub(super) const OVERLAYFS: u32 = 0x794c_7630;
+const BTRFS: u32 = 0x9123_683e;
+
 impl Stamp {
     pub(crate) fn of(file: impl AsFd) -> io::Result<Self> {
         let status = rustix::fs::fstat(file)?;
-        let modified = (status.st_mtime, status.st_mtime_nsec);
+        let modified = (status.st_mtime, status.st_mtime_nsec as _);
         Ok(Self { device: status.st_dev, inode: status.st_ino, size: status.st_size as u64, modified })
     }
 }
@@ -29,13 +32,11 @@ impl Stamp {
 ///
 /// The number alone is not enough: a new file often gets that of one just deleted, and `cp` writes in place.
 pub(super) fn is_as_mapped(file: &File, inode: Inode, mapped_at: SystemTime, is_still_mapped: bool) -> bool {
-    const OVERLAYFS: i64 = 0x794c_7630;
-    const BTRFS: i64 = 0x9123_683e;
     let Ok(metadata) = file.metadata() else { return false };
     let is_same = metadata.ino() == inode.number && metadata.dev() == rustix::fs::makedev(inode.major, inode.minor);
     // These two report another device to `stat` than for a mapping, and overlayfs may put a layer in the high bits.
     let is_same_underneath = || {
-        let kind = rustix::fs::fstatfs(file).map(|system| system.f_type);
+        let kind = rustix::fs::fstatfs(file).map(|system| system.f_type as u32);
         metadata.ino() as u32 == inode.number as u32 && matches!(kind, Ok(OVERLAYFS | BTRFS))
     };
     let is_later = |time: io::Result<SystemTime>| time.is_ok_and(|time| time > mapped_at);

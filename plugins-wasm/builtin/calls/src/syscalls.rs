@@ -99,7 +99,9 @@ impl Syscalls {
         // After the common fields come the call's number, and its arguments or its result.
         let words = |hit: Hit<'_>| {
             std::array::from_fn(|at| match self.has_narrow_kernel {
-                true => hit.raw.as_chunks().0.get(2 + at).map_or(0, |it| i64::from(i32::from_le_bytes(*it)).cast_unsigned()),
+                true => {
+                    hit.raw.as_chunks().0.get(2 + at).map_or(0, |it| i64::from(i32::from_le_bytes(*it)).cast_unsigned())
+                }
                 false => hit.raw.as_chunks().0.get(1 + at).map_or(0, |it| u64::from_le_bytes(*it)),
             })
         };
