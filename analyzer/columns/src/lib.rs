@@ -16,7 +16,7 @@ mod word;
 mod writer;
 
 pub use layout::Layout;
-pub use room::{check_room, free_bytes};
+pub use room::check_room;
 pub use sorter::Sorter;
 pub use store::{Column, Store, Table};
 pub use table_writer::TableWriter;

@@ -3,7 +3,8 @@
 use std::cell::RefCell;
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
+
+use hiprofiler_portable::FileExt;
 
 use crate::room::check_room;
 

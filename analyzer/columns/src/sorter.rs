@@ -8,9 +8,8 @@ use std::collections::BinaryHeap;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 
-use rustix::fs::{FallocateFlags, fallocate};
+use hiprofiler_portable::FileExt;
 
 use crate::block::array_at;
 use crate::sink::Sink;
@@ -176,7 +175,11 @@ impl Run {
         if self.unread.start - self.released >= RELEASE_SIZE {
             let size = self.unread.start - self.released;
             // Where the file system cannot do this, the space comes back when the file is closed.
-            _ = fallocate(file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, self.released, size);
+            #[cfg(target_os = "linux")]
+            {
+                use rustix::fs::{FallocateFlags, fallocate};
+                _ = fallocate(file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, self.released, size);
+            }
             self.released += size;
         }
         Ok(())

@@ -13,6 +13,7 @@ const LOOKING_BACK: [&str; 4] = ["cpu_usage", "diskio", "network", "live_process
 
 /// Fills the empty file at `to`. Of a table with times it keeps the rows that overlap `range`, as they are.
 pub fn export(trace: &Trace, range: TimeRange, to: &Path) -> Result<()> {
+    #[cfg(unix)]
     hiprofiler_sql::keep_a_reserve();
     let connection = Connection::open_with_flags(to, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
     connection.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN")?;

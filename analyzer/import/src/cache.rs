@@ -5,21 +5,17 @@
 //! reading survives the entry's removal. It begins with the path of its trace and a stamp of that trace's files.
 
 use std::cmp::Reverse;
-use std::ffi::OsStr;
-use std::fs::{self, DirBuilder, File, Metadata, Permissions};
+use std::fs::{self, File, Metadata};
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use hiprofiler_columns::{Store, free_bytes};
-use rustix::fs::{AtFlags, CWD, linkat};
+use hiprofiler_columns::Store;
+use hiprofiler_portable::{IS_LINUX, Identity, Space, change_times, make_folder, path_of};
 use sha2::{Digest, Sha256};
 
 const ENTRY_EXTENSION: &str = "tables";
-/// Release 0.1 leaves such a file when it is killed.
+/// Release 0.1 leaves such a file when it is killed, and so can a PC.
 const DRAFT_EXTENSION: &str = "draft";
 /// Every entry counts as at least this much, which bounds their number too.
 const LEAST_ENTRY_SIZE: u64 = 16 << 20;
@@ -44,10 +40,10 @@ impl Entry {
         let trace = given.canonicalize().ok()?;
         let stamp = stamp_of(&trace)?;
         let mut key = Sha256::new_with_prefix(stamp);
-        key.update(identity(&fs::metadata("/proc/self/exe").ok()?));
+        key.update(version(&if IS_LINUX { "/proc/self/exe".into() } else { std::env::current_exe().ok()? })?);
         for file in hiprofiler_reader::files_of(given).ok()? {
             // Warnings name the file as it was given.
-            key.update(file.as_os_str().as_bytes());
+            key.update(file.as_os_str().as_encoded_bytes());
             let mut start = Vec::new();
             File::open(file).ok()?.take(KEYED_BYTES).read_to_end(&mut start).ok()?;
             key.update(start);
@@ -72,18 +68,37 @@ impl Entry {
         if let Some(parent) = folder.parent() {
             fs::create_dir_all(parent)?;
         }
-        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        make_folder(folder, 0o700)?;
         let mut draft = tempfile::tempfile_in(folder)?;
-        draft.set_permissions(Permissions::from_mode(0o600))?;
-        draft.write_all(&[self.trace.as_os_str().as_bytes(), b"\0", &self.stamp].concat())?;
+        #[cfg(unix)]
+        draft.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
+        draft.write_all(&[self.trace.as_os_str().as_encoded_bytes(), b"\0", &self.stamp].concat())?;
         Ok(draft)
     }
 
     /// Makes a draft the entry. A failure costs only the next command's time.
     pub fn keep(&self, draft: &File) {
         self.remove();
-        _ = linkat(CWD, format!("/proc/self/fd/{}", draft.as_raw_fd()), CWD, &self.path, AtFlags::SYMLINK_FOLLOW);
+        _ = give_name(draft, &self.path);
     }
+}
+
+#[cfg(target_os = "linux")]
+fn give_name(draft: &File, name: &Path) -> io::Result<()> {
+    use rustix::fs::{AtFlags, CWD, linkat};
+    let own_path = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(draft));
+    Ok(linkat(CWD, own_path, CWD, name, AtFlags::SYMLINK_FOLLOW)?)
+}
+
+/// Only a copy can have a name. It outlives the boot, so it must be on the disk first.
+#[cfg(not(target_os = "linux"))]
+fn give_name(mut draft: &File, name: &Path) -> io::Result<()> {
+    let (size, suffix) = (draft.metadata()?.len(), format!(".{DRAFT_EXTENSION}"));
+    let mut copy = tempfile::NamedTempFile::with_suffix_in(suffix, name.parent().unwrap_or(name))?;
+    hiprofiler_columns::check_room(&copy, size, size)?;
+    io::Seek::rewind(&mut draft).and_then(|()| io::copy(&mut draft, &mut copy))?;
+    copy.as_file().sync_data()?;
+    Ok(copy.persist(name).map(drop)?)
 }
 
 /// Removes all but the entries of traces that are still there and unchanged. Then the least recently used of those go,
@@ -100,7 +115,7 @@ pub fn tidy(folder: &Path, limit: u64) -> io::Result<()> {
         }
     }
     entries.sort();
-    let free = free_bytes(File::open(folder)?).unwrap_or(u64::MAX);
+    let free = Space::at(folder).map_or(u64::MAX, |disk| disk.free);
     let room = free.saturating_add(entries.iter().map(|entry| entry.1).sum()) / 2;
     let (mut counted, mut total) = (0, 0);
     for (_, size, path) in entries {
@@ -119,21 +134,23 @@ fn is_current(entry: &Path) -> bool {
         let (mut file, mut trace, mut stamp) = (BufReader::new(File::open(entry).ok()?), Vec::new(), Stamp::default());
         (&mut file).take(LONGEST_PATH).read_until(0, &mut trace).ok()?;
         file.read_exact(&mut stamp).ok()?;
-        Some(stamp_of(OsStr::from_bytes(trace.strip_suffix(b"\0")?).as_ref())? == stamp)
+        Some(stamp_of(path_of(trace.strip_suffix(b"\0")?))? == stamp)
     };
     compare().unwrap_or(false)
 }
 
 fn stamp_of(trace: &Path) -> Option<Stamp> {
     // Inode numbers hold for one boot. So do entries, which spares the wait for the disk when one is written.
-    let mut stamp = Sha256::new_with_prefix(fs::read("/proc/sys/kernel/random/boot_id").ok()?);
+    let boot = if IS_LINUX { fs::read("/proc/sys/kernel/random/boot_id").ok()? } else { Vec::new() };
+    let mut stamp = Sha256::new_with_prefix(boot);
     for file in hiprofiler_reader::files_of(trace).ok()? {
-        stamp.update(identity(&file.metadata().ok().filter(Metadata::is_file)?));
+        stamp.update(version(&file)?);
     }
     Some(stamp.finalize().into())
 }
 
-fn identity(file: &Metadata) -> String {
-    let times = [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()];
-    format!("{} {} {} {times:?}", file.dev(), file.ino(), file.len())
+fn version(path: &Path) -> Option<String> {
+    let file = path.metadata().ok().filter(Metadata::is_file)?;
+    let Identity { device, inode } = Identity::at(path).ok()?;
+    Some(format!("{device} {inode} {} {:?}", file.len(), change_times(&file)))
 }

@@ -2,11 +2,11 @@
 
 use std::cell::Cell;
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use hiprofiler_columns::{Sorter, Writer};
+use hiprofiler_portable::FileExt;
 use hiprofiler_reader::Excerpt;
 
 use crate::build::Builder;

@@ -42,6 +42,7 @@ pub struct Database {
 impl Database {
     /// Connects to the tables of a trace.
     pub fn new(trace: &Trace) -> Result<Self> {
+        #[cfg(unix)]
         crate::keep_a_reserve();
         let connection = Connection::open_in_memory()?;
         connection.create_module("trace", read_only_module::<VirtualTable>(), Some(trace.store().clone()))?;

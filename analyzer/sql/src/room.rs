@@ -8,6 +8,7 @@ use std::sync::Once;
 
 use hiprofiler_columns::check_room;
 use rusqlite::ffi;
+use rustix::io::Errno;
 
 /// The disk is asked whenever a file is written across a multiple of this.
 const STRIDE: u64 = 256 << 10;
@@ -30,12 +31,9 @@ pub fn keep_a_reserve() {
 
 unsafe extern "C" fn write(file: c_int, bytes: *const c_void, size: usize, offset: i64) -> isize {
     let (start, end) = (offset.cast_unsigned(), offset.cast_unsigned() + size as u64);
-    // SAFETY: SQLite passes a descriptor that it holds open and `size` bytes that it owns, and errno is this thread's.
-    unsafe {
-        if start / STRIDE != end / STRIDE && check_room(BorrowedFd::borrow_raw(file), STRIDE, end).is_err() {
-            *libc::__errno_location() = libc::ENOSPC;
-            return -1;
-        }
-        libc::pwrite64(file, bytes, size, offset)
-    }
+    // SAFETY: SQLite passes a descriptor that it holds open and `size` bytes that it owns.
+    let (file, bytes) = unsafe { (BorrowedFd::borrow_raw(file), std::slice::from_raw_parts(bytes.cast(), size)) };
+    let is_full = start / STRIDE != end / STRIDE && check_room(file, STRIDE, end).is_err();
+    let written = if is_full { Err(Errno::NOSPC) } else { rustix::io::pwrite(file, bytes, start) };
+    written.inspect_err(|error| errno::set_errno(errno::Errno(error.raw_os_error()))).map_or(-1, usize::cast_signed)
 }

@@ -6,7 +6,6 @@ use anyhow::{Context, Result};
 use axum::http::StatusCode;
 use axum::serve::ListenerExt;
 use axum::{Router, middleware};
-use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::guard::{self, Guard};
 use crate::{TraceId, Traces, assets};
@@ -27,7 +26,7 @@ impl Server {
             .with_context(|| format!("cannot listen on port {port}: choose another, or leave out --port"))?;
         listener.set_nonblocking(true)?;
         let mut random = [0; 16];
-        getrandom(&mut random, GetRandomFlags::empty())?;
+        getrandom::fill(&mut random).map_err(anyhow::Error::msg)?;
         let token = hex::encode(random);
         Ok(Self { address: listener.local_addr()?, listener, token, traces, control: None })
     }

@@ -1,11 +1,10 @@
 //! A range of a process's memory, as the kernel reports it.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use hiprofiler_maps::Area;
 pub use hiprofiler_maps::Inode;
+use hiprofiler_portable::path_of;
 
 /// An executable range of a process's memory: a `PERF_RECORD_MMAP2`, or a line of /proc/PID/maps.
 ///
@@ -38,13 +37,13 @@ impl Mapping {
     }
 
     fn of_area(Area { start, end, offset, inode, path, .. }: Area<&[u8]>) -> Self {
-        let (path, inode) = (OsStr::from_bytes(path).into(), (inode.number != 0).then_some(inode));
+        let (path, inode) = (path_of(path).into(), (inode.number != 0).then_some(inode));
         Self { start, end, offset, path, inode, build_id: Vec::new() }
     }
 
     /// Whether it is memory that a JIT could have filled.
     pub fn is_anonymous(&self) -> bool {
-        let path = self.path.as_os_str().as_bytes();
+        let path = self.path.as_os_str().as_encoded_bytes();
         let prefixes = ["//anon", "[anon", "[heap]", "[stack", "/dev/zero", "/anon_hugepage", "/SYSV"];
         // .NET and Android's runtime map their code twice, so that no address is both writable and executable.
         let shared = ["/memfd:doublemapper", "/memfd:jit-", "/memfd:/jit-"];
@@ -53,8 +52,8 @@ impl Mapping {
 
     /// The path that the file has, or had before it was deleted.
     pub fn original_path(&self) -> &Path {
-        let path = self.path.as_os_str().as_bytes();
-        Path::new(OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)))
+        let path = self.path.as_os_str().as_encoded_bytes();
+        path_of(path.strip_suffix(b" (deleted)").unwrap_or(path))
     }
 }
 

@@ -1,10 +1,12 @@
 //! Where copies of a binary, and its separate debug files, may be.
+//!
+//! A PC looks only in symfs folders. To Windows, a trace's `//host/share` would be a server to log in to.
 
 use std::fs::File;
 use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags};
+use hiprofiler_portable::{IS_LINUX, open_without_waiting};
 
 use crate::{Binary, Part, SymbolTable};
 
@@ -17,7 +19,10 @@ fn by_build_id(folder: &Path, build_id: &[u8]) -> Option<PathBuf> {
 
 /// `path` comes from a target or a trace, so it must not lead out of `folder`.
 fn under(folder: &Path, path: &Path) -> PathBuf {
-    folder.join(path.components().filter(|part| matches!(part, Component::Normal(_))).collect::<PathBuf>())
+    // To Windows, `C:` begins anew, and a name's last dots and spaces are not there.
+    let misleads = |name: &str| cfg!(windows) && (name.contains(':') || name.ends_with(['.', ' ']));
+    let is_plain = |part: &Component| matches!(part, Component::Normal(name) if !misleads(&name.to_string_lossy()));
+    folder.join(path.components().filter(is_plain).collect::<PathBuf>())
 }
 
 /// Where in a symfs folder to keep a copy of a binary, so that it is found again.
@@ -28,7 +33,7 @@ pub fn cache_path(folder: &Path, path: &str, build_id: &[u8]) -> PathBuf {
 /// The places in symfs folders: by build id, by the whole path, and by the file's name.
 pub fn in_symfs(folders: &[PathBuf], path: &Path, build_id: &[u8]) -> Vec<PathBuf> {
     let in_folder = |folder: &PathBuf| {
-        let by_name = path.file_name().map(|name| folder.join(name));
+        let by_name = path.file_name().map(|name| under(folder, name.as_ref()));
         by_build_id(folder, build_id).into_iter().chain([under(folder, path)]).chain(by_name)
     };
     folders.iter().flat_map(in_folder).flat_map(|place| [place.with_added_extension("debug"), place]).collect()
@@ -36,6 +41,9 @@ pub fn in_symfs(folders: &[PathBuf], path: &Path, build_id: &[u8]) -> Vec<PathBu
 
 /// The places where a distribution or a build puts debug files, as gdb knows them.
 pub fn installed(path: &Path, build_id: &[u8], debug_link: &str) -> Vec<PathBuf> {
+    if !IS_LINUX {
+        return Vec::new();
+    }
     let by_id = by_build_id(Path::new(DEBUG_FOLDER), build_id).map(|place| place.with_extension("debug"));
     let mut places = Vec::from_iter(by_id);
     if let (Some(folder), Some(link)) = (path.parent(), Path::new(debug_link).file_name()) {
@@ -59,7 +67,12 @@ pub fn places_of_part(symfs: &[PathBuf], path: &Path, part: &Part) -> Vec<PathBu
         .and_then(|it| it.split_once("../.dwz/"))
         .map(|it| under(&Path::new(DEBUG_FOLDER).join(".dwz"), Path::new(it.1)));
     let beside = [folder.join(&named)].into_iter().chain(named.file_name().map(|name| folder.join(name)));
-    [in_symfs(symfs, &named, build_id), beside.chain(shared).collect(), installed(&named, build_id, "")].concat()
+    [
+        in_symfs(symfs, &named, build_id),
+        beside.chain(shared).filter(|_| IS_LINUX).collect(),
+        installed(&named, build_id, ""),
+    ]
+    .concat()
 }
 
 /// Finds a recorded binary on this machine, with its debug files, for the analyzer.
@@ -68,7 +81,7 @@ pub fn places_of_part(symfs: &[PathBuf], path: &Path, part: &Part) -> Vec<PathBu
 /// first in `symfs` is only a guess, which the caller must check.
 pub fn find_binary(symfs: &[PathBuf], path: &str, build_id: &[u8], trusts_path: bool) -> Option<Binary> {
     let mut places = in_symfs(symfs, Path::new(path), build_id);
-    if (trusts_path || !build_id.is_empty()) && path.starts_with('/') {
+    if IS_LINUX && (trusts_path || !build_id.is_empty()) && path.starts_with('/') {
         places.insert(if build_id.is_empty() { 0 } else { places.len() }, path.into());
     }
     if let Some((archive, _)) = path.split_once("!/") {
@@ -97,8 +110,7 @@ pub fn jit_map(symfs: &[PathBuf], path: &str) -> SymbolTable {
 }
 
 fn regular(path: &Path) -> Option<File> {
-    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
-    path.is_file().then(|| rustix::fs::open(path, flags, Mode::empty()).ok().map(File::from))?
+    path.is_file().then(|| open_without_waiting(path).ok())?
 }
 
 fn open(place: &Path) -> Option<Binary> {

@@ -1,6 +1,7 @@
 //! The `Capture` call, whoever reads it.
 
 use anyhow::{Context, Result};
+#[cfg(target_os = "linux")]
 use hiprofiler_daemon::handover::Taker;
 use hiprofiler_protos::v1::capture_event::Event;
 use hiprofiler_protos::v1::capture_request::{Action, Start, Stop};
@@ -12,6 +13,8 @@ use tonic::Streaming;
 
 use crate::connection::Client;
 use crate::messages::refusal;
+#[cfg(not(target_os = "linux"))]
+use crate::pc::Taker;
 
 /// The capture ends when this is dropped.
 pub struct Call {

@@ -15,12 +15,11 @@ use hiprofiler_protos::v1::{FilePiece, Receipt};
 use hiprofiler_text::{for_terminal, size};
 use hiprofiler_writer::{Format, Naming, TraceWriter};
 use indicatif::{ProgressBar, ProgressStyle};
-use tokio::signal::unix::Signal;
 
 use crate::call::Call;
 use crate::connection::Client;
 use crate::connection::pulse::Pulse;
-use crate::signals::{any_of, ending_signals};
+use crate::signals::{Signals, any_of, ending_signals};
 use crate::{messages, output};
 
 /// sudo and `timeout` can deliver one Ctrl-C twice.
@@ -36,7 +35,7 @@ pub struct Recording {
     snapshots: TraceWriter,
     /// Set while a snapshot is being written.
     snapshot_reason: Option<String>,
-    signals: [Signal; 3],
+    signals: Signals,
     duration: Option<Duration>,
     bytes: u64,
     lacks_an_output: bool,
@@ -252,7 +251,7 @@ impl Recording {
     }
 }
 
-async fn unless_interrupted<T>(signals: &mut [Signal; 3], pulse: &Pulse, work: impl Future<Output = T>) -> Result<T> {
+async fn unless_interrupted<T>(signals: &mut Signals, pulse: &Pulse, work: impl Future<Output = T>) -> Result<T> {
     tokio::select! {
         done = work => Ok(done),
         () = any_of(signals) => {

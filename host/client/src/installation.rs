@@ -99,7 +99,7 @@ impl Installation {
     pub fn review(&self, willing: &Capabilities) -> Review {
         let asked = &self.package.manifest.capabilities;
         let granted = asked.intersection(willing);
-        let unserved = granted.files.iter().filter(|pattern| !hiprofiler_files::is_served(pattern));
+        let unserved = granted.files.iter().filter(|pattern| !hiprofiler_served::is_served(pattern));
         Review {
             allowed: granted.in_words(),
             withheld: asked.beyond(&granted),

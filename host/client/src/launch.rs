@@ -6,14 +6,15 @@ use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitCode, ExitStatus};
-use std::time::{Duration, Instant};
+use std::process::{Child, Command, ExitCode};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rustix::fs::Access;
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Pid, Signal, kill_process};
 
+use crate::child::wait_at_most;
 use crate::messages;
 
 pub const LAUNCHER_FLAG: &str = "--internal-launcher";
@@ -22,8 +23,6 @@ const READY: u8 = 0;
 /// How long a command that outlives the capture gets to end, before and again after SIGTERM.
 const EXIT_PATIENCE: Duration = Duration::from_millis(200);
 const TERMINATION_PATIENCE: Duration = Duration::from_secs(3);
-/// The shortest and the longest pause between two looks at a child.
-const POLL: [Duration; 2] = [Duration::from_micros(200), Duration::from_millis(10)];
 
 /// A process that will become the command. Dropped before its release, it exits without running anything.
 pub struct Launched {
@@ -82,17 +81,6 @@ impl Launched {
     }
 }
 
-/// `None` if the child outlasts `patience`.
-pub fn wait_at_most(child: &mut Child, patience: Duration) -> io::Result<Option<ExitStatus>> {
-    let began = Instant::now();
-    loop {
-        match child.try_wait()? {
-            None if began.elapsed() < patience => std::thread::sleep((began.elapsed() / 8).clamp(POLL[0], POLL[1])),
-            status => return Ok(status),
-        }
-    }
-}
-
 pub fn launcher_main() -> ExitCode {
     let mut arguments = std::env::args_os().skip(2);
     let descriptor = arguments.next().and_then(|number| number.to_str()?.parse::<u16>().ok());
@@ -122,7 +110,12 @@ pub fn launcher_main() -> ExitCode {
     ExitCode::FAILURE
 }
 
-pub fn find_program(program: &Path) -> io::Result<PathBuf> {
+/// Under ptrace, only root's programs get the rights that their files give them.
+pub fn would_lose_rights(program: &Path) -> bool {
+    find_program(program).is_ok_and(|program| hiprofiler_heap_probe::would_lose_rights(&program))
+}
+
+fn find_program(program: &Path) -> io::Result<PathBuf> {
     if program.as_os_str().as_encoded_bytes().contains(&b'/') {
         rustix::fs::access(program, Access::EXEC_OK)?;
         return if program.is_dir() { Err(io::ErrorKind::IsADirectory.into()) } else { Ok(program.to_owned()) };

@@ -4,21 +4,27 @@
 
 pub mod call;
 pub mod capture;
+pub mod child;
 pub mod config;
 pub mod connection;
 pub mod convert;
 mod debuginfod;
 pub mod installation;
+#[cfg(target_os = "linux")]
 pub mod launch;
 pub mod live;
 pub mod messages;
 pub mod output;
+#[cfg(not(target_os = "linux"))]
+mod pc;
 pub mod request;
 pub mod signals;
 pub mod snapshot;
 pub mod traces;
 
 use anyhow::Result;
+#[cfg(not(target_os = "linux"))]
+pub use pc::launch;
 
 /// Everything here runs on one thread: the work is in the plugins' own threads and processes.
 pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {

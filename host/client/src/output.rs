@@ -2,10 +2,10 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use hiprofiler_portable::Identity;
 use hiprofiler_writer::{Destination, Draft};
 
 /// A trace made under sudo belongs to the user who typed the command, so that they can open it without.
@@ -16,7 +16,7 @@ pub fn destination(path: &Path) -> Result<Destination> {
 
 /// What is made from a trace must not replace it, under any of its names.
 pub fn ensure_is_not_trace(to: &Path, trace: &Path) -> Result<()> {
-    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    let identity = |path: &Path| Identity::at(path).ok();
     let is_input =
         |existing| hiprofiler_reader::files_of(trace).map(|all| all.iter().any(|it| identity(it) == Some(existing)));
     let is_same = identity(to).map_or(Ok(false), is_input)?;
@@ -27,14 +27,18 @@ pub fn ensure_is_not_trace(to: &Path, trace: &Path) -> Result<()> {
 /// The user and group that ran sudo.
 pub fn sudo_user() -> Option<(u32, u32)> {
     let id = |name| std::env::var(name).ok()?.parse().ok();
-    id("SUDO_UID").zip(id("SUDO_GID")).filter(|&(uid, _)| uid != 0 && rustix::process::geteuid().is_root())
+    let is_root = cfg_select! { unix => rustix::process::geteuid().is_root(), _ => false };
+    id("SUDO_UID").zip(id("SUDO_GID")).filter(|&(uid, _)| uid != 0 && is_root)
 }
 
 /// By default `ulimit -f` kills the process, in the middle of a record.
 pub fn report_file_size_limit_as_error() {
-    extern "C" fn ignore(_signal: libc::c_int) {}
-    // SAFETY: the handler does nothing. Unlike SIG_IGN, it is not inherited by the programs that we run.
-    unsafe { libc::signal(libc::SIGXFSZ, ignore as extern "C" fn(libc::c_int) as usize) };
+    #[cfg(unix)]
+    {
+        extern "C" fn ignore(_signal: libc::c_int) {}
+        // SAFETY: the handler does nothing. Unlike SIG_IGN, it is not inherited by the programs that we run.
+        unsafe { libc::signal(libc::SIGXFSZ, ignore as extern "C" fn(libc::c_int) as usize) };
+    }
 }
 
 /// A file that replaces the one at its path only when it is whole. Like a trace, only the user can read it.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use hiprofiler_daemon::Home;
+use hiprofiler_home::Home;
 use hiprofiler_import::{MARGIN, Moment, Options, TimeRange, Trace};
 use indicatif::{ProgressBar, ProgressStyle};
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
-use hiprofiler_daemon::Home;
+use hiprofiler_home::Home;
 use hiprofiler_protos::v1::capture_request::Start;
 use hiprofiler_protos::v1::{GetDaemonRequest, KeepLast, ListSessionsRequest};
 use serde::{Deserialize, Serialize};

@@ -3,7 +3,6 @@
 use anyhow::{Context, Result, anyhow};
 use axum::Json;
 use axum::body::Body;
-use hiprofiler_access::group;
 use hiprofiler_config::{Diagnostic, Document};
 use hiprofiler_protos::upstream::CreateSessionRequest;
 use hiprofiler_protos::v1::CheckConfigRequest;
@@ -88,9 +87,9 @@ impl Subjects {
     /// Names are looked up only on this machine.
     pub fn resolved(self, is_local: bool) -> Result<Subject> {
         let Self { mut pids, app, group } = self;
-        if let Some(group) = group.as_deref().map(group::parse).transpose()?.filter(|_| is_local) {
-            group::check(&group)?;
-            pids = group::members(&group).into_iter().map(u32::cast_signed).collect();
+        if let Some(group) = group.as_deref().map(processes::group).transpose()?.filter(|_| is_local) {
+            processes::check(&group)?;
+            pids = processes::members(&group);
         } else if let Some(name) = app.as_ref().filter(|_| is_local) {
             pids = processes::named(name);
         }

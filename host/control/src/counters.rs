@@ -98,7 +98,7 @@ impl Counters {
         };
         let mut tracks: Vec<_> =
             self.tracks.iter().filter(|(key, points)| !points.is_empty() && is_wanted(key)).collect();
-        tracks.sort_by_key(|(key, _)| (!key.owner.is_empty(), hiprofiler_daemon::is_reserved_name(&key.source)));
+        tracks.sort_by_key(|(key, _)| (!key.owner.is_empty(), hiprofiler_built_in::is_reserved_name(&key.source)));
         let newest = tracks.iter().filter_map(|(_, points)| points.back()).map(|(ts, _)| *ts).max().unwrap_or(0);
         let shown = tracks.iter().take(limit.unwrap_or(usize::MAX)).map(|(key, points)| {
             let points = points.iter().map(|(ts, value)| ((ts - newest) as f64 / 1e9, *value));

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, anyhow};
 use axum::Json;
 use axum::extract::{FromRequestParts, Query, State};
 use axum::http::request::Parts;
-use hiprofiler_daemon::Home;
 use hiprofiler_encoding::{NO_BREAK_SPACE, decode_text};
+use hiprofiler_home::Home;
 use hiprofiler_web::ApiError;
 use serde::{Deserialize, Serialize};
 use ts_rs::TS;
@@ -16,7 +16,7 @@ use ts_rs::TS;
 use crate::files;
 use crate::http::{Answer, Done};
 use hiprofiler_client::connection::Target;
-use hiprofiler_client::connection::ssh::Remote;
+use hiprofiler_client::connection::remote::Remote;
 
 const FILE: &str = "devices.toml";
 
@@ -31,9 +31,12 @@ pub struct Device {
 impl Device {
     fn remote(typed: &str) -> Result<Self> {
         let typed = typed.trim();
-        let address = format!("ssh://{}", typed.strip_prefix("ssh://").unwrap_or(typed));
+        let address = if typed.contains("://") { typed.into() } else { format!("ssh://{typed}") };
         let mut remote: Remote = address.parse().map_err(|_| {
-            anyhow!("{typed:?} is not an address: write HOST or USER@HOST:PORT, and put ssh's options in ~/.ssh/config")
+            anyhow!(
+                "{typed:?} is not an address: write HOST or USER@HOST:PORT, and put ssh's options in ~/.ssh/config. \
+                 For a board, write hdc://SERIAL or adb://SERIAL"
+            )
         })?;
         remote.quotes_ssh = true;
         Ok(Self { address, target: Target { remote: Some(remote) } })
@@ -70,7 +73,8 @@ pub async fn list(State(home): State<Home>) -> Answer<Vec<Saved>> {
 
 pub async fn save(State(home): State<Home>, Json(Saved { name, address }): Json<Saved>) -> Answer<Saved> {
     let address = Device::remote(&address)?.address;
-    let name = Some(name.trim()).filter(|name| !name.is_empty()).unwrap_or(&address["ssh://".len()..]).to_owned();
+    let name =
+        Some(name.trim()).filter(|name| !name.is_empty()).unwrap_or(address.trim_start_matches("ssh://")).to_owned();
     let mut devices = read(&home)?;
     if let Some(other) = devices.insert(name.clone(), address.clone()).filter(|other| *other != address) {
         return Err(anyhow!("{name:?} is already the name of {other}: choose another, or remove that one first").into());

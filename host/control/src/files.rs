@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use hiprofiler_client::output::PendingFile;
-use hiprofiler_daemon::Home;
+use hiprofiler_home::Home;
 
 /// A folder that only its owner can enter. It is made if it is missing.
 pub fn folder(home: &Home, name: &str) -> Result<PathBuf> {

@@ -24,7 +24,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::extract::FromRef;
 use axum::routing::{get, post};
-use hiprofiler_daemon::Home;
+use hiprofiler_home::Home;
 use hiprofiler_web::Traces;
 
 /// The page's state. Each call takes the parts that it needs, and clones share them.

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use hiprofiler_daemon::Home;
+use hiprofiler_home::Home;
 use serde::{Deserialize, Serialize};
 use ts_rs::TS;
 

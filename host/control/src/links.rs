@@ -115,7 +115,7 @@ fn is_private(daemon: &Daemon) -> bool {
 
 /// Whether the shared daemon has started since we made do with a private one.
 fn is_superseded(device: &Device, daemon: &Daemon) -> bool {
-    let is_running = || matches!(local::running(&hiprofiler_daemon::Home::from_environment()), Ok(Some(_)));
+    let is_running = || matches!(local::running(&hiprofiler_home::Home::from_environment()), Ok(Some(_)));
     device.target.remote.is_none() && is_private(daemon) && is_running()
 }
 

@@ -126,7 +126,7 @@ pub async fn review(Connected(mut client): Connected, Query(upload): Query<Uploa
         description: manifest.description.clone(),
         digest: package.digest.clone(),
         installed_version: installed.as_ref().map(|(version, _)| version.clone()),
-        is_reserved: hiprofiler_daemon::is_reserved_name(&manifest.name),
+        is_reserved: hiprofiler_built_in::is_reserved_name(&manifest.name),
         questions: installation.questions.iter().filter(|_| installed.is_some()).cloned().collect(),
         asks: each_of(&manifest.capabilities)?,
         review: installation.review(upload.grant()?.as_ref().unwrap_or(offered)),

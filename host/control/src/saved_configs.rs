@@ -8,7 +8,7 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::{Query, State};
 use hiprofiler_config::{Document, decode_text};
-use hiprofiler_daemon::Home;
+use hiprofiler_home::Home;
 use serde::{Deserialize, Serialize};
 use ts_rs::TS;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use axum::Json;
 use axum::extract::{Query, State};
-use hiprofiler_daemon::Home;
+use hiprofiler_home::Home;
 use hiprofiler_protos::v1::{EndSessionRequest, ListSessionsRequest};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;

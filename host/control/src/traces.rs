@@ -12,7 +12,7 @@ use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use hiprofiler_daemon::Home;
+use hiprofiler_home::Home;
 use hiprofiler_web::{ApiError, TraceId, Traces};
 use serde::Deserialize;
 use tokio_stream::StreamExt;

@@ -2,13 +2,13 @@
 //! caller, a `capture` runs plugins from the `catalog` and buffers their records, and the `broker` serves one
 //! plugin's probe calls.
 
+mod atomic_write;
 mod broker;
 mod caller;
 mod capture;
 mod catalog;
 mod clock;
 pub mod handover;
-mod home;
 mod rest;
 mod server;
 mod service;
@@ -18,8 +18,7 @@ pub mod trial;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use catalog::{built_in_file, built_in_files, is_reserved_name};
-pub use home::Home;
+pub use hiprofiler_home::Home;
 pub use server::{Mode, serve};
 pub use settings::{Limits, Settings};
 

@@ -77,7 +77,7 @@ impl Default for Limits {
     fn default() -> Self {
         let limit = |value| NonZeroU32::new(value).unwrap_or(NonZeroU32::MIN);
         Self {
-            upload_mib: limit(16),
+            upload_mib: limit(hiprofiler_home::DEFAULT_UPLOAD_MIB),
             compile_seconds: limit(120),
             compile_memory_mib: limit(1024),
             call_cpu_ms: limit(5000),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use hiprofiler_built_in::built_in_file;
 use hiprofiler_manifest::ProcessScope;
 use hiprofiler_protos::v1::Receipt;
 use hiprofiler_sandbox::Tap;
@@ -12,7 +13,7 @@ use prost_reflect::DynamicMessage;
 
 use crate::caller::Caller;
 use crate::capture::{Capture, Feed, Plan, Seat};
-use crate::catalog::{Catalog, Plugin, built_in_file};
+use crate::catalog::{Catalog, Plugin};
 use crate::{Home, Settings};
 
 /// A short capture would never reach a checkpoint, and that callback needs trying too.

@@ -1,7 +1,7 @@
 //! `stat` and `list` on another machine. They need no daemon, so its program there runs them itself.
 //!
-//! The errand is one line of JSON, and so is each answer. An empty line is a sign of life. Closing the connection's
-//! sending side stands for Ctrl-C.
+//! The errand is one line of JSON, and so is each answer. An empty line is a sign of life. Towards the other machine, a
+//! further line or the end of the input stands for Ctrl-C.
 //! An errand cannot name a command or a file, so it gives no more than the right to run `hiprofilerd` does.
 
 use anyhow::{Context, Result, ensure};
@@ -9,8 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
-use hiprofiler_client::connection::pulse::Watched;
-use hiprofiler_client::connection::ssh::Remote;
+use hiprofiler_client::connection::remote::Remote;
 
 #[derive(Serialize, Deserialize)]
 pub enum Errand<Request> {
@@ -19,19 +18,18 @@ pub enum Errand<Request> {
 }
 
 impl<Request: Serialize> Errand<Request> {
-    /// Gives `take` each answer. `stop` is called once ssh has logged in, and its future ends the errand early.
+    /// Gives `take` each answer. `stop` is called once it is connected, and its future ends the errand early.
     pub async fn send<A: DeserializeOwned, F: Future<Output = ()>>(
         &self,
         remote: &Remote,
         stop: impl FnOnce() -> Result<F>,
         take: &mut dyn FnMut(A) -> Result<()>,
     ) -> Result<()> {
-        let mut ssh = remote.run(&["--stdio".into(), "--errand".into()])?;
-        ssh.socket.set_nonblocking(true)?;
-        let (answers, mut questions) = tokio::net::UnixStream::from_std(ssh.socket.try_clone()?)?.into_split();
-        let mut answers = BufReader::new(Watched::new(answers, ssh.pulse.clone())).lines();
+        let mut link = remote.run(&["--stdio".into(), "--errand".into()])?;
+        let (answers, mut questions) = link.halves()?;
+        let mut answers = BufReader::new(answers).lines();
         let (mut stop, mut is_stopping) = (std::pin::pin!(stop()?), false);
-        // If this fails, so has ssh, which its status says below.
+        // If this fails, so has the link, which its status says below.
         let _ = questions.write_all(format!("{}\n", serde_json::to_string(self)?).as_bytes()).await;
         loop {
             tokio::select! {
@@ -42,11 +40,12 @@ impl<Request: Serialize> Errand<Request> {
                 },
                 () = &mut stop, if !is_stopping => {
                     is_stopping = true;
-                    questions.shutdown().await?;
+                    // Earlier releases heed only the end.
+                    if link.can_half_close() { questions.shutdown().await? } else { questions.write_all(b"\n").await? }
                 }
             }
         }
-        ensure!(ssh.close().is_some_and(|status| status.success()), "that failed on the other machine");
+        ensure!(link.close() == Some(0), "that failed on the other machine");
         Ok(())
     }
 }

@@ -4,9 +4,12 @@
 pub mod commands;
 pub mod daemon;
 mod errand;
-mod errand_server;
 mod html_report;
+#[cfg(target_os = "linux")]
+mod linux;
 mod owners;
+#[cfg(not(target_os = "linux"))]
+mod pc;
 mod profiles;
 mod seconds;
 pub mod upstream_cmd;
@@ -14,23 +17,15 @@ pub mod upstream_cmd;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use hiprofiler_client::connection::local::{PRIVATE_FLAG, SHARED_FLAG};
-use hiprofiler_client::{launch, messages};
+use hiprofiler_client::messages;
+#[cfg(target_os = "linux")]
+use linux as system;
+#[cfg(not(target_os = "linux"))]
+use pc as system;
 
 /// Runs `main`, unless the first argument gives this process another role.
 pub fn run(main: fn() -> Result<ExitCode>) -> ExitCode {
-    keep_batch_buffers();
-    avoid_name_service_modules();
-    let result = match std::env::args_os().nth(1).as_deref().and_then(|flag| flag.to_str()) {
-        Some(hiprofiler_sandbox::WORKER_FLAG) => return hiprofiler_sandbox::worker_main(),
-        Some(hiprofiler_stacks::HELPER_FLAG) => return hiprofiler_stacks::helper_main(),
-        Some(hiprofiler_ftrace_probe::JANITOR_FLAG) => return hiprofiler_ftrace_probe::janitor_main(),
-        Some(launch::LAUNCHER_FLAG) => return launch::launcher_main(),
-        Some(PRIVATE_FLAG) => daemon::private_main(),
-        Some(SHARED_FLAG) => daemon::shared_main(),
-        _ => main(),
-    };
-    result.unwrap_or_else(|error| {
+    system::run(main).unwrap_or_else(|error| {
         let is_broken_pipe = |cause: &std::io::Error| cause.kind() == std::io::ErrorKind::BrokenPipe;
         // As in `hiprofiler dump FILE | head`.
         if error.root_cause().downcast_ref().is_some_and(is_broken_pipe) {
@@ -39,30 +34,4 @@ pub fn run(main: fn() -> Result<ExitCode>) -> ExitCode {
         messages::error(&error);
         ExitCode::FAILURE
     })
-}
-
-/// glibc would give each batch's buffers back to the kernel, and fault them in again for the next.
-fn keep_batch_buffers() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: `mallopt` only sets the allocator's thresholds, and no other thread exists yet.
-    unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
-    }
-}
-
-/// A static program would load the board's own modules to look a user up, and those need the board's own C library.
-fn avoid_name_service_modules() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: this is glibc's declaration, the strings end in NUL, and no other thread exists yet.
-    unsafe {
-        unsafe extern "C" {
-            fn __nss_configure_lookup(database: *const libc::c_char, services: *const libc::c_char) -> libc::c_int;
-        }
-        if libc::getauxval(libc::AT_BASE) == 0 {
-            for database in [c"passwd", c"group", c"initgroups"] {
-                __nss_configure_lookup(database.as_ptr(), c"files".as_ptr());
-            }
-        }
-    }
 }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use hiprofiler_analysis::is_named;
+use hiprofiler_client::request::processes;
 use hiprofiler_import::{Trace, tables};
-use hiprofiler_manifest::Group;
 use hiprofiler_text::none_called;
 
 #[derive(clap::Args, Clone, Default, PartialEq)]
@@ -59,7 +59,7 @@ impl Owners {
                 (if flag == "cmdline" { "command line" } else { "own pid" }, texts, passing)
             } else {
                 let name = format!("{flag}:{value}");
-                let group: Group = hiprofiler_access::group::parse(&name).map_err(|error| anyhow!(error.message))?;
+                let group = processes::group(&name)?;
                 let names = all.clone().flat_map(paths).filter_map(|path| group.name_for(path)).map(String::from);
                 let has = |path| group.has_cgroup(path) || group.name_for(path).is_some_and(|it| is_named(it, &value));
                 (flag, names.collect(), all.clone().filter(|&row| paths(row).any(has)).collect())

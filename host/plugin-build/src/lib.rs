@@ -11,7 +11,6 @@ mod sdk;
 pub mod toolchain;
 
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -39,8 +38,8 @@ impl Built {
     pub fn save(&self, folder: &Path) -> Result<PathBuf> {
         let path = folder.join(format!("{}.wasm", self.name));
         let write = || {
-            let mut file =
-                tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o666)).tempfile_in(folder)?;
+            // Opened as any new file is, since a temporary one would be private.
+            let mut file = tempfile::Builder::new().make_in(folder, |path| fs::File::create_new(path))?;
             file.write_all(&self.file)?;
             file.persist(&path).map_err(io::Error::from)
         };

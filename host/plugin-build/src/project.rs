@@ -1,7 +1,6 @@
 //! A new plugin's project: small, working, and complete with its SDK.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -65,7 +64,7 @@ fn write_project(folder: &Path, name: &str, language: Language) -> Result<()> {
         let text = template.replace("@NAME@", name).replace("@PACKAGE@", &package);
         sdk::write_file(&folder.join(path), text.as_bytes())?;
         if text.starts_with("#!") {
-            fs::set_permissions(folder.join(path), fs::Permissions::from_mode(0o755))?;
+            hiprofiler_portable::set_mode(&folder.join(path), 0o755)?;
         }
     }
     sdk::unpack(language, &folder.join(SDK_FOLDER))

@@ -220,8 +220,7 @@ fn has_code(fault: &Fault, codes: &[OciErrorCode]) -> bool {
 }
 
 fn resident_bytes() -> u64 {
-    let pages = procfs::process::Process::myself().and_then(|myself| myself.statm());
-    pages.map_or(0, |pages| pages.resident * procfs::page_size())
+    memory_stats::memory_stats().map_or(0, |memory| memory.physical_mem as u64)
 }
 
 /// Call it before any HTTP client is made.

@@ -1,15 +1,15 @@
 //! Where a trace goes, and whose it is.
 
-use std::fs::{File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cap_std::fs::{Dir, Metadata, MetadataExt};
-use rustix::fs::{Mode, OFlags};
+use cap_std::fs::{Dir, Metadata};
+use cap_std::time::SystemTime;
+use hiprofiler_portable::{Identity, is_claimed};
 
-use crate::WriteError;
 use crate::room::Reserve;
+use crate::{WriteError, folder};
 
 /// How a trace is written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -29,20 +29,27 @@ pub struct Destination {
     pub(crate) name: PathBuf,
     /// The whole path, for messages.
     path: PathBuf,
-    pub(crate) owner: Option<(u32, u32)>,
-    pub(crate) mode: u32,
+    pub(crate) rights: Rights,
     pub(crate) reserve: Reserve,
     /// Whether the folder may be reached only through its root, and not by `path`.
     is_confined: bool,
 }
 
+/// Those of a new file.
+#[derive(Debug, Clone, Copy)]
+#[cfg_attr(windows, expect(dead_code, reason = "a file there has its folder's rights"))]
+pub(crate) struct Rights {
+    pub owner: Option<(u32, u32)>,
+    pub mode: u32,
+}
+
 /// Tells a file from any that later has its name. An inode's number does not: it is reused, and on FAT it changes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Version(u64, i64, i64);
+pub(crate) struct Version(u64, Option<SystemTime>);
 
 impl From<Metadata> for Version {
     fn from(file: Metadata) -> Self {
-        Self(file.len(), file.mtime(), file.mtime_nsec())
+        Self(file.len(), file.modified().ok())
     }
 }
 
@@ -65,7 +72,7 @@ impl Destination {
 
     /// Gives the files to this user and group. They are the writer's otherwise.
     pub fn owned_by(self, owner: Option<(u32, u32)>) -> Self {
-        Self { owner, ..self }
+        Self { rights: Rights { owner, ..self.rights }, ..self }
     }
 
     /// Whatever its name says.
@@ -75,7 +82,7 @@ impl Destination {
 
     /// Lets every user read the files. A trace tells much about a machine, so by default only its owner can.
     pub fn readable_by_all(self) -> Self {
-        Self { mode: 0o644, ..self }
+        Self { rights: Rights { mode: 0o644, ..self.rights }, ..self }
     }
 
     /// The path that was asked for.
@@ -88,7 +95,7 @@ impl Destination {
         shown: PathBuf,
         open_folder: impl FnOnce(&Path) -> io::Result<Dir>,
     ) -> Result<Self, WriteError> {
-        let names_a_folder = path.as_os_str().as_encoded_bytes().ends_with(b"/");
+        let names_a_folder = path.to_string_lossy().ends_with(std::path::is_separator);
         let Some(name) = path.file_name().filter(|_| !names_a_folder) else {
             return Err(WriteError::new(&shown, refusal("it names a folder. Add a name for the file")));
         };
@@ -102,8 +109,7 @@ impl Destination {
             folder,
             name: name.into(),
             path: shown,
-            owner: None,
-            mode: 0o600,
+            rights: Rights { owner: None, mode: 0o600 },
             reserve,
             is_confined: true,
         })
@@ -111,7 +117,7 @@ impl Destination {
 
     /// Makes the folder again if it has been removed, as a recorded `make clean` may do.
     pub(crate) fn with_living_folder(&self) -> Result<Self, WriteError> {
-        if !self.folder.dir_metadata().is_ok_and(|folder| folder.nlink() == 0) {
+        if !folder::is_removed(&self.folder) {
             Ok(self.clone())
         } else if self.is_confined {
             Err(WriteError::new(&self.path, io::Error::other("its folder has been removed")))
@@ -127,9 +133,7 @@ impl Destination {
 
     /// A writer holds a lock on its trace.
     pub(crate) fn check_unused(&self) -> Result<(), WriteError> {
-        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let file = rustix::fs::openat(&self.folder, &self.name, flags, Mode::empty()).map(File::from);
-        if file.is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock))) {
+        if folder::open_existing(&self.folder, &self.name).is_ok_and(|file| is_claimed(&file)) {
             let why = "another capture is writing it. Stop that one, or choose another name";
             return Err(WriteError::new(&self.path, io::Error::new(io::ErrorKind::ResourceBusy, why)));
         }
@@ -159,7 +163,7 @@ impl Destination {
     }
 
     pub(crate) fn is_same_as(&self, other: &Self) -> bool {
-        let folder = |of: &Self| of.folder.dir_metadata().ok().map(|found| (found.dev(), found.ino()));
+        let folder = |of: &Self| Identity::of(&*of.folder).ok();
         self.name == other.name && folder(self) == folder(other)
     }
 

@@ -2,17 +2,12 @@
 
 use std::fs::File;
 use std::io::{self, Seek};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::FileExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::Child;
 
-use cap_std::fs::{Metadata, MetadataExt};
-use rustix::fs::{AtFlags, CWD, Mode, OFlags};
-use rustix::io::Errno;
+use hiprofiler_portable::{FileExt, Identity};
 
-use crate::{Destination, WriteError};
+use crate::{Destination, WriteError, folder};
 
 /// A file that appears at its destination, or replaces the one there, only when it is published.
 #[derive(Debug)]
@@ -25,10 +20,10 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// An empty one. It has a hidden name where the file system cannot do without, as on NFS and FAT.
+    /// An empty one. It has a hidden name where the file system cannot do without, as on NFS, FAT and a PC.
     pub fn create(destination: &Destination) -> Result<Self, WriteError> {
         let destination = destination.with_living_folder()?;
-        match open(&destination, Path::new("."), OFlags::TMPFILE) {
+        match folder::create_unnamed(&destination.folder, destination.rights) {
             Ok(file) => Ok(Self { file, destination, hidden: None, is_published: false }),
             Err(_) => Self::create_named(&destination).map(|(draft, _)| draft),
         }
@@ -38,8 +33,8 @@ impl Draft {
     pub fn create_named(destination: &Destination) -> Result<(Self, PathBuf), WriteError> {
         let failed = |error| WriteError::new(destination.path(), error);
         let mut hidden = HiddenName::new(destination).map_err(failed)?;
-        hidden.remove_if_we_die();
-        let file = open(destination, &hidden.0.name, OFlags::CREATE | OFlags::EXCL).map_err(failed)?;
+        hidden.1 = folder::remove_if_we_die(hidden.0.path());
+        let file = folder::create(&destination.folder, &hidden.0.name, destination.rights).map_err(failed)?;
         let path = hidden.0.path().to_owned();
         Ok((Self { file, destination: destination.clone(), hidden: Some(hidden), is_published: false }, path))
     }
@@ -82,8 +77,9 @@ impl Draft {
 
     /// Whether it was published, and has since been removed, moved or replaced.
     pub(crate) fn is_displaced(&self) -> bool {
-        let inode = |file: Metadata| (file.dev(), file.ino());
-        self.is_published && self.destination.occupant().map(inode) != Metadata::from_file(&self.file).ok().map(inode)
+        let occupant = |place: Destination| folder::identity(&place.folder, &place.name);
+        self.is_published
+            && self.destination.with_living_folder().ok().and_then(occupant) != Identity::of(&self.file).ok()
     }
 
     /// Becomes an unpublished copy of itself, since a file that has lost its last name cannot get another.
@@ -111,32 +107,21 @@ impl Draft {
 
     fn link(&mut self) -> io::Result<()> {
         let Destination { folder, name, .. } = &self.destination;
-        let own_path = format!("/proc/self/fd/{}", self.file.as_raw_fd());
-        let link_as = |name: &Path| rustix::fs::linkat(CWD, &own_path, folder, name, AtFlags::SYMLINK_FOLLOW);
+        let link_as = |name: &Path| folder::link(&self.file, folder, name);
         let hidden = match &mut self.hidden {
             Some(hidden) => hidden,
             // Only a rename replaces a file in one step.
             none => match link_as(name) {
-                Err(Errno::EXIST) => {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
                     let hidden = HiddenName::new(&self.destination)?;
                     link_as(&hidden.0.name)?;
                     none.insert(hidden)
                 }
-                linked => return Ok(linked?),
+                linked => return linked,
             },
         };
-        hidden.0.folder.rename(&hidden.0.name, folder, name)
+        folder::rename(&hidden.0.folder, &hidden.0.name, folder, name)
     }
-}
-
-fn open(destination: &Destination, name: &Path, flags: OFlags) -> io::Result<File> {
-    let (flags, mode) = (flags | OFlags::RDWR | OFlags::CLOEXEC, Mode::from_raw_mode(destination.mode));
-    let file = File::from(rustix::fs::openat(&destination.folder, name, flags, mode)?);
-    if let Some((uid, gid)) = destination.owner {
-        // Some file systems have no owners, and the file is still worth writing.
-        let _ = std::os::unix::fs::fchown(&file, Some(uid), Some(gid));
-    }
-    Ok(file)
 }
 
 /// A random name beside a destination. Whatever has it is removed when this is dropped.
@@ -145,16 +130,8 @@ struct HiddenName(Destination, Option<Child>);
 
 impl HiddenName {
     fn new(beside: &Destination) -> io::Result<Self> {
-        let mut random = [0; 8];
-        rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())?;
-        Ok(Self(beside.with_name(Path::new(&format!(".hiprofiler-{:016x}", u64::from_ne_bytes(random)))), None))
-    }
-
-    /// Only another process can act after SIGKILL. This one's input ends when we do.
-    fn remove_if_we_die(&mut self) {
-        let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", r#"trap '' HUP INT TERM; read -r _; exec rm -f -- "$0""#]).arg(self.0.path());
-        self.1 = shell.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok();
+        let random = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?;
+        Ok(Self(beside.with_name(Path::new(&format!(".hiprofiler-{random:016x}"))), None))
     }
 }
 

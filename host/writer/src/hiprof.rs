@@ -2,10 +2,10 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
 
 use hiprofiler_hiprof::{BLOCK_HEADER_SIZE, Block, Kind, Packer, START_SIZE, Unpacker};
 use hiprofiler_htrace::{Frames, Header};
+use hiprofiler_portable::FileExt;
 use hiprofiler_reader::convert::StreamTypes;
 
 use crate::WriteError;

@@ -4,6 +4,9 @@ mod destination;
 mod draft;
 mod error;
 mod file;
+#[cfg_attr(unix, path = "folder/unix.rs")]
+#[cfg_attr(windows, path = "folder/windows.rs")]
+mod folder;
 mod hiprof;
 mod htrace;
 mod outputs;
@@ -168,7 +171,7 @@ impl TraceWriter {
         let result = match piece {
             Piece::Begin(begin) => {
                 // Some file systems have no locks. There, a second capture is noticed at the end.
-                let _ = file.disk.file.try_lock();
+                hiprofiler_portable::claim(&file.disk.file);
                 self.repeated_bytes = begin.repeated_bytes;
                 file.begin(begin.clocks.unwrap_or_default());
                 let converts = self.destination.format == Format::Htrace && !self.naming.is_live();
@@ -258,7 +261,7 @@ impl TraceWriter {
         let name = self.names.back().cloned().unwrap_or_default();
         self.is_replaced = self.outputs.finish(file, &self.destination, &name) && self.naming.is_single();
         self.replaceable = self.destination.with_name(&name).occupant().map(Version::from);
-        let _ = file.disk.file.unlock();
+        hiprofiler_portable::release(&file.disk.file);
         Ok(())
     }
 

@@ -1,7 +1,8 @@
 //! Keeps a capture from filling its disk, which would harm every other program that writes there.
 
-use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
+
+use hiprofiler_portable::{Open, Space};
 
 const LARGEST_RESERVE_BYTES: u64 = 512 << 20;
 /// Asking can take a round trip to a server, so an answer serves for this long, or for a small share of the reserve.
@@ -13,11 +14,11 @@ pub struct Reserve(u64);
 
 impl Reserve {
     /// A disk that is nearly full already can still take a trace, since that may be just when one is needed.
-    pub fn for_disk_of(file: impl AsFd) -> Self {
-        Self(measure(file).map_or(0, |(size, free)| (size / 20).min(free / 4).min(LARGEST_RESERVE_BYTES)))
+    pub fn for_disk_of(file: impl Open) -> Self {
+        Self(Space::of(file).map_or(0, |Space { size, free }| (size / 20).min(free / 4).min(LARGEST_RESERVE_BYTES)))
     }
 
-    pub fn allows(self, file: impl AsFd, bytes: u64) -> bool {
+    pub fn allows(self, file: impl Open, bytes: u64) -> bool {
         free_bytes(file).saturating_sub(self.0) >= bytes
     }
 }
@@ -40,7 +41,7 @@ pub struct Gauge {
 
 impl Gauge {
     /// The room that there is if `bytes` are written now, and `owed` later.
-    pub fn room_after(&mut self, Reserve(reserve): Reserve, file: impl AsFd, bytes: u64, owed: u64) -> Room {
+    pub fn room_after(&mut self, Reserve(reserve): Reserve, file: impl Open, bytes: u64, owed: u64) -> Room {
         let recent =
             self.measured.filter(|(at, _)| at.elapsed() < MEASUREMENT_LIFE && self.written_since < reserve / 16);
         let (_, free) = recent.unwrap_or_else(|| {
@@ -58,12 +59,6 @@ impl Gauge {
     }
 }
 
-fn free_bytes(file: impl AsFd) -> u64 {
-    measure(file).map_or(u64::MAX, |(_, free)| free)
-}
-
-/// The size, and what an ordinary user may still write. Some file systems do not say.
-fn measure(file: impl AsFd) -> Option<(u64, u64)> {
-    let disk = rustix::fs::fstatvfs(file).ok().filter(|disk| disk.f_blocks != 0)?;
-    Some((disk.f_blocks.saturating_mul(disk.f_frsize), disk.f_bavail.saturating_mul(disk.f_frsize)))
+fn free_bytes(file: impl Open) -> u64 {
+    Space::of(file).map_or(u64::MAX, |disk| disk.free)
 }

@@ -1,10 +1,10 @@
 //! A perf.data file that grows piece by piece, on its own or as a trace's last section.
 
 use std::io;
-use std::os::unix::fs::FileExt;
 
 use hiprofiler_htrace::{HEADER_SIZE, Header, SectionKind};
 use hiprofiler_perf_data::{Assembler, PerfDataPiece};
+use hiprofiler_portable::FileExt;
 use sha2::{Digest, Sha256};
 
 use crate::WriteError;

@@ -3,11 +3,9 @@
 //! A path must be in its shortest form, match the plugin's grant, and be on the probe's own allow-list. Files are
 //! opened beneath /proc or /sys, with no magic link followed.
 
-mod allow_list;
 mod first_thread;
 mod path;
 mod rights;
-mod served;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -17,7 +15,7 @@ use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 use hiprofiler_access::{Access, ErrorKind, ProbeError};
 use rustix::fs::{FileType, OFlags};
 
-pub use allow_list::is_served;
+use hiprofiler_served as allow_list;
 use path::Place;
 
 /// The most that one file may hold.

@@ -8,7 +8,7 @@ use hiprofiler_access::{Access, ErrorKind, Guest, ProbeError};
 use procfs::ProcError;
 use procfs::process::Process;
 
-use crate::served::Needs;
+use hiprofiler_served::Needs;
 
 /// Refuses a file that takes more than a grant of its name.
 pub(crate) fn check_needs(access: &Access, needs: Needs, path: &str) -> Result<(), ProbeError> {

@@ -73,7 +73,7 @@ fn check(bytes: &[u8]) {
 fn check_grant(asked: &Capabilities) {
     assert_eq!(&Capabilities::from_toml(&asked.to_toml()).unwrap(), asked);
     assert_eq!(asked.beyond(asked), [""; 0]);
-    asked.files.iter().for_each(|pattern| _ = hiprofiler_files::is_served(pattern));
+    asked.files.iter().for_each(|pattern| _ = hiprofiler_served::is_served(pattern));
     let other = Manifest::parse(MANIFEST).unwrap().capabilities;
     let both = asked.intersection(&other);
     assert_eq!([both.beyond(asked), both.beyond(&other)].concat(), [""; 0]);

@@ -32,7 +32,11 @@ pub(crate) fn reader(bytes: Bytes) -> Reader {
 }
 
 pub(super) fn map(file: &File) -> io::Result<Bytes> {
+    // The confined helper may not call `statx`, as the standard library would.
+    #[cfg(target_os = "linux")]
     let size = rustix::fs::fstat(file)?.st_size as usize;
+    #[cfg(not(target_os = "linux"))]
+    let size = file.metadata()?.len() as usize;
     // SAFETY: the mapping is read-only and every parser checks its bounds. Another process can still change the file,
     // which gives wrong bytes or SIGBUS: that is why the daemon leaves this to a helper, which checks for changes.
     Ok(Bytes::from_owner(unsafe { memmap2::MmapOptions::new().len(size).map_copy_read_only(file)? }))

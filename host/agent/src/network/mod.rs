@@ -105,7 +105,7 @@ impl Drop for Running {
     fn drop(&mut self) {
         // Without the right to kill it, the closing of its socket ends it.
         let _ = self.0.kill();
-        let _ = hiprofiler_client::launch::wait_at_most(&mut self.0, Duration::from_secs(1));
+        let _ = hiprofiler_client::child::wait_at_most(&mut self.0, Duration::from_secs(1));
     }
 }
 

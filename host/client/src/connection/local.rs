@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use hiprofiler_daemon::{Home, Settings};
-use rustix::process::Pid;
+use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::Connection;
-use super::pulse::{Peer, Pulse};
+use super::pulse::Peer;
 
 /// Makes any of our programs a private daemon, whose standard input is the socket to its command.
 pub const PRIVATE_FLAG: &str = "--internal-private-daemon";
@@ -22,9 +22,9 @@ pub const SHARED_FLAG: &str = "--internal-shared-daemon";
 const START_PATIENCE: Duration = Duration::from_secs(60);
 
 /// A connection to the shared daemon, if one is running.
-pub fn running(home: &Home) -> Result<Option<UnixStream>> {
+pub fn running(home: &Home) -> Result<Option<Connection>> {
     match listening(&home.socket()) {
-        Ok(None) => Ok(Home::system_fallback().and_then(|system| Home::connect(&system.socket()).ok())),
+        Ok(None) => Ok(Home::system_fallback().and_then(|system| connect(&system.socket()).ok())),
         Err(error) if error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == ErrorKind::PermissionDenied) => {
             bail!(
                 "you may not use the daemon in {}: run as root, join the group that `group` names in its settings, or \
@@ -37,16 +37,33 @@ pub fn running(home: &Home) -> Result<Option<UnixStream>> {
 }
 
 /// A connection to this socket. `None` only when no daemon is there.
-pub fn listening(socket: &Path) -> Result<Option<UnixStream>> {
+pub fn listening(socket: &Path) -> Result<Option<Connection>> {
     use ErrorKind::{ConnectionRefused, NotADirectory, NotFound};
-    match Home::connect(socket) {
+    match connect(socket) {
         Err(error) if matches!(error.kind(), NotFound | ConnectionRefused | NotADirectory) => Ok(None),
         connected => connected.map(Some).with_context(|| format!("cannot connect to {}", socket.display())),
     }
 }
 
+/// To a daemon that we have not started.
+pub fn connect(socket: &Path) -> io::Result<Connection> {
+    let socket = Home::connect(socket)?;
+    let pid = peer_pid(&socket);
+    Ok(Connection::new(socket, Peer::Local(pid), None))
+}
+
+/// The largest plugin that a daemon in this home would take.
+pub fn upload_limit(home: &Home) -> Result<u64> {
+    Ok(Settings::read(home)?.limits.upload_bytes())
+}
+
+/// Continues a private daemon and its workers.
+pub(crate) fn wake(leader: i32) {
+    let _ = Pid::from_raw(leader).map(|leader| kill_process_group(leader, Signal::CONT));
+}
+
 /// `None` for a process in another pid namespace.
-pub fn peer_pid(socket: &UnixStream) -> Option<i32> {
+fn peer_pid(socket: &UnixStream) -> Option<i32> {
     let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
     let mut size = size_of_val(&peer) as libc::socklen_t;
     // SAFETY: the kernel writes at most `size` bytes, which is what `peer` holds.
@@ -57,12 +74,12 @@ pub fn peer_pid(socket: &UnixStream) -> Option<i32> {
 }
 
 pub fn running_or_private(home: &Home) -> Result<Connection> {
-    if let Some(socket) = running(home)? {
-        return Ok(Connection::local(socket));
+    if let Some(connection) = running(home)? {
+        return Ok(connection);
     }
     let (socket, theirs) = UnixStream::pair().context("cannot start the daemon")?;
     let daemon = spawn(home, PRIVATE_FLAG, OwnedFd::from(theirs).into())?;
-    Ok(Connection { socket, pulse: Pulse::new(Peer::Own(Pid::from_child(&daemon))), child: Some(daemon) })
+    Ok(Connection::new(socket, Peer::Own(daemon.id().cast_signed()), Some(daemon)))
 }
 
 /// Starts the shared daemon in the background, unless it is running, and waits until it listens.

@@ -1,28 +1,37 @@
-//! A connection to a daemon: the one that runs here, a private one, or one at the other end of ssh.
+//! A connection to a daemon: the one that runs here, a private one, or one on another machine.
 
+pub mod board;
+#[cfg(target_os = "linux")]
 pub mod local;
 pub mod pulse;
-pub mod ssh;
+pub mod remote;
+mod ssh;
+mod tool;
 
 use std::net::Shutdown;
-use std::os::unix::net::UnixStream;
-use std::process::{Child, ExitStatus};
+use std::process::Child;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use hiprofiler_daemon::Home;
+use hiprofiler_home::Home;
 use hiprofiler_protos::v1::profiler_client::ProfilerClient;
 use hiprofiler_protos::v1::{
     EndSessionRequest, GetDaemonRequest, ListPluginsRequest, ListSessionsRequest, Plugin, Session,
 };
 use hyper_util::rt::TokioIo;
 use prost_reflect::MessageDescriptor;
+use socket2::Socket;
+use tokio::net::tcp::OwnedWriteHalf;
 use tonic::transport::{Channel, Endpoint};
 
-use crate::launch::wait_at_most;
+use crate::child::wait_at_most;
 use crate::messages::{self, DaemonGone, refusal};
+#[cfg(not(target_os = "linux"))]
+pub use crate::pc::local;
 use pulse::{Peer, Pulse, Watched};
+
+pub const NAME_A_TARGET: &str = "name a Linux machine with --target ssh://HOST, hdc:// or adb://";
 
 /// Room for the largest record, and for the schemas and logs of many plugins.
 const MAX_MESSAGE_BYTES: usize = 64 << 20;
@@ -39,17 +48,24 @@ const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// The option that every command that talks to a daemon has.
 #[derive(Debug, Clone, Default, clap::Args)]
 pub struct Target {
-    /// Work on another machine, through your own ssh
-    #[arg(long = "target", value_name = "ssh://[USER@]HOST[:PORT]", global = true)]
-    pub remote: Option<ssh::Remote>,
+    /// Work on another machine, through your own tool: ssh://[USER@]HOST[:PORT], hdc://[SERIAL] or adb://[SERIAL]
+    #[arg(long = "target", value_name = "URL", global = true)]
+    pub remote: Option<remote::Remote>,
 }
 
 impl Target {
+    /// Whether this machine is meant, which a PC refuses to the named command.
+    pub fn is_local(&self, command: &str) -> Result<bool> {
+        let is_local = self.remote.is_none();
+        anyhow::ensure!(hiprofiler_portable::IS_LINUX || !is_local, "`{command}` needs Linux: {NAME_A_TARGET}");
+        Ok(is_local)
+    }
+
     /// Refuses a command to launch on another machine.
     pub fn check_command(&self, command: &[std::ffi::OsString]) -> Result<()> {
         anyhow::ensure!(
             self.remote.is_none() || command.is_empty(),
-            "the daemon launches nothing: start the command over ssh yourself, and use -p or --app"
+            "the daemon launches nothing: start the command there yourself, and use -p or --app"
         );
         Ok(())
     }
@@ -66,9 +82,9 @@ impl Target {
     /// Connects, and starts a capture. If another command's `-k` ends the shared daemon meanwhile, it begins again.
     pub async fn start<T>(&self, start: impl AsyncFn(&mut Client) -> Result<T>) -> Result<(Client, T)> {
         for _ in (0..RETRIES).take_while(|_| self.remote.is_none()) {
-            let Some(socket) = local::running(&Home::from_environment())? else { break };
+            let Some(connection) = local::running(&Home::from_environment())? else { break };
             let attempt = async {
-                let mut client = Client::over(Connection::local(socket)).await?;
+                let mut client = Client::over(connection).await?;
                 start(&mut client).await.map(|started| (client, started))
             };
             match attempt.await {
@@ -117,9 +133,7 @@ impl Target {
         Client::over(match &self.remote {
             // The first login has worked, so it is this daemon that is missing.
             Some(remote) => remote.connect(Some(pid)).with_context(gone)?,
-            None => {
-                Connection::local(local::listening(&Home::from_environment().private_socket(pid))?.with_context(gone)?)
-            }
+            None => local::listening(&Home::from_environment().private_socket(pid))?.with_context(gone)?,
         })
         .await
     }
@@ -134,22 +148,35 @@ pub struct Client {
 
 /// A socket that leads to a daemon.
 pub struct Connection {
-    pub socket: UnixStream,
-    /// A private daemon or ssh, either of which ends when the socket closes.
+    pub socket: Socket,
+    /// A private daemon, ssh or a board's shell, each of which ends when the socket closes.
     child: Option<Child>,
+    tunnel: Option<board::Tunnel>,
     pub pulse: Arc<Pulse>,
 }
 
 impl Connection {
-    /// To a daemon that we have not started.
-    pub fn local(socket: UnixStream) -> Self {
-        let pid = local::peer_pid(&socket);
-        Self { socket, child: None, pulse: Pulse::new(Peer::Local(pid)) }
+    fn new(socket: impl Into<Socket>, peer: Peer, child: Option<Child>) -> Self {
+        Self { socket: socket.into(), child, tunnel: None, pulse: Pulse::new(peer) }
+    }
+
+    /// For use in a runtime.
+    pub fn halves(&self) -> Result<(Watched, OwnedWriteHalf)> {
+        let socket = self.socket.try_clone().and_then(|socket| socket.set_nonblocking(true).map(|()| socket));
+        // It is only read and written, so its family does not matter.
+        let socket = socket.and_then(|socket| tokio::net::TcpStream::from_std(socket.into()));
+        let (reader, writer) = socket.context("cannot connect to the daemon")?.into_split();
+        Ok((Watched::new(reader, self.pulse.clone()), writer))
+    }
+
+    /// A board's forward closes both directions when one ends.
+    pub fn can_half_close(&self) -> bool {
+        self.tunnel.is_none()
     }
 
     /// Closes it, and gives the exit status of its process. Ours to wait for, so that a private daemon's workers and
     /// tracefs instances are gone when the command returns.
-    pub fn close(&mut self) -> Option<ExitStatus> {
+    pub fn close(&mut self) -> Option<i32> {
         let _ = self.socket.shutdown(Shutdown::Both);
         let mut child = self.child.take()?;
         self.pulse.wake();
@@ -158,7 +185,7 @@ impl Connection {
         if status.is_none() && (self.pulse.is_silent() || matches!(self.pulse.peer, Peer::Remote(_))) {
             let _ = child.kill().and_then(|()| wait_at_most(&mut child, EXIT_PATIENCE[1]));
         }
-        status
+        self.tunnel.take().map_or(status.and_then(|status| status.code()), board::Tunnel::status)
     }
 }
 
@@ -166,17 +193,14 @@ impl Client {
     /// The shared daemon, if one is running.
     pub async fn running(home: &Home) -> Result<Option<Self>> {
         match local::running(home)? {
-            Some(socket) => Self::over(Connection::local(socket)).await.map(Some),
+            Some(connection) => Self::over(connection).await.map(Some),
             None => Ok(None),
         }
     }
 
     async fn over(connection: Connection) -> Result<Self> {
-        connection.socket.set_nonblocking(true)?;
-        let socket = connection.socket.try_clone().and_then(tokio::net::UnixStream::from_std);
-        let (reader, writer) = socket.context("cannot connect to the daemon")?.into_split();
-        let pulse = connection.pulse.clone();
-        let mut unused = Some(tokio::io::join(Watched::new(reader, pulse.clone()), writer));
+        let ((reader, writer), pulse) = (connection.halves()?, connection.pulse.clone());
+        let mut unused = Some(tokio::io::join(reader, writer));
         // Only once: a daemon that is reached again would not be the one that has the session.
         let connector = tower::service_fn(move |_| {
             std::future::ready(unused.take().map(TokioIo::new).ok_or_else(|| pulse.error()))

@@ -10,9 +10,8 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncRead, ReadBuf};
-use tokio::net::unix::OwnedReadHalf;
+use tokio::net::tcp::OwnedReadHalf;
 use tokio::time::{Interval, MissedTickBehavior};
 
 use crate::messages::{self, NO_ANSWER};
@@ -28,7 +27,7 @@ pub enum Peer {
     /// A daemon on this machine, with its pid if we can see it.
     Local(Option<i32>),
     /// Our own private daemon, which leads its process group.
-    Own(Pid),
+    Own(i32),
     /// The host.
     Remote(String),
 }
@@ -100,7 +99,7 @@ impl Pulse {
     /// Nobody else's daemon is ours to signal.
     pub fn wake(&self) {
         if let Peer::Own(leader) = self.peer {
-            let _ = kill_process_group(leader, Signal::CONT);
+            super::local::wake(leader);
         }
     }
 
@@ -108,8 +107,7 @@ impl Pulse {
         let pid = match &self.peer {
             Peer::Remote(host) => return format!("{NO_ANSWER} on {host}: it is stopped or hung, or the link is down"),
             Peer::Local(None) => return format!("{NO_ANSWER}: it is stopped or hung"),
-            Peer::Local(Some(pid)) => *pid,
-            Peer::Own(pid) => pid.as_raw_nonzero().get(),
+            Peer::Local(Some(pid)) | Peer::Own(pid) => *pid,
         };
         let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
         match status.contains("\nState:\tT") {
@@ -133,7 +131,7 @@ pub struct Watched {
 }
 
 impl Watched {
-    pub fn new(socket: OwnedReadHalf, pulse: Arc<Pulse>) -> Self {
+    pub(super) fn new(socket: OwnedReadHalf, pulse: Arc<Pulse>) -> Self {
         Self { socket, pulse, ticks: ticks() }
     }
 }

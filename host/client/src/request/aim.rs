@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 
 use anyhow::{Result, ensure};
-use hiprofiler_access::group;
 use hiprofiler_protos::v1;
 use serde::{Deserialize, Serialize};
 
@@ -77,21 +76,16 @@ impl Aim {
             _ => self.pid.clone(),
         };
         let Some(name) = self.groups.name(&pids)? else { return Ok(Subject { pids, tids, app, ..Subject::default() }) };
-        let members = if is_local { group::members(&group::parse(&name)?) } else { Vec::new() };
-        Ok(Subject {
-            pids: members.into_iter().map(u32::cast_signed).collect(),
-            group: Some(name),
-            ..Subject::default()
-        })
+        let pids = if is_local { processes::members(&processes::group(&name)?) } else { Vec::new() };
+        Ok(Subject { pids, group: Some(name), ..Subject::default() })
     }
 
     /// `-p` on a server's first process often misses all its work.
     pub fn mention_children(&self, subject: &Subject) {
         let family = hiprofiler_manifest::Group::Family(self.pid.iter().map(|pid| pid.cast_unsigned()).collect());
         if !self.pid.is_empty() && subject.group.is_none() {
-            let own = std::process::id();
-            let others =
-                group::members(&family).into_iter().filter(|&pid| pid != own && !self.pid.contains(&pid.cast_signed()));
+            let own = std::process::id().cast_signed();
+            let others = processes::members(&family).into_iter().filter(|pid| *pid != own && !self.pid.contains(pid));
             match others.count() {
                 0 => {}
                 1 => crate::messages::note("A child that runs already is left out: --with-children takes it too"),

@@ -48,11 +48,14 @@ impl Calls {
         text.extend(self.probe_string.map(|argument| format!(" probe_string: {argument}")));
         text.extend(self.slower_than.map(|ns| format!(" slower_than_ns: {}", ns.max(0))));
         for mut spec in self.probe.iter().cloned() {
-            // The daemon may have another working folder. A bare name is looked for among what the processes map.
+            // A bare name is looked for among what the processes map.
             if let Spec::Function { path, .. } | Spec::Usdt { path, .. } = &mut spec
                 && (path.contains('/') || (is_launched && std::path::Path::new(path).is_file()))
             {
-                *path = std::path::absolute(&path)?.to_str().context("the working folder's name is not UTF-8")?.into();
+                *path = super::for_daemon(path.as_ref())?
+                    .to_str()
+                    .context("the working folder's name is not UTF-8")?
+                    .into();
             }
             text += &format!(" probes: {}", quoted(&spec.to_string()));
         }

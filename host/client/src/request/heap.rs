@@ -26,11 +26,11 @@ impl Heap {
         self.heap || self.heap_sample.is_some() || self.heap_interval.is_some() || self.heap_no_children
     }
 
-    /// The hook goes in by ptrace, under which only root's programs get the rights that their files give them.
+    /// The hook goes in by ptrace.
     pub fn check_command(&self, command: &[OsString]) -> Result<()> {
-        let program = command.first().and_then(|program| crate::launch::find_program(program.as_ref()).ok());
         ensure!(
-            !self.is_wanted() || !program.is_some_and(|program| hiprofiler_heap_probe::would_lose_rights(&program)),
+            !self.is_wanted()
+                || !command.first().is_some_and(|program| crate::launch::would_lose_rights(program.as_ref())),
             "the command is set-user-id, set-group-id or has capabilities, and would lose those rights under --heap: \
              record as root"
         );

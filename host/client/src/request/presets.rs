@@ -146,7 +146,7 @@ impl Part {
 
 /// The manifests of the plugins inside this program.
 pub fn built_in() -> impl Iterator<Item = Manifest> {
-    hiprofiler_daemon::built_in_files().filter_map(|file| Manifest::of_plugin(file).ok())
+    hiprofiler_built_in::built_in_files().filter_map(|file| Manifest::of_plugin(file).ok())
 }
 
 /// The name of the built-in plugin whose config has this message type.

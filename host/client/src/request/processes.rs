@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use hiprofiler_access::task;
+use hiprofiler_access::{group, task};
+use hiprofiler_manifest::Group;
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use tokio::io::unix::AsyncFd;
@@ -42,6 +43,20 @@ pub async fn app_ended(name: &str, duration: Option<Duration>) {
         }
         pids = named(name);
     }
+}
+
+/// Reads a name such as `unit:redis`. A cgroup may also be given by its folder.
+pub fn group(name: &str) -> Result<Group> {
+    Ok(group::parse(name)?)
+}
+
+/// Fails, with the nearest names, for a group that does not exist.
+pub fn check(group: &Group) -> Result<()> {
+    Ok(group::check(group)?)
+}
+
+pub fn members(group: &Group) -> Vec<i32> {
+    group::members(group).into_iter().map(u32::cast_signed).collect()
 }
 
 /// The processes of these threads.

@@ -109,8 +109,7 @@ impl Sampling {
         let mut lists = Vec::from_iter(events.filter(|it| !it.is_empty()).map(|it| format!("events: {}", quoted(&it))));
         lists.extend(self.no_lines.then(|| "no_lines: true".into()));
         for folder in &self.symfs {
-            // The daemon may have another working folder.
-            lists.push(format!("symbol_folders: {}", quoted(&std::path::absolute(folder)?.to_string_lossy())));
+            lists.push(format!("symbol_folders: {}", quoted(&super::for_daemon(folder)?.to_string_lossy())));
         }
         let (lists, cpus) = (lists.join(" "), Vec::from_iter(self.cpu.iter().cloned().flatten()));
         let [frequency, pages] = [self.frequency, self.mmap_pages].map(Option::unwrap_or_default);

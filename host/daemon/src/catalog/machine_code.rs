@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use hiprofiler_sandbox::{Failure, Worker};
 
-use crate::home::write_atomically;
+use crate::atomic_write::write_atomically;
 use crate::{Home, Limits, lock};
 
 const FOLDER: &str = "cache/machine-code";

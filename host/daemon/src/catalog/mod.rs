@@ -8,9 +8,10 @@ mod trust;
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
+use hiprofiler_built_in::{BUILT_IN, built_in_file, is_reserved_name};
 use hiprofiler_manifest::{Capabilities, Manifest, Package, Preset};
+use hiprofiler_protos::v1;
 use hiprofiler_protos::v1::install_plugin_request::Header;
-use hiprofiler_protos::{UPSTREAM_FILE_WRITERS, UPSTREAM_OTHER_NAMES, v1};
 use hiprofiler_sandbox::Failure;
 use tonic::Status;
 
@@ -19,23 +20,6 @@ use machine_code::MachineCode;
 use policy::{Candidate, Policy, Signed};
 use store::{Entry, Store};
 use trust::Trust;
-
-const BUILT_IN: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/built_in.rs"));
-
-/// The files of the built-in plugins, by name.
-pub fn built_in_files() -> impl Iterator<Item = &'static [u8]> {
-    BUILT_IN.iter().map(|&(_, file)| file)
-}
-
-/// The file of the built-in plugin with this name.
-pub fn built_in_file(name: &str) -> Option<&'static [u8]> {
-    BUILT_IN.iter().find(|(built_in, _)| *built_in == name).map(|&(_, file)| file)
-}
-
-/// Whether the name belongs to a built-in plugin, or to one of upstream's.
-pub fn is_reserved_name(name: &str) -> bool {
-    built_in_file(name).is_some() || UPSTREAM_FILE_WRITERS.contains(&name) || UPSTREAM_OTHER_NAMES.contains(&name)
-}
 
 /// One version of a plugin. A capture holds it whole, so an upgrade or removal does not reach that capture.
 #[derive(Debug)]

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Plugin, Signed};
 use crate::Home;
-use crate::home::write_atomically;
+use crate::atomic_write::write_atomically;
 
 const FOLDER: &str = "plugins";
 const WITHDRAWN: &str = "removed";

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tonic::Status;
 
 use crate::Home;
-use crate::home::write_atomically;
+use crate::atomic_write::write_atomically;
 
 const FOLDER: &str = "trust";
 

@@ -8,8 +8,8 @@ use tonic::service::Interceptor;
 use tonic::{Request, Status};
 
 use super::connection::Peer;
+use crate::atomic_write::write_atomically;
 use crate::caller::Caller;
-use crate::home::write_atomically;
 
 const MIN_TOKEN_BYTES: usize = 16;
 

@@ -56,7 +56,7 @@ pub fn shared_socket(home: &Home, group: Option<u32>) -> Result<(UnixListener, S
 
 /// Lets `hiprofiler session` find a daemon that one command has started for itself.
 pub fn private_socket(home: &Home) -> io::Result<(UnixListener, SocketFile)> {
-    home.private_folder(crate::home::PRIVATE_SOCKETS)?;
+    home.private_folder(hiprofiler_home::PRIVATE_SOCKETS)?;
     let path = home.private_socket(std::process::id());
     let _ = fs::remove_file(&path);
     Ok((Home::bind(&path)?, SocketFile { path, _lock: None }))

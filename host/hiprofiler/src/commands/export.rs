@@ -2,8 +2,6 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, IsTerminal, Write};
-use std::os::fd::AsFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -14,6 +12,7 @@ use hiprofiler_export::{
     Recording, flamegraph, folded, linux_perf, otlp, parquet, perfetto, pprof, script, sqlite, systrace,
 };
 use hiprofiler_import::{TimeRange, Trace};
+use hiprofiler_portable::Identity;
 use hiprofiler_writer::Draft;
 
 use crate::profiles;
@@ -68,7 +67,6 @@ enum Format {
 
 pub fn run(options: &Options) -> Result<ExitCode> {
     let (to, existing) = (&options.output, fs::metadata(&options.output).ok());
-    let identity = |file: &fs::Metadata| (file.dev(), file.ino());
     output::ensure_is_not_trace(to, &options.file)?;
     if let Format::Hiprof | Format::Htrace = options.format {
         return convert(options).map(|()| ExitCode::SUCCESS);
@@ -101,7 +99,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         let is_unreadable = !is_text && io::stdout().is_terminal();
         ensure!(!is_unreadable, "that format is binary: give -o a file, or redirect the output");
         export.stream(io::stdout().lock())
-    } else if existing.as_ref().map(identity) == Some(identity(&standard_output()?)) {
+    } else if Identity::at(to).is_ok_and(|file| Identity::of(io::stdout()).ok() == Some(file)) {
         // Opening or replacing it would lose what the shell's `>>` is there to keep.
         export.stream(io::stdout().lock())
     } else if existing.is_some_and(|existing| !existing.is_file()) {
@@ -124,10 +122,6 @@ fn convert(Options { file, format, output, range, by_command, stacks }: &Options
     let is_misnamed = output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(other));
     ensure!(!is_misnamed, "{} is named as the other format is: change the name, or --format", output.display());
     hiprofiler_client::convert::convert(file, output, format)
-}
-
-fn standard_output() -> io::Result<fs::Metadata> {
-    File::from(io::stdout().as_fd().try_clone_to_owned()?).metadata()
 }
 
 struct Export<'a> {

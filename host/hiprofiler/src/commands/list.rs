@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use hiprofiler_perf_probe::{Availability, Family, available_events, features};
 use hiprofiler_text::{for_terminal, matches, none_called};
 use serde::{Deserialize, Serialize};
 
@@ -41,12 +40,13 @@ enum Probes {
     },
 }
 
+/// With the kernel's numbers.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Sort {
-    Hw,
-    Sw,
-    Cache,
-    Tracepoint,
+    Hw = 0,
+    Sw = 1,
+    Cache = 3,
+    Tracepoint = 2,
 }
 
 /// What one machine has.
@@ -58,8 +58,10 @@ pub struct Listing {
     notes: Vec<String>,
 }
 
+#[cfg(target_os = "linux")]
 impl Listing {
     pub fn read() -> Self {
+        use hiprofiler_perf_probe::{Availability, available_events, features};
         let Availability { events, notes } = available_events();
         let events = events.into_iter().map(|(family, names)| (family as u32, names)).collect();
         Self { events, features: features().into_iter().map(String::from).collect(), notes }
@@ -71,21 +73,24 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         return write_probes(path, pattern, &mut std::io::BufWriter::new(std::io::stdout().lock()))
             .map(|()| ExitCode::SUCCESS);
     }
+    options.target.is_local("list")?;
     let mut show = |listing: Listing| write(&listing, options, &mut std::io::BufWriter::new(std::io::stdout().lock()));
-    match &options.target.remote {
-        Some(remote) => {
-            hiprofiler_client::block_on(Errand::<()>::List.send(remote, || Ok(std::future::pending()), &mut show))?
-        }
-        None => show(Listing::read())?,
+    if let Some(remote) = &options.target.remote {
+        hiprofiler_client::block_on(Errand::<()>::List.send(remote, || Ok(std::future::pending()), &mut show))?;
+    } else {
+        #[cfg(target_os = "linux")]
+        show(Listing::read())?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
 fn write_probes(path: &str, pattern: &str, out: &mut impl Write) -> Result<()> {
-    let place =
-        std::iter::once(path.into()).chain(hiprofiler_stacks::places_of(path)).find(|it: &PathBuf| it.is_file());
+    let installed = cfg_select! { target_os = "linux" => hiprofiler_stacks::places_of(path), _ => [] };
+    let place = std::iter::once(path.into()).chain(installed).find(|it: &PathBuf| it.is_file());
     let place = place.with_context(|| format!("there is no file {path}"))?.canonicalize()?;
-    let binary = hiprofiler_symbols::find_binary(&[], &place.to_string_lossy(), &[], true);
+    // A PC looks only in the folders that it is given.
+    let folder = place.parent().filter(|_| !hiprofiler_portable::IS_LINUX).map(PathBuf::from);
+    let binary = hiprofiler_symbols::find_binary(folder.as_slice(), &place.to_string_lossy(), &[], true);
     let binary = binary.with_context(|| format!("{path} is no program or library that can be read"))?;
     let usdt = BTreeSet::from_iter(binary.usdt_probes().into_iter().map(|probe| probe.name));
     let all = Vec::from_iter(
@@ -104,15 +109,11 @@ fn write(listing: &Listing, options: &Options, out: &mut impl Write) -> Result<(
         listing.features.iter().try_for_each(|feature| writeln!(out, "{}", for_terminal(feature)))?;
         return Ok(out.flush()?);
     }
-    let sorts = [
-        (Sort::Hw, Family::Hardware, "hardware"),
-        (Sort::Sw, Family::Software, "software"),
-        (Sort::Cache, Family::Cache, "hw-cache"),
-        (Sort::Tracepoint, Family::Tracepoint, "tracepoint"),
-    ];
-    for (_, family, title) in sorts.into_iter().filter(|it| options.sorts.is_empty() || options.sorts.contains(&it.0)) {
+    let sorts =
+        [(Sort::Hw, "hardware"), (Sort::Sw, "software"), (Sort::Cache, "hw-cache"), (Sort::Tracepoint, "tracepoint")];
+    for (sort, title) in sorts.into_iter().filter(|it| options.sorts.is_empty() || options.sorts.contains(&it.0)) {
         writeln!(out, "List of {title} events:")?;
-        for (_, names) in listing.events.iter().filter(|event| event.0 == family as u32) {
+        for (_, names) in listing.events.iter().filter(|event| event.0 == sort as u32) {
             let Some((name, others)) = names.split_first() else { continue };
             let line = format!("  {name:28} {}", others.join(", "));
             writeln!(out, "{}", for_terminal(line.trim_end()))?;

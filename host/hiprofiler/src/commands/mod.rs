@@ -1,7 +1,9 @@
 //! `hiprofiler` and its subcommands, one module each.
 
+#[cfg(target_os = "linux")]
 mod agent;
 mod diff;
+#[cfg(target_os = "linux")]
 mod doctor;
 mod dump;
 mod export;
@@ -22,6 +24,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
+
+#[cfg(not(target_os = "linux"))]
+use crate::pc::{agent, doctor};
 
 /// What `record` writes and `report` reads, unless they are given a file.
 const DEFAULT_TRACE: &str = "hiprofiler_data.hiprof";

@@ -44,6 +44,7 @@ enum Command {
 }
 
 pub fn run(options: Options) -> Result<ExitCode> {
+    options.target.is_local("session")?;
     hiprofiler_client::block_on(async {
         let (daemons, completeness) = options.target.sessions().await?;
         match options.command {

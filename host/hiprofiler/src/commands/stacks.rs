@@ -60,7 +60,7 @@ struct Frame {
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {
-    let (plugin, is_local) = (built_in_taking("threads.Config"), options.target.remote.is_none());
+    let (plugin, is_local) = (built_in_taking("threads.Config"), options.target.is_local("stacks")?);
     let subject = options.aim.subject(is_local, None)?;
     let (mut schemas, mut all) = (Schemas::default(), Threads::default());
     hiprofiler_client::block_on(async {

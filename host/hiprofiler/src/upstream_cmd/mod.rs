@@ -1,5 +1,6 @@
 //! `hiprofiler_cmd`: upstream's flags, and the lines on standard output that its IDE looks for.
 
+#[cfg(target_os = "linux")]
 mod background;
 pub(crate) mod service;
 
@@ -9,9 +10,11 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use clap::{Parser, ValueEnum};
-use hiprofiler_daemon::Home;
+use hiprofiler_home::Home;
 use hiprofiler_protos::v1::capture_request::Start;
 
+#[cfg(not(target_os = "linux"))]
+use crate::pc::background;
 use background::Background;
 use hiprofiler_client::capture::{Recording, SideFiles};
 use hiprofiler_client::config::Config;
@@ -69,6 +72,7 @@ enum Action {
 /// The entry of `hiprofiler_cmd`.
 pub fn main() -> Result<ExitCode> {
     let options = Options::parse();
+    let is_local = options.target.is_local("hiprofiler_cmd")?;
     let is_start = options.action == Some(Action::Start);
     if is_start && options.time.is_some() {
         bail!("`start` records until `stop`, and takes no -t: use --nonblock for a timed capture in the background");
@@ -92,7 +96,7 @@ pub fn main() -> Result<ExitCode> {
 
     let kills = options.kill && !is_start;
     // With both -s and -k, a private daemon does the same job, and cannot race with anyone else's command.
-    if options.start && !(kills && config.is_some()) && options.target.remote.is_none() {
+    if options.start && !(kills && config.is_some()) && is_local {
         local::ensure_shared(&Home::from_environment())?;
     }
     let background = match config.is_some() && (options.nonblock || is_start) {

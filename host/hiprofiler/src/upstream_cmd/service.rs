@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use hiprofiler_daemon::Home;
+use hiprofiler_home::Home;
 use hiprofiler_protos::v1::{GetDaemonRequest, ShutdownRequest};
 use hiprofiler_text::for_terminal;
 use tonic::Code;

@@ -2,10 +2,10 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use hiprofiler_perf_data::feature;
+use hiprofiler_portable::{IS_LINUX, Identity};
 use hiprofiler_stack_format::{Frame, FrameKind};
 use hiprofiler_symbols::{Address, Detail, FileId, Location, Mapping, Name, Space, Symbol, SymbolTable};
 use hiprofiler_symbols::{Binary as Elf, find_binary, kernel_build_id, own_vdso};
@@ -56,9 +56,7 @@ impl<'a> Resolver<'a> {
             symfs,
             embedded: embedded::read(file),
             build_ids: file.build_ids(),
-            is_this_machine: file
-                .text(feature::HOSTNAME)
-                .is_none_or(|name| name.as_bytes() == rustix::system::uname().nodename().to_bytes()),
+            is_this_machine: IS_LINUX && file.text(feature::HOSTNAME).is_none_or(|name| is_own_hostname(&name)),
             mapped: Vec::new(),
             ids: FxHashMap::default(),
             kernel_anchor: None,
@@ -90,7 +88,7 @@ impl<'a> Resolver<'a> {
         let build_id =
             known.into_iter().flatten().find(|id| id.iter().any(|&byte| byte != 0)).cloned().unwrap_or_default();
         let has_inode =
-            |inode: hiprofiler_symbols::Inode| Path::new(&path).metadata().is_ok_and(|it| it.ino() == inode.number);
+            |inode: hiprofiler_symbols::Inode| Identity::at(Path::new(&path)).is_ok_and(|it| it.inode == inode.number);
         let is_here = self.is_this_machine && build_id.is_empty() && mapping.inode.is_some_and(has_inode);
         let file = *self.ids.entry((Binary { path, build_id }, is_here)).or_insert_with_key(|(binary, _)| {
             let (elf, jit_map) = Default::default();
@@ -193,4 +191,8 @@ impl<'a> Resolver<'a> {
         let now = u64::from_str_radix(line.split(' ').next()?, 16).ok()?;
         Some((SymbolTable::from_kallsyms(&text), now.wrapping_sub(*then)))
     }
+}
+
+fn is_own_hostname(name: &str) -> bool {
+    std::fs::read("/proc/sys/kernel/hostname").is_ok_and(|own| own.strip_suffix(b"\n") == Some(name.as_bytes()))
 }

@@ -4,8 +4,9 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
+use hiprofiler_built_in::built_in_file;
 use hiprofiler_daemon::trial::Trial;
-use hiprofiler_daemon::{Home, Settings, built_in_file};
+use hiprofiler_daemon::{Home, Settings};
 use hiprofiler_plugin_build::toolchain::{self, TARGET};
 use hiprofiler_protos::v1::GetDaemonRequest;
 

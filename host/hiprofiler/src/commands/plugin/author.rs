@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use hiprofiler_daemon::{Home, Settings, built_in_file};
+use hiprofiler_built_in::built_in_file;
+use hiprofiler_home::Home;
 use hiprofiler_manifest::{MANIFEST_FILE, Package};
 use hiprofiler_plugin_build::{Built, Inspection, Language, toolchain};
 use hiprofiler_text::{for_terminal, size};
@@ -112,7 +113,7 @@ pub fn open(path: &Path) -> Result<(Vec<u8>, Package)> {
 
 /// The largest plugin that a daemon in this home would take.
 pub fn size_limit() -> Result<u64> {
-    Ok(Settings::read(&Home::from_environment())?.limits.upload_bytes())
+    hiprofiler_client::connection::local::upload_limit(&Home::from_environment())
 }
 
 pub fn unusable(path: &Path) -> String {

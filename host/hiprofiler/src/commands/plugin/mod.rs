@@ -5,6 +5,7 @@ mod install;
 mod limits;
 mod manage;
 mod share;
+#[cfg(target_os = "linux")]
 mod test;
 mod trust;
 
@@ -12,6 +13,9 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use anyhow::Result;
+
+#[cfg(not(target_os = "linux"))]
+use crate::pc::test;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -8,8 +8,9 @@ use std::process::{Command, ExitCode};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use hiprofiler_built_in::built_in_files;
 use hiprofiler_config::Document;
-use hiprofiler_daemon::{Home, built_in_files};
+use hiprofiler_home::Home;
 use hiprofiler_manifest::{Capabilities, Package};
 use hiprofiler_plugin_test::{Live, Replay, Transcript};
 

@@ -45,8 +45,8 @@ pub struct Options {
 
 pub fn run(options: Options) -> Result<ExitCode> {
     let options = Options { sources: options.sources.with_flags_of_presets(), ..options };
+    let is_local = options.target.is_local("record")?;
     options.sources.heap.check_command(&options.command)?;
-    let is_local = options.target.remote.is_none();
     options.target.check_command(&options.command)?;
     let mut launched = (!options.command.is_empty()).then(|| Launched::hold(&options.command)).transpose()?;
     let (aim, subject) = (&options.aim, options.aim.subject(is_local, launched.as_ref().map(Launched::pid))?);

@@ -1,6 +1,6 @@
 //! Several runs as one reading.
 
-use super::count::{Reading, Spread};
+use super::request::{Reading, Spread};
 
 /// `None` if there were none.
 pub fn of(mut runs: Vec<Reading>) -> Option<Reading> {

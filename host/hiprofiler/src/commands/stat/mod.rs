@@ -1,7 +1,9 @@
 //! `hiprofiler stat`: counts events. It needs no plugin and no daemon, and has the rights of the user who runs it.
 
+#[cfg(target_os = "linux")]
 mod count;
 mod mean;
+mod request;
 mod table;
 
 use std::cell::Cell;
@@ -11,16 +13,19 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use tokio::signal::unix::{SignalKind, signal};
 
-use count::Reading;
-pub use count::{Request, count};
+#[cfg(not(target_os = "linux"))]
+use crate::pc::count;
+#[cfg(target_os = "linux")]
+pub use count::count;
+use request::{Reading, Request};
 
 use crate::errand::Errand;
 use hiprofiler_client::connection::Target;
 use hiprofiler_client::launch::Launched;
 use hiprofiler_client::messages;
 use hiprofiler_client::output::PendingFile;
+use hiprofiler_client::signals::{any_of, ending_signals};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("subject").args(["pid", "tid", "app", "cgroup", "unit", "container", "all", "command"]))]
@@ -48,6 +53,7 @@ pub struct Options {
 }
 
 pub fn run(options: Options) -> Result<ExitCode> {
+    options.target.is_local("stat")?;
     options.target.check_command(&options.command)?;
     let Request { per_core, pid, tid, app, owners, duration, .. } = &options.request;
     let is_system =
@@ -73,8 +79,9 @@ pub fn run(options: Options) -> Result<ExitCode> {
     };
     let (mut status, mut runs, is_stopped) = (Ok(ExitCode::SUCCESS), Vec::new(), Cell::new(false));
     let stop = || {
-        interruption().map(|signal| async {
-            signal.await;
+        let is_stopped = &is_stopped;
+        ending_signals().map(|mut signals| async move {
+            any_of(&mut signals).await;
             is_stopped.set(true);
         })
     };
@@ -82,7 +89,7 @@ pub fn run(options: Options) -> Result<ExitCode> {
         let mut launched = (!options.command.is_empty()).then(|| Launched::hold(&options.command)).transpose()?;
         hiprofiler_client::block_on(async {
             match &options.target.remote {
-                Some(remote) => Errand::Count(options.request.clone()).send(remote, || Ok(stop()?), show).await,
+                Some(remote) => Errand::Count(options.request.clone()).send(remote, stop, show).await,
                 None => count(&options.request, launched.as_mut(), stop()?, show).await,
             }
         })?;
@@ -114,12 +121,4 @@ pub fn run(options: Options) -> Result<ExitCode> {
     outcome?;
     faults.iter().for_each(|fault| messages::warning(fault));
     status
-}
-
-/// Ready at Ctrl-C or SIGTERM.
-fn interruption() -> std::io::Result<impl Future<Output = ()>> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move {
-        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
-    })
 }

@@ -2,7 +2,7 @@
 
 use hiprofiler_text::for_terminal;
 
-use super::count::{Reading, Row, Spread};
+use super::request::{Reading, Row, Spread};
 
 pub fn json_lines(reading: &Reading) -> String {
     let line = |row: &Row| {

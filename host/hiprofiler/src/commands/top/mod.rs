@@ -1,5 +1,8 @@
 //! `hiprofiler top`.
 
+#[cfg_attr(unix, path = "modes/unix.rs")]
+#[cfg_attr(windows, path = "modes/windows.rs")]
+mod modes;
 mod screen;
 mod tally;
 
@@ -67,7 +70,7 @@ struct View {
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {
-    let (plugin, is_local) = (built_in_taking("HiperfPluginConfig"), options.target.remote.is_none());
+    let (plugin, is_local) = (built_in_taking("HiperfPluginConfig"), options.target.is_local("top")?);
     let (subject, frequency) = (options.aim.subject(is_local, None)?, options.frequency.to_string());
     let flags = ["-g", "--exclude-perf", "-f", &frequency, "-e", options.event.as_deref().unwrap_or_default()];
     hiprofiler_client::block_on(async {

@@ -2,8 +2,9 @@
 
 use std::io::{self, IsTerminal, Read, Write, stdin, stdout};
 
-use rustix::termios::{LocalModes, OptionalActions, SpecialCodeIndex, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 use tokio::sync::mpsc;
+
+use super::modes::Modes;
 
 pub enum Key {
     Up,
@@ -12,7 +13,9 @@ pub enum Key {
     Quit,
 }
 
-pub struct Screen(Termios);
+pub struct Screen {
+    _modes: Modes,
+}
 
 impl Screen {
     /// `None` unless both input and output are a terminal.
@@ -20,21 +23,14 @@ impl Screen {
         if !stdin().is_terminal() || !stdout().is_terminal() {
             return Ok(None);
         }
-        let screen = Self(tcgetattr(stdin())?);
-        let mut modes = screen.0.clone();
-        modes.local_modes -= LocalModes::ICANON | LocalModes::ECHO;
-        // Ctrl-Z and Ctrl-\ would leave the shell on this screen, with no echo.
-        for (code, value) in [(SpecialCodeIndex::VMIN, 1), (SpecialCodeIndex::VSUSP, 0), (SpecialCodeIndex::VQUIT, 0)] {
-            modes.special_codes[code] = value;
-        }
-        tcsetattr(stdin(), OptionalActions::Now, &modes)?;
+        let screen = Self { _modes: Modes::key_by_key()? };
         // The other screen, no cursor, and no wrapping.
         write!(stdout(), "\x1b[?1049h\x1b[?25l\x1b[?7l")?;
         // An arrow sends an escape, a bracket and a capital.
         let key = |byte| match byte {
             b'k' | b'A' => Some(Key::Up),
             b'j' | b'B' => Some(Key::Down),
-            b'c' | b'\n' | b' ' => Some(Key::Callers),
+            b'c' | b'\n' | b'\r' | b' ' => Some(Key::Callers),
             b'q' => Some(Key::Quit),
             _ => None,
         };
@@ -45,7 +41,7 @@ impl Screen {
     }
 
     pub fn height(&self) -> usize {
-        tcgetwinsize(stdout()).ok().map(|size| size.ws_row.into()).filter(|&rows| rows > 0).unwrap_or(24)
+        terminal_size::terminal_size_of(stdout()).map_or(24, |(_, rows)| rows.0.into())
     }
 
     pub fn draw(&self, lines: &[String]) -> io::Result<()> {
@@ -58,6 +54,5 @@ impl Drop for Screen {
     fn drop(&mut self) {
         // A terminal that has gone needs nothing.
         _ = write!(stdout(), "\x1b[?7h\x1b[?25h\x1b[?1049l").and_then(|()| stdout().flush());
-        _ = tcsetattr(stdin(), OptionalActions::Flush, &self.0);
     }
 }

@@ -6,7 +6,8 @@
 
 /// What a file takes beyond a grant that names it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Needs {
+pub enum Needs {
+    /// The grant is enough.
     Nothing,
     /// It names processes, which might be outside a narrower grant.
     AllProcesses,

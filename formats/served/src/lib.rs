@@ -1,10 +1,13 @@
-//! Looks paths and patterns up in the allow-list.
+//! Looks paths and patterns up in the list of the files that a plugin can be granted.
+
+mod list;
 
 use std::sync::LazyLock;
 
 use hiprofiler_manifest::Pattern;
 
-use crate::served::{Needs, SERVED};
+pub use list::Needs;
+use list::SERVED;
 
 /// How the entries begin that say where the links of /sys lead.
 const ANY_DEVICE: &str = "/sys/devices/**";
@@ -22,13 +25,13 @@ static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
 });
 
 /// What the file needs, or `None` when it is not served.
-pub(crate) fn find(path: &str) -> Option<Needs> {
+pub fn find(path: &str) -> Option<Needs> {
     find_among(path, |_| true)
 }
 
 /// Whether the file is served under this name when the name goes through a link. The entries for any device do not
 /// count: links lead from each device to all the others, so a grant for one would reach them all.
-pub(crate) fn may_go_through_links(path: &str) -> bool {
+pub fn may_go_through_links(path: &str) -> bool {
     find_among(path, |folder| !folder.as_str().starts_with(ANY_DEVICE)).is_some()
 }
 
@@ -42,7 +45,7 @@ fn find_among(path: &str, counts: impl Fn(&Pattern) -> bool) -> Option<Needs> {
 }
 
 /// Whether a file that is served could be under this folder.
-pub(crate) fn leads_through(folder: &str) -> bool {
+pub fn leads_through(folder: &str) -> bool {
     RULES.iter().flat_map(|rule| &rule.folders).any(|pattern| pattern.leads_through(folder))
 }
 

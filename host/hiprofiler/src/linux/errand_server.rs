@@ -1,11 +1,11 @@
 //! The other machine's side of an errand.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use hiprofiler_client::connection::pulse::TICK;
-use hiprofiler_client::connection::ssh::GREETING;
+use hiprofiler_client::connection::remote::GREETING;
 use serde::Serialize;
 
 use crate::commands::{list, stat};
@@ -23,7 +23,7 @@ pub fn serve() -> Result<ExitCode> {
         Errand::List => answer(list::Listing::read())?,
         Errand::Count(request) => {
             let (closed, stop) = tokio::sync::oneshot::channel();
-            std::thread::spawn(move || closed.send(io::copy(&mut io::stdin(), &mut io::sink())));
+            std::thread::spawn(move || closed.send(io::stdin().read(&mut [0])));
             hiprofiler_client::block_on(stat::count(&request, None, async { drop(stop.await) }, &mut answer))?;
         }
     }
