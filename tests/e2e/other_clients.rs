@@ -1,12 +1,6 @@
 //! Programs that share no code with ours: grpcurl, Python's grpcio, and the reader `ohos-htrace`.
 
-use std::process::Command;
-
 use crate::support::*;
-
-fn has_python_module(name: &str) -> bool {
-    Command::new("python3").args(["-c", &format!("import {name}")]).output().is_ok_and(|output| output.status.success())
-}
 
 #[test]
 fn grpcurl_finds_the_services_by_reflection_and_drives_both_modes() {

@@ -24,11 +24,13 @@ pub enum Format {
     Csv,
     /// An array with one object for each row.
     Json,
+    /// A line of JSON with the columns, and then an array a line, in which every value keeps its type.
+    Rows,
 }
 
 /// A name that is no format's.
 #[derive(Debug, thiserror::Error)]
-#[error("expected table, csv or json")]
+#[error("expected table, csv, json or rows")]
 pub struct UnknownFormat;
 
 impl FromStr for Format {
@@ -39,6 +41,7 @@ impl FromStr for Format {
             "table" => Ok(Self::Table),
             "csv" => Ok(Self::Csv),
             "json" => Ok(Self::Json),
+            "rows" => Ok(Self::Rows),
             _ => Err(UnknownFormat),
         }
     }
@@ -46,11 +49,13 @@ impl FromStr for Format {
 
 pub fn write(statement: &mut Statement<'_>, format: Format, out: &mut dyn Write) -> Result<()> {
     let names: Vec<String> = statement.column_names().into_iter().map(String::from).collect();
+    let types = Vec::from_iter(statement.columns().iter().map(|column| column.decl_type().map(String::from)));
     let rows = statement.query([])?;
     match format {
         Format::Table => write_table(&names, rows, out)?,
         Format::Csv => write_csv(&names, rows, out)?,
         Format::Json => write_json(&names, rows, out)?,
+        Format::Rows => write_rows(&names, &types, rows, out)?,
     }
     Ok(out.flush()?)
 }
@@ -119,13 +124,43 @@ fn for_spreadsheet(text: &str) -> String {
     for_terminal(text).split_inclusive(';').map(guarded).collect()
 }
 
-fn write_json(names: &[String], mut rows: Rows<'_>, out: &mut dyn Write) -> Result<()> {
-    // A join often repeats a name, and an object would keep only one of the values.
+/// A join often repeats a name, and an object would keep only one of the values.
+fn distinct(names: &[String]) -> Vec<String> {
     let mut keys: Vec<String> = Vec::new();
     for name in names {
         let mut candidates = [name.clone()].into_iter().chain((2..).map(|number| format!("{name}_{number}")));
         keys.extend(candidates.find(|key| !keys.contains(key)));
     }
+    keys
+}
+
+fn write_value(cell: ValueRef<'_>, out: &mut dyn Write) -> std::io::Result<()> {
+    match cell {
+        ValueRef::Null => json::write(&(), out),
+        ValueRef::Integer(number) => json::write(&number, out),
+        ValueRef::Real(number) => json::write(&number, out),
+        ValueRef::Text(_) | ValueRef::Blob(_) => json::write(&plain(cell), out),
+    }
+}
+
+fn write_rows(names: &[String], types: &[Option<String>], mut rows: Rows<'_>, out: &mut dyn Write) -> Result<()> {
+    json::write(&Vec::from_iter(distinct(names).into_iter().zip(types)), out)?;
+    while let Some(row) = rows.next()? {
+        for (at, cell) in cells(row).enumerate() {
+            write!(out, "{}", if at == 0 { "\n[" } else { "," })?;
+            match cell {
+                ValueRef::Blob(_) => write!(out, "{{\"hex\":\"{}\"}}", plain(cell))?,
+                ValueRef::Real(number) if number.is_infinite() => write!(out, "{}e999", number.signum())?,
+                _ => write_value(cell, out)?,
+            }
+        }
+        write!(out, "]")?;
+    }
+    Ok(writeln!(out)?)
+}
+
+fn write_json(names: &[String], mut rows: Rows<'_>, out: &mut dyn Write) -> Result<()> {
+    let keys = distinct(names);
     let mut separator = "[";
     while let Some(row) = rows.next()? {
         write!(out, "{}", std::mem::replace(&mut separator, ",\n "))?;
@@ -133,12 +168,7 @@ fn write_json(names: &[String], mut rows: Rows<'_>, out: &mut dyn Write) -> Resu
             write!(out, "{}", if at == 0 { "{" } else { "," })?;
             json::write(key, out)?;
             write!(out, ":")?;
-            match cell {
-                ValueRef::Null => json::write(&(), out)?,
-                ValueRef::Integer(number) => json::write(&number, out)?,
-                ValueRef::Real(number) => json::write(&number, out)?,
-                ValueRef::Text(_) | ValueRef::Blob(_) => json::write(&plain(cell), out)?,
-            }
+            write_value(cell, out)?;
         }
         write!(out, "}}")?;
     }

@@ -41,6 +41,7 @@ pub fn open(file: &Path) -> Result<Trace> {
 
 /// The same for a question about one range, with names for its samples from these folders.
 pub fn open_part(file: &Path, symfs: &[PathBuf], range: &Range) -> Result<Trace> {
+    check_symfs(symfs)?;
     let (trace, fetched) = (import(file, symfs, range)?, Home::from_environment().path().join(DEBUG_FILES));
     let has_more_names = file.is_file() && crate::debuginfod::fetch(&trace, symfs, &fetched);
     let trace = if has_more_names { import(file, &[symfs, &[fetched]].concat(), range)? } else { trace };
@@ -52,6 +53,13 @@ pub fn open_part(file: &Path, symfs: &[PathBuf], range: &Range) -> Result<Trace>
     }
     trace.warnings().for_each(messages::warning);
     Ok(trace)
+}
+
+pub fn check_symfs(folders: &[PathBuf]) -> Result<()> {
+    for folder in folders {
+        anyhow::ensure!(folder.is_dir(), "--symfs {} is not a folder", folder.display());
+    }
+    Ok(())
 }
 
 fn import(file: &Path, symfs: &[PathBuf], range: &Range) -> Result<Trace> {

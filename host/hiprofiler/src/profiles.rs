@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use hiprofiler_analysis::profile::Key;
 use hiprofiler_analysis::profile::report::{Direction, Options};
 use hiprofiler_analysis::{Filter, Selection, Stacks, Weight, is_named};
@@ -53,9 +53,6 @@ pub struct Choice {
 
 impl Choice {
     pub fn open(&self, file: &Path, range: &traces::Range) -> Result<Trace> {
-        for folder in &self.symfs {
-            ensure!(folder.is_dir(), "--symfs {} is not a folder", folder.display());
-        }
         traces::open_part(file, &self.symfs, range)
     }
 

@@ -68,3 +68,10 @@ pub fn meminfo_config() -> String {
 pub fn assert_contains(text: &str, part: &str) {
     assert!(text.contains(part), "expected {part:?} in:\n{text}");
 }
+
+pub fn has_python_module(name: &str) -> bool {
+    std::process::Command::new("python3")
+        .args(["-c", &format!("import {name}")])
+        .output()
+        .is_ok_and(|output| output.status.success())
+}

@@ -16,14 +16,17 @@ pub struct Options {
     /// One SQLite statement, or - to read it from standard input. `SELECT name FROM sqlite_schema` lists the tables
     #[arg(allow_hyphen_values = true)]
     sql: String,
-    /// table, csv or json
+    /// table, csv, json, or rows, which keeps every type for programs
     #[arg(long, default_value = "table")]
     format: Format,
+    /// A folder with binaries or debug files, which give names and lines. May be repeated
+    #[arg(long, value_name = "DIR")]
+    symfs: Vec<PathBuf>,
 }
 
 pub fn run(options: Options) -> Result<ExitCode> {
     let sql = if options.sql == "-" { standard_input()? } else { options.sql };
-    let trace = traces::open(&options.file)?;
+    let trace = traces::open_part(&options.file, &options.symfs, &traces::Range::default())?;
     traces::warn_of_losses(&trace);
     Database::new(&trace)?.query(&sql, options.format, &mut BufWriter::new(io::stdout().lock()))?;
     Ok(ExitCode::SUCCESS)

@@ -33,9 +33,7 @@ pub struct Options {
 }
 
 pub fn run(options: Options) -> Result<ExitCode> {
-    for folder in &options.symfs {
-        anyhow::ensure!(folder.is_dir(), "--symfs {} is not a folder", folder.display());
-    }
+    traces::check_symfs(&options.symfs)?;
     let traces = Traces::new(move |file| traces::open_part(file, &options.symfs, &traces::Range::default()))
         .with_frames(Rule { slice: options.frame_slice, budget_ns: options.budget });
     let server = Server::bind(options.port.unwrap_or(0), traces.clone())?;
