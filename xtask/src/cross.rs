@@ -95,7 +95,9 @@ pub fn build(package: &str, arch: Arch, profile: Profile) -> Result<PathBuf> {
 
 /// Returns the program that runs the tests of the package's library.
 pub fn build_tests(package: &str, arch: Arch) -> Result<PathBuf> {
-    let mut cargo = cargo("test", arch)?;
+    let mut own = Command::new(env!("CARGO"));
+    own.arg("test").current_dir(repository());
+    let mut cargo = if arch.is_host() { own } else { cargo("test", arch)? };
     cargo.args(["--no-run", "--lib", "--message-format=json-render-diagnostics", "--package", package]);
     let messages = cargo.stderr(Stdio::inherit()).output()?.stdout;
     let mut messages = serde_json::Deserializer::from_slice(&messages).into_iter::<serde_json::Value>().flatten();
@@ -112,11 +114,20 @@ fn cargo(subcommand: &str, arch: Arch) -> Result<Command> {
     let found = Command::new(&linker).arg("--version").output();
     found.with_context(|| format!("cannot run {linker}: run `apt-get install {}`", arch.compilers()))?;
 
-    let mut cargo = toolchain::cargo(&toolchain::install_pinned()?);
+    let pinned = toolchain::install_pinned()?;
+    let mut cargo = toolchain::cargo(&pinned);
     cargo.args([subcommand, "-Zbuild-std", "--target", &target, "--target-dir"]).arg(target_folder());
     if arch == Arch::Armv7 {
         // It runs every instruction of the plugins there.
         cargo.args(["--config", "profile.dev.package.pulley-interpreter.opt-level=3"]);
+        // GNU's linker takes many minutes over its branch stubs, so GCC is shown Rust's.
+        let folder = target_folder().join("linker");
+        if !folder.is_dir() {
+            std::fs::create_dir_all(&folder)?;
+            let lld = pinned.join(format!("lib/rustlib/{}-unknown-linux-gnu/bin/rust-lld", env::consts::ARCH));
+            std::os::unix::fs::symlink(lld, folder.join("ld"))?;
+        }
+        cargo.env("COMPILER_PATH", folder);
     }
     cargo.env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", library_sources()?);
     let setting = |name: &str| format!("CARGO_TARGET_{}_{name}", target.to_uppercase().replace('-', "_"));

@@ -1,8 +1,9 @@
 //! Markers from the top-level buffer, for kernels that cannot copy them to an instance.
 //!
 //! That buffer may be another tracer's, and the only way to read it without consuming it is as text, from its start.
-//! So each CPU's text is read again whenever its statistics change, and what is new is told by its time.
+//! So each CPU's text is kept open while it grows, and after a new start what is new is told by its time.
 
+use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::time::{Duration, Instant};
 
@@ -18,8 +19,8 @@ use crate::Batch;
 use crate::clock::{Offset, boot_time_ns, clock_ns};
 
 const LEAST_PAUSE: Duration = Duration::from_millis(50);
-/// The pause is this many times the CPU time of a reading.
-const PAUSE_FACTOR: u64 = 10;
+/// Nobody can resize the buffer while its text is open.
+const MOST_IDLE_NS: u64 = 5_000_000_000;
 /// A marker gets its time before it can be read.
 const IN_FLIGHT_NS: u64 = 1_000_000;
 const NANOSECOND_CLOCKS: [&str; 7] = ["local", "global", "perf", "mono", "mono_raw", "boot", "tai"];
@@ -39,14 +40,17 @@ pub struct TopLevel {
 #[derive(Default)]
 struct Cpu {
     number: u32,
-    /// How many events had been written when it was last read to its end.
+    /// How many events had been written when it was last read.
     written: u64,
     /// How many of them were taken, or counted as lost.
     settled: u64,
-    /// Whether it then held some that were too recent to take.
-    has_rest: bool,
+    text: Option<BufReader<File>>,
+    /// The lines from there that were too recent to take.
+    rest: Vec<Vec<u8>>,
     /// On the buffer's clock.
     taken_until_ns: u64,
+    /// What that was when the text was opened.
+    opened_after_ns: u64,
     /// On the boot clock.
     last_marker_ns: u64,
 }
@@ -101,7 +105,8 @@ impl TopLevel {
                 self.cpus.iter().filter_map(unread).sum(),
             );
         }
-        let pause = Duration::from_nanos((clock_ns(ClockId::ThreadCPUTime) - began_ns) * PAUSE_FACTOR);
+        // Another tracer's flood takes at most half a CPU here.
+        let pause = Duration::from_nanos(clock_ns(ClockId::ThreadCPUTime) - began_ns);
         self.next_reading = Instant::now() + pause.max(LEAST_PAUSE);
     }
 
@@ -116,11 +121,14 @@ impl TopLevel {
         self.offset.follow_buffer(tracefs);
         let offset_ns = self.offset.ns();
         if std::mem::replace(&mut self.clock, clock) != self.clock {
-            self.cpus.iter_mut().for_each(|cpu| cpu.taken_until_ns = self.read_ns.saturating_add_signed(offset_ns));
+            for cpu in &mut self.cpus {
+                (cpu.taken_until_ns, cpu.text, cpu.rest) =
+                    (self.read_ns.saturating_add_signed(offset_ns), None, Vec::new());
+            }
         }
         let until_ns = if is_last { boot_time_ns() + IN_FLIGHT_NS } else { boot_time_ns() - IN_FLIGHT_NS };
         for cpu in &mut self.cpus {
-            let lost = cpu.read(tracefs, until_ns.saturating_add_signed(offset_ns), offset_ns, into)?;
+            let lost = cpu.read(tracefs, (until_ns.saturating_add_signed(offset_ns), is_last), offset_ns, into)?;
             notes.lose("the top-level trace buffer was overwritten, or consumed by another tracer", "events", lost);
         }
         self.read_ns = self.read_ns.max(until_ns);
@@ -133,38 +141,49 @@ impl Cpu {
     fn read(
         &mut self,
         tracefs: &Tracefs,
-        until_ns: u64,
+        (until_ns, is_last): (u64, bool),
         offset_ns: i64,
         into: &mut Vec<Written>,
     ) -> Result<u64, ProbeError> {
-        let now = written(&statistics(tracefs, self.number)?);
+        let statistics = statistics(tracefs, self.number)?;
+        let now = written(&statistics);
         // Clearing the buffer resets its statistics.
         if now < self.written {
-            (self.written, self.settled) = (0, 0);
+            (self.written, self.settled, self.text, self.rest) = (0, 0, None, Vec::new());
         }
-        if std::mem::replace(&mut self.written, now) == now && !std::mem::take(&mut self.has_rest) {
+        if std::mem::replace(&mut self.written, now) == now && self.settled >= now && self.rest.is_empty() {
+            self.text.take_if(|_| until_ns.saturating_sub(self.taken_until_ns) > MOST_IDLE_NS);
             return Ok(0);
         }
-        let text = BufReader::new(tracefs.open_file(&format!("per_cpu/cpu{}/trace", self.number), OFlags::RDONLY)?);
+        if self.text.is_none() {
+            self.opened_after_ns = self.taken_until_ns;
+        }
+        let open =
+            || tracefs.open_file(&format!("per_cpu/cpu{}/trace", self.number), OFlags::RDONLY).map(BufReader::new);
+        let mut text = self.text.take().map_or_else(open, Ok)?;
         let is_future = |time_ns: u64| time_ns.saturating_sub_signed(offset_ns) > boot_time_ns() + IN_FLIGHT_NS;
-        let (mut is_in_marker, mut left) = (false, 0);
-        for line in text.split(b'\n') {
+        let (mut is_in_marker, mut left, earlier) = (false, 0, self.rest.len());
+        for (index, line) in
+            std::mem::take(&mut self.rest).into_iter().map(Ok).chain((&mut text).split(b'\n')).enumerate()
+        {
             let line = line.map_err(|error| ProbeError::from_io("read the top-level trace buffer", error))?;
             let parsed = Line::parse(&line);
             if let Line::Event { time_ns, .. } = parsed {
-                self.settled += u64::from(time_ns > self.taken_until_ns && time_ns <= until_ns);
+                self.settled += u64::from(time_ns > self.opened_after_ns && time_ns <= until_ns);
             }
             match (parsed, into.last_mut()) {
                 // Text inside another event can look like a line. One from the future must not hide the rest.
                 (Line::Event { time_ns, .. }, _) if time_ns > until_ns && is_future(time_ns) => is_in_marker = false,
                 // The next reading takes these. A writer may be faster than this one.
                 (Line::Event { time_ns, .. }, _) if time_ns > until_ns => {
-                    (self.has_rest, is_in_marker, left) = (true, false, left + 1);
-                    if self.settled + left >= now {
+                    (is_in_marker, left) = (false, left + 1);
+                    self.rest.push(line);
+                    if self.settled + left >= now && index >= earlier {
                         break;
                     }
                 }
-                (Line::Event { time_ns, tid, marker: Some(text) }, _) if time_ns > self.taken_until_ns => {
+                (Line::Other, _) if left > 0 => self.rest.push(line),
+                (Line::Event { time_ns, tid, marker: Some(text) }, _) if time_ns > self.opened_after_ns => {
                     // The text has microseconds, and markers within one must keep their order.
                     self.last_marker_ns = time_ns.saturating_sub_signed(offset_ns).max(self.last_marker_ns + 1);
                     into.push(Written {
@@ -179,8 +198,10 @@ impl Cpu {
                 _ => is_in_marker = false,
             }
         }
-        self.taken_until_ns = self.taken_until_ns.max(until_ns);
-        let lost = now.saturating_sub(self.settled + left);
+        (self.text, self.taken_until_ns) = (Some(text), self.taken_until_ns.max(until_ns));
+        // The text also ends early where the kernel finds its page being overwritten.
+        let passed = if left > 0 || is_last { now.saturating_sub(left) } else { now - statistics.entries };
+        let lost = passed.saturating_sub(self.settled);
         self.settled += lost;
         Ok(lost)
     }
