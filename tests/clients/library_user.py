@@ -7,9 +7,8 @@ import warnings
 from collections import Counter
 from collections.abc import Callable
 
-import pyarrow
-
 import hiprofiler
+import pyarrow
 
 trace = hiprofiler.Trace(sys.argv[1])
 

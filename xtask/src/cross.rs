@@ -105,7 +105,7 @@ pub fn build_tests(package: &str, arch: Arch) -> Result<PathBuf> {
     program.with_context(|| format!("the tests of {package} could not be built for {}", arch.name()))
 }
 
-fn target_folder() -> PathBuf {
+pub fn target_folder() -> PathBuf {
     crate::tools::target_folder().join("cross")
 }
 
@@ -114,9 +114,7 @@ fn cargo(subcommand: &str, arch: Arch) -> Result<Command> {
     let found = Command::new(&linker).arg("--version").output();
     found.with_context(|| format!("cannot run {linker}: run `apt-get install {}`", arch.compilers()))?;
 
-    let pinned = toolchain::install_pinned()?;
-    let mut cargo = toolchain::cargo(&pinned);
-    cargo.args([subcommand, "-Zbuild-std", "--target", &target, "--target-dir"]).arg(target_folder());
+    let mut cargo = cargo_for(subcommand, &target)?;
     if arch == Arch::Armv7 {
         // It runs every instruction of the plugins there.
         cargo.args(["--config", "profile.dev.package.pulley-interpreter.opt-level=3"]);
@@ -124,15 +122,23 @@ fn cargo(subcommand: &str, arch: Arch) -> Result<Command> {
         let folder = target_folder().join("linker");
         if !folder.is_dir() {
             std::fs::create_dir_all(&folder)?;
-            let lld = pinned.join(format!("lib/rustlib/{}-unknown-linux-gnu/bin/rust-lld", env::consts::ARCH));
+            let lld = toolchain::pinned_folder()
+                .join(format!("lib/rustlib/{}-unknown-linux-gnu/bin/rust-lld", env::consts::ARCH));
             std::os::unix::fs::symlink(lld, folder.join("ld"))?;
         }
         cargo.env("COMPILER_PATH", folder);
     }
-    cargo.env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", library_sources()?);
     let setting = |name: &str| format!("CARGO_TARGET_{}_{name}", target.to_uppercase().replace('-', "_"));
     cargo.env(setting("LINKER"), linker).env(setting("RUSTFLAGS"), "-C target-feature=+crt-static");
-    // Either would replace the flags above.
+    Ok(cargo)
+}
+
+/// For any of Rust's targets.
+pub fn cargo_for(subcommand: &str, target: &str) -> Result<Command> {
+    let mut cargo = toolchain::cargo(&toolchain::install_pinned()?);
+    cargo.args([subcommand, "-Zbuild-std", "--target", target, "--target-dir"]).arg(target_folder());
+    cargo.env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", library_sources()?);
+    // Either would replace a target's own flags.
     cargo.env_remove("RUSTFLAGS").env_remove("CARGO_ENCODED_RUSTFLAGS");
     cargo.env("CARGO_PROFILE_DEV_DEBUG", "false").current_dir(repository());
     Ok(cargo)

@@ -9,9 +9,11 @@ mod cross_check;
 mod device_build;
 mod dist;
 mod freeze_wit;
+mod install_check;
 mod licences;
 mod marker_cost;
 mod measure;
+mod pc_check;
 mod plugins;
 mod stress;
 mod tools;
@@ -42,6 +44,8 @@ enum Task {
     BenchView(bench_analyzer::View),
     /// Build the tarball and the Debian package in target/dist, and record with each
     Dist(dist::Options),
+    /// Run `cargo install --git` on the last commit, from outside the checkout, and record with the result
+    InstallCheck,
     /// Check that every Rust and npm dependency has a permissive licence
     Licences,
     /// Write a plugin that imports all of today's WIT, to commit under tests/fixtures at a release
@@ -50,6 +54,8 @@ enum Task {
     Fuzz(stress::fuzz::Options),
     /// Measure what a trace marker costs an app. Needs root
     MarkerCost,
+    /// Compare the Windows program, under Wine, with this one, and check that macOS's compiles. Needs root
+    PcCheck(pc_check::Options),
     /// Rebuild the built-in plugins in plugins-wasm/dist whose sources have changed
     Plugins(plugins::Options),
     /// Check that time and memory grow no faster than traces, processes and plugins do
@@ -71,10 +77,12 @@ fn main() -> Result<()> {
         Task::BenchImport(options) => bench_analyzer::import(&options),
         Task::BenchView(options) => bench_analyzer::view(&options),
         Task::Dist(options) => dist::run(&options),
+        Task::InstallCheck => install_check::run(),
         Task::Licences => licences::check(),
         Task::FreezeWit { file } => freeze_wit::run(&file),
         Task::Fuzz(options) => stress::fuzz::run(&options),
         Task::MarkerCost => marker_cost::run(),
+        Task::PcCheck(options) => pc_check::run(&options),
         Task::Plugins(options) => plugins::run(&options),
         Task::Scaling(options) => stress::scaling::run(&options),
         Task::Soak(options) => stress::soak::run(&options),
