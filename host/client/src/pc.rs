@@ -4,7 +4,7 @@ use anyhow::anyhow;
 use hiprofiler_protos::v1::capture_event::{SharedMemory, Span};
 
 fn refusal() -> anyhow::Error {
-    anyhow!("a daemon runs only on Linux: {}", crate::connection::NAME_A_TARGET)
+    anyhow!("a daemon runs only on Linux: {}, or as the control page's device", crate::connection::NAME_A_TARGET)
 }
 
 /// There is no memory to share with another machine.

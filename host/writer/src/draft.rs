@@ -5,7 +5,7 @@ use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 use std::process::Child;
 
-use hiprofiler_portable::{FileExt, Identity};
+use hiprofiler_portable::FileExt;
 
 use crate::{Destination, WriteError, folder};
 
@@ -77,9 +77,8 @@ impl Draft {
 
     /// Whether it was published, and has since been removed, moved or replaced.
     pub(crate) fn is_displaced(&self) -> bool {
-        let occupant = |place: Destination| folder::identity(&place.folder, &place.name);
-        self.is_published
-            && self.destination.with_living_folder().ok().and_then(occupant) != Identity::of(&self.file).ok()
+        let is_there = |place: Destination| folder::has(&place.folder, &place.name, &self.file);
+        self.is_published && !self.destination.with_living_folder().is_ok_and(is_there)
     }
 
     /// Becomes an unpublished copy of itself, since a file that has lost its last name cannot get another.

@@ -61,7 +61,8 @@ pub fn run(options: &Options) -> Result<()> {
     let chosen = Vec::from_iter(UNDER_WINE.into_iter().filter(|check| is_chosen(check.0)));
     if !chosen.is_empty() {
         ensure!(rustix::process::geteuid().is_root(), "this records the kernel's events: run it as root");
-        let script = ". scripts/common.sh; install_packages gcc-mingw-w64-x86-64-win32 wine wine64 python3";
+        let script = ". scripts/common.sh; install_packages gcc-mingw-w64-x86-64-win32 wine wine64 python3
+            unpack_server registry docker-registry docker-registry";
         succeed(Command::new("bash").args(["-c", script]).current_dir(repository()))?;
         succeed(cross::cargo_for("build", WINDOWS)?.args([options.profile.flag(), "--package=hiprofiler"]))?;
         let windows = cross::target_folder().join(WINDOWS).join(options.profile.folder());

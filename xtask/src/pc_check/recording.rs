@@ -1,9 +1,12 @@
 //! The Windows program drives this machine, as it would a board.
 
 use std::fs;
-use std::process::Child;
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::process::{Child, Stdio};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use hiprofiler_plugin_build::toolchain;
 
 use super::site::Site;
 use super::site::System::{Linux, Windows};
@@ -11,16 +14,16 @@ use crate::repository;
 
 const TARGETS: [&str; 3] = ["ssh://board", "hdc://A1", "adb://"];
 
-struct Workload(Child);
+struct Helper(Child);
 
-impl Drop for Workload {
+impl Drop for Helper {
     fn drop(&mut self) {
         _ = self.0.kill().and_then(|()| self.0.wait());
     }
 }
 
 pub fn targets(site: &Site) -> Result<()> {
-    let spin = Workload(site.command(site.path("spin")).arg("10000000").spawn()?);
+    let spin = Helper(site.command(site.path("spin")).arg("10000000").spawn()?);
     let pid = spin.0.id();
     for (target, file) in TARGETS.into_iter().zip(["remote.hiprof", "remote.htrace", "remote.hiprof"]) {
         let record = format!("record -g -e cpu-clock:u -f 3989 -p {pid} -o {file} --target {target}");
@@ -61,5 +64,18 @@ pub fn plugins(site: &Site) -> Result<()> {
     let listed = site.text(Windows, "plugin list --target adb://A1")?;
     let is_installed = listed.lines().any(|line| line.starts_with("memory-plugin") && line.contains("installed"));
     ensure!(is_installed, "the plugin was not installed: {listed}");
+
+    let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
+    let settings =
+        format!("version: 0.1\nstorage: {{filesystem: {{rootdirectory: store}}}}\nhttp: {{addr: '{address}'}}");
+    fs::write(site.path("registry.yml"), settings)?;
+    let mut registry = site.command(toolchain::pinned_folder().with_file_name("registry/bin/docker-registry"));
+    let _registry =
+        Helper(registry.args(["serve", "registry.yml"]).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);
+    let is_up = |_| TcpStream::connect(address).inspect_err(|_| std::thread::sleep(Duration::from_millis(100))).is_ok();
+    ensure!((0..600).any(is_up), "the registry does not listen");
+    site.output(Windows, &format!("plugin push plugin.wasm oci://{address}/mine:1 --plain-http"))?;
+    site.output(Windows, &format!("plugin pull oci://{address}/mine:1 --plain-http"))?;
+    ensure!(fs::read(site.path("mine.wasm"))? == fs::read(site.path("plugin.wasm"))?, "another file was pulled");
     Ok(())
 }

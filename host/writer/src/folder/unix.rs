@@ -16,8 +16,10 @@ pub fn is_removed(folder: &Dir) -> bool {
     folder.dir_metadata().is_ok_and(|folder| folder.nlink() == 0)
 }
 
-pub fn identity(folder: &Dir, name: &Path) -> Option<Identity> {
-    folder.symlink_metadata(name).ok().map(|file| Identity { device: file.dev(), inode: file.ino() })
+/// Whether the name is this very file's.
+pub fn has(folder: &Dir, name: &Path, file: &File) -> bool {
+    let found = folder.symlink_metadata(name).map(|found| Identity { device: found.dev(), inode: found.ino() });
+    found.ok() == Identity::of(file).ok()
 }
 
 pub fn open_existing(folder: &Dir, name: &Path) -> io::Result<File> {

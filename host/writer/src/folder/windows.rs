@@ -15,8 +15,10 @@ pub fn is_removed(_: &Dir) -> bool {
     false
 }
 
-pub fn identity(folder: &Dir, name: &Path) -> Option<Identity> {
-    Identity::of(open_existing(folder, name).ok()?).ok()
+/// Whether the name is this very file's. Both are of one folder, so the disk needs no comparing.
+pub fn has(folder: &Dir, name: &Path, file: &File) -> bool {
+    let number = |file: &File| Identity::of(file).ok().map(|it| it.inode);
+    open_existing(folder, name).is_ok_and(|found| number(&found) == number(file))
 }
 
 pub fn open_existing(folder: &Dir, name: &Path) -> io::Result<File> {
