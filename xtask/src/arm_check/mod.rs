@@ -48,6 +48,9 @@ pub struct Options {
     /// A folder of hiprofiler_cmd's configs, each of which must record something
     #[arg(long, value_name = "FOLDER")]
     configs: Option<PathBuf>,
+    /// A folder with the guest's three programs, such as a release's [default: build them]
+    #[arg(long, value_name = "FOLDER")]
+    device_programs: Option<PathBuf>,
     /// A folder with this machine's hiprofiler [default: build it]
     #[arg(long, value_name = "FOLDER")]
     programs: Option<PathBuf>,
@@ -71,7 +74,8 @@ pub fn run(options: &Options) -> Result<()> {
 
     let machine = &options.machine;
     let qemu = packages::prepare_host(machine)?;
-    let device_programs = device_build::build(machine.arch, options.profile)?;
+    let device_programs =
+        options.device_programs.clone().map_or_else(|| device_build::build(machine.arch, options.profile), Ok)?;
     let reader = options.programs.clone().map_or_else(build_reader, Ok)?.join("hiprofiler");
     let folder = target_folder().join("arm-check").join(machine.arch.name());
     let initrd = image::build(machine, &device_programs, &folder)?;
