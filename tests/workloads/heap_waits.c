@@ -48,7 +48,7 @@ static void *make_call(void *which) {
     if (call == SENDFILE) CHECK(sendfile(end, file, NULL, SIZE) == SIZE);
     if (call == WRITE) CHECK(write(end, block, SIZE) == SIZE);
     if (call == WRITEV) CHECK(writev(end, &whole, 1) == SIZE);
-    if (call == PWRITEV2) CHECK(pwritev2(end, &whole, 1, -1, 0) == SIZE);
+    if (call == PWRITEV2) CHECK(syscall(SYS_pwritev2, end, &whole, 1, -1L, -1L, 0) == SIZE);
     if (call == SEND) CHECK(send(end, block, SIZE, 0) == SIZE);
     if (call == SENDMMSG) CHECK(sendmmsg(end, &large, 1, 0) == 1 && large.msg_len == SIZE);
     if (call == WAITALL) CHECK(recv(end, block, 2, MSG_WAITALL) == 2);

@@ -111,6 +111,10 @@ static void fail_to_hand_over(void)
     getchar();
 }
 
+#ifdef __arm__
+#define SYS_mmap SYS_mmap2
+#endif
+
 /* From here on, the calls with which the library replaces its memory are fatal. */
 static void enter_sandbox(void)
 {
