@@ -104,7 +104,7 @@ KEEP void forms(void) {
 static void scribbles(void) {
     char line[512];
     FILE *maps = fopen("/proc/self/maps", "r");
-    for (uint64_t start, end; fgets(line, sizeof line, maps);) {
+    for (unsigned long start, end; fgets(line, sizeof line, maps);) {
         if (!strstr(line, "hiprofiler-heap-ring") || sscanf(line, "%lx-%lx", &start, &end) != 2) continue;
         /* The head, and cells that look finished. */
         *(volatile uint64_t *)start += 2000;
@@ -120,6 +120,7 @@ static void wait_for_the_end(void) {
     while (access(stop_file, F_OK)) usleep(5000);
 }
 
+#if defined(__GLIBC__)
 static ssize_t write_slowly(void *unused, const char *text, size_t size) { return (void)unused, (void)text, wait_for_the_end(), size; }
 
 /* glibc's malloc_stats writes to stderr while it holds an arena's lock. */
@@ -130,6 +131,9 @@ static void locks(void) {
     stderr = fopencookie(NULL, "w", (cookie_io_functions_t){.write = write_slowly});
     setbuf(stderr, NULL), malloc_stats(), stderr = real;
 }
+#else
+#define locks abort
+#endif
 
 /* No signal stops a thread that waits for a child of vfork. */
 static void lingers(void) {
@@ -159,6 +163,9 @@ static long seccomp_unseen(void *program) {
 #if defined(__x86_64__)
     long result = SYS_seccomp;
     __asm__ volatile("syscall" : "+a"(result) : "D"(1), "S"(1), "d"(program) : "rcx", "r11", "memory");
+#elif defined(__arm__)
+    register long result __asm__("r0") = 1, r1 __asm__("r1") = 1, r2 __asm__("r2") = (long)program;
+    __asm__ volatile("push {r7}\nmov r7,%1\nsvc 0\npop {r7}" : "+r"(result) : "r"(SYS_seccomp), "r"(r1), "r"(r2) : "memory");
 #else
     register long result __asm__("x0") = 1, x1 __asm__("x1") = 1, x2 __asm__("x2") = (long)program, x8 __asm__("x8") = SYS_seccomp;
     __asm__ volatile("svc 0" : "+r"(result) : "r"(x1), "r"(x2), "r"(x8) : "memory");
@@ -192,6 +199,29 @@ static void confines_unseen(void) {
     if (!access("left", F_OK)) busy();
 }
 
+static void *write_for_ever(void *unused) {
+    static char block[1 << 20];
+    int ends[2];
+    sigset_t all;
+    CHECK(!pipe(ends) && !sigfillset(&all) && !pthread_sigmask(SIG_BLOCK, &all, NULL));
+    CHECK(write(ends[1], block, sizeof block) == sizeof block);
+    return unused;
+}
+
+/* As OpenHarmony starts an app: root sets the filter, and becomes a user. Its name says which call meets what. */
+static void become_app(const char *name) {
+    uint32_t call = strstr(name, "clone") ? SYS_clone : strstr(name, "read") ? SYS_process_vm_readv : SYS_acct;
+    uint32_t action = strstr(name, "kills") ? 0x80000000 : strstr(name, "traps") ? 0x30000 : 0x50000 | EPERM;
+    /* Its threads may still be made: this clone has no flags. */
+    struct { uint16_t code; uint8_t yes, no; uint32_t constant; } code[] = {
+        {0x20, 0, 0, 0}, {0x15, 0, 3, call}, {0x20, 0, 0, 16}, {0x45, call == SYS_clone, 0, ~0u}, {0x06, 0, 0, action}, {0x06, 0, 0, 0x7fff0000}};
+    struct { uint16_t length; void *code; } program = {6, code};
+    CHECK(!prctl(PR_SET_SECCOMP, 2, &program, 0, 0) && !setuid(4242) && !prctl(PR_SET_DUMPABLE, 1, 0, 0, 0));
+    signal(SIGSYS, in_emulator), signal(SIGCHLD, strstr(name, "forks") ? SIG_DFL : in_emulator);
+    /* Like a thread that waits for binder, it cannot be stopped. */
+    CHECK(!pthread_create(&(pthread_t){0}, NULL, write_for_ever, NULL));
+}
+
 static void *repeat(void *hazard) {
     for (int round = 0; *stop_file ? access(stop_file, F_OK) : round < 20; round++) {
         ((void (*)(void))hazard)();
@@ -218,6 +248,7 @@ int main(int argc, char **argv) {
     signal(SIGUSR1, in_handler), pthread_key_create(&key, in_destructor);
     uint32_t action = argv[1][0] == 'm' ? 0x7fff0000 : argv[1][0] == 'd' ? 0x50000 | EPERM : 0x80000000;
     if (strstr(argv[1], "-filter")) confine(strstr(argv[1], "restart") ? SYS_restart_syscall : SYS_process_vm_readv, action, THIS_THREAD);
+    if (!strncmp(argv[1], "app-", 4)) become_app(argv[1]), argv[1] = strstr(argv[1], "forks") ? "forks" : "sleeps";
     poller = epoll_create1(EPOLL_CLOEXEC);
     puts("ready"), fflush(stdout);
     for (size_t at = 0; at < sizeof hazards / sizeof *hazards; at++) {
