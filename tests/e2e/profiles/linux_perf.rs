@@ -145,6 +145,18 @@ fn a_killed_recorders_file_gives_each_events_samples_and_says_that_it_is_unfinis
 }
 
 #[test]
+fn with_no_build_id_a_file_whose_code_comes_first_as_on_arm_is_taken() {
+    require_root!();
+    require_program!("perf");
+    let site = Site::new();
+    let build = "cc -O2 -Wl,-z,noseparate-code -o spin \"$0\"; mkdir same; cp spin same";
+    site.command("sh").args(["-ec", build]).arg(repository("tests/workloads/spin.c")).run().ok();
+    perf(&site, "record -q -N -B -e cpu-clock:u -o perf.data ./spin 50");
+    fs::remove_file(site.path("spin")).unwrap();
+    assert_contains(&site.hiprofiler(&["report", "perf.data", "--symfs", "same"]).run().ok().stdout, "burn");
+}
+
+#[test]
 fn with_no_build_id_a_file_in_symfs_must_have_code_of_the_recorded_size() {
     require_root!();
     require_program!("perf");

@@ -73,8 +73,9 @@ fn stacks(rig: &mut Rig) -> Result<String> {
         await $target grep -q stuck stuck.log; sleep 1
         hiprofiler stacks -p $target; echo x >input; wait $target; cat stuck.log",
     )?;
-    let is_locking =
-        |function: &str| text.split("\n\n").any(|it| it.contains("pthread_mutex_lock") && it.contains(function));
+    // musl's jumps to the one with a time limit.
+    let is_in_lock = |stack: &str| stack.contains("pthread_mutex_lock") || stack.contains("pthread_mutex_timedlock");
+    let is_locking = |function: &str| text.split("\n\n").any(|it| is_in_lock(it) && it.contains(function));
     let is_right = is_locking(" transfer ") && is_locking(" audit ") && text.contains("6 threads, sleeping");
     ensure!(is_right && text.ends_with("stuck\nread x\ndone\n"), "the deadlock is shown as:\n{text}");
     Ok("two threads in pthread_mutex_lock, and the process goes on".into())

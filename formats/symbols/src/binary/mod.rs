@@ -126,6 +126,13 @@ impl Binary {
         &self.segments
     }
 
+    /// From the first byte that is loaded to the last.
+    pub fn image_bytes(&self) -> u64 {
+        let Some((_, file)) = self.files().next() else { return 0 };
+        let end = file.segments().map(|segment| segment.address().saturating_add(segment.size())).max();
+        end.unwrap_or(0).saturating_sub(self.segments.first().map_or(0, |first| first.address))
+    }
+
     /// False for a file that holds debug info alone.
     pub fn has_code(&self) -> bool {
         self.has_code

@@ -361,7 +361,8 @@ impl Observer {
             match context {
                 _ if entry >= sys::PERF_CONTEXT_MAX => context = entry,
                 sys::PERF_CONTEXT_KERNEL => kernel_part.push(entry),
-                sys::PERF_CONTEXT_USER => user_part.push(entry),
+                // On Arm, the lowest bit marks a return to Thumb code.
+                sys::PERF_CONTEXT_USER => user_part.push(entry & !u64::from(!cfg!(target_arch = "x86_64"))),
                 _ => {}
             }
         }

@@ -117,7 +117,10 @@ impl<'a> Resolver<'a> {
         let (is_taken, why) = match self.embedded.get(path).and_then(|embedded| embedded.agrees_with(found)) {
             Some(true) => return true,
             Some(false) => (false, "has other functions, so it gives no names"),
-            None if ends.max().is_some_and(ends_alike) => (true, "could only be checked by the size of its code"),
+            // Where the code comes first, a loader maps the whole image as code before it maps the rest over that.
+            None if ends.max().into_iter().chain([found.image_bytes()]).any(ends_alike) => {
+                (true, "could only be checked by the size of its code")
+            }
             None => (false, "has code of another size, so it gives no names"),
         };
         let path = hiprofiler_text::for_terminal(path);
