@@ -51,8 +51,9 @@ pub fn new(options: &NewOptions) -> Result<ExitCode> {
     let language = if options.lang.eq_ignore_ascii_case("c") { Language::C } else { Language::Rust };
     hiprofiler_plugin_build::create(&options.name, language)?;
     let folder = options.name.display();
+    let trial = if hiprofiler_portable::IS_LINUX { "test" } else { "install --target URL" };
     messages::note(&format!(
-        "Made {folder}. To try it:\nhiprofiler plugin build {folder}\nhiprofiler plugin test {}",
+        "Made {folder}. To try it:\nhiprofiler plugin build {folder}\nhiprofiler plugin {trial} {}",
         options.name.join(format!("{name}.wasm")).display()
     ));
     Ok(ExitCode::SUCCESS)
