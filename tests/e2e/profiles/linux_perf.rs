@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::*;
-use crate::support::{Signal, assert_contains, require_program, require_root, wait_until, workload};
+use crate::support::{Signal, assert_contains, repository, require_program, require_root, wait_until, workload};
 
 fn site_with_spin() -> Site {
     let site = Site::new();
