@@ -88,7 +88,10 @@ impl Profile {
 
 /// Returns the folder that has the package's programs.
 pub fn build(package: &str, arch: Arch, profile: Profile) -> Result<PathBuf> {
-    let status = cargo("build", arch)?.args([profile.flag(), "--package", package]).status()?;
+    let mut cargo = cargo("build", arch)?;
+    // With the programs' features, so that one build of the dependencies serves both.
+    cargo.args([profile.flag(), "--package=hiprofiler", "--package", package]);
+    let status = cargo.args((package != "hiprofiler").then(|| format!("--bin={package}"))).status()?;
     ensure!(status.success(), "{package} could not be built for {}", arch.name());
     Ok(target_folder().join(arch.target()).join(profile.folder()))
 }

@@ -29,7 +29,7 @@ impl Guest {
     pub fn boot(mut qemu: Command, machine: &Machine, kernel: &Path, initrd: &Path, folder: &Path) -> Result<Self> {
         let (board, bus, console) = machine.hardware();
         let machine = format!(
-            "{board} -smp 2 -m 2048 \
+            "{board} -m 2048 \
              -nodefaults -display none -nic none -no-reboot -serial stdio \
              -fsdev local,id=share,path=.,security_model=none -device virtio-9p-{bus},fsdev=share,mount_tag=share \
              -chardev socket,id=port,path={PORT},server=on,wait=off \

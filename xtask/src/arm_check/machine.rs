@@ -51,9 +51,13 @@ impl Machine {
             Arch::Armv7 => ("virt,highmem=off", "cortex-a15", "device", "ttyAMA0"),
             Arch::X86_64 => ("pc", "Nehalem", "pci", "ttyS0"),
         };
-        // With this the guest's clock follows its instructions, so a busy host trips none of its timeouts. But x86's
-        // second CPU then never starts.
-        let clock = if self.arch == Arch::X86_64 { "" } else { "-icount shift=0" };
+        // With `icount` the guest's clock follows its instructions, so a busy host trips none of its timeouts. But
+        // only aarch64 then starts a second CPU.
+        let clock = match self.arch {
+            Arch::Aarch64 => "-smp 2 -icount shift=0",
+            Arch::Armv7 => "-smp 1 -icount shift=0",
+            Arch::X86_64 => "-smp 2",
+        };
         (format!("-machine {board} {clock} -cpu {}", self.cpu.as_deref().unwrap_or(cpu)), bus, console)
     }
 
@@ -66,6 +70,7 @@ impl Machine {
             Arch::Armv7 if is_among(&["python", "go"]) => Some("runtimes' frames need a 64-bit program"),
             Arch::Armv7 if is_among(&["probes-user", "containers"]) => Some("uprobes need a 64-bit program"),
             _ if self.arch == Arch::Armv7 && check == "probes-kernel" => Some("kprobes need a 64-bit kernel"),
+            _ if self.arch == Arch::Armv7 && check == "hotplug" => Some("it needs two CPUs"),
             _ => None,
         }
     }

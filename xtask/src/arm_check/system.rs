@@ -84,9 +84,8 @@ fn markers(rig: &mut Rig) -> Result<String> {
 /// These kernels cannot copy `trace_marker` to an instance. An app's rate must be kept, and a flood's losses counted.
 fn text_markers(rig: &mut Rig) -> Result<String> {
     let mut seen = Vec::new();
-    // x86's clock is the real one, by which its instructions are ten times slower.
-    let pause_us = if rig.machine.arch == crate::cross::Arch::X86_64 { 500 } else { 50 };
-    for (count, pause_us, may_lose) in [(100_000, pause_us, false), (400_000, 0, true)] {
+    // The first fills the buffer, at a rate that a build with no optimisation can take under emulation.
+    for (count, pause_us, may_lose) in [(60_000, 1000, false), (200_000, 0, true)] {
         rig.guest.run(&format!("record text --markers -- text_markers {count} {pause_us}"))?;
         let arrived = rig.number("text", "count(*) FROM counters WHERE name = 'n'")?;
         let lost = rig.number("text", "coalesce(sum(count), 0) FROM loss")?;
