@@ -65,6 +65,7 @@ impl Machine {
     pub fn excuse(&self, check: &str) -> Option<&'static str> {
         let is_among = |starts: &[&str]| starts.iter().any(|start| check.starts_with(start));
         match self.programs() {
+            Arch::X86_64 if check == "plugin-cost" => Some("its clock does not count instructions"),
             Arch::X86_64 if is_among(&["hazard-registers", "hazard-waits"]) => Some("its workload is for Arm"),
             Arch::Aarch64 | Arch::X86_64 if check == "sampling-tables" => Some("its compilers always write them"),
             Arch::Armv7 if is_among(&["python", "go"]) => Some("runtimes' frames need a 64-bit program"),

@@ -9,6 +9,7 @@ use crate::repository;
 pub const CHECKS: &[Check] = &[
     ("doctor", doctor),
     ("ftrace", ftrace),
+    ("plugin-cost", plugin_cost),
     ("memory", memory),
     ("markers", markers),
     ("markers-text", text_markers),
@@ -48,6 +49,19 @@ fn ftrace(rig: &mut Rig) -> Result<String> {
         seen.push(format!("{thread} has {turns} turns, and counted {counted}"));
     }
     Ok(seen.join("; "))
+}
+
+/// With one CPU, a nanosecond of the guest's is one instruction. The difference of two runs leaves out the start.
+fn plugin_cost(rig: &mut Rig) -> Result<String> {
+    rig.guest.run(
+        "second=/sys/devices/system/cpu/cpu1/online; [ ! -e $second ] || echo 0 >$second
+        record few --sched -- pingpong 1000; record many --sched -- pingpong 11000
+        [ ! -e $second ] || echo 1 >$second",
+    )?;
+    let more = |selection| anyhow::Ok(rig.number("many", selection)?.saturating_sub(rig.number("few", selection)?));
+    let (switches, instructions) = (more("count(*) FROM running")?, more("cpu_ns FROM receipt")?);
+    ensure!(switches >= 19_000, "only {switches} more switches were recorded");
+    Ok(format!("ftrace-plugin takes {} instructions for a switch with its waking", instructions / switches))
 }
 
 fn memory(rig: &mut Rig) -> Result<String> {
