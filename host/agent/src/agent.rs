@@ -186,7 +186,7 @@ impl Agent {
             plugins.chain(config.recorder.iter().map(|it| (Job::recorder(&config, it.get_ref()), it.span())))
         {
             let mut client = shared.daemon.client().await?;
-            let request = job.request(&mut client).await.with_context(|| config.place(span.clone()))?.request;
+            let request = job.request(&mut client, true).await.with_context(|| config.place(span.clone()))?.request;
             let checked = client.api.check_config(CheckConfigRequest { request }).await.map_err(refusal);
             let missing =
                 checked.map(|it| it.into_inner().warnings.into_iter().find(|it| it.starts_with("not available")));

@@ -19,6 +19,7 @@ use crate::{
 
 const MAX_BATCH_BYTES: usize = 1 << 20;
 const MAX_BATCH_NAMES: usize = 1024;
+const MOST_PUT_OFF: usize = 256;
 
 /// How a [`Stacks`] works.
 #[derive(Debug, Clone, Default)]
@@ -40,6 +41,8 @@ pub struct Options {
 /// The helper starts at first use, and ends with this value or with the thread that started it.
 pub struct Stacks {
     history: History,
+    /// By process, the mappings that are yet to be added to its history, with their times.
+    put_off: FxHashMap<u32, Vec<(u64, Mapping)>>,
     viewpoints: Viewpoints,
     files: Files,
     tops: StackTops,
@@ -48,8 +51,8 @@ pub struct Stacks {
 impl Stacks {
     /// Knows no process yet.
     pub fn new(options: Options) -> Self {
-        let (history, viewpoints, tops) = Default::default();
-        Self { history, viewpoints, files: Files::new(options), tops }
+        let (history, put_off, viewpoints, tops) = Default::default();
+        Self { history, put_off, viewpoints, files: Files::new(options), tops }
     }
 
     /// Reads what a running process has mapped for execution, and returns each mapping with the location of its start.
@@ -58,6 +61,7 @@ impl Stacks {
     pub fn seed(&mut self, pid: u32) -> io::Result<Vec<(Mapping, Location)>> {
         let maps = std::fs::read(proc_path(pid, "maps"))?;
         let now_ns = hiprofiler_access::clock::boot_ns();
+        self.catch_up(pid);
         let viewpoint = self.viewpoints.refresh(pid);
         let mut space = Space::default();
         let mut located = Vec::new();
@@ -74,6 +78,7 @@ impl Stacks {
 
     /// Notes a new executable mapping, which hides whatever was there, and returns the location of its start.
     pub fn map(&mut self, pid: u32, time_ns: u64, mapping: &Mapping) -> Location {
+        self.catch_up(pid);
         let (viewpoint, earlier) =
             (self.viewpoints.get(pid), self.locate(pid, time_ns, Address::Instruction(mapping.start)));
         let maps = (mapping.is_anonymous() && self.file(earlier.file).kind == FileKind::Elf)
@@ -84,25 +89,46 @@ impl Stacks {
         location
     }
 
+    /// The same, but nothing is read or opened until [`catch_up`](Self::catch_up), which most processes never need.
+    pub fn map_later(&mut self, pid: u32, time_ns: u64, mapping: Mapping) {
+        self.viewpoints.put_off(pid);
+        let mappings = self.put_off.entry(pid).or_default();
+        mappings.push((time_ns, mapping));
+        if mappings.len() >= MOST_PUT_OFF {
+            self.catch_up(pid);
+        }
+    }
+
+    /// Call it before anything is asked about a process that has had [`map_later`](Self::map_later).
+    pub fn catch_up(&mut self, pid: u32) {
+        for (time_ns, mapping) in self.put_off.remove(&pid).unwrap_or_default() {
+            self.map(pid, time_ns, &mapping);
+        }
+    }
+
     /// Notes a new process. A new thread, whose `child` is its `parent`, changes nothing.
     pub fn fork(&mut self, parent: u32, child: u32, time_ns: u64) {
         if parent == child {
             return;
         }
         self.history.fork(parent, child, time_ns);
-        self.viewpoints.fork(parent, child, time_ns);
+        self.put_off.remove(&child);
+        let put_off = self.put_off.get(&parent).cloned();
+        self.viewpoints.fork(parent, child, time_ns, put_off.is_none());
         // From here on the two compile different code into the same memory, and each writes a map of its own.
         let regions = self.history.at(child, time_ns).map_or(&[][..], Space::regions).iter();
         let compiled = regions.filter(|region| self.file(region.location.file).kind == FileKind::Jit);
         for Region { start, end, .. } in compiled.copied().collect::<Vec<_>>() {
             self.map(child, time_ns, &Mapping { start, end, ..Mapping::default() });
         }
+        self.put_off.extend(put_off.map(|mappings| (child, mappings)));
     }
 
     /// Notes that a process began another program.
     pub fn exec(&mut self, pid: u32, time_ns: u64) {
         self.history.replace(pid, time_ns, Space::default());
-        self.viewpoints.refresh(pid);
+        self.put_off.remove(&pid);
+        self.viewpoints.exec(pid);
         self.files.forget_compiled(pid);
     }
 
@@ -117,6 +143,7 @@ impl Stacks {
         let ended = self.viewpoints.take_ended_before(time_ns);
         for &pid in &ended {
             self.history.remove(pid);
+            self.put_off.remove(&pid);
             self.files.forget_compiled(pid);
         }
         ended

@@ -1,6 +1,6 @@
 //! Reads one capture's records.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, anyhow, bail};
 use hiprofiler_access::clock::boot_ns;
@@ -28,9 +28,10 @@ pub struct Feed {
     plugin: String,
     /// By the name of their records. Those of the stack model have no reader.
     streams: HashMap<String, (Option<LiveReader>, Stream)>,
-    /// What the receipts have said so far: losses by their unit and cause, and how many lines of the log.
+    /// What the receipts have said so far: losses by their unit and cause, how many lines of the log, and warnings.
     losses: HashMap<(String, String), u64>,
     logged: usize,
+    warned: HashSet<String>,
     pub has_grown: bool,
     /// Since when it has not been recording.
     pub stopped_ns: Option<u64>,
@@ -38,12 +39,22 @@ pub struct Feed {
 
 impl Feed {
     pub fn new(job: &Job) -> Self {
-        let (plugin, streams, losses, logged, has_grown, stopped_ns) = Default::default();
-        Self { name: job.name.clone(), role: job.role.clone(), plugin, streams, losses, logged, has_grown, stopped_ns }
+        let (plugin, streams, losses, logged, warned, has_grown, stopped_ns) = Default::default();
+        Self {
+            name: job.name.clone(),
+            role: job.role.clone(),
+            plugin,
+            streams,
+            losses,
+            logged,
+            warned,
+            has_grown,
+            stopped_ns,
+        }
     }
 
     pub fn begin(&mut self, shared: &Shared) {
-        (self.losses, self.logged, self.has_grown, self.stopped_ns) = Default::default();
+        (self.losses, self.logged, self.warned, self.has_grown, self.stopped_ns) = Default::default();
         if self.role.is_sampler() {
             let seconds = shared.unsampled_since_ns.take().map_or(0.0, |since| (boot_ns() - since) as f64 / 1e9);
             shared.metrics.borrow_mut().add(&own::UNSAMPLED, &[], seconds);
@@ -128,6 +139,9 @@ impl Feed {
     }
 
     fn follow_receipt(&mut self, receipt: Receipt, shared: &Shared) {
+        for warning in receipt.warnings.iter().filter(|&warning| self.warned.insert(warning.clone())) {
+            messages::warning(&format!("{}: {warning}", self.name));
+        }
         for plugin in receipt.plugins {
             self.has_grown |= self.role.is_sampler() && plugin.peak_memory_bytes > MOST_SAMPLER_BYTES;
             for loss in plugin.losses {

@@ -93,10 +93,12 @@ impl Job {
         Self { period_ms: 0, ..Self::new(config, "flight recorder".into(), role, recorder.record.0.clone()) }
     }
 
-    /// What the daemon is asked. This runs before each start and restart, and when a config is checked.
-    pub async fn request(&self, client: &mut Client) -> Result<Start> {
+    /// What the daemon is asked. Only a check of the config `is_strict`, so that a plugin's upgrade stops nothing.
+    pub async fn request(&self, client: &mut Client, is_strict: bool) -> Result<Start> {
         let label = format!("the agent's {}", self.name);
-        let mut start = live::request(&Sources::of_flags(&self.flags)?, &self.subject, &label, client).await?;
+        let mut sources = Sources::of_flags(&self.flags)?;
+        sources.is_strict = is_strict;
+        let mut start = live::request(&sources, &self.subject, &label, client).await?;
         if let Role::Recorder(recorder) = &self.role {
             let (seconds, mib) =
                 (recorder.keep_seconds.map_or(30, |it| it.0), recorder.memory_mib.map_or(64, |it| it.0));

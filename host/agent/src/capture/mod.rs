@@ -173,7 +173,7 @@ impl Capture {
         if let Some(origin) = &self.job.origin {
             origin.follow(&mut client, shared).await?;
         }
-        let start = self.job.request(&mut client).await?;
+        let start = self.job.request(&mut client, false).await?;
         let mut call = Call::open(&mut client, start).await?;
         let Some(Event::Started(started)) = call.next().await? else { bail!("the daemon ended it at once") };
         Ok((client, call, started.session_id))

@@ -42,6 +42,9 @@ pub struct Sources {
     /// The time between two samples of the polled plugins [default: each plugin's own, usually 1000]
     #[arg(long, value_name = "MS", value_parser = clap::value_parser!(u32).range(1..))]
     interval: Option<u32>,
+    /// Whether a config's unknown fields and values are errors.
+    #[arg(skip)]
+    pub is_strict: bool,
 }
 
 /// Some text for one plugin's `config_data` block.
@@ -91,7 +94,7 @@ impl Sources {
         let unpolled = Vec::from_iter(presets::built_in().filter(|it| it.sample_interval_ms == 0).map(|it| it.name));
         let mut configs: Vec<ProfilerPluginConfig> = Vec::new();
         for text in texts {
-            let data = text.encode(&plugins)?;
+            let data = text.encode(&plugins, self.is_strict)?;
             match configs.iter_mut().find(|config| config.name == text.plugin) {
                 // Joined encodings merge, so `--plugin` adds to a preset.
                 Some(config) => config.config_data = [&config.config_data[..], &data].concat().into(),
@@ -146,11 +149,14 @@ impl Sources {
 
 impl ConfigText {
     /// Empty for a plugin that the daemon lacks, which the daemon will say.
-    fn encode(&self, plugins: &[Plugin]) -> Result<Vec<u8>> {
+    fn encode(&self, plugins: &[Plugin], is_strict: bool) -> Result<Vec<u8>> {
         let (name, Some(message)) = (&self.plugin, config_type(plugins, &self.plugin)) else { return Ok(Vec::new()) };
         let parsed = hiprofiler_config::parse_message(self.text.as_bytes(), &message);
         let (data, warnings) = parsed.with_context(|| format!("the config of {name}"))?;
-        warnings.iter().for_each(|warning| messages::warning(&format!("the config of {name}: {warning}")));
+        for warning in warnings.iter().map(|warning| format!("the config of {name}: {warning}")) {
+            ensure!(!is_strict, "{}", warning.replacen(" is ignored;", ";", 1));
+            messages::warning(&warning);
+        }
         // The file would be replaced with the user's rights, which may be root's.
         for schema in plugins.iter().filter(|it| self.is_foreign && it.name == *name).flat_map(|it| &it.schema) {
             let config = DynamicMessage::decode(message.clone(), data.as_slice())?;

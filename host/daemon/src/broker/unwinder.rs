@@ -155,6 +155,10 @@ impl Unwinder for Hosted {
         self.fail(broken_rule.to_owned().into());
     }
 
+    fn warn(&self, warning: String) {
+        self.capture.warn(warning);
+    }
+
     fn count(&self, loss: hiprofiler_perf_probe::Loss) {
         self.server.ledger.count_loss(loss.cause, loss.unit, loss.count);
     }

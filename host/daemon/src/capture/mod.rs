@@ -118,7 +118,10 @@ impl Capture {
     }
 
     pub fn warn(&self, warning: String) {
-        lock(&self.warnings).push(warning);
+        let mut warnings = lock(&self.warnings);
+        if !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
     }
 
     pub fn is_stopping(&self) -> bool {

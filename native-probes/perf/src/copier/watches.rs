@@ -37,6 +37,11 @@ impl Watches {
         is_valid
     }
 
+    /// A forked child has its parent's memory, at the same addresses.
+    pub fn inherit(&mut self, parent: u32, child: u32) {
+        self.chains.get(&(parent, 0)).cloned().map(|watch| self.set_chain(child, watch));
+    }
+
     /// They push out those that were wanted longest ago.
     pub fn add_pages(&mut self, key: Key, new: &[u64]) {
         let pages = self.pages.entry(key).or_default();

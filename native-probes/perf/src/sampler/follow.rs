@@ -16,6 +16,8 @@ use crate::{Result, Target};
 const SEARCH_INTERVALS: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(100)];
 /// However many processes there are, a search waits this many times as long as the last one took.
 const SEARCH_PAUSES: [u32; 2] = [4, 50];
+/// Both are this much longer where samples are sparse, or the search would cost more than they do.
+const SPARSE_SEARCH_FACTOR: u32 = 10;
 /// The kernel gives a process's CPU time in ticks, and this little cannot be told from none.
 const UNCERTAIN_MS: u64 = 20;
 /// Processes that take longer than this to read at the start are read at their first sample.
@@ -83,7 +85,8 @@ impl Sampler {
         self.searched = found.iter().map(|process| process.pid).collect();
         self.attachments.close_ended(|pid| pid != 0 && !self.searched.contains(&pid));
         let pace = usize::from(!found.is_empty());
-        self.next_search = Some(Instant::now() + SEARCH_INTERVALS[pace].max(SEARCH_PAUSES[pace] * took));
+        let factor = if self.plan.is_sparse { SPARSE_SEARCH_FACTOR } else { 1 };
+        self.next_search = Some(Instant::now() + factor * SEARCH_INTERVALS[pace].max(SEARCH_PAUSES[pace] * took));
         for &pid in &new {
             self.observer.reconsider(pid);
             let late = Life::of(pid).filter(|life| start_ns(life.start_ticks) >= self.opened_ns);

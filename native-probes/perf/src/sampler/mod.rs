@@ -13,6 +13,7 @@ mod record;
 mod sizes;
 mod sleepers;
 mod types;
+mod urgency;
 mod visibility;
 
 use std::collections::VecDeque;
@@ -41,6 +42,7 @@ pub use types::*;
 /// How long a record may take from its timestamp to its ring. Younger ones wait, so that the order holds.
 const SETTLING: Duration = Duration::from_millis(10);
 const READ_INTERVAL: Duration = Duration::from_millis(200);
+const SPARSE_READ_INTERVAL: Duration = Duration::from_millis(700);
 const CPU_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 const BATCH_RECORDS: usize = 1024;
 const BATCH_BYTES: usize = 2 << 20;
@@ -121,6 +123,9 @@ impl Sampler {
 
     fn follow_watches(&mut self) {
         let (unwinding, Attachments { equipment, events, .. }) = (&mut self.observer.unwinding, &mut self.attachments);
+        for (pid, watched_file) in unwinding.processes.newly_attached.drain(..) {
+            self.queue.lock().urgency.add_runtime(pid, boot_ns(), watched_file);
+        }
         let Some(equipment) = equipment else { return };
         let follow = |it: &mut Equipment| it.follow(&mut unwinding.watches, &mut opened::lock(events), &self.queue);
         if let Err(errno) = equipment.as_mut().map_err(|errno| *errno).and_then(follow) {
@@ -137,8 +142,8 @@ impl Sampler {
 
     /// The next batch.
     pub fn read(&mut self) -> Result<Vec<Entry>> {
-        let settled_ns = boot_ns().saturating_sub(SETTLING.as_nanos() as u64).max(self.flushed_ns);
-        self.queue.collect(&mut self.pending, false);
+        self.flushed_ns = self.flushed_ns.max(self.queue.collect(&mut self.pending, false));
+        let settled_ns = self.flushed_ns;
         let (mut batch, mut bytes) = (Vec::new(), 0);
         while batch.len() < BATCH_RECORDS
             && bytes < BATCH_BYTES
@@ -154,6 +159,7 @@ impl Sampler {
         }
         self.queue.release(bytes);
         self.observer.observe(&self.plan, &batch);
+        self.observer.forget_the_past(&batch).into_iter().for_each(|pid| self.queue.lock().urgency.forget(pid));
         self.follow_exits(&batch);
         self.follow_with_anchors(&batch);
         if batch.iter().any(|record| matches!(record.body, Body::Mapped(_) | Body::Task { .. })) {
@@ -172,7 +178,7 @@ impl Sampler {
         let wait = match is_behind {
             true => Some(Duration::ZERO),
             false if self.is_stopped => None,
-            false if self.pending.iter().any(Record::is_urgent) => Some(SETTLING),
+            false if self.plan.is_sparse => Some(SPARSE_READ_INTERVAL),
             false if !self.plan.options.probes.is_empty() => Some(PROBE_READ_INTERVAL),
             false if self.plan.is_system_wide || self.attachments.equipment.is_none() => Some(READ_INTERVAL),
             false => Some((self.changed.elapsed() / 4).clamp(SETTLING, READ_INTERVAL)),
@@ -181,7 +187,7 @@ impl Sampler {
         Ok(std::mem::take(&mut self.observer.entries))
     }
 
-    /// Readable at the fill mark.
+    /// Readable at the fill mark, and for a record that cannot wait.
     pub fn descriptor(&self) -> BorrowedFd<'_> {
         self.queue.bell()
     }
@@ -313,8 +319,7 @@ impl Sampler {
                 count: 1,
             });
         }
-        let Observer { warnings, unwinding, stacks, .. } = &mut self.observer;
-        [std::mem::take(warnings), std::mem::take(&mut unwinding.warnings), stacks.take_warnings()].concat()
+        [std::mem::take(&mut self.observer.warnings), self.observer.stacks.take_warnings()].concat()
     }
 
     /// For the receipt. Each is given once.

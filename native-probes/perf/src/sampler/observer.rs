@@ -34,6 +34,9 @@ pub struct Observer {
     said: FxHashSet<&'static str>,
     /// The processes that have begun an `exec`, and have not been seen in their new program.
     loading: FxHashSet<u32>,
+    is_sparse: bool,
+    /// Where samples are sparse, the processes that are new or have gained code since their last sample.
+    unread: FxHashSet<u32>,
     longest_chain: usize,
     has_probes: bool,
     hits: Hits,
@@ -70,6 +73,8 @@ impl Observer {
             visibility: Visibility::new(access, plan.options.exclude_profiler),
             said: FxHashSet::default(),
             loading: FxHashSet::default(),
+            is_sparse: plan.is_sparse,
+            unread: FxHashSet::default(),
             longest_chain: kernel::setting("perf_event_max_stack").map_or(usize::MAX, |most| most as usize),
         }
     }
@@ -159,7 +164,6 @@ impl Observer {
                         // Its samples so far are of the program that its unwinder knows.
                         self.add_unwound(plan, &std::mem::take(&mut copies), &std::mem::take(&mut awaiting_frames));
                     }
-                    changed.extend((pid == tid).then_some(pid));
                     self.follow_task(pid, tid, time_ns, what).then(|| what.clone())
                 }
                 Body::Sample(sample) if plan.probe_event(sample.event).is_some_and(|it| it.is_everywhere) => {
@@ -172,15 +176,21 @@ impl Observer {
                     None
                 }
                 Body::Mapped(mapping) => {
-                    self.stacks.map(pid, time_ns, mapping);
-                    self.unwinding.note_mappings(pid);
-                    changed.push(pid);
+                    if self.is_sparse && !self.unwinding.processes.is_watched_file(mapping.original_path()) {
+                        self.stacks.map_later(pid, time_ns, mapping.clone());
+                        self.unread.extend((!mapping.is_anonymous()).then_some(pid));
+                    } else {
+                        self.stacks.map(pid, time_ns, mapping);
+                        self.unwinding.note_mappings(pid);
+                        changed.push(pid);
+                    }
                     Some(Happening::Mapped(perf::Mapping { start: mapping.start, end: mapping.end }))
                 }
                 Body::Switch(what) => (pid != IDLE).then(|| what.clone()),
                 Body::Sample(sample) if pid == IDLE && Some(sample.event) == plan.off_cpu_event => None,
                 Body::Sample(sample) => {
                     let Some(bare) = self.bare(plan, record, sample) else { continue };
+                    self.catch_up(pid);
                     let has_stack = plan.probe_event(sample.event).is_none_or(|event| event.has_stack);
                     let has_program = has_stack && self.has_program(pid, time_ns, sample);
                     if !has_stack || (plan.options.lazy_stacks && sample.event != ASLEEP) {
@@ -207,18 +217,39 @@ impl Observer {
                 self.unwinding.watches.forget(pid, Some(tid));
             }
         }
-        if let Some(last) = records.last() {
-            // A record can arrive a little late.
-            self.remembered_ns = last.time_ns.saturating_sub(1_000_000_000);
-            for pid in self.stacks.forget_before(self.remembered_ns) {
-                self.visibility.verdicts.remove(&pid);
-                self.loading.remove(&pid);
-                self.unwinding.forget(pid);
-            }
-            if last.time_ns > self.evicted_ns + EVICTION_INTERVAL_NS {
-                self.evicted_ns = last.time_ns;
-                self.stacks.evict_files();
-            }
+    }
+
+    /// After a batch has been observed. Returns the processes that are gone.
+    pub fn forget_the_past(&mut self, records: &[Record]) -> Vec<u32> {
+        let Some(last) = records.last() else { return Vec::new() };
+        // A record can arrive a little late.
+        self.remembered_ns = last.time_ns.saturating_sub(1_000_000_000);
+        let gone = self.stacks.forget_before(self.remembered_ns);
+        for &pid in &gone {
+            self.visibility.verdicts.remove(&pid);
+            self.loading.remove(&pid);
+            self.unread.remove(&pid);
+            self.unwinding.forget(pid);
+        }
+        if last.time_ns > self.evicted_ns + EVICTION_INTERVAL_NS {
+            self.evicted_ns = last.time_ns;
+            self.stacks.evict_files();
+        }
+        gone
+    }
+
+    fn note_new(&mut self, pid: u32) {
+        if self.is_sparse { _ = self.unread.insert(pid) } else { self.new_processes.push(pid) }
+    }
+
+    /// Does what was put off until the process had a sample.
+    fn catch_up(&mut self, pid: u32) {
+        if self.is_sparse {
+            self.stacks.catch_up(pid);
+        }
+        if self.unread.remove(&pid) {
+            self.new_processes.push(pid);
+            self.unwinding.note_mappings(pid);
         }
     }
 
@@ -300,14 +331,14 @@ impl Observer {
                 } else if is_shown {
                     // A fork registers the child's JIT map, whose names the plugin can then ask for.
                     self.stacks.fork(parent, pid, time_ns);
-                    self.unwinding.forget(pid);
-                    self.unwinding.note_mappings(pid);
-                    self.new_processes.push(pid);
+                    self.unwinding.fork(parent, pid);
+                    self.note_new(pid);
                 }
             }
             Happening::Executed(name) => {
-                let is_shown = self.visibility.judge(pid, self.verdict(pid), Some(name)).is_shown();
-                self.new_processes.extend(is_shown.then_some(pid));
+                if self.visibility.judge(pid, self.verdict(pid), Some(name)).is_shown() {
+                    self.note_new(pid);
+                }
                 self.stacks.exec(pid, time_ns);
                 self.unwinding.forget(pid);
                 self.loading.insert(pid);

@@ -15,6 +15,7 @@ const DEFAULT_FREQUENCY: u32 = 4000;
 /// The kernel's timer for the clock events fires no sooner, whatever period it is given.
 const LEAST_CLOCK_PERIOD_NS: u64 = 10_000;
 pub const MOST_STACK_BYTES: u32 = 65528;
+const MOST_SPARSE_HERTZ: u32 = 50;
 const MOST_PAGES: u32 = 1024;
 const MOST_SYMBOL_FOLDERS: usize = 16;
 const NOT_HARDWARE: [u32; 2] = [sys::PERF_TYPE_SOFTWARE, sys::PERF_TYPE_TRACEPOINT];
@@ -56,6 +57,8 @@ pub struct Plan {
     pub openings: Vec<Opening>,
     pub off_cpu_event: Option<usize>,
     pub is_system_wide: bool,
+    /// Whether samples are so few that a process is looked at only once it has one. See `urgency`.
+    pub is_sparse: bool,
     /// Those that may come to run the target: the online ones, and the offline ones that take its events.
     pub cpus: Vec<u32>,
     /// The events, by their indexes, that a CPU's kind of core cannot take.
@@ -93,6 +96,7 @@ impl Plan {
             openings,
             off_cpu_event,
             is_system_wide,
+            is_sparse: false,
             cpus,
             lacking,
             sees_kernel,
@@ -114,12 +118,20 @@ impl Plan {
         if plan.options.off_cpu {
             plan.add_off_cpu(warnings);
         }
+        // A narrower grant must be checked while each process lives.
+        plan.is_sparse = plan.only_samples()
+            && access.granted.sees_all_processes()
+            && plan.events.iter().all(|event| (1..=MOST_SPARSE_HERTZ).contains(&event.frequency));
         let hardware = || plan.openings.iter().filter(|it| !NOT_HARDWARE.contains(&it.attributes.type_));
         let takes_all = |&cpu: &u32| !hardware().any(|opening| cpus::lacks(cpu, opening.attributes));
         let offline = cpus::present().into_iter().filter(|cpu| !plan.cpus.contains(cpu));
         let offline = Vec::from_iter(offline.filter(takes_all));
         plan.cpus.extend(offline);
         Ok(plan)
+    }
+
+    pub fn only_samples(&self) -> bool {
+        self.options.probes.is_empty() && !self.options.off_cpu && !self.options.lazy_stacks
     }
 
     /// A sample on a chosen CPU needs what its thread mapped, and when it woke, on any other.

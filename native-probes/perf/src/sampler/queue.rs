@@ -15,10 +15,13 @@ use hiprofiler_ftrace_probe::Ring;
 use rustc_hash::FxHashMap;
 use rustix::event::{EventfdFlags, epoll, eventfd};
 use rustix::io::Errno;
+use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
 
+use super::SETTLING;
 use super::plan::{CHANNELS, Channel, Plan, silent_event};
 use super::record::{Body, COPY, Record, Writer};
 use super::sizes::Sizes;
+use super::urgency::Urgency;
 use crate::copier::Copied;
 use crate::kernel::{self, Descriptor, Subject};
 use crate::{Result, machine};
@@ -37,10 +40,10 @@ const QUIT: u64 = 1;
 pub struct Queue {
     shared: Arc<Mutex<Shared>>,
     sizes: Sizes,
-    /// Readable when the reader should come.
+    /// A timer, readable when the reader should come.
     bell: Arc<OwnedFd>,
-    /// The rings and `quit`.
-    watched: Arc<OwnedFd>,
+    /// `quit` with all rings, and with all but those of tasks.
+    watched: Arc<[OwnedFd; 2]>,
     quit: OwnedFd,
     thread: Option<JoinHandle<Duration>>,
 }
@@ -52,6 +55,9 @@ pub struct Shared {
     copies: FxHashMap<(Channel, u32), (u32, Copied)>,
     pub writers: FxHashMap<u64, Writer>,
     records: Vec<Record>,
+    pub urgency: Urgency,
+    /// What the bell is set to.
+    bell_ns: Option<u64>,
     /// Of `records`, and of those that the reader has taken and not yet released.
     pub bytes: usize,
     most_bytes: usize,
@@ -63,12 +69,13 @@ pub struct Shared {
 
 impl Queue {
     pub fn open(plan: &Plan, warnings: &mut Vec<String>) -> Result<Self> {
-        let event = || eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map_err(failed);
-        let (bell, quit) = (Arc::new(event()?), event()?);
-        let watched = Arc::new(epoll::create(epoll::CreateFlags::CLOEXEC).map_err(failed)?);
-        watch(&watched, &quit, QUIT)?;
+        let bell = rustix::time::timerfd_create(TimerfdClockId::Boottime, TimerfdFlags::CLOEXEC).map_err(failed)?;
+        let (bell, quit) = (Arc::new(bell), eventfd(0, EventfdFlags::CLOEXEC).map_err(failed)?);
+        let set = || epoll::create(epoll::CreateFlags::CLOEXEC).map_err(failed);
+        let watched = Arc::new([set()?, set()?]);
+        watch(&watched[..], &quit, QUIT)?;
         let most_bytes = MOST_BYTES.min(machine::memory_bytes() / MEMORY_SHARE);
-        let shared = Arc::new(Mutex::new(Shared { most_bytes, ..Shared::default() }));
+        let shared = Arc::new(Mutex::new(Shared { most_bytes, urgency: Urgency::new(plan), ..Shared::default() }));
         let sizes = Sizes::new(&plan.options, rustix::param::page_size());
         let mut queue = Self { shared, sizes, bell, watched, quit, thread: None };
         queue.open_rings(plan, warnings)?;
@@ -106,7 +113,8 @@ impl Queue {
         for channel in CHANNELS.into_iter().filter(is_missing) {
             let (mut attributes, bytes) = (silent_event(), self.sizes.of(channel));
             attributes.set_watermark(1);
-            attributes.wakeup_watermark = if channel == Channel::Tasks { 1 } else { bytes as u32 / 3 };
+            attributes.wakeup_watermark =
+                if channel == Channel::Tasks || plan.is_sparse { 1 } else { bytes as u32 / 3 };
             // The ring of a target's event would hang up, and be ready for ever, once that thread had ended.
             let owner = Descriptor::open(attributes, Subject::ThisThread, Some(cpu));
             let owner = owner.map_err(|errno| kernel::open_failure(Subject::ThisThread, errno))?;
@@ -116,7 +124,7 @@ impl Queue {
                 }
                 _ => ProbeError::from_io("map a buffer for samples", errno),
             })?;
-            watch(&self.watched, &ring, RING)?;
+            watch(&self.watched[..if channel == Channel::Tasks { 1 } else { 2 }], &ring, RING)?;
             self.lock().rings.push((channel, cpu, ring));
         }
         Ok(())
@@ -131,17 +139,19 @@ impl Queue {
     }
 
     /// Adds all that has been written to `pending`, and keeps that in order of time. `is_last` ignores the limit.
-    pub fn collect(&self, pending: &mut VecDeque<Record>, is_last: bool) {
-        let _ = rustix::io::read(&self.bell, &mut [0; 8]);
-        let mut shared = self.lock();
+    /// Returns the time up to which they are to be handed over.
+    pub fn collect(&self, pending: &mut VecDeque<Record>, is_last: bool) -> u64 {
+        let (now_ns, mut shared) = (boot_ns(), self.lock());
         shared.drain(is_last);
-        let records = std::mem::take(&mut shared.records);
+        let (records, through_ns) = (std::mem::take(&mut shared.records), shared.urgency.take(now_ns));
+        shared.set_bell(&self.bell);
         drop(shared);
-        let Some(earliest) = records.iter().map(|record| record.time_ns).min() else { return };
+        let Some(earliest) = records.iter().map(|record| record.time_ns).min() else { return through_ns };
         let settled = pending.partition_point(|record| record.time_ns <= earliest);
         let mut mixed: Vec<Record> = pending.drain(settled..).chain(records).collect();
         mixed.sort_by_key(|record| record.time_ns);
         pending.extend(mixed);
+        through_ns
     }
 
     /// Makes room for as many bytes as the reader has dealt with.
@@ -151,7 +161,7 @@ impl Queue {
 
     /// Ends the thread, and returns the CPU time that it used.
     pub fn end(&mut self) -> Duration {
-        ring_bell(&self.quit);
+        let _ = rustix::io::write(&self.quit, &1u64.to_ne_bytes());
         self.thread.take().and_then(|thread| thread.join().ok()).unwrap_or_default()
     }
 }
@@ -171,12 +181,22 @@ impl Shared {
         self.rings.iter().map(|ring| (ring.0, ring.1)).collect()
     }
 
-    /// Returns whether the reader should come now.
+    fn set_bell(&mut self, bell: &OwnedFd) {
+        let due_ns = self.urgency.due_ns;
+        if std::mem::replace(&mut self.bell_ns, due_ns) != due_ns {
+            // Zero disarms it, and either way it is no longer readable.
+            let it_value = Duration::from_nanos(due_ns.unwrap_or(0)).try_into().unwrap_or_default();
+            let time = Itimerspec { it_value, it_interval: Timespec::default() };
+            let _ = rustix::time::timerfd_settime(bell, TimerfdTimerFlags::ABSTIME, &time);
+        }
+    }
+
+    /// Returns whether there were records of tasks.
     fn drain(&mut self, ignores_limit: bool) -> bool {
         // Read in this order, the difference is never too large, and it only grows.
         let boot_ns = boot_ns();
         self.suspended_ns = self.suspended_ns.max(boot_ns.saturating_sub(now_ns(ClockId::Monotonic)));
-        let (before, mut is_urgent) = (self.bytes, false);
+        let (before, first, mut has_tasks) = (self.bytes, self.records.len(), false);
         for (channel, cpu, ring) in &mut self.rings {
             let limit = if *channel == Channel::Tasks { 2 * self.most_bytes } else { self.most_bytes };
             if before >= limit && !ignores_limit {
@@ -195,7 +215,7 @@ impl Shared {
                     }
                 }
                 record.time_ns += self.suspended_ns;
-                is_urgent |= record.is_urgent();
+                has_tasks |= *channel == Channel::Tasks;
                 if let Body::Lost(channel, count) = record.body {
                     self.lost[channel as usize] += count;
                 }
@@ -203,34 +223,39 @@ impl Shared {
                 self.records.push(record);
             });
         }
-        is_urgent || self.bytes / FILL_MARK_BYTES > before / FILL_MARK_BYTES
+        self.records[first..].sort_by_key(|record| record.time_ns);
+        self.records[first..].iter().for_each(|record| self.urgency.note(record));
+        if self.bytes / FILL_MARK_BYTES > before / FILL_MARK_BYTES {
+            self.urgency.call_now();
+        }
+        has_tasks
     }
 }
 
-fn keep_draining(shared: &Mutex<Shared>, watched: &OwnedFd, bell: &OwnedFd) -> Duration {
+fn keep_draining(shared: &Mutex<Shared>, watched: &[OwnedFd; 2], bell: &OwnedFd) -> Duration {
     // Only root may. The thread does nothing but copy.
     let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), HIGHEST_PRIORITY);
     let is_end = |epoll::Event { flags, data, .. }| data.u64() == QUIT || flags.contains(epoll::EventFlags::HUP);
-    let mut ready = Vec::with_capacity(64);
-    while matches!(epoll::wait(watched, rustix::buffer::spare_capacity(&mut ready), None), Ok(_) | Err(Errno::INTR))
-        && !ready.drain(..).any(is_end)
-    {
-        if shared.lock().unwrap_or_else(PoisonError::into_inner).drain(false) {
-            ring_bell(bell);
+    let (mut ready, mut pause) = (Vec::with_capacity(64), None::<Timespec>);
+    loop {
+        let set = &watched[usize::from(pause.is_some())];
+        let waited = epoll::wait(set, rustix::buffer::spare_capacity(&mut ready), pause.as_ref());
+        if !matches!(waited, Ok(_) | Err(Errno::INTR)) || ready.drain(..).any(is_end) {
+            break;
         }
+        let mut shared = shared.lock().unwrap_or_else(PoisonError::into_inner);
+        // A program's start is a dozen records, which should not wake this thread a dozen times.
+        pause = shared.drain(false).then(|| SETTLING.try_into().unwrap_or_default());
+        shared.set_bell(bell);
     }
     Duration::from_nanos(now_ns(ClockId::ThreadCPUTime))
 }
 
-fn watch(watched: &OwnedFd, source: impl AsFd, what: u64) -> Result<()> {
-    epoll::add(watched, source, epoll::EventData::new_u64(what), epoll::EventFlags::IN).map_err(failed)
+fn watch(sets: &[OwnedFd], source: impl AsFd, what: u64) -> Result<()> {
+    let add = |set| epoll::add(set, &source, epoll::EventData::new_u64(what), epoll::EventFlags::IN);
+    sets.iter().try_for_each(add).map_err(failed)
 }
 
 fn failed(error: impl Into<std::io::Error>) -> ProbeError {
     ProbeError::from_io("start to read samples", error.into())
-}
-
-fn ring_bell(bell: &OwnedFd) {
-    // Fails only when the count would overflow, and then it is readable anyway.
-    let _ = rustix::io::write(bell, &1u64.to_ne_bytes());
 }

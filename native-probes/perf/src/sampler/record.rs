@@ -145,15 +145,6 @@ impl Record {
         Some(Self { time_ns, pid, tid, cpu, attachment, body })
     }
 
-    /// A mapped file must be opened while it can be, a new process may need a watch, and one that ends may have
-    /// an heir to look for.
-    pub fn is_urgent(&self) -> bool {
-        match self.body {
-            Body::Task { pid, tid, what: Happening::Exited(_) | Happening::Forked(_) } => pid == tid,
-            _ => matches!(self.body, Body::Mapped(_)),
-        }
-    }
-
     /// About the memory that it takes.
     pub fn size(&self) -> usize {
         size_of::<Self>()

@@ -30,6 +30,8 @@ pub trait Unwinder {
     fn detach(&mut self, pid: u32);
     /// Stops it for good. The phrase begins with "it".
     fn stop(&mut self, broken_rule: &str);
+    /// For the user, and for whoever reads the trace.
+    fn warn(&self, warning: String);
     /// For its receipt.
     fn count(&self, loss: Loss);
 }
@@ -67,7 +69,6 @@ pub struct Unwinding {
     pub watches: Watches,
     pub names: Names,
     pub processes: Processes,
-    pub warnings: Vec<String>,
     /// Why the kernel copies nothing but stacks, if it does not.
     pub copier_fault: Option<String>,
     /// Whether to look for the frames beyond a stack's copy.

@@ -1,5 +1,7 @@
 //! Which unwinder knows which process.
 
+use std::path::{Path, PathBuf};
+
 use hiprofiler_contract::unwinding::{self, Attached, Process, Watch};
 use hiprofiler_stacks::{FileId, FileKind, Region, Stacks, Symbol};
 use hiprofiler_text::{for_terminal, truncated};
@@ -19,6 +21,10 @@ pub struct Processes {
     pub(super) attached: FxHashMap<u32, Runtime>,
     /// Those that may have mapped a runtime since they were looked at.
     changed: FxHashSet<u32>,
+    /// The runtimes that have needed a watch from their start.
+    watched_files: FxHashSet<PathBuf>,
+    /// Each with its runtime's file, if that is one of those.
+    pub newly_attached: Vec<(u32, Option<PathBuf>)>,
     said: FxHashSet<String>,
 }
 
@@ -36,6 +42,13 @@ impl Unwinding {
         if !self.processes.unwinders.is_empty() && !self.processes.attached.contains_key(&pid) {
             self.processes.changed.insert(pid);
         }
+    }
+
+    /// The child is watched as its parent is. Its unwinder hears of it at its first sample, since most begin another program.
+    pub fn fork(&mut self, parent: u32, child: u32) {
+        self.forget(child);
+        self.note_mappings(child);
+        self.watches.inherit(parent, child);
     }
 
     /// The process has gone, or has begun another program.
@@ -75,11 +88,15 @@ impl Unwinding {
             }
             Ok(Attached::NotYet) | Err(Halt::Slow) => return self.note_mappings(pid),
             Ok(Attached::Ready(watches)) => {
+                let watched_file = (!watches.is_empty()).then(|| PathBuf::from(&stacks.file(file).path));
+                self.processes.watched_files.extend(watched_file.clone());
+                self.processes.newly_attached.push((pid, watched_file));
                 self.watch(index, pid, watches);
                 Some(index)
             }
             Ok(Attached::Unknown(why)) => {
-                self.say_once(format!("{} gets only native stacks: {}", stacks.file(file).path, truncated(&why, 400)));
+                let warning = format!("{} gets only native stacks: {}", stacks.file(file).path, truncated(&why, 400));
+                self.processes.say_once(index, warning);
                 None
             }
             Err(Halt::Denied) => None,
@@ -97,15 +114,19 @@ impl Unwinding {
             self.processes.unwinders[unwinder].stop("it asked for a watch beyond the limits");
         }
     }
-
-    pub(super) fn say_once(&mut self, warning: String) {
-        if self.processes.said.len() < MOST_WARNINGS && self.processes.said.insert(warning.clone()) {
-            self.warnings.push(for_terminal(&warning).into());
-        }
-    }
 }
 
 impl Processes {
+    pub fn is_watched_file(&self, path: &Path) -> bool {
+        self.watched_files.contains(path)
+    }
+
+    pub(super) fn say_once(&mut self, unwinder: usize, warning: String) {
+        if self.said.len() < MOST_WARNINGS && self.said.insert(warning.clone()) {
+            self.unwinders[unwinder].warn(for_terminal(&warning).into());
+        }
+    }
+
     fn runtime_of(&mut self, stacks: &mut Stacks, pid: u32) -> Option<(Region, usize, Vec<Symbol>)> {
         if self.files.len() > MOST_FILES {
             self.files.clear();

@@ -119,7 +119,9 @@ impl Unwinding {
             match stack.ending {
                 Ending::Raced => self.mark(unwinder, RACED, RACED, native),
                 Ending::Unwatched => match &self.copier_fault {
-                    Some(fault) => self.say_once(format!("running interpreters get only native stacks, since {fault}")),
+                    Some(fault) => self
+                        .processes
+                        .say_once(unwinder, format!("running interpreters get only native stacks, since {fault}")),
                     None => self.mark(unwinder, "their thread was not yet watched", UNWATCHED, native),
                 },
                 _ if stack.steps.len() > room => {

@@ -146,8 +146,22 @@ impl Viewpoints {
         Ok(root)
     }
 
-    pub(crate) fn fork(&mut self, parent: u32, child: u32, time_ns: u64) {
-        let inherited = Viewpoint { pid: child, own_pid: child, started_ns: time_ns, ..self.get(parent) };
+    /// It is read again when it is next needed.
+    pub(crate) fn exec(&mut self, pid: u32) {
+        self.known.entry(pid).and_modify(|(_, is_read)| *is_read = false);
+    }
+
+    /// By the time that it is read the process may have gone, and it may have given up the rights that it inherited.
+    pub(crate) fn put_off(&mut self, pid: u32) {
+        if let Some((viewpoint, false)) = self.known.get_mut(&pid) {
+            viewpoint.rights = Rights::NOBODY;
+        }
+    }
+
+    pub(crate) fn fork(&mut self, parent: u32, child: u32, time_ns: u64, reads_parent: bool) {
+        let known = self.known.get(&parent).filter(|_| !reads_parent).map(|(viewpoint, _)| viewpoint.clone());
+        let parents = known.unwrap_or_else(|| self.get(parent));
+        let inherited = Viewpoint { pid: child, own_pid: child, started_ns: time_ns, ..parents };
         self.known.insert(child, (inherited, false));
         self.exits_ns.remove(&child);
     }
