@@ -98,14 +98,15 @@ impl Copier {
             Entry::Vacant(unknown) => {
                 let namespace = std::fs::metadata("/proc/self/ns/pid").ok().filter(|_| !task::proc_has_kernel_ids());
                 let maps = Maps { recipes: &self.recipes, scratch: &self.scratch, outputs };
-                let code = program::assemble(
-                    &maps,
-                    (hook == Hook::DynamicProbe).into(),
-                    namespace.map(|it| (it.dev(), it.ino())),
-                );
-                let request = [hook as u64 | (code.len() as u64) << 32, code.as_ptr() as u64, LICENCE.as_ptr() as u64];
-                // SAFETY: both pointers are to live data of the stated size, and the result is a new descriptor.
-                unknown.insert(unsafe { OwnedFd::from_raw_fd(bpf(LOAD, &request)?) })
+                let load = |has_open_loop| {
+                    let namespace = namespace.as_ref().map(|it| (it.dev(), it.ino()));
+                    let code = program::assemble(&maps, (hook == Hook::DynamicProbe).into(), namespace, has_open_loop);
+                    let request =
+                        [hook as u64 | (code.len() as u64) << 32, code.as_ptr() as u64, LICENCE.as_ptr() as u64];
+                    // SAFETY: both pointers are to live data of the stated size, and the result is a new descriptor.
+                    unsafe { bpf(LOAD, &request).map(|program| OwnedFd::from_raw_fd(program)) }
+                };
+                unknown.insert(load(true).or_else(|_| load(false))?)
             }
         };
         event.set_program(program.as_fd())

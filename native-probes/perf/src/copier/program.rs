@@ -6,6 +6,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 /// A piece is its address, its size, room for this many bytes, and its mark.
 pub const PIECE_BYTES: usize = 104;
 pub const SLOT_BYTES: usize = HEADER_BYTES + PIECE_BYTES + 8;
+const _: () = assert!(SLOT_BYTES.is_power_of_two());
 pub const HEADER_BYTES: usize = 16;
 pub const MOST_PIECES: usize = 256;
 pub const MOST_LINKS: usize = 6;
@@ -29,6 +30,7 @@ pub struct Maps<'a> {
 const REGISTER: u8 = 0x08;
 const ADD: u8 = 0x07;
 const AND: u8 = 0x57;
+const SHIFT_RIGHT: u8 = 0x77;
 const MOVE: u8 = 0xb7;
 const MOVE_32: u8 = 0xb4;
 const LOAD_CONSTANT: u8 = 0x18;
@@ -42,6 +44,8 @@ const IF_EQUAL: u8 = 0x15;
 const IF_UNEQUAL: u8 = 0x55;
 const IF_ABOVE: u8 = 0x25;
 const IF_BELOW: u8 = 0xa5;
+/// Jumps once the program has looped for too long. From Linux 6.9.
+const IF_EXHAUSTED: u8 = 0xe5;
 const CALL: u8 = 0x85;
 const EXIT: u8 = 0x95;
 const LOOK_UP: i32 = 1;
@@ -109,7 +113,8 @@ impl Code {
 
 /// `namespace` is the device and the inode of the pid namespace whose ids the recipes have, unless it is the first.
 /// Programs that can interrupt each other need different values of `scratch_index`.
-pub fn assemble(maps: &Maps, scratch_index: i32, namespace: Option<(u64, u64)>) -> Vec<u64> {
+/// The verifier follows every turn of a plain loop, which takes it 40 ms, and only two turns of an open one.
+pub fn assemble(maps: &Maps, scratch_index: i32, namespace: Option<(u64, u64)>, has_open_loop: bool) -> Vec<u64> {
     let (mut code, stride) = (Code::default(), SLOT_BYTES as i32);
     code.emit(STORE_64, FRAME, 1, CONTEXT, 0);
     if let Some((device, inode)) = namespace {
@@ -129,16 +134,31 @@ pub fn assemble(maps: &Maps, scratch_index: i32, namespace: Option<(u64, u64)>) 
     let mut to_end = vec![code.with(IF_EQUAL, 0, 0)];
     code.land(&[has_own]);
     code.emit(STORE_64, FRAME, 0, RECIPE, 0);
-    code.sum(LINK, 0, 8);
     code.emit(LOAD_64, POINTER, 0, 0, 0);
     code.emit(STORE_CONSTANT_32, FRAME, 0, INDEX, scratch_index);
     code.look_up(maps.scratch, INDEX);
     to_end.push(code.with(IF_EQUAL, 0, 0));
     code.sum(SCRATCH, 0, 0);
     code.with(MOVE, FILLED, 0);
+    let last_slot = SCRATCH_BYTES as i32 - stride;
+    if has_open_loop {
+        // By way of memory, so that the verifier does not know the count.
+        code.emit(STORE_64, SCRATCH, FILLED, 0, 0);
+        code.emit(LOAD_64, FILLED, SCRATCH, 0, 0);
+        to_end.push(code.with(IF_ABOVE, FILLED, last_slot));
+    }
 
-    let next_piece = code.with(IF_EQUAL, POINTER, 0);
-    let mut to_output = vec![next_piece];
+    let next_piece = code.0.len();
+    let mut to_output = Vec::from_iter(has_open_loop.then(|| code.with(IF_EXHAUSTED, 0, 0)));
+    to_output.push(code.with(IF_EQUAL, POINTER, 0));
+    // Each piece has its link, and the last link serves all further ones.
+    code.sum(1, FILLED, 0);
+    code.with(SHIFT_RIGHT, 1, (SLOT_BYTES / 8).ilog2() as i32);
+    code.emit(IF_BELOW, 1, 0, 1, 8 * (MOST_LINKS as i32 - 1));
+    code.with(MOVE, 1, 8 * (MOST_LINKS as i32 - 1));
+    code.emit(LOAD_64, LINK, FRAME, RECIPE, 0);
+    code.emit(ADD | REGISTER, LINK, 1, 0, 0);
+    code.with(ADD, LINK, 8);
     code.emit(LOAD_32, 3, LINK, 0, 0);
     code.emit(ADD | REGISTER, 3, POINTER, 0, 0);
     code.emit(LOAD_16, 2, LINK, 4, 0);
@@ -173,9 +193,7 @@ pub fn assemble(maps: &Maps, scratch_index: i32, namespace: Option<(u64, u64)>) 
     code.emit(ADD | REGISTER, POINTER, 1, 0, 0);
     code.emit(LOAD_64, POINTER, POINTER, 0, 0);
     code.with(ADD, FILLED, stride);
-    code.emit(IF_ABOVE, FILLED, 0, 1, (MOST_LINKS as i32 - 1) * stride);
-    code.with(ADD, LINK, 8);
-    code.emit(IF_BELOW, FILLED, 0, next_piece as i16 - code.0.len() as i16 - 1, SCRATCH_BYTES as i32);
+    code.emit(IF_BELOW, FILLED, 0, next_piece as i16 - code.0.len() as i16 - 1, last_slot + 1);
     code.land(&to_output);
     code.sum(5, FILLED, 0);
     code.output(maps.outputs);
