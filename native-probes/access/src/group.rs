@@ -1,6 +1,6 @@
 //! Who is in a cgroup, a unit, a container or a family. /proc says it alike for cgroup v1, v2 and both together.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
@@ -29,6 +29,10 @@ pub fn parent_of(pid: u32) -> Option<u32> {
 
 /// Whether a process that runs is in the group.
 pub fn has(group: &Group, pid: u32) -> bool {
+    has_by_parents(group, pid, parent_of)
+}
+
+fn has_by_parents(group: &Group, pid: u32, mut parent_of: impl FnMut(u32) -> Option<u32>) -> bool {
     match group {
         Group::Family(roots) => {
             let mut line = std::iter::successors(Some(pid), |&child| parent_of(child)).take(MOST_ANCESTORS);
@@ -40,7 +44,9 @@ pub fn has(group: &Group, pid: u32) -> bool {
 
 /// Those that run now, besides hiprofiler's own, which may have been started inside it.
 pub fn members(group: &Group) -> Vec<u32> {
-    task::numbers_in("/proc").filter(|&pid| has(group, pid) && !task::is_profiler(pid, None)).collect()
+    let mut parents = BTreeMap::new();
+    let mut has = |pid| has_by_parents(group, pid, |child| *parents.entry(child).or_insert_with(|| parent_of(child)));
+    task::numbers_in("/proc").filter(|&pid| has(pid) && !task::is_profiler(pid, None)).collect()
 }
 
 /// Reads a group's name. A cgroup may also be given by its folder.

@@ -41,6 +41,7 @@ pub use helper::{HELPER_FLAG, Placement, helper_main};
 pub use hiprofiler_symbols::*;
 pub use stacks::{Options, Stacks};
 pub use target::binaries::{Probed, places_of};
+pub use target::keep_kernel_names_at;
 
 /// What the kernel copied from a thread.
 #[derive(Debug, Clone)]

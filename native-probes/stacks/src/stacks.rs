@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use crate::helper::Placement;
 use crate::helper::wire::{self, NameRequest, Request, UnwindRequest};
 use crate::history::History;
-use crate::target::{Files, Viewpoints, moved, proc_path};
+use crate::target::{Files, Viewpoints, is_dump, moved, proc_path};
 use crate::tops::StackTops;
 use crate::{
     Address, Call, Cut, Detail, FileId, FileInfo, FileKind, Frame, Location, Mapping, Name, Probed, RawSample, Region,
@@ -91,6 +91,11 @@ impl Stacks {
 
     /// The same, but nothing is read or opened until [`catch_up`](Self::catch_up), which most processes never need.
     pub fn map_later(&mut self, pid: u32, time_ns: u64, mapping: Mapping) {
+        // A child must not inherit its parent's dump.
+        if is_dump(&mapping) {
+            self.map(pid, time_ns, &mapping);
+            return;
+        }
         self.viewpoints.put_off(pid);
         let mappings = self.put_off.entry(pid).or_default();
         mappings.push((time_ns, mapping));

@@ -3,6 +3,8 @@
 //! Ours are read from the plugins inside this program, and not from the daemon's list. So no installed plugin can take
 //! one over, and they work with whatever version of a built-in plugin the daemon has.
 
+use std::sync::LazyLock;
+
 use hiprofiler_manifest::{Manifest, Preset};
 use hiprofiler_protos::v1::Plugin;
 use serde::Serialize;
@@ -146,7 +148,10 @@ impl Part {
 
 /// The manifests of the plugins inside this program.
 pub fn built_in() -> impl Iterator<Item = Manifest> {
-    hiprofiler_built_in::built_in_files().filter_map(|file| Manifest::of_plugin(file).ok())
+    static ALL: LazyLock<Vec<Manifest>> = LazyLock::new(|| {
+        hiprofiler_built_in::built_in_files().filter_map(|file| Manifest::of_plugin(file).ok()).collect()
+    });
+    ALL.iter().cloned()
 }
 
 /// The name of the built-in plugin whose config has this message type.

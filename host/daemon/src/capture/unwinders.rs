@@ -45,7 +45,7 @@ impl Capture {
     pub fn unwinder_seats(&self, catalog: &Catalog) -> &[Seat] {
         self.unwinders.seats.get_or_init(|| {
             let plugins = catalog.unwinders();
-            plugins.iter().for_each(|plugin| _ = catalog.machine_code(plugin));
+            plugins.iter().for_each(|plugin| catalog.prepare(plugin));
             plugins.into_iter().map(|plugin| Seat::new(plugin.into(), self.limits())).collect()
         })
     }

@@ -3,6 +3,7 @@
 
 use std::collections::HashSet;
 use std::fs;
+use std::path::PathBuf;
 use std::sync::{Condvar, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
@@ -40,13 +41,17 @@ impl MachineCode {
         result
     }
 
+    pub fn has(&self, digest: &str) -> bool {
+        self.path(digest).exists()
+    }
+
     pub fn forget(&self, digest: &str) {
-        let _ = fs::remove_file(self.home.path().join(FOLDER).join(self.file_name(digest)));
+        let _ = fs::remove_file(self.path(digest));
     }
 
     /// An entry begins with the hash of the rest, since damaged machine code must never run.
     fn read(&self, digest: &str) -> Option<Vec<u8>> {
-        let entry = fs::read(self.home.path().join(FOLDER).join(self.file_name(digest))).ok()?;
+        let entry = fs::read(self.path(digest)).ok()?;
         let (checksum, code) = entry.split_at_checked(CHECKSUM_BYTES)?;
         (checksum == hiprofiler_manifest::digest(code).as_bytes()).then(|| code.to_vec())
     }
@@ -69,10 +74,11 @@ impl MachineCode {
         for (_, oldest) in entries.iter().rev().skip(MAX_ENTRIES - 1) {
             fs::remove_file(oldest)?;
         }
-        write_atomically(&folder.join(self.file_name(digest)), &[hiprofiler_manifest::digest(code).as_bytes(), code])
+        write_atomically(&self.path(digest), &[hiprofiler_manifest::digest(code).as_bytes(), code])
     }
 
-    fn file_name(&self, digest: &str) -> String {
-        format!("{digest}-{}", self.engine_hash.get_or_init(hiprofiler_sandbox::engine_hash))
+    fn path(&self, digest: &str) -> PathBuf {
+        let engine = self.engine_hash.get_or_init(hiprofiler_sandbox::engine_hash);
+        self.home.path().join(FOLDER).join(format!("{digest}-{engine}"))
     }
 }

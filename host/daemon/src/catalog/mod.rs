@@ -80,6 +80,7 @@ pub struct Catalog {
 
 impl Catalog {
     pub fn new(home: &Home, limits: Limits) -> Self {
+        hiprofiler_stacks::keep_kernel_names_at(home.path().join("cache/kernel-names"));
         let machine_code = MachineCode::new(home.clone(), limits);
         Self { store: Store::new(home.clone()), machine_code, policy: Policy::new(home) }
     }
@@ -133,6 +134,13 @@ impl Catalog {
     /// Blocks while the plugin is compiled, the first time.
     pub fn machine_code(&self, plugin: &Plugin) -> Result<Vec<u8>, Failure> {
         self.machine_code.get(&plugin.package.digest, &plugin.file)
+    }
+
+    /// Compiles it now, unless that has been done.
+    pub fn prepare(&self, plugin: &Plugin) {
+        if !self.machine_code.has(&plugin.package.digest) {
+            _ = self.machine_code(plugin);
+        }
     }
 
     /// What [`install`](Self::install) would say of a plugin that is as described.

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use hiprofiler_access::task;
 use hiprofiler_contract::unwinding::{self, Attached, Process, Watch};
 use hiprofiler_stacks::{FileId, FileKind, Region, Stacks, Symbol};
 use hiprofiler_text::{for_terminal, truncated};
@@ -82,7 +83,7 @@ impl Unwinding {
         };
         let mut is_missed = false;
         let unwinder = match self.processes.unwinders[index].attach(process) {
-            Ok(Attached::NotYet) | Err(Halt::Denied) if hiprofiler_access::task::living_thread(pid).is_none() => {
+            Ok(Attached::NotYet) | Err(Halt::Denied) if has_ended(pid) => {
                 is_missed = true;
                 Some(index)
             }
@@ -144,4 +145,9 @@ impl Processes {
             known.clone().map(|(unwinder, symbols)| (region, unwinder, symbols))
         })
     }
+}
+
+/// An exit gives up the memory long before the process is a zombie.
+fn has_ended(pid: u32) -> bool {
+    task::living_thread(pid).and_then(task::Status::read).is_none_or(|status| !status.has_memory())
 }

@@ -3,6 +3,7 @@
 pub(crate) mod binaries;
 mod files;
 mod identity;
+mod kernel_names;
 mod link;
 pub(crate) mod moved;
 mod rights;
@@ -11,8 +12,9 @@ mod viewpoint;
 use hiprofiler_access::clock::boot_ns;
 use rustix::time::Timespec;
 
-pub(crate) use files::Files;
+pub(crate) use files::{Files, is_dump};
 pub(crate) use identity::Stamp;
+pub use kernel_names::keep_kernel_names_at;
 pub(crate) use viewpoint::{Viewpoints, proc_path};
 
 pub(crate) fn nanoseconds(time: Timespec) -> u64 {

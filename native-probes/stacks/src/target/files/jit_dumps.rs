@@ -20,7 +20,7 @@ pub(super) struct Dump {
     generations: FxHashMap<u32, FileId>,
 }
 
-pub(super) fn is_dump(mapping: &Mapping) -> bool {
+pub(crate) fn is_dump(mapping: &Mapping) -> bool {
     let name = mapping.original_path().file_name().and_then(|name| name.to_str());
     name.is_some_and(|name| name.starts_with("jit-") && name.ends_with(".dump"))
 }

@@ -13,13 +13,15 @@ use std::time::Duration;
 use hiprofiler_access::clock::boot_ns;
 use rustc_hash::FxHashMap;
 
+pub(crate) use self::jit_dumps::is_dump;
 use super::Stamp;
+use super::kernel_names::KernelNames;
 use super::link::{Link, Unanswered};
 use super::rights::Rights;
 use super::viewpoint::Viewpoint;
 use crate::helper::wire::{LoadRequest, Loaded, NameRequest, Reply, Request};
 use crate::probing::Found;
-use crate::{FileId, FileInfo, FileKind, Location, Mapping, Name, Options, SymbolTable};
+use crate::{FileId, FileInfo, FileKind, Location, Mapping, Name, Options};
 use crate::{kernel_build_id, search};
 
 const VDSO: &str = "[vdso]";
@@ -37,7 +39,7 @@ pub(crate) struct Files {
     by_process: FxHashMap<u32, (u64, FileId)>,
     /// The vDSO, and files that could not be opened.
     by_path: FxHashMap<(PathBuf, Vec<u8>), FileId>,
-    kernel: Option<SymbolTable>,
+    kernel: KernelNames,
     symfs: Vec<PathBuf>,
     injected: Option<(&'static str, &'static [u8])>,
     pub(super) callers_rights: Rights,
@@ -79,7 +81,7 @@ impl Files {
             by_stamp: FxHashMap::default(),
             by_process: FxHashMap::default(),
             by_path: FxHashMap::default(),
-            kernel: None,
+            kernel: KernelNames::default(),
             symfs: options.symfs,
             injected: options.injected,
             callers_rights: Rights { uid, gid, groups: Vec::new() },
@@ -145,7 +147,7 @@ impl Files {
             self.by_process.insert(viewpoint.pid, (viewpoint.started_ns, file));
             return Location { file, offset: mapping.start };
         }
-        if jit_dumps::is_dump(mapping) {
+        if is_dump(mapping) {
             return self.note_dump(viewpoint, time_ns, mapping);
         }
         if mapping.path == Path::new(VDSO) {
@@ -336,24 +338,13 @@ impl Files {
         }
     }
 
-    /// The kernel's own list is trusted, so it is read here.
     pub(crate) fn name_without_helper(&mut self, location: Location) -> Name {
-        let table = (location.file == FileId::KERNEL).then(|| {
-            self.kernel.get_or_insert_with(|| {
-                let table = SymbolTable::from_kallsyms(&std::fs::read_to_string("/proc/kallsyms").unwrap_or_default());
-                if table.is_empty() {
-                    let remedy = "it shows them only with CAP_SYSLOG, and the sysctl kernel.kptr_restrict below 2";
-                    self.link
-                        .warn(format!("kernel functions have no names, as /proc/kallsyms hides addresses: {remedy}"));
-                }
-                table
-            })
-        });
-        Name {
-            address: location.offset,
-            symbol: table.and_then(|table| table.find(location.offset)),
-            lines: Vec::new(),
+        let symbol = (location.file == FileId::KERNEL).then(|| self.kernel.find(location.offset));
+        if symbol == Some(None) && self.kernel.are_hidden() {
+            let remedy = "it shows them only with CAP_SYSLOG, and the sysctl kernel.kptr_restrict below 2";
+            self.link.warn(format!("kernel functions have no names, as /proc/kallsyms hides addresses: {remedy}"));
         }
+        Name { address: location.offset, symbol: symbol.flatten(), lines: Vec::new() }
     }
 
     /// Empty if the file gives no names.
