@@ -23,6 +23,10 @@ fn a_wrong_config_or_url_fails_at_the_start_and_names_its_line() {
             "parquet.folder = 'p'\n[[plugin]]\nname = 'cpu-plugin'\nconfig = 'pid: x'",
             "line 2: the config of cpu-plugin",
         ),
+        (
+            "parquet.folder = 'p'\n\n[[plugin]]\nname = 'cpu-plugin'\nconfig = 'pidd: 1'",
+            "line 3: the config of cpu-plugin",
+        ),
         ("[parquet]\nfolder = '~/x'", "line 2: no shell expands ~"),
         ("period = '15s'", "line 1: invalid type: string \"15s\", expected a number, with no unit"),
         (
@@ -44,6 +48,23 @@ fn a_wrong_config_or_url_fails_at_the_start_and_names_its_line() {
         .run()
         .fails_with("OTEL_EXPORTER_OTLP_ENDPOINT");
     site.hiprofiler(&["agent", "--parquet", "p", "--unit", "no-such-unit"]).run().fails_with("cannot sample");
+}
+
+#[test]
+fn an_app_that_is_not_there_is_warned_of_and_one_that_works_is_not() {
+    require_root!();
+    let site = Site::new();
+    let warning = |app: &str| format!("nothing has been sampled so far: no process named {app} has used the CPU");
+    let mut agent = Agent::start(&site, QUICK, &["--app", "no-such-app"]);
+    agent.process.wait_for_text(&warning("no-such-app"));
+    assert_eq!(agent.stop().stderr.matches(&warning("no-such-app")).count(), 1);
+
+    let name = format!("busy{}", std::process::id());
+    std::os::unix::fs::symlink(workload("spin"), site.path(&name)).unwrap();
+    let _load = site.command(site.path(&name)).arg("1000000").start();
+    let agent = Agent::start(&site, QUICK, &["--app", &name, "-f", "200", "--parquet", "p"]);
+    agent.wait_for_metric("agent_periods_total", 3.0);
+    assert!(!agent.stop().stderr.contains(&warning(&name)));
 }
 
 #[test]

@@ -116,6 +116,33 @@ fn with_only_a_destination_it_samples_the_whole_machine_at_19_hz() {
 }
 
 #[test]
+fn short_programs_that_are_deleted_have_their_own_names_and_labels_at_19_hz() {
+    require_back_ends!();
+    let site = Site::new();
+    let service = cgroup(&site, ".service");
+    let spin = repository("tests/workloads/spin.c");
+    let script = format!(
+        "kill -STOP $$; for n in $(seq 30); do cc -O2 -Dburn=burn$n -o short$n {}; (./short$n 100; :); rm short$n; done",
+        spin.display()
+    );
+    let mut load = service.command(&site, "sh").args(["-c", &script]).start();
+    wait_for_state(load.pid(), 'T');
+    let agent = Agent::start(&site, QUICK, &["--parquet", "all", "-p", &load.pid().to_string()]);
+    load.signal(Signal::CONT);
+    load.wait().ok();
+    agent.stop();
+    let sql = format!(
+        "SELECT sum(count), \
+                sum(count) FILTER (functions[1] = replace(process, 'short', 'burn') AND functions[-1] = '_start' AND unit = '{}'), \
+                count(*) FILTER (functions[1] LIKE 'burn%' AND functions[1] != replace(process, 'short', 'burn')) \
+         FROM 'all/**/*.parquet' WHERE process LIKE 'short%'",
+        service.0.file_name().unwrap().display()
+    );
+    let [all, right, wrong] = [0, 1, 2].map(|at| duckdb(&site, &sql)[0][at].as_f64().unwrap());
+    assert!(all >= 20.0 && right >= 0.8 * all && wrong == 0.0, "of {all}, {right} are right and {wrong} wrong");
+}
+
+#[test]
 fn time_off_the_cpu_is_cut_at_the_periods_and_a_sampled_heap_is_scaled() {
     require_back_ends!();
     let site = Site::new();

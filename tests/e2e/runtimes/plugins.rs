@@ -64,6 +64,8 @@ fn an_unwinder_that_misbehaves_is_stopped_and_costs_no_sample() {
         "{}",
         unknown.stderr
     );
+    let report = site.hiprofiler(&["report", "trace.hiprof"]).run().ok().stdout;
+    assert_contains(&report, "toy gets only native stacks: it is of version 0");
     Folded::of(&site, &[]).expect(&["[truncated]"], 0.0..=0.0);
 }
 
