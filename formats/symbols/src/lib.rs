@@ -23,4 +23,5 @@ pub use place::*;
 pub use search::{cache_path, find_binary};
 pub use space::{Region, Space};
 pub use table::SymbolTable;
+pub use unwind::arm::ArmRule;
 pub use unwind::{Arch, Call, Cut, Registers, unwind};

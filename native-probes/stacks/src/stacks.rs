@@ -32,7 +32,7 @@ pub struct Options {
     pub guest: Option<Guest>,
     /// Code that hiprofiler itself puts into processes, where it is no ELF file: how the name of its memfd begins, and
     /// the file that it was made from.
-    pub injected: Option<(&'static str, &'static [u8])>,
+    pub injected: &'static [(&'static str, &'static [u8])],
 }
 
 /// Unwinds and names for one capture. It checks no grant: give it only processes that the plugin may see, and kernel
@@ -239,6 +239,16 @@ impl Stacks {
             }
             stacks.push(stack);
         }
+    }
+
+    /// See [`crate::Binary::arm_rule`].
+    pub fn arm_rule(
+        &mut self,
+        Location { file, offset }: Location,
+        was_interrupted: bool,
+        is_thumb: bool,
+    ) -> crate::ArmRule {
+        self.files.ask(&Request::ArmRule(file.0, offset, was_interrupted, is_thumb), &[]).unwrap_or_default().arm_rule
     }
 
     /// What a process has mapped for execution now.

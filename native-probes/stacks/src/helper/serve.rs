@@ -154,6 +154,11 @@ impl Library {
             }
             Request::Unwind(request) => reply.stacks = self.unwind(&request, bulk).ok_or(Failure::DamagedSamples)?,
             Request::Name(request) => reply.names = self.names(&request)?,
+            Request::ArmRule(file, offset, was_interrupted, is_thumb) => {
+                let watched = self.binaries.get(&file).filter(|watched| watched.is_intact());
+                reply.arm_rule =
+                    watched.map(|it| it.binary.arm_rule(offset, was_interrupted, is_thumb)).unwrap_or_default();
+            }
             Request::RuntimeSymbols(file, lists) => {
                 let binary = &self.binaries.get(&file).ok_or(Failure::NotLoaded)?.binary;
                 reply.symbols = lists.iter().map(|names| binary.runtime_symbols(names)).collect();

@@ -24,6 +24,8 @@ pub(crate) enum Request {
     /// With the stacks as bulk, one after another.
     Unwind(UnwindRequest),
     Name(NameRequest),
+    /// In this file, at this offset, with the rest of the arguments of `Binary::arm_rule`.
+    ArmRule(u32, u64, bool, bool),
     /// In this file, for each unwinder, the symbols that it names.
     RuntimeSymbols(u32, Vec<Vec<String>>),
     /// In this file, the USDT probes or else the functions that match.
@@ -111,6 +113,7 @@ pub(crate) struct Reply {
     pub cpu_time_ns: u64,
     pub loaded: Option<Loaded>,
     pub stacks: Vec<Stack>,
+    pub arm_rule: crate::ArmRule,
     pub names: Vec<Name>,
     pub reuses: Vec<crate::Reuse>,
     pub symbols: Vec<Vec<Symbol>>,

@@ -3,6 +3,7 @@
 //! Its exception tables are wrong inside prologues and epilogues, most C has none, and Thumb code keeps no chain of
 //! frame pointers. So the code is read as well: on to a return, or from the function's start.
 
+mod brief;
 mod effect;
 mod frame;
 mod paths;
@@ -14,6 +15,7 @@ use std::ops::Range;
 
 use gimli::{CfaRule, RegisterRule};
 
+pub use self::brief::ArmRule;
 use self::effect::{Effect, LR, PC, SP, decode};
 use self::frame::Frame;
 use self::paths::Event;
@@ -106,15 +108,20 @@ impl Code {
         if was_interrupted { by_code().or_else(by_table) } else { by_table().or_else(by_code) }.unwrap_or(Rule::Unknown)
     }
 
-    /// From a program's entry to its first call.
+    /// From a program's entry to its first call. glibc's loader, whose entry is Arm code, runs constructors by a second.
     fn is_start_code(&self, address: u64) -> bool {
         const MOST_BYTES: u64 = 128;
-        let mut at = self.entry & !1;
+        let (mut at, mut has_called) = (self.entry & !1, false);
         let mut is_before_call = || {
             while at <= address {
                 let (effect, size, _) = decode(self.at(at)?, self.entry & 1 == 1)?;
                 at += size;
-                if matches!(effect, Effect::Call | Effect::JumpTo(_) | Effect::Branch(..)) && at <= address {
+                let is_end = match effect {
+                    Effect::Call => std::mem::replace(&mut has_called, true) || self.entry & 1 == 1,
+                    Effect::Push { .. } => has_called,
+                    _ => matches!(effect, Effect::JumpTo(_) | Effect::Branch(..)),
+                };
+                if is_end && at <= address {
                     return None;
                 }
             }

@@ -41,7 +41,7 @@ pub(crate) struct Files {
     by_path: FxHashMap<(PathBuf, Vec<u8>), FileId>,
     kernel: KernelNames,
     symfs: Vec<PathBuf>,
-    injected: Option<(&'static str, &'static [u8])>,
+    injected: &'static [(&'static str, &'static [u8])],
     pub(super) callers_rights: Rights,
     link: Link,
 }
@@ -155,7 +155,7 @@ impl Files {
             return Location { file: self.by_path(Path::new(VDSO), &[], source), offset: 0 };
         }
         let memfd = mapping.path.to_str().and_then(|path| path.strip_prefix("/memfd:")).unwrap_or_default();
-        if let Some((name, image)) = self.injected.filter(|(name, _)| memfd.starts_with(name)) {
+        if let Some(&(name, image)) = self.injected.iter().find(|(name, _)| memfd.starts_with(name)) {
             let file = self.by_path(Path::new(&format!("[{name}]")), &[], Source::Own(image));
             return Location { file, offset: mapping.offset };
         }
