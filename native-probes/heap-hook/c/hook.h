@@ -15,7 +15,7 @@
 #include <stdint.h>
 
 #pragma GCC visibility push(hidden)
-/* Every hook takes six arguments. */
+/* A hook takes more arguments than its function may have. */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
 #include "system.h"
@@ -30,12 +30,22 @@
 #define FAST static __attribute__((noinline, flatten))
 #define RARE __attribute__((noinline))
 
-/* Every hooked function takes and returns integers or pointers, which the calling conventions treat alike. */
-typedef uint64_t word;
-typedef word function(word, word, word, word, word, word);
-#define ARGUMENTS word a, word b, word c, word d, word e, word f
+/* Every hooked function takes and returns integers or pointers, which the calling conventions treat alike. Four are in
+ * registers everywhere. Later ones may be words of the caller's frame, which a tail call would write over. */
+#define ARGUMENTS word a, word b, word c, word d
+#define LONG_ARGUMENTS ARGUMENTS, word e, word f, word g, word h
+#define ALL a, b, c, d, e, f, g, h
+typedef word function(ARGUMENTS);
+typedef word long_function(LONG_ARGUMENTS);
 #define HOOK(name) function *real_##name; word hook_##name(ARGUMENTS)
-#define REAL(name) real_##name(a, b, c, d, e, f)
+#define REAL(name) real_##name(a, b, c, d)
+/* A hook that jumps, with all its arguments as they are, to the function that its body returns. */
+#define ROUTED_HOOK(name) \
+    long_function *real_##name; \
+    __attribute__((used)) long_function *route_##name(ARGUMENTS); \
+    __asm__(".pushsection .text\n.balign 16\n.type hook_" #name ",%function\nhook_" #name ":\n" \
+            CALL_AND_JUMP("route_" #name) "\n.size hook_" #name ",.-hook_" #name "\n.popsection"); \
+    long_function *route_##name(ARGUMENTS)
 
 enum { MAX_FRAMES = 256, MAX_MODULES = 4096, MAX_STACK_ID = (1 << 24) - 1, STATISTICS_BYTES = 896 << 10 };
 enum kind {
@@ -44,7 +54,7 @@ enum kind {
     RESERVE, MAP_UNBACKED, OPEN, CLOSE, MOVE_FROM, COPY_FROM, MOVE_TO
 };
 /* Why a stack lacks its outer frames. */
-enum cut { WHOLE, TOO_DEEP, UNREADABLE };
+enum cut { WHOLE, TOO_DEEP, UNREADABLE, RULELESS };
 enum option {
     BLOCKED = 1, FRAME_POINTERS = 2, HEAP = 4, MAPPINGS = 8, RELEASE_STACKS = 16, UNMAP_STACKS = 32, CHILDREN = 64,
     COUNTER = 128
@@ -57,8 +67,10 @@ struct module { uint64_t start, end, eh_frame_header; };
 struct request { uint64_t asked, answered; };
 /* An announcement has a process or thread id, and one of these in its high half. The reader sets TAKEN, then clears it. */
 enum news { FORKED = 1, EXECUTES, SPAWNS };
-enum { ANNOUNCEMENTS = 64 };
+enum { ANNOUNCEMENTS = 64, QUESTION_BITS = 6 };
 #define TAKEN (1ull << 63)
+/* About a place in the code. The reader writes its rule, and as `check` the two combined, and then clears `asked`. */
+struct question { uint64_t asked, rule, check; };
 
 /* The memory that is shared with the reader. One ring for all threads keeps the order in which addresses are reused. */
 struct ring {
@@ -73,6 +85,7 @@ struct ring {
     /* An address that is in no module. The reader clears it, having added that module if it could. */
     uint64_t wanted_code;
     LINE uint64_t announcements[ANNOUNCEMENTS];
+    struct question questions[1 << QUESTION_BITS];
     __attribute__((aligned(4096))) struct module modules[MAX_MODULES];
     __attribute__((aligned(128 << 10))) char statistics[STATISTICS_BYTES];
     struct cell cells[];
@@ -80,13 +93,13 @@ struct ring {
 
 /* Which words decided a walk: their offsets from the caller's sp. A greater length means that it cannot be retraced. */
 enum { MAX_TRAIL = 166 };
-struct trail { uint32_t length, needs_fp, offsets[MAX_TRAIL]; };
+struct trail { uint32_t length; bool needs_fp, lacks_rule; uint32_t offsets[MAX_TRAIL]; };
 /* A trail, with the words that were found on it. The version is odd while it is written. */
 struct memo {
     LINE uint64_t version;
     uint64_t key, sp, fp;
     uint32_t id, length, needs_fp, offsets[MAX_TRAIL];
-    uint64_t words[MAX_TRAIL];
+    word words[MAX_TRAIL];
 };
 
 /* What the hook knows of one thread. Only the thread that has set the lowest bit of `key` touches a ring. */
@@ -132,9 +145,10 @@ extern struct state state;
 
 /* The registers of the code that called a hook. */
 struct caller { uint64_t pc, sp, fp; };
-#define CALLER \
-    ((struct caller){(uint64_t)__builtin_return_address(0), (uint64_t)__builtin_dwarf_cfa(), \
-                     *(uint64_t *)__builtin_frame_address(0)})
+#if !defined(__arm__)
+#define frame_pointers() (*(word *)__builtin_frame_address(0))
+#endif
+#define CALLER ((struct caller){(word)__builtin_return_address(0), (word)__builtin_dwarf_cfa(), frame_pointers()})
 
 static inline uint64_t spread(uint64_t value, int bits) { return value * 0x9e3779b97f4a7c15 >> (64 - bits); }
 static inline bool has(enum option option) { return state.settings.options & option; }
@@ -171,13 +185,18 @@ void commit(struct thread *thread, uint64_t position, enum kind kind, uint64_t s
 void ask_reader(struct ring *ring, struct request *request);
 
 /* rules.c: how to get from a frame to its caller's. */
-enum base { UNKNOWN_CODE, OUTERMOST, FROM_SP, FROM_FP, FRAME_RECORD, SIGNAL_FRAME, LEAF };
-/* The two saved registers are at these offsets from the canonical frame address. Zero means not saved. */
+enum base { UNKNOWN_CODE, OUTERMOST, FROM_SP, FROM_FP, FRAME_RECORD, SIGNAL_FRAME, LEAF, FROM_R11, NO_RULE };
+/* The saved registers are at these offsets from the canonical frame address. Zero means not saved. */
 union rule {
+#if defined(__arm__)
+    struct { int64_t base : 5, frame_offset : 23, return_offset : 12, fp_offset : 12, r11_offset : 12; };
+#else
     struct { int64_t base : 4, frame_offset : 24, return_offset : 18, fp_offset : 18; };
+#endif
     uint64_t bits;
 };
-union rule find_rule(uint64_t eh_frame_header, uint64_t pc);
+/* False if it may be known later. */
+bool find_rule(struct ring *ring, const struct module *module, uint64_t pc, union rule *rule);
 
 /* unwind.c: set by the daemon with each list of modules, and cleared by `dlclose`. A child of fork keeps it. */
 extern uint64_t code_version;
@@ -189,7 +208,7 @@ uint64_t recall_stack(const struct thread *thread, const struct caller *caller, 
 void memorise_stack(struct thread *thread, const struct caller *caller, uint64_t epoch, uint64_t id);
 
 /* mappings.c: each calls `real`, which takes the arguments of the system call. */
-typedef word mapping_call(function *real, ARGUMENTS, struct caller caller);
+typedef word mapping_call(long_function *real, LONG_ARGUMENTS, struct caller caller);
 RARE mapping_call map, unmap, remap, protect;
 
 /* other_allocators.c */
@@ -201,8 +220,9 @@ bool select_block(struct thread *thread, uint64_t size);
 void remember_block(uint64_t address);
 bool forget_block(uint64_t address);
 
-/* processes.c: what `syscall` does for a call that is not about memory. */
-word process_call_by_number(ARGUMENTS, word g);
+/* processes.c: where `syscall` goes on, for a call that is not about memory. */
+extern long_function *real_syscall;
+long_function *route_process_call(ARGUMENTS);
 
 /* statistics.c */
 enum { STATISTICS_WANTED = 1, STATISTICS_BUSY, STATISTICS_TEXT, STATISTICS_MALLINFO, STATISTICS_NONE };

@@ -9,10 +9,10 @@ static void note_block(struct thread *thread, word address, word size, const str
 
 FAST word allocate(function *real, word a, word b, word c, word size, struct caller caller) {
     struct thread *thread = has(HEAP) ? enter() : NULL;
-    if (!thread) return real(a, b, c, 0, 0, 0);
+    if (!thread) return real(a, b, c, 0);
     struct ring *ring = LOAD(thread->ring);
     if (ring && LOAD(ring->statistics_state) == STATISTICS_WANTED) write_statistics(thread);
-    word address = IN_ALLOCATOR(thread, real(a, b, c, 0, 0, 0));
+    word address = IN_ALLOCATOR(thread, real(a, b, c, 0));
     note_block(thread, address, size, &caller);
     return leave(thread), address;
 }
@@ -30,7 +30,7 @@ static inline struct thread *passes_unsampled(word size) {
 /* An allocator may call another hook, as musl's calloc does, and that must not be a second chance to be sampled. */
 static inline word pass(struct thread *thread, function *real, word a, word b, word c) {
     thread->passing = thread_pointer();
-    word address = real(a, b, c, 0, 0, 0);
+    word address = real(a, b, c, 0);
     return thread->passing = 0, address;
 }
 
@@ -39,19 +39,19 @@ static inline word pass(struct thread *thread, function *real, word a, word b, w
 
 FAST word release(function *real, word address, word b, word c, struct caller caller) {
     struct thread *thread = enter();
-    if (!thread) return real(address, b, c, 0, 0, 0);
+    if (!thread) return real(address, b, c, 0);
     if (!is_selective() || forget_block(address)) record(thread, RELEASE, address, 0, has(RELEASE_STACKS) ? &caller : NULL);
-    IN_ALLOCATOR(thread, real(address, b, c, 0, 0, 0));
+    IN_ALLOCATOR(thread, real(address, b, c, 0));
     return leave(thread), 0;
 }
 
 FAST word resize(function *real, word old, word b, word c, word size, struct caller caller) {
     struct thread *thread = has(HEAP) ? enter() : NULL;
-    if (!thread) return real(old, b, c, 0, 0, 0);
+    if (!thread) return real(old, b, c, 0);
     bool was_recorded = old && (!is_selective() || forget_block(old));
     struct pending pending = {NO_ROOM, 0, 0};
     if (was_recorded) pending = begin_release(thread, has(RELEASE_STACKS) ? &caller : NULL);
-    word address = IN_ALLOCATOR(thread, real(old, b, c, 0, 0, 0));
+    word address = IN_ALLOCATOR(thread, real(old, b, c, 0));
     bool failed = !address && size;
     end_release(thread, pending, failed ? NOTHING : RELEASE, old, 0);
     if (failed && was_recorded && is_selective()) remember_block(old);
@@ -92,8 +92,8 @@ HOOK(calloc) {
 
 SLOW word allocate_into(function *real, word place, word alignment, word size, struct caller caller) {
     struct thread *thread = has(HEAP) ? enter() : NULL;
-    if (!thread) return real(place, alignment, size, 0, 0, 0);
-    word error = IN_ALLOCATOR(thread, real(place, alignment, size, 0, 0, 0));
+    if (!thread) return real(place, alignment, size, 0);
+    word error = IN_ALLOCATOR(thread, real(place, alignment, size, 0));
     if (!(int)error) note_block(thread, *(word *)place, size, &caller);
     return leave(thread), error;
 }
@@ -105,7 +105,7 @@ HOOK(posix_memalign) { return allocate_into(real_posix_memalign, a, b, c, CALLER
  * fails jumps to the real one, leaving no frame behind. */
 #define NEW(name, second, third) \
     ALLOCATOR(name##RKSt9nothrow_t, a) \
-    SLOW word try##name(word a, word b, word pc, word sp, word fp) { \
+    SLOW word try##name(word a, word b, word pc, word sp, uint64_t fp) { \
         return SAMPLE_OR_PASS(real_##name##RKSt9nothrow_t, a, second, third, a, ((struct caller){pc, sp, fp})); \
     } \
     HOOK(name) { \
@@ -113,20 +113,23 @@ HOOK(posix_memalign) { return allocate_into(real_posix_memalign, a, b, c, CALLER
         word address = try##name(a, b, CALLER.pc, CALLER.sp, CALLER.fp); \
         return address ? address : REAL(name); \
     }
-NEW(_Znwm, (word)&state, b)
-NEW(_Znam, (word)&state, b)
-NEW(_ZnwmSt11align_val_t, b, (word)&state)
-NEW(_ZnamSt11align_val_t, b, (word)&state)
-#define DELETE(name) \
-    RELEASER(name) RELEASER(name##m) RELEASER(name##RKSt9nothrow_t) RELEASER(name##St11align_val_t) \
-    RELEASER(name##mSt11align_val_t) RELEASER(name##St11align_val_tRKSt9nothrow_t)
-DELETE(_ZdlPv)
-DELETE(_ZdaPv)
+#define DELETE(name, size) \
+    RELEASER(name) RELEASER(name##size) RELEASER(name##RKSt9nothrow_t) RELEASER(name##St11align_val_t) \
+    RELEASER(name##size##St11align_val_t) RELEASER(name##St11align_val_tRKSt9nothrow_t)
+/* `size` is the letter for size_t. */
+#define OPERATORS(size) \
+    NEW(_Znw##size, (word)&state, b) NEW(_Znw##size##St11align_val_t, b, (word)&state) DELETE(_ZdlPv, size) \
+    NEW(_Zna##size, (word)&state, b) NEW(_Zna##size##St11align_val_t, b, (word)&state) DELETE(_ZdaPv, size)
+#if defined(__arm__)
+OPERATORS(j)
+#else
+OPERATORS(m)
+#endif
 
 /* Other code may come to lie at the same addresses. */
 SLOW word unload(function *real, word handle) {
     STORE(code_version, 0);
-    word error = real(handle, 0, 0, 0, 0, 0);
+    word error = real(handle, 0, 0, 0);
     STORE(code_version, 0);
     ADD(state.unloads, 1);
     return error;
@@ -134,14 +137,15 @@ SLOW word unload(function *real, word handle) {
 
 HOOK(dlclose) { return unload(real_dlclose, a); }
 
-word (*real_syscall)(ARGUMENTS, word);
-#define BY_NUMBER(name) static word name##_by_number(ARGUMENTS) { return real_syscall(SYS_##name, a, b, c, d, e, f); }
-BY_NUMBER(mmap) BY_NUMBER(munmap) BY_NUMBER(mremap) BY_NUMBER(mprotect)
+#define BY_NUMBER(name, call) \
+    static word name##_by_number(LONG_ARGUMENTS) { return real_syscall(SYS_##name, a, b, c, d, e, f, 0); } \
+    static word name##_for_syscall(LONG_ARGUMENTS) { return call(name##_by_number, b, c, d, e, f, g, 0, 0, CALLER); }
+BY_NUMBER(mmap, map) BY_NUMBER(munmap, unmap) BY_NUMBER(mremap, remap) BY_NUMBER(mprotect, protect)
 
-word hook_syscall(ARGUMENTS, word g) {
-    if (a == SYS_mmap) return map(mmap_by_number, b, c, d, e, f, g, CALLER);
-    if (a == SYS_munmap) return unmap(munmap_by_number, b, c, d, e, f, g, CALLER);
-    if (a == SYS_mremap) return remap(mremap_by_number, b, c, d, e, f, g, CALLER);
-    if (a == SYS_mprotect) return protect(mprotect_by_number, b, c, d, e, f, g, CALLER);
-    return process_call_by_number(a, b, c, d, e, f, g);
+ROUTED_HOOK(syscall) {
+    if (a == SYS_mmap) return mmap_for_syscall;
+    if (a == SYS_munmap) return munmap_for_syscall;
+    if (a == SYS_mremap) return mremap_for_syscall;
+    if (a == SYS_mprotect) return mprotect_for_syscall;
+    return route_process_call(a, b, c, d);
 }

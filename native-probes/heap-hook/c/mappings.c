@@ -15,44 +15,44 @@ static struct thread *enter_mapping(word pc) {
     return thread;
 }
 
-word map(function *real, ARGUMENTS, struct caller caller) {
+word map(long_function *real, LONG_ARGUMENTS, struct caller caller) {
     struct thread *thread = enter_mapping(caller.pc);
-    if (!thread) return real(a, b, c, d, e, f);
-    word address = IN_ALLOCATOR(thread, real(a, b, c, d, e, f));
+    if (!thread) return real(ALL);
+    word address = IN_ALLOCATOR(thread, real(ALL));
     /* A file only takes the place of what was there. */
     enum kind kind = !(d & MAP_ANONYMOUS) ? UNMAP : !(c & ANY_ACCESS) ? RESERVE : d & MAP_NORESERVE ? MAP_UNBACKED : MAP;
     if (address != MAP_FAILED) record(thread, kind, address, b, kind == MAP || kind == MAP_UNBACKED ? &caller : NULL);
     return leave(thread), address;
 }
 
-word unmap(function *real, ARGUMENTS, struct caller caller) {
+word unmap(long_function *real, LONG_ARGUMENTS, struct caller caller) {
     struct thread *thread = enter_mapping(caller.pc);
-    if (!thread) return real(a, b, c, d, e, f);
+    if (!thread) return real(ALL);
     struct pending pending = begin_release(thread, has(UNMAP_STACKS) ? &caller : NULL);
-    word error = IN_ALLOCATOR(thread, real(a, b, c, d, e, f));
+    word error = IN_ALLOCATOR(thread, real(ALL));
     end_release(thread, pending, (int)error ? NOTHING : UNMAP, a, b);
     return leave(thread), error;
 }
 
-word remap(function *real, ARGUMENTS, struct caller caller) {
+word remap(long_function *real, LONG_ARGUMENTS, struct caller caller) {
     struct thread *thread = enter_mapping(caller.pc);
-    if (!thread) return real(a, b, c, d, e, f);
+    if (!thread) return real(ALL);
     struct pending pending = begin_release(thread, has(UNMAP_STACKS) ? &caller : NULL);
-    word address = IN_ALLOCATOR(thread, real(a, b, c, d, e, f));
+    word address = IN_ALLOCATOR(thread, real(ALL));
     end_release(thread, pending, address == MAP_FAILED ? NOTHING : d & MREMAP_DONTUNMAP ? COPY_FROM : MOVE_FROM, a, b);
     if (address != MAP_FAILED) record(thread, MOVE_TO, address, c, &caller);
     return leave(thread), address;
 }
 
-word protect(function *real, ARGUMENTS, struct caller caller) {
+word protect(long_function *real, LONG_ARGUMENTS, struct caller caller) {
     struct thread *thread = enter_mapping(caller.pc);
-    if (!thread) return real(a, b, c, d, e, f);
-    word error = IN_ALLOCATOR(thread, real(a, b, c, d, e, f));
+    if (!thread) return real(ALL);
+    word error = IN_ALLOCATOR(thread, real(ALL));
     if (!(int)error) record(thread, c & ANY_ACCESS ? OPEN : CLOSE, a, b, c & ANY_ACCESS || has(UNMAP_STACKS) ? &caller : NULL);
     return leave(thread), error;
 }
 
-#define MAPPER(name, call) HOOK(name) { return call(real_##name, a, b, c, d, e, f, CALLER); }
+#define MAPPER(name, call) long_function *real_##name; word hook_##name(LONG_ARGUMENTS) { return call(real_##name, ALL, CALLER); }
 MAPPER(mmap, map) MAPPER(mmap64, map) MAPPER(munmap, unmap) MAPPER(mremap, remap)
 MAPPER(mprotect, protect) MAPPER(pkey_mprotect, protect)
 
@@ -60,7 +60,7 @@ HOOK(sbrk) {
     struct thread *thread = a ? enter_mapping(CALLER.pc) : NULL;
     if (!thread) return REAL(sbrk);
     word old = IN_ALLOCATOR(thread, REAL(sbrk));
-    if (old != MAP_FAILED && (int64_t)a > 0) record(thread, MAP, old, a, &CALLER);
-    if (old != MAP_FAILED && (int64_t)a < 0) record(thread, UNMAP, old + a, -a, has(UNMAP_STACKS) ? &CALLER : NULL);
+    if (old != MAP_FAILED && (intptr_t)a > 0) record(thread, MAP, old, a, &CALLER);
+    if (old != MAP_FAILED && (intptr_t)a < 0) record(thread, UNMAP, old + a, -a, has(UNMAP_STACKS) ? &CALLER : NULL);
     return leave(thread), old;
 }

@@ -17,7 +17,7 @@ static inline uint64_t recall_from(struct memo *memo, const struct caller *calle
     if (memo->key != key || memo->sp != caller->sp || (memo->needs_fp && memo->fp != caller->fp)) return 0;
     for (uint64_t at = 0; at < length; at++) {
         uint64_t offset = GLANCE(memo->offsets[at]);
-        if (offset >= span || *(uint64_t *)(caller->sp + offset) != memo->words[at]) return 0;
+        if (offset >= span || *AT(word, caller->sp + offset) != memo->words[at]) return 0;
     }
     __atomic_thread_fence(__ATOMIC_ACQUIRE);
     return version % 2 || version != LOAD(memo->version) ? 0 : id;
@@ -38,6 +38,6 @@ void memorise_stack(struct thread *thread, const struct caller *caller, uint64_t
     memo->key = caller->pc ^ epoch, memo->sp = caller->sp, memo->fp = caller->fp;
     memo->id = id, memo->length = trail->length, memo->needs_fp = trail->needs_fp;
     for (uint64_t at = 0; at < trail->length; at++)
-        memo->offsets[at] = trail->offsets[at], memo->words[at] = *(uint64_t *)(caller->sp + trail->offsets[at]);
+        memo->offsets[at] = trail->offsets[at], memo->words[at] = *AT(word, caller->sp + trail->offsets[at]);
     STORE(memo->version, version + 2);
 }

@@ -23,18 +23,19 @@ void watch_loader(uint64_t pc) {
 /* These must end in a jump, since the loader takes the search path from its caller. */
 static inline word load(function *real, word a, word b, word c, bool is_apart) {
     if (is_apart) STORE(loads_to_watch, CALLS_WITH_NO_NEW_CODE);
-    return real(a, b, c, 0, 0, 0);
+    return real(a, b, c, 0);
 }
 
 HOOK(dlmopen) { return load(real_dlmopen, a, b, c, true); }
 HOOK(dlopen) { return load(real_dlopen, a, b, c, b & RTLD_DEEPBIND); }
 
-#define OTHER(set, name, call) \
-    function *other##set##_real_##name; \
-    word other##set##_hook_##name(ARGUMENTS) { function *real = other##set##_real_##name; return call; }
+#define OTHER_OF_TYPE(type, arguments, set, name, call) \
+    type *other##set##_real_##name; \
+    word other##set##_hook_##name arguments { type *real = other##set##_real_##name; return call; }
+#define OTHER(set, name, call) OTHER_OF_TYPE(function, (ARGUMENTS), set, name, call)
 #define OTHER_ALLOCATOR(set, name, size) OTHER(set, name, allocate(real, a, b, c, size, CALLER))
-#define OTHER_RELEASER(set, name) OTHER(set, name, is_unrecorded(a) ? real(a, b, c, 0, 0, 0) : release(real, a, b, c, CALLER))
-#define OTHER_MAPPER(set, name, call) OTHER(set, name, call(real, a, b, c, d, e, f, CALLER))
+#define OTHER_RELEASER(set, name) OTHER(set, name, is_unrecorded(a) ? real(a, b, c, 0) : release(real, a, b, c, CALLER))
+#define OTHER_MAPPER(set, name, call) OTHER_OF_TYPE(long_function, (LONG_ARGUMENTS), set, name, call(real, ALL, CALLER))
 #define SET(set) \
     OTHER_ALLOCATOR(set, malloc, a) OTHER_ALLOCATOR(set, calloc, product(a, b)) OTHER_ALLOCATOR(set, aligned_alloc, b) \
     OTHER_ALLOCATOR(set, memalign, b) OTHER_ALLOCATOR(set, valloc, a) OTHER_ALLOCATOR(set, pvalloc, a) \

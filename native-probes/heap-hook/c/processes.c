@@ -2,8 +2,7 @@
  * for the moment that this takes, so it must be told beforehand. */
 #include "hook.h"
 
-extern int (*real_pthread_getcpuclockid)(uint64_t, int *);
-extern word (*real_syscall)(ARGUMENTS, word);
+extern int (*real_pthread_getcpuclockid)(word, int *);
 
 /* The ring's address, when children are followed. It is outside `state`, so a child of fork still finds it. */
 struct ring *family_ring;
@@ -53,14 +52,8 @@ SLOW void announce_exec(void) {
     }
 }
 
-#define EXEC(name) HOOK(name) { return announce_exec(), REAL(name); }
-EXEC(execve) EXEC(execv) EXEC(execvp) EXEC(execvpe) EXEC(fexecve) EXEC(execveat)
-
-/* These take any number of arguments. The call is a jump, which leaves those on the stack where they are. */
-#define EXEC_LIST(name) \
-    word (*real_##name)(ARGUMENTS, word, word); \
-    word hook_##name(ARGUMENTS, word g, word h) { return announce_exec(), real_##name(a, b, c, d, e, f, g, h); }
-EXEC_LIST(execl) EXEC_LIST(execle) EXEC_LIST(execlp)
+#define EXEC(name) ROUTED_HOOK(name) { return announce_exec(), real_##name; }
+EXEC(execve) EXEC(execv) EXEC(execvp) EXEC(execvpe) EXEC(fexecve) EXEC(execveat) EXEC(execl) EXEC(execle) EXEC(execlp)
 
 /* libc makes these children by itself, and they pass no hook before their exec. */
 SLOW void announce_spawn(void) {
@@ -68,7 +61,7 @@ SLOW void announce_spawn(void) {
     if (thread) announce(thread->ring, SPAWNS, thread->tid, false), leave(thread);
 }
 
-#define SPAWN(name) HOOK(name) { return announce_spawn(), REAL(name); }
+#define SPAWN(name) ROUTED_HOOK(name) { return announce_spawn(), real_##name; }
 SPAWN(posix_spawn) SPAWN(posix_spawnp) SPAWN(pidfd_spawn) SPAWN(pidfd_spawnp) SPAWN(popen) SPAWN(system)
 
 /* Keeps the reader listening, even if this process ends before its child has spoken. */
@@ -100,19 +93,17 @@ static void announce_clone(void) { real_pthread_getcpuclockid = NULL, announce_t
 
 static word start_clone(word *start) { return announce_clone(), ((word (*)(word))start[0])(start[1]); }
 
-word (*real_clone)(ARGUMENTS, word);
-SLOW word clone_with_announcement(ARGUMENTS, word g) {
-    word start[2] = {a, d}, result = real_clone((word)start_clone, b, c, (word)start, e, f, g);
+long_function *real_clone;
+SLOW word clone_with_announcement(LONG_ARGUMENTS) {
+    word start[2] = {a, d}, result = real_clone((word)start_clone, b, c, (word)start, e, f, g, h);
     if ((int)result < 0) count_fork(-1);
     return result;
 }
 
-word hook_clone(ARGUMENTS, word g) {
-    return (a && is_like_fork(c) && count_fork(1) ? clone_with_announcement : real_clone)(a, b, c, d, e, f, g);
-}
+ROUTED_HOOK(clone) { return a && is_like_fork(c) && count_fork(1) ? clone_with_announcement : real_clone; }
 
-SLOW word fork_by_number(ARGUMENTS, word g) {
-    word result = real_syscall(a, b, c, d, e, f, g);
+SLOW word fork_by_number(LONG_ARGUMENTS) {
+    word result = real_syscall(ALL);
     if (result == 0) announce_clone();
     if ((int)result < 0) count_fork(-1);
     return result;
@@ -132,17 +123,16 @@ static bool is_confining(word option, word mode, word filter) {
     return (int)option == PR_SET_SECCOMP ? mode == 1 || filter : (int)option == PR_SET_SYSCALL_USER_DISPATCH && mode;
 }
 
-HOOK(prctl) {
-    if (is_confining(a, b, c)) leave_before_confinement();
-    return REAL(prctl);
-}
+#define PRCTL(name) ROUTED_HOOK(name) { return is_confining(a, b, c) ? leave_before_confinement() : (void)0, real_##name; }
+/* The second is glibc's name for a 32-bit program that has 64-bit times. */
+PRCTL(prctl) PRCTL(__prctl_time64)
 
-word process_call_by_number(ARGUMENTS, word g) {
+long_function *route_process_call(ARGUMENTS) {
     if (a == SYS_prctl ? is_confining(b, c, d) : a == SYS_seccomp && (!(int)b || ((int)b == 1 && d))) leave_before_confinement();
     if (a == SYS_execve || a == SYS_execveat) announce_exec();
     bool forks = a == SYS_clone && is_like_fork(b) && !c;
 #ifdef SYS_fork
     forks |= a == SYS_fork;
 #endif
-    return (forks && count_fork(1) ? fork_by_number : real_syscall)(a, b, c, d, e, f, g);
+    return forks && count_fork(1) ? fork_by_number : real_syscall;
 }

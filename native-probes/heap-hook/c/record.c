@@ -3,8 +3,8 @@
 
 struct state state;
 /* Together they give the thread's id with no system call, in glibc and in musl. */
-uint64_t (*real_pthread_self)(void);
-int (*real_pthread_getcpuclockid)(uint64_t, int *);
+word (*real_pthread_self)(void);
+int (*real_pthread_getcpuclockid)(word, int *);
 
 /* Only a thread with a slot may touch the ring, so the next one reports these. */
 static uint64_t slotless_calls;
@@ -55,7 +55,7 @@ struct thread *enter(void) {
     /* In this order, a thread that is stopped here across a new attach never caches under the new session what it
      * wrote to the old ring. */
     uint64_t session = LOAD(state.settings.session), setting = LOAD(state.settings.ring);
-    struct ring *ring = (struct ring *)(setting & -(uint64_t)PAGE);
+    struct ring *ring = AT(struct ring, setting & -(uint64_t)PAGE);
     if (!ring) return leave(thread), NULL;
     if (LOAD(ring->closed)) return SWAP_IF(state.settings.ring, setting, 0), leave(thread), NULL;
     if (LOAD(ring->heartbeat) == LOAD(ring->dead_heartbeat)) return ADD(ring->lost_to_full_ring, 1), leave(thread), NULL;
@@ -77,11 +77,12 @@ void leave(struct thread *thread) {
 static uint64_t define_stack(struct thread *thread, uint64_t count) {
     struct ring *ring = LOAD(thread->ring);
     if (!ring || LOAD(state.last_stack_id) >= MAX_STACK_ID) return 0;
-    uint64_t position = reserve(thread, 1 + (count + 2) / 3), *frames = thread->frames;
+    uint64_t position = reserve(thread, 1 + ((word)count + 2) / 3), *frames = thread->frames;
     if (position == NO_ROOM) return 0;
     uint64_t id = ADD(state.last_stack_id, 1);
     if (id > MAX_STACK_ID) id = 0;
     enum cut cut = count == MAX_FRAMES ? TOO_DEEP : count == 1 && !can_read_memory(thread->tid) ? UNREADABLE : WHOLE;
+    if (cut == WHOLE && thread->trail.lacks_rule) cut = RULELESS;
     commit(thread, position++, STACK, id, count, LOAD(ring->modules_request.answered), cut);
     for (uint64_t at = 0; at < count; at += 3)
         commit(thread, position++, FRAMES, id, frames[at], at + 1 < count ? frames[at + 1] : 0, at + 2 < count ? frames[at + 2] : 0);
@@ -91,8 +92,12 @@ static uint64_t define_stack(struct thread *thread, uint64_t count) {
 /* An entry has 40 bits of the stack's hash, beside those that its place stands for, and the stack's id. */
 static uint64_t intern_stack(struct thread *thread, uint64_t count, uint64_t hash) {
     for (uint64_t at = 0; at < count; at++) {
+#if defined(__arm__)
+        hash = (hash ^ thread->frames[at]) * 0x9fb21c651e98df25, hash ^= hash >> 32;
+#else
         __uint128_t product = (__uint128_t)(hash ^ thread->frames[at]) * 0x9fb21c651e98df25;
         hash = (uint64_t)product ^ (uint64_t)(product >> 64);
+#endif
     }
     uint64_t first = hash & ((1 << STACK_BITS) - 1), mark = hash & ~(uint64_t)MAX_STACK_ID;
     uint64_t *spare = &state.stacks[first ^ hash >> 62];
@@ -144,5 +149,5 @@ void record(struct thread *thread, enum kind kind, uint64_t address, uint64_t si
     end_release(thread, begin_release(thread, caller), kind, address, size);
 }
 
-_Static_assert(offsetof(struct ring, announcements) == 320 && offsetof(struct ring, cells) == 1 << 20, "see layout.rs");
+_Static_assert(offsetof(struct ring, questions) == 832 && offsetof(struct ring, cells) == 1 << 20, "see layout.rs");
 _Static_assert(offsetof(struct state, last_stack_id) == 192 && sizeof(struct thread) == 2816, "see layout.rs");

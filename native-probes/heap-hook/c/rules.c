@@ -112,7 +112,7 @@ static bool run(struct cursor *cursor, uint64_t end, const struct common *common
     return !cursor->window.failed;
 }
 
-union rule find_rule(uint64_t eh_frame_header, uint64_t pc) {
+static union rule read_rule(uint64_t eh_frame_header, uint64_t pc) {
     const union rule fallback = {.base = FRAME_RECORD};
     struct cursor cursor;
     struct common common;
@@ -141,4 +141,10 @@ union rule find_rule(uint64_t eh_frame_header, uint64_t pc) {
     union rule rule = {{row.base == DWARF_SP ? FROM_SP : FROM_FP, row.frame_offset, row.return_offset, row.fp_offset}};
     bool fits = rule.frame_offset == row.frame_offset && rule.return_offset == row.return_offset && rule.fp_offset == row.fp_offset;
     return fits ? rule : fallback;
+}
+
+bool find_rule(struct ring *ring, const struct module *module, uint64_t pc, union rule *rule) {
+    uint64_t header = module->eh_frame_header;
+    *rule = header && !has(FRAME_POINTERS) ? read_rule(header, pc) : (union rule){.base = FRAME_RECORD};
+    return true;
 }

@@ -1,7 +1,8 @@
 /* Asks the allocator for its own statistics, on a thread that is known not to be inside it. */
 #include "hook.h"
 
-struct mallinfo2 { uint64_t fields[10]; };
+enum { MALLINFO_FIELDS = 10 };
+struct mallinfo2 { word fields[MALLINFO_FIELDS]; };
 void (*real_malloc_stats_print)(void (*)(void *, const char *), void *, const char *);
 struct mallinfo2 (*real_mallinfo2)(void);
 int *(*real___errno_location)(void);
@@ -13,6 +14,10 @@ static void append(void *context, const char *text) {
     ring->statistics_size = size;
 }
 
+static void widen(uint64_t *to, struct mallinfo2 from) {
+    for (int at = 0; at < MALLINFO_FIELDS; at++) to[at] = from.fields[at];
+}
+
 void write_statistics(struct thread *thread) {
     struct ring *ring = thread->ring;
     if (!SWAP_IF(ring->statistics_state, STATISTICS_WANTED, STATISTICS_BUSY)) return;
@@ -20,7 +25,7 @@ void write_statistics(struct thread *thread) {
     uint64_t outcome = STATISTICS_NONE;
     thread->in_allocator = true;
     if (real_malloc_stats_print) real_malloc_stats_print(append, ring, NULL), outcome = STATISTICS_TEXT;
-    else if (real_mallinfo2) *(struct mallinfo2 *)ring->statistics = real_mallinfo2(), outcome = STATISTICS_MALLINFO;
+    else if (real_mallinfo2) widen((uint64_t *)ring->statistics, real_mallinfo2()), outcome = STATISTICS_MALLINFO;
     thread->in_allocator = false, *error = saved;
     STORE(ring->statistics_state, outcome);
 }
@@ -40,6 +45,12 @@ __asm__(".text\n.globl statistics_detour\n.hidden statistics_detour\nstatistics_
         "call write_statistics_now\n"
         "fxrstor64 (%rsp)\nmov %rbp,%rsp\n"
         ".irp r,rbp,r11,r10,r9,r8,rdi,rsi,rdx,rcx,rax\npop %\\r\n.endr\npopfq\npop %rcx\nlea 128(%rsp),%rsp\nnotrack jmp *%rcx\n");
+#elif defined(__arm__)
+/* Every processor that runs a 64-bit kernel has all 32 of these vectors. */
+__asm__(".text\n.balign 4\n.fpu neon\n.globl statistics_detour\n.hidden statistics_detour\nstatistics_detour:\n"
+        "push {r0-r4,ip,lr}\nmrs r0,apsr\nvmrs r1,fpscr\npush {r0,r1}\nvpush {d0-d7}\nvpush {d16-d31}\n"
+        "mov r4,sp\nbic sp,r4,#7\nbl write_statistics_now\nmov sp,r4\n"
+        "vpop {d16-d31}\nvpop {d0-d7}\npop {r0,r1}\nmsr apsr_nzcvqg,r0\nvmsr fpscr,r1\npop {r0-r4,ip,lr}\nldr pc,[sp],#16\n");
 #else
 #define VECTORS "0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31"
 /* No jump is without a register. The one that is given up is x17, which libc's wrappers of these calls do not use. */

@@ -5,7 +5,7 @@ enum { MAX_STACK_BYTES = 256 << 20, MAX_FRAME_BYTES = 64 << 10, QUIET_NS = 10000
 
 uint64_t code_version;
 
-static const struct module *find_module(const struct ring *ring, uint64_t pc) {
+static const struct module *find_module(const struct ring *ring, word pc) {
     uint64_t low = 0, high = LOAD(ring->module_count);
     if (high > MAX_MODULES) return NULL;
     while (low < high) {
@@ -18,7 +18,7 @@ static const struct module *find_module(const struct ring *ring, uint64_t pc) {
 }
 
 /* Asking for one module takes no longer in a large program. Threads that ask at once may get nothing. */
-SLOW const struct module *ask_for_module(struct ring *ring, uint64_t pc) {
+SLOW const struct module *ask_for_module(struct ring *ring, word pc) {
     uint64_t began = now(MONOTONIC_CLOCK);
     struct wait wait = {0, 0, 0};
     STORE(ring->wanted_code, pc), ring_bell(ring);
@@ -40,10 +40,7 @@ static bool learn_rule(struct ring *ring, uint64_t pc, bool is_certain, union ru
         module = find_module(ring, pc);
         if (!module) return STORE(state.no_module_request_before, now(MONOTONIC_CLOCK) + QUIET_NS), true;
     }
-    uint64_t header = module->eh_frame_header;
-    if (header && !has(FRAME_POINTERS)) *rule = find_rule(header, pc);
-    else rule->base = FRAME_RECORD;
-    return true;
+    return find_rule(ring, module, pc, rule);
 }
 
 /* An entry that two threads write at once fails its check, and is learnt again. */
@@ -78,32 +75,60 @@ static bool is_on_own_stack(struct thread *thread, uint64_t sp) {
     return true;
 }
 
-static __attribute__((noinline)) uint64_t peek_word(struct window *window, uint64_t address) { return peek(window, address, 8); }
+static __attribute__((noinline)) uint64_t peek_word(struct window *window, uint64_t address) { return peek(window, address, sizeof(word)); }
 
 static inline void extend_trail(struct trail *trail, uint64_t offset, uint64_t span) {
     if (trail->length < MAX_TRAIL && offset < span) trail->offsets[trail->length++] = offset;
     else trail->length = MAX_TRAIL + 1;
 }
 
+#define READ(address) ((address) - low < span ? *AT(word, address) : peek_word(&window, address))
+#define WORD(address) (extend_trail(trail, (address) - low, span), READ(address))
+/* A frame pointer's register often holds data. So where it was read from joins the trail only once it is used. */
+#define READ_POINTER(name, address) (name##_place = (address), name = READ(name##_place))
+#define POINTER(name) (name##_place ? extend_trail(trail, name##_place - low, span) : (void)(trail->needs_fp = true), name)
+#define READ_FP(address) READ_POINTER(fp, address)
+#define FP POINTER(fp)
+
 uint64_t unwind(struct thread *thread, struct caller caller) {
     struct window window;
     open_window(&window, thread->tid);
     struct ring *ring = LOAD(thread->ring);
     if (!ring) return 0;
-    uint64_t pc = code_address(caller.pc), sp = caller.sp, fp = caller.fp, count = 0, key = epoch(thread);
-    uint64_t low = sp, span = is_on_own_stack(thread, sp) && thread->stack_high - sp > 8 ? thread->stack_high - sp - 7 : 0;
-    uint64_t most = state.settings.max_frames < MAX_FRAMES ? state.settings.max_frames : MAX_FRAMES;
-    bool is_certain = true, is_sp_known = true;
-    uint64_t link = 0;
-    /* The frame pointer's register often holds data. So where it was read from joins the trail only once it is used. */
-    uint64_t fp_place = 0;
+    word pc = caller.pc, sp = caller.sp, fp = caller.fp, fp_place = 0, link = 0, count = 0;
+    word low = sp, span = is_on_own_stack(thread, sp) && thread->stack_high - sp > 8 ? thread->stack_high - sp - 7 : 0;
+    uint64_t key = epoch(thread), most = state.settings.max_frames < MAX_FRAMES ? state.settings.max_frames : MAX_FRAMES;
     struct trail *trail = &thread->trail;
-    trail->length = trail->needs_fp = 0;
-#define READ(address) ((address) - low < span ? *(uint64_t *)(address) : peek_word(&window, address))
-#define WORD(address) (extend_trail(trail, (address) - low, span), READ(address))
-#define READ_FP(address) (fp_place = (address), fp = READ(fp_place))
-#define FP (fp_place ? extend_trail(trail, fp_place - low, span) : (void)(trail->needs_fp = true), fp)
-    while (count < most && pc > PAGE) {
+    trail->length = trail->needs_fp = trail->lacks_rule = 0;
+#if defined(__arm__)
+    word r11 = caller.fp >> 32, r11_place = 0;
+    /* The lowest bit of `pc` marks Thumb code. */
+    for (bool was_interrupted = false; count < most && pc > PAGE;) {
+        uint64_t place = pc | (uint64_t)was_interrupted << 32;
+        union rule rule = rule_at(ring, place, key, !count);
+        if (rule.base == UNKNOWN_CODE && !is_cached(place, key)) trail->length = MAX_TRAIL + 1;
+        if (rule.base != UNKNOWN_CODE || !count) thread->frames[count++] = (pc & ~1) + was_interrupted;
+        if (rule.base == OUTERMOST) break;
+        if (rule.base == SIGNAL_FRAME) {
+            /* Where the kernel has saved r0 to r15, and then the status. */
+            word saved = sp + rule.frame_offset;
+            READ_FP(saved + 4 * 7), READ_POINTER(r11, saved + 4 * 11), sp = WORD(saved + 4 * 13), link = WORD(saved + 4 * 14);
+            pc = WORD(saved + 4 * 15) | (WORD(saved + 4 * 16) >> 5 & 1), was_interrupted = true;
+            continue;
+        }
+        bool has_rule = rule.base == FROM_SP || rule.base == FROM_FP || rule.base == FROM_R11;
+        word frame = (rule.base == FROM_FP ? FP : rule.base == FROM_R11 ? POINTER(r11) : sp) + rule.frame_offset;
+        if ((trail->lacks_rule = !has_rule || frame < sp + !was_interrupted)) break;
+        /* What lies below the stack pointer has been popped already. */
+#define IS_SAVED(offset) ((offset) && frame + (offset) >= sp)
+        pc = IS_SAVED(rule.return_offset) ? WORD(frame + rule.return_offset) : link;
+        if (IS_SAVED(rule.fp_offset)) READ_FP(frame + rule.fp_offset);
+        if (IS_SAVED(rule.r11_offset)) READ_POINTER(r11, frame + rule.r11_offset);
+        sp = frame, link = 0, was_interrupted = false;
+    }
+#else
+    bool is_certain = true, is_sp_known = true;
+    for (pc = code_address(pc); count < most && pc > PAGE;) {
         /* A return address may be the first byte of the next function. */
         union rule rule = rule_at(ring, pc - 1, key, is_certain);
         if (rule.base == UNKNOWN_CODE && !is_certain && !is_cached(pc - 1, key)) trail->length = MAX_TRAIL + 1;
@@ -136,5 +161,6 @@ uint64_t unwind(struct thread *thread, struct caller caller) {
         }
         sp = frame, pc = code_address(pc);
     }
+#endif
     return count;
 }

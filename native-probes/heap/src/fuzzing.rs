@@ -61,3 +61,21 @@ impl OwnRing {
         self.names.unnamed_count()
     }
 }
+
+#[test]
+fn a_tag_in_the_top_byte_of_a_pointer_is_no_damage() {
+    use crate::Kind;
+    use crate::layout::kind::{ALLOCATE, MAP, RELEASE};
+
+    let file = rustix::fs::memfd_create("ring", rustix::fs::MemfdFlags::ALLOW_SEALING).unwrap();
+    let (mut ring, mut batch) = (OwnRing::new(file.into(), 8).unwrap(), Batch::default());
+    let cells = [(ALLOCATE, 0xb4, 24), (RELEASE, 0xb4, 0), (MAP, 0x0a, 4096), (ALLOCATE, 0xb4, 1 << 60)];
+    for (index, (kind, tag, size)) in (0..).zip(cells) {
+        ring.write_cell(index, [u64::from(kind) | 1 << 4, 0, tag << 56 | 0x7000, size]).unwrap();
+    }
+    ring.set_head(4);
+    ring.read(false, &mut batch);
+    let found = batch.events.iter().filter(|event| event.address == 0x7000).map(|event| (event.kind, event.size));
+    assert_eq!(Vec::from_iter(found), [(Kind::Allocate, 24), (Kind::Release, 0), (Kind::Map, 4096)]);
+    assert_eq!(Vec::from_iter(batch.losses.iter().map(|loss| loss.2)), [1], "only the size is impossible");
+}

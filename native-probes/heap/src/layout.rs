@@ -1,5 +1,7 @@
 //! The layouts of `native-probes/heap-hook/c/hook.h`, as offsets in bytes.
 
+use hiprofiler_stacks::ArmRule;
+
 /// The words of `struct ring`.
 #[derive(Clone, Copy)]
 pub enum Field {
@@ -22,6 +24,8 @@ pub enum Field {
 
 pub const ANNOUNCEMENTS: usize = 320;
 pub const ANNOUNCEMENT_COUNT: usize = 64;
+pub const QUESTIONS: usize = 832;
+pub const QUESTION_COUNT: usize = 64;
 pub const MODULES: usize = 4096;
 pub const MAX_MODULES: usize = 4096;
 pub const STATISTICS: usize = 128 << 10;
@@ -52,6 +56,7 @@ pub mod kind {
 pub mod cut {
     pub const TOO_DEEP: u64 = 1;
     pub const UNREADABLE: u64 = 2;
+    pub const RULELESS: u64 = 3;
 }
 
 /// `enum news`.
@@ -99,4 +104,23 @@ pub fn option_bits(options: &crate::Options) -> u64 {
     let asked = [blocked, frame_pointers, blocks, mappings, release_stacks, unmap_stacks];
     let flags = asked.into_iter().chain([options.children, crate::clock::is_counter_used()]);
     flags.enumerate().map(|(bit, is_set)| u64::from(is_set) << bit).sum()
+}
+
+/// `union rule`, for 32-bit Arm.
+pub fn arm_rule_bits(rule: ArmRule) -> u64 {
+    const NO_RULE: u64 = 8;
+    let (base, top, [link, r7, r11]) = match rule {
+        ArmRule::NoCall => return 0,
+        ArmRule::Outermost => return 1,
+        ArmRule::Frame { base: 13, top, saved } => (2, top, saved),
+        ArmRule::Frame { base: 7, top, saved } => (3, top, saved),
+        ArmRule::Frame { base: 11, top, saved } => (7, top, saved),
+        ArmRule::Signal(registers) => (5, registers, [0; 3]),
+        ArmRule::Frame { .. } | ArmRule::Unknown => return NO_RULE,
+    };
+    let fields = [(r11, 12), (r7, 12), (link, 12), (top, 23), (base, 5)];
+    let pack = |all: u64, (value, bits): (i64, u32)| {
+        matches!(value >> (bits - 1), 0 | -1).then(|| all << bits | value as u64 & ((1 << bits) - 1))
+    };
+    fields.into_iter().try_fold(0, pack).unwrap_or(NO_RULE)
 }

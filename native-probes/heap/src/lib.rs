@@ -3,15 +3,13 @@
 //! `hook` puts the code of `hiprofiler-heap-hook` into a process. A `keeper` thread looks after each process, and
 //! `read` empties its ring when the plugin asks.
 
-#![cfg_attr(target_arch = "arm", allow(unused, reason = "nothing is hooked there"))]
-
+mod abi;
 mod batch;
 mod clock;
 mod finder;
 #[doc(hidden)]
 pub mod fuzzing;
 mod haste;
-#[cfg_attr(target_arch = "arm", path = "hook/absent.rs")]
 mod hook;
 mod keeper;
 mod layout;
@@ -34,6 +32,7 @@ use rustix::event::{EventfdFlags, eventfd};
 
 pub use batch::{Batch, Event, Frame, Kind, Line, Place, Statistics, Thread};
 pub use hiprofiler_contract::heap::Options;
+pub use hiprofiler_heap_hook::IMAGES;
 pub use hook::{registers_of_sleeper, would_lose_rights};
 use keeper::Family;
 use read::{Feed, Names, Reader};

@@ -12,7 +12,9 @@ use memmap2::MmapRaw;
 use rustix::fs::{FallocateFlags, SealFlags, fallocate, fcntl_add_seals};
 use rustix::thread::futex;
 
-use crate::layout::{ANNOUNCEMENTS, CELL_BYTES, CELLS, Field, MAX_MODULES, MODULES, STATISTICS};
+use crate::layout::{
+    ANNOUNCEMENTS, CELL_BYTES, CELLS, Field, MAX_MODULES, MODULES, QUESTION_COUNT, QUESTIONS, STATISTICS,
+};
 use crate::target::Area;
 
 pub struct Ring {
@@ -72,6 +74,18 @@ impl Ring {
 
     pub fn set_announcement(&self, index: usize, value: u64) {
         self.words()[ANNOUNCEMENTS / 8 + index].store(value, Ordering::Release);
+    }
+
+    /// Gives a rule for each place in the code that the hook has asked about.
+    pub fn answer_questions(&self, mut rule_at: impl FnMut(u64) -> u64) {
+        for [asked, rule, check] in &self.words()[QUESTIONS / 8..].as_chunks().0[..QUESTION_COUNT] {
+            if let question @ 1.. = asked.load(Ordering::Acquire) {
+                let answer = rule_at(question);
+                rule.store(answer, Ordering::Release);
+                check.store(answer ^ question, Ordering::Release);
+                asked.store(0, Ordering::Release);
+            }
+        }
     }
 
     /// Whether that mapping is of this ring.

@@ -9,6 +9,8 @@ use hiprofiler_access::{ErrorKind, ProbeError, task};
 use procfs::process::Process;
 use rustix::fs::{Mode, OFlags};
 
+use crate::abi::Abi;
+
 /// Follows the name of the program that `hiprofiler record` holds before `exec`.
 const LAUNCHER_FLAG: &[u8] = b"--internal-launcher";
 
@@ -60,6 +62,17 @@ impl Target {
         self.text(file).split('\n').find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim().to_owned()))
     }
 
+    pub fn thread_status(&self, tid: u32, key: &str) -> Option<String> {
+        self.status(&format!("task/{tid}/status"), key)
+    }
+
+    /// Whether a value that is a set of bits, such as of signals, has this one.
+    pub fn thread_has_bit(&self, tid: u32, key: &str, bit: i32) -> bool {
+        self.thread_status(tid, key)
+            .and_then(|set| u64::from_str_radix(&set, 16).ok())
+            .is_some_and(|set| set >> bit & 1 == 1)
+    }
+
     pub fn name(&self) -> String {
         self.text("comm").trim_end_matches('\n').to_owned()
     }
@@ -76,7 +89,7 @@ impl Target {
 
     /// A thread that still has the process's memory. The first may have exited, or be about to be replaced by an `exec`.
     pub fn live_thread(&self) -> Option<u32> {
-        let is_live = |tid: &u32| self.status(&format!("task/{tid}/status"), "VmSize").is_some();
+        let is_live = |&tid: &u32| self.thread_status(tid, "VmSize").is_some();
         Some(self.pid).filter(is_live).or_else(|| self.threads().into_iter().chain([self.pid]).find(is_live))
     }
 
@@ -100,13 +113,23 @@ impl Target {
 
     /// The id that one of its threads has in its own pid namespace.
     pub fn own_id_of(&self, tid: u32) -> u32 {
-        let ids = self.status(&format!("task/{tid}/status"), "NSpid");
+        let ids = self.thread_status(tid, "NSpid");
         ids.and_then(|ids| ids.rsplit('\t').next()?.parse().ok()).unwrap_or(tid)
     }
 
-    /// An entry of the auxiliary vector of a 64-bit process. Zero if there is none.
-    pub fn auxiliary(&self, key: u64) -> u64 {
-        let words = to_words(&self.read(&self.of_program("auxv")).unwrap_or_default());
+    /// The kernel gives each program a new one.
+    pub fn auxiliary_vector(&self) -> Vec<u8> {
+        self.read(&self.of_program("auxv")).unwrap_or_default()
+    }
+
+    pub fn abi(&self) -> Abi {
+        Abi::of_auxiliary(&self.auxiliary_vector())
+    }
+
+    /// An entry of the auxiliary vector. Zero if there is none.
+    pub fn auxiliary(&self, key: impl Into<u64>) -> u64 {
+        let (vector, key) = (self.auxiliary_vector(), key.into());
+        let words = Abi::of_auxiliary(&vector).words(&vector);
         words.chunks_exact(2).find(|entry| entry[0] == key).map_or(0, |entry| entry[1])
     }
 
@@ -117,7 +140,7 @@ impl Target {
 
     /// The memory of the program that it runs now. After an `exec`, nothing can be read or written through it.
     pub fn memory(&self) -> io::Result<Memory> {
-        self.file(&self.of_program("mem"), OFlags::RDWR).map(Memory)
+        self.file(&self.of_program("mem"), OFlags::RDWR).map(|file| Memory { file, abi: self.abi() })
     }
 
     /// `why` follows "cannot hook process 1 (name):".
@@ -130,42 +153,50 @@ pub fn numbered_entries(folder: &str) -> Vec<u32> {
     task::numbers_in(folder).collect()
 }
 
-fn to_words(bytes: &[u8]) -> Vec<u64> {
-    bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect()
-}
-
 /// Writes go through to read-only pages, as a debugger's do.
-pub struct Memory(File);
+pub struct Memory {
+    file: File,
+    pub abi: Abi,
+}
 
 impl Memory {
     pub fn bytes(&self, address: u64, size: usize) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; size];
-        self.0.read_exact_at(&mut bytes, address)?;
+        self.file.read_exact_at(&mut bytes, address)?;
         Ok(bytes)
     }
 
     pub fn words(&self, address: u64, count: usize) -> io::Result<Vec<u64>> {
-        Ok(to_words(&self.bytes(address, count * 8)?))
+        Ok(self.abi.words(&self.bytes(address, count * self.abi.word_bytes() as usize)?))
+    }
+
+    pub fn word(&self, address: u64) -> io::Result<u64> {
+        Ok(self.words(address, 1)?[0])
     }
 
     pub fn value<T: bytemuck::Pod>(&self, address: u64) -> io::Result<T> {
         let mut value = T::zeroed();
-        self.0.read_exact_at(bytemuck::bytes_of_mut(&mut value), address)?;
+        self.file.read_exact_at(bytemuck::bytes_of_mut(&mut value), address)?;
         Ok(value)
     }
 
     /// Up to its NUL, or as far as it can be read.
     pub fn string(&self, address: u64, at_most: usize) -> Vec<u8> {
         let mut bytes = vec![0; at_most];
-        let _ = self.0.read_at(&mut bytes, address);
+        let _ = self.file.read_at(&mut bytes, address);
         bytes.into_iter().take_while(|&byte| byte != 0).collect()
     }
 
     pub fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
-        self.0.write_all_at(bytes, address)
+        self.file.write_all_at(bytes, address)
     }
 
-    pub fn set(&self, address: u64, word: u64) -> io::Result<()> {
-        self.write(address, &word.to_le_bytes())
+    pub fn set(&self, address: u64, value: u64) -> io::Result<()> {
+        self.write(address, &value.to_le_bytes())
+    }
+
+    /// One of the program's own size, such as a pointer.
+    pub fn set_word(&self, address: u64, word: u64) -> io::Result<()> {
+        self.write(address, &word.to_le_bytes()[..self.abi.word_bytes() as usize])
     }
 }

@@ -25,7 +25,8 @@ impl heap::Serve for Broker {
             return Err(ProbeError::denied(message).into());
         }
         self.sources.refuse_a_second::<HeapProbe>("heap reader")?;
-        let stacks = Stacks::new(hiprofiler_stacks::Options { guest: self.access.guest, ..Default::default() });
+        let (guest, injected) = (self.access.guest, hiprofiler_heap_probe::IMAGES);
+        let stacks = Stacks::new(hiprofiler_stacks::Options { guest, injected, ..Default::default() });
         self.sources.insert(HeapProbe::open(&self.access, options, stacks)?)
     }
 

@@ -4,7 +4,7 @@
 use std::sync::Once;
 
 /// Two, since a stop discards a pending SIGCONT, and its timer is then not started again.
-const PERIODS_MS: [i64; 2] = [500, 730];
+const PERIODS_MS: [libc::c_long; 2] = [500, 730];
 
 /// While it lives, the daemon cannot stay stopped for longer than a second. The signals go to the thread that made it.
 pub struct Alarm(Vec<libc::timer_t>);
@@ -24,7 +24,7 @@ impl Alarm {
     }
 }
 
-fn start_timer(period_ms: i64) -> Option<libc::timer_t> {
+fn start_timer(period_ms: libc::c_long) -> Option<libc::timer_t> {
     let period = libc::timespec { tv_sec: 0, tv_nsec: period_ms * 1_000_000 };
     // SAFETY: zeros are valid for both types, and every pointer is to a live local.
     unsafe {

@@ -2,25 +2,26 @@
 
 use std::collections::HashSet;
 
-use super::arch::AUDIT_ARCH;
+use super::calls::Call;
 use super::tracee::Tracee;
+use crate::abi::Abi;
 use crate::target::Target;
 
 /// What is called to map the hook, to recover from that, and by the hook.
-const CALLS: [(&str, i64); 13] = [
-    ("memfd_create", libc::SYS_memfd_create),
-    ("mmap", libc::SYS_mmap),
-    ("munmap", libc::SYS_munmap),
-    ("madvise", libc::SYS_madvise),
-    ("close", libc::SYS_close),
-    ("rt_sigprocmask", libc::SYS_rt_sigprocmask),
-    ("process_vm_readv", libc::SYS_process_vm_readv),
-    ("gettid", libc::SYS_gettid),
-    ("getpid", libc::SYS_getpid),
-    ("futex", libc::SYS_futex),
-    ("prctl", libc::SYS_prctl),
-    ("clock_gettime", libc::SYS_clock_gettime),
-    ("clock_nanosleep", libc::SYS_clock_nanosleep),
+const CALLS: [Call; 13] = [
+    Call::memfd_create,
+    Call::mmap,
+    Call::munmap,
+    Call::madvise,
+    Call::close,
+    Call::rt_sigprocmask,
+    Call::process_vm_readv,
+    Call::gettid,
+    Call::getpid,
+    Call::futex,
+    Call::prctl,
+    Call::clock_gettime,
+    Call::clock_nanosleep,
 ];
 const GET_FILTER: u32 = 0x420c;
 const GET_DISPATCH: u32 = 0x4211;
@@ -33,42 +34,106 @@ pub enum Confined {
     Dispatch,
     #[error("it runs in seccomp's strict mode, which would kill it")]
     Strict,
-    #[error("its seccomp filter could kill it for calling {0}")]
-    Filter(&'static str),
-    #[error("it has a seccomp filter that could kill it, and that only root outside any seccomp filter can read")]
-    UnreadableFilter,
+    #[error("its seccomp filter could kill it for calling {0:?}")]
+    Filter(Call),
+    #[error("its seccomp filter cannot be read, and may kill it for making a copy in which to try the hook: {0}")]
+    Unreadable(&'static str),
+    #[error(
+        "its seccomp filter cannot be read, and the kernel does not let it make a copy in which to try the hook: {0}"
+    )]
+    NoCopy(std::io::Error),
 }
 
-/// Whether `check` could find anything in this thread. A program that dispatches its own calls must catch SIGSYS.
+/// Whether `check` could find anything in this thread.
 pub fn is_possible(target: &Target, tid: u32) -> bool {
-    let value = |key| target.status(&format!("task/{tid}/status"), key);
-    let caught = value("SigCgt").and_then(|mask| u64::from_str_radix(&mask, 16).ok()).unwrap_or(0);
-    let has_filter = value("Seccomp").is_some_and(|mode| mode != "0");
-    caught >> (libc::SIGSYS - 1) & 1 == 1 || (has_filter && !shares_our_filters(target, Tracee(tid)))
+    may_dispatch(target, tid) || has_foreign_filter(target, tid)
 }
 
-pub fn check(target: &Target, threads: &[Tracee]) -> Result<(), Confined> {
-    let mut passed = HashSet::new();
+/// Whether it could find more than in the first thread. An app's threads wait in `ioctl`, where none may be stopped.
+pub fn needs_a_check(target: &Target, tid: u32) -> bool {
+    let is_like =
+        |first| first != tid && is_imposed(target, tid) && filter_count(target, first) == filter_count(target, tid);
+    may_dispatch(target, tid) || (has_foreign_filter(target, tid) && !target.live_thread().is_some_and(is_like))
+}
+
+fn has_foreign_filter(target: &Target, tid: u32) -> bool {
+    target.thread_status(tid, "Seccomp").is_some_and(|mode| mode != "0") && !shares_our_filters(target, Tracee(tid))
+}
+
+fn catches_sigsys(target: &Target, tid: u32) -> bool {
+    target.thread_has_bit(tid, "SigCgt", libc::SIGSYS - 1)
+}
+
+/// A program that dispatches its own calls must catch SIGSYS, on a kernel that can do it.
+fn may_dispatch(target: &Target, tid: u32) -> bool {
+    const SET_DISPATCH: i32 = 59;
+    // SAFETY: this takes no pointer, and turns off what is off.
+    let is_refused = || unsafe { libc::prctl(SET_DISPATCH, 0usize, 0usize, 0usize, 0usize) } != 0;
+    catches_sigsys(target, tid)
+        && !(is_refused() && std::io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL))
+}
+
+/// Whether its filters are a privileged launcher's, as an app's or a container's are. It could not have set one itself.
+fn is_imposed(target: &Target, tid: u32) -> bool {
+    const CAP_SYS_ADMIN: i32 = 21;
+    let may_set = target.thread_status(tid, "NoNewPrivs").as_deref() != Some("0")
+        || target.thread_has_bit(tid, "CapPrm", CAP_SYS_ADMIN);
+    !may_set && filter_count(target, tid).is_some()
+}
+
+/// Returns whether the calls have yet to be tried, in a copy that the first of these threads makes.
+pub fn check(target: &Target, threads: &[Tracee]) -> Result<bool, Confined> {
+    let (mut passed, mut needs_trial, abi) = (HashSet::new(), false, target.abi());
     for &thread in threads {
         let mut dispatch = [0u64; 4];
         // SAFETY: the kernel writes as many bytes as `address` says. Before Linux 6.4 it fails.
         if unsafe { thread.exchange(GET_DISPATCH, size_of_val(&dispatch), &mut dispatch) }.is_ok() && dispatch[0] != 0 {
             return Err(Confined::Dispatch);
         }
-        for program in filters(target, thread)? {
-            if passed.insert(program.clone())
-                && let Some((name, _)) = CALLS.iter().find(|&&(_, number)| may_be_fatal(&program, number))
+        let programs = match filters(target, thread) {
+            Err(Confined::Unreadable(_))
+                if needs_trial && filter_count(target, thread.0) == filter_count(target, threads[0].0) =>
             {
-                return Err(Confined::Filter(name));
+                continue;
+            }
+            Err(Confined::Unreadable(_)) if thread.0 == threads[0].0 && may_copy_itself(target, thread.0) => {
+                needs_trial = true;
+                continue;
+            }
+            programs => programs?,
+        };
+        for program in programs {
+            if passed.insert(program.clone())
+                && let Some(call) = CALLS.into_iter().find(|&call| may_be_fatal(&program, abi, call))
+            {
+                return Err(Confined::Filter(call));
             }
         }
     }
-    Ok(())
+    Ok(needs_trial)
+}
+
+fn filter_count(target: &Target, tid: u32) -> Option<String> {
+    target.thread_status(tid, "Seccomp_filters")
+}
+
+/// A filter that traps or fails `clone` does no harm, but one that kills for it cannot be told beforehand. A program that
+/// confines itself may well have one. A launcher's is trusted if the process was forked under it, or if it has started
+/// threads under it and is ready for traps, as every app of OpenHarmony and Android is.
+fn may_copy_itself(target: &Target, tid: u32) -> bool {
+    let has_as_many =
+        |process: &Target, other| other != tid && filter_count(process, other) == filter_count(target, tid);
+    let parent = target.status("status", "PPid").and_then(|parent| Target::open(parent.parse().ok()?).ok());
+    let has_cloned = parent.is_some_and(|parent| has_as_many(&parent, parent.pid))
+        || (catches_sigsys(target, tid) && target.threads().into_iter().any(|other| has_as_many(target, other)));
+    // The end of a new namespace's first process would close it.
+    let namespace = |name| std::fs::read_link(format!("/proc/{tid}/ns/{name}")).ok();
+    is_imposed(target, tid) && has_cloned && namespace("pid") == namespace("pid_for_children")
 }
 
 /// Whether a stopped thread may be denied the call with which the kernel resumes a sleep.
 pub fn forbids_restart(target: &Target, thread: Tracee) -> bool {
-    let forbids = |program: &Vec<u64>| may_end_in(program, libc::SYS_restart_syscall as u32, is_denial);
+    let forbids = |program: &Vec<u64>| may_end_in(program, target.abi(), Call::restart_syscall, is_denial);
     filters(target, thread).map_or(true, |programs| programs.iter().any(forbids))
 }
 
@@ -77,17 +142,17 @@ fn is_denial(outcome: u32) -> bool {
 }
 
 /// An error does no harm, unless its number is zero and we would take that for a descriptor or an address.
-fn may_be_fatal(program: &[u64], call: i64) -> bool {
+fn may_be_fatal(program: &[u64], abi: Abi, call: Call) -> bool {
     let is_fatal = |outcome| is_denial(outcome) && outcome & libc::SECCOMP_RET_ACTION_FULL != libc::SECCOMP_RET_ERRNO;
     let is_skip = |outcome| outcome == libc::SECCOMP_RET_ERRNO;
-    let needs_result = [libc::SYS_memfd_create, libc::SYS_mmap].contains(&call);
-    may_end_in(program, call as u32, is_fatal) || (needs_result && may_end_in(program, call as u32, is_skip))
+    let needs_result = [Call::memfd_create, Call::mmap].contains(&call);
+    may_end_in(program, abi, call, is_fatal) || (needs_result && may_end_in(program, abi, call, is_skip))
 }
 
 /// A stopped thread's filters, less those that we run under ourselves and cannot read.
 fn filters(target: &Target, thread: Tracee) -> Result<Vec<Vec<u64>>, Confined> {
     let mut programs = Vec::new();
-    match target.status(&format!("task/{}/status", thread.0), "Seccomp").as_deref() {
+    match target.thread_status(thread.0, "Seccomp").as_deref() {
         None | Some("0") => return Ok(programs),
         Some("2") => {}
         Some(_) => return Err(Confined::Strict),
@@ -99,7 +164,12 @@ fn filters(target: &Target, thread: Tracee) -> Result<Vec<Vec<u64>>, Confined> {
             Ok(length) => program.truncate(length),
             Err(error) if error.raw_os_error() == Some(libc::ENOENT) && !programs.is_empty() => return Ok(programs),
             Err(_) if shares_our_filters(target, thread) => return Ok(programs),
-            Err(_) => return Err(Confined::UnreadableFilter),
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {
+                return Err(Confined::Unreadable("use a kernel with CONFIG_CHECKPOINT_RESTORE"));
+            }
+            Err(_) => {
+                return Err(Confined::Unreadable("record as root, with CAP_SYS_ADMIN and outside any seccomp filter"));
+            }
         }
         programs.push(program);
     }
@@ -111,14 +181,15 @@ fn shares_our_filters(target: &Target, thread: Tracee) -> bool {
     let status = |pid: u32, key| Target::open(pid).ok()?.status("status", key);
     let lineage = |pid| std::iter::successors(Some(pid), |&pid| status(pid, "PPid")?.parse().ok()).take(256);
     let ours: Vec<u32> = lineage(std::process::id()).collect();
-    let count = target.status(&format!("task/{}/status", thread.0), "Seccomp_filters");
+    let count = filter_count(target, thread.0);
     let common = lineage(target.pid).find(|pid| ours.contains(pid));
     count.is_some()
         && common.is_some_and(|common| [common, ours[0]].iter().all(|&pid| status(pid, "Seccomp_filters") == count))
 }
 
 /// Follows every path that the call could take through a classic BPF program, whatever its arguments.
-fn may_end_in(program: &[u64], number: u32, is_feared: fn(u32) -> bool) -> bool {
+fn may_end_in(program: &[u64], abi: Abi, call: Call, is_feared: fn(u32) -> bool) -> bool {
+    let known = [(0, call.number(abi) as u32), (4, abi.audit_number())];
     let (mut paths, mut seen) = (vec![(0usize, None::<u32>)], HashSet::new());
     while let Some((at, value)) = paths.pop() {
         if !seen.insert((at, value)) {
@@ -129,9 +200,7 @@ fn may_end_in(program: &[u64], number: u32, is_feared: fn(u32) -> bool) -> bool 
         let [if_true, if_false] = [16, 24].map(|shift| at + 1 + usize::from((instruction >> shift) as u8));
         match code {
             // Load a word of `seccomp_data`; and with a constant; jump; return a constant.
-            0x20 => {
-                paths.push((at + 1, [(0, number), (4, AUDIT_ARCH)].iter().find(|it| it.0 == constant).map(|it| it.1)))
-            }
+            0x20 => paths.push((at + 1, known.iter().find(|it| it.0 == constant).map(|it| it.1))),
             0x54 => paths.push((at + 1, value.map(|value| value & constant))),
             0x05 => paths.push((at + 1 + constant as usize, value)),
             0x06 if !is_feared(constant) => {}
@@ -158,14 +227,15 @@ fn a_call_is_fatal_if_any_arguments_would_be() {
     let instruction = |code: u64, if_true: u64, if_false: u64, constant: u32| {
         code | if_true << 16 | if_false << 24 | u64::from(constant) << 32
     };
-    // Kills call 7 when its first argument is 1, and allows all else.
+    // Kills `close` of a 32-bit Arm program when its first argument is 1, and allows all else.
     let program = [
         instruction(0x20, 0, 0, 0),
-        instruction(0x15, 0, 3, 7),
+        instruction(0x15, 0, 3, 6),
         instruction(0x20, 0, 0, 16),
         instruction(0x15, 0, 1, 1),
         instruction(0x06, 0, 0, libc::SECCOMP_RET_KILL_PROCESS),
         instruction(0x06, 0, 0, libc::SECCOMP_RET_ALLOW),
     ];
-    assert!(may_be_fatal(&program, 7) && !may_be_fatal(&program, 8));
+    let calls = [(Abi::Arm, Call::close), (Abi::Arm, Call::mmap), (Abi::Aarch64, Call::close)];
+    assert_eq!(calls.map(|(abi, call)| may_be_fatal(&program, abi, call)), [true, false, false]);
 }

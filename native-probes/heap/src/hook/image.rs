@@ -4,8 +4,11 @@ use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::LazyLock;
 
-use hiprofiler_heap_hook::IMAGE;
+use hiprofiler_heap_hook::{ARM_IMAGE, IMAGES};
 use object::{Object, ObjectSegment, ObjectSymbol};
+
+use crate::abi::Abi;
+use crate::target::Memory;
 
 /// The largest page size, for which the image is linked.
 pub const ALIGNMENT: u64 = 64 << 10;
@@ -23,8 +26,32 @@ pub struct Image {
     symbols: BTreeMap<&'static str, u64>,
 }
 
-pub static HOOK: LazyLock<Image> = LazyLock::new(|| {
-    let file = object::File::parse(IMAGE).expect("the build made an ELF file");
+/// Why programs of this kind have no hook.
+pub fn lack(abi: Abi) -> Option<&'static str> {
+    match abi {
+        _ if cfg!(target_arch = "arm") => {
+            Some("the 32-bit daemon cannot record heaps: run the aarch64 one, under a 64-bit kernel")
+        }
+        Abi::X86 => Some("it is a 32-bit program for x86: build it for x86_64"),
+        Abi::Arm if ARM_IMAGE.is_empty() => Some(
+            "it is a 32-bit program, and this hiprofiler was built without their hook: \
+             install gcc-arm-linux-gnueabihf and libc6-dev-armhf-cross, and build it again",
+        ),
+        _ => None,
+    }
+}
+
+impl Memory {
+    /// The hook for this program.
+    pub fn image(&self) -> &'static Image {
+        static ARM: LazyLock<Image> = LazyLock::new(|| lay_out(IMAGES[0]));
+        static OWN: LazyLock<Image> = LazyLock::new(|| lay_out(IMAGES[1]));
+        if self.abi == Abi::Arm && !ARM_IMAGE.is_empty() { &ARM } else { &OWN }
+    }
+}
+
+fn lay_out((name, bytes): (&str, &'static [u8])) -> Image {
+    let file = object::File::parse(bytes).expect("the build made an ELF file");
     let segments: Vec<_> = file.segments().collect();
     let (data, constant) = segments.split_last().expect("the image has code and data");
     let mut code = vec![0; (data.address() & !(ALIGNMENT - 1)) as usize];
@@ -38,10 +65,10 @@ pub static HOOK: LazyLock<Image> = LazyLock::new(|| {
         code,
         size: (data.address() + data.size()).next_multiple_of(ALIGNMENT),
         state_size: file.symbol_by_name("state").expect("the image keeps its symbols").size(),
-        name: format!("{PREFIX}{:08x}", hasher.finish() as u32),
+        name: format!("{name}-{:08x}", hasher.finish() as u32),
         symbols: file.symbols().filter_map(|symbol| Some((symbol.name().ok()?, symbol.address()))).collect(),
     }
-});
+}
 
 /// A function of the target that the hook calls.
 pub struct Import {
@@ -79,9 +106,11 @@ impl Image {
 
 #[test]
 fn the_image_needs_no_loader() {
-    let file = object::File::parse(IMAGE).unwrap();
-    assert_eq!(file.dynamic_relocations().into_iter().flatten().count(), 0);
-    assert!(file.section_by_name(".data").is_none_or(|data| object::ObjectSection::size(&data) == 0));
-    let malloc = HOOK.imports().find(|import| import.name == "malloc").unwrap();
-    assert!(malloc.hook.unwrap() < HOOK.code.len() as u64 && malloc.slot >= HOOK.code.len() as u64);
+    for &(name, bytes) in IMAGES.iter().filter(|(_, bytes)| !bytes.is_empty()) {
+        let (file, image) = (object::File::parse(bytes).unwrap(), lay_out((name, bytes)));
+        assert_eq!(file.dynamic_relocations().into_iter().flatten().count(), 0);
+        assert!(file.section_by_name(".data").is_none_or(|data| object::ObjectSection::size(&data) == 0));
+        let malloc = image.imports().find(|import| import.name == "malloc").unwrap();
+        assert!(malloc.hook.unwrap() < image.code.len() as u64 && malloc.slot >= image.code.len() as u64);
+    }
 }

@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 
 use hiprofiler_access::{Access, ErrorKind, ProbeError};
 
-use super::calls::Effect;
+use super::calls::{Call, Effect};
 use super::stopped::Stopped;
 use super::threads::Sight;
 use super::tracee::{PATIENCE, Stop, Tracee, on_tracer_thread};
-use super::{Hook, Module, arch, check, check_access, explain, is_32_bit, rights};
+use super::{Hook, Module, arch, check, check_access, explain, rights};
 use crate::Options;
+use crate::abi::Abi;
 use crate::target::Target;
 
 /// For a loader that protects nothing, and that is also the program's libc.
@@ -104,7 +105,7 @@ fn hook_at_exec(
             Err(error) => return Err(refusal.unwrap_or_else(|| explain(target, error))),
         };
         match check(target, access) {
-            Err(error) if error.kind == ErrorKind::Unsupported && !is_32_bit(target) => {
+            Err(error) if error.kind == ErrorKind::Unsupported && target.abi() != Abi::X86 => {
                 (refusal, prospect) = (Some(error), Prospect::Wrapper);
             }
             _ => return hook(target, access, options, Stopped::new(target, vec![thread])).map(Some),
@@ -152,8 +153,8 @@ fn run_to_exec(
         let call = thread.system_call()?.1;
         is_in_call = call.is_some();
         match call {
-            Some(call) if [libc::SYS_execve, libc::SYS_execveat].contains(&(call[0] as i64)) => {
-                if rights::exec_would_lose_rights(target, tid, call) {
+            Some((call @ (Call::execve | Call::execveat), arguments)) => {
+                if rights::exec_would_lose_rights(target, tid, call, arguments) {
                     thread.detach();
                     return Ok(Outcome::WouldLoseRights);
                 }
@@ -226,9 +227,9 @@ fn run_loader(target: &Target, thread: Tracee) -> io::Result<()> {
         let began = Instant::now();
         run_until(target, thread, libc::PTRACE_SYSCALL.into(), &[Stop::SystemCall], || began.elapsed().as_secs() < 30)?;
         match thread.system_call()? {
-            (pc, Some([number, _, _, rights, ..])) => {
+            (pc, Some((call, [_, _, rights, ..]))) => {
                 calls += 1;
-                let protects = number == libc::SYS_mprotect as u64 && rights == libc::PROT_READ as u64;
+                let protects = call == Call::mprotect && rights == libc::PROT_READ as u64;
                 is_last = protects || !loader.span.contains(&pc) || calls > MAX_LOADER_CALLS;
             }
             (_, None) if is_last => return Ok(()),

@@ -7,7 +7,8 @@ use std::io::{self, Write};
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, PROT_EXEC, PROT_READ, PROT_WRITE};
 use rustix::fs::OFlags;
 
-use super::image::{ALIGNMENT, HOOK};
+use super::calls::Call;
+use super::image::ALIGNMENT;
 use super::remote::Remote;
 use crate::layout::{Settings, state};
 use crate::ring::Ring;
@@ -21,7 +22,7 @@ pub fn is_memfd(area: &Area, name: &str) -> bool {
 }
 
 fn map(remote: &mut Remote, address: u64, size: u64, rights: i32, flags: i32, file: u64) -> io::Result<u64> {
-    remote.call(libc::SYS_mmap, [address, size, rights as u64, flags as u64, file, 0])
+    remote.call(Call::mmap, [address, size, rights as u64, flags as u64, file, 0])
 }
 
 /// Has the target make a memfd, which is open there only while its threads are stopped.
@@ -32,9 +33,9 @@ fn with_memfd<T>(
     work: impl FnOnce(&mut Remote, u64, File) -> io::Result<T>,
 ) -> io::Result<T> {
     let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
-    let theirs = remote.call(libc::SYS_memfd_create, [remote.string(name)?, flags.into(), 0, 0, 0, 0])?;
+    let theirs = remote.call(Call::memfd_create, [remote.string(name)?, flags.into(), 0, 0, 0, 0])?;
     let result = open_memfd(target, theirs).and_then(|ours| work(remote, theirs, ours));
-    remote.call(libc::SYS_close, [theirs, 0, 0, 0, 0, 0]).and(result)
+    remote.call(Call::close, [theirs, 0, 0, 0, 0, 0]).and(result)
 }
 
 /// A process that shares the target's descriptors could have put any file at that number, for us to write to.
@@ -53,16 +54,16 @@ fn open_memfd(target: &Target, number: u64) -> io::Result<File> {
 
 /// Returns the image's address. Its code is mapped last, so an image that can be found is whole.
 pub fn image(target: &Target, remote: &mut Remote) -> io::Result<u64> {
-    let flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    let (hook, flags) = (remote.memory.image(), MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE);
     let base =
-        map(remote, 0, HOOK.size + ALIGNMENT, PROT_READ | PROT_WRITE, flags, NO_FILE)?.next_multiple_of(ALIGNMENT);
-    let (state, size) = (base + HOOK.offset("state"), HOOK.state_size);
-    remote.call(libc::SYS_madvise, [state, size, libc::MADV_WIPEONFORK as u64, 0, 0, 0])?;
+        map(remote, 0, hook.size + ALIGNMENT, PROT_READ | PROT_WRITE, flags, NO_FILE)?.next_multiple_of(ALIGNMENT);
+    let (state, size) = (base + hook.offset("state"), hook.state_size);
+    remote.call(Call::madvise, [state, size, libc::MADV_WIPEONFORK as u64, 0, 0, 0])?;
     // The tables are sparse. This fails on a kernel with no huge pages.
-    let _ = remote.call(libc::SYS_madvise, [base, HOOK.size, libc::MADV_NOHUGEPAGE as u64, 0, 0, 0]);
-    with_memfd(target, remote, &HOOK.name, |remote, theirs, mut ours| {
-        ours.write_all(&HOOK.code)?;
-        map(remote, base, HOOK.code.len() as u64, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_FIXED, theirs)
+    let _ = remote.call(Call::madvise, [base, hook.size, libc::MADV_NOHUGEPAGE as u64, 0, 0, 0]);
+    with_memfd(target, remote, &hook.name, |remote, theirs, mut ours| {
+        ours.write_all(&hook.code)?;
+        map(remote, base, hook.code.len() as u64, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_FIXED, theirs)
     })
 }
 
@@ -75,9 +76,10 @@ pub fn ring(target: &Target, remote: &mut Remote, bytes: u64) -> io::Result<(Rin
 }
 
 pub fn switch_on(memory: &Memory, base: u64, settings: &Settings, follows_children: bool) -> io::Result<()> {
-    memory.set(base + HOOK.offset("family_ring"), if follows_children { settings.ring & !4095 } else { 0 })?;
-    memory.set(base + HOOK.offset("state") + state::LAST_STACK_ID, 0)?;
-    memory.write(base + HOOK.offset("state"), bytemuck::bytes_of(settings))
+    let hook = memory.image();
+    memory.set_word(base + hook.offset("family_ring"), if follows_children { settings.ring & !4095 } else { 0 })?;
+    memory.set(base + hook.offset("state") + state::LAST_STACK_ID, 0)?;
+    memory.write(base + hook.offset("state"), bytemuck::bytes_of(settings))
 }
 
 /// Unmaps the rings of earlier captures, unless a thread is in the hook, and so might still use one.
@@ -88,11 +90,11 @@ pub fn remove_old_rings(remote: &mut Remote, memory: &Memory, areas: &[Area], st
         }
     }
     // A child of fork would look there.
-    memory.set(state - HOOK.offset("state") + HOOK.offset("family_ring"), 0)?;
+    memory.set_word(state - memory.image().offset("state") + memory.image().offset("family_ring"), 0)?;
     remove_rings(remote, areas.iter())
 }
 
 pub fn remove_rings<'a>(remote: &mut Remote, areas: impl Iterator<Item = &'a Area>) -> io::Result<()> {
     let mut rings = areas.filter(|area| is_memfd(area, RING_NAME));
-    rings.try_for_each(|area| remote.call(libc::SYS_munmap, [area.start, area.end - area.start, 0, 0, 0, 0]).map(drop))
+    rings.try_for_each(|area| remote.call(Call::munmap, [area.start, area.end - area.start, 0, 0, 0, 0]).map(drop))
 }

@@ -1,8 +1,10 @@
 //! Puts the hook into a process, and takes it out.
 
+#[cfg(test)]
+mod abandonment;
 mod alarm;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
-#[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
+#[cfg_attr(not(target_arch = "x86_64"), path = "arm/mod.rs")]
 mod arch;
 mod calls;
 mod confinement;
@@ -16,24 +18,25 @@ mod patch;
 mod pause;
 mod remote;
 mod rights;
+mod sequences;
 mod stopped;
 mod threads;
 mod tracee;
+mod trial;
 
-use std::io::{self, Read};
+use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hiprofiler_access::{Access, ErrorKind, ProbeError};
-use rustix::fs::OFlags;
 use rustix::time::ClockId;
 
 use crate::layout::{self, Field, Settings};
 use crate::ring::Ring;
 use crate::target::{Area, Memory, Target};
 use crate::{Options, clock_ns};
+use confinement::Confined;
 pub use fork::Heritage;
-use image::HOOK;
 use modules::Module;
 pub use other_allocators::BlindSpots;
 use other_allocators::Others;
@@ -47,6 +50,8 @@ use tracee::on_tracer_thread;
 const ABANDONED_AFTER: Duration = Duration::from_secs(3);
 /// How long to go on trying with a process that is busy.
 const TRIES_PATIENCE: Duration = Duration::from_secs(3);
+/// For each kind of program, the one that gives 64-bit times.
+const VDSO_CLOCKS: [&str; 4] = ["__vdso_clock_gettime", "__kernel_clock_gettime", "__vdso_clock_gettime64", ""];
 
 /// The hook in one program. An `exec` ends it.
 pub struct Hook {
@@ -70,21 +75,20 @@ fn check(target: &Target, access: &Access) -> Result<(), ProbeError> {
         return Err(target.refusal(ErrorKind::NotFound, "it is a kernel thread, or has exited"));
     }
     target.memory().map_err(|error| explain(target, error))?;
-    if is_32_bit(target) {
-        return refuse("it is a 32-bit program");
-    } else if target.auxiliary(libc::AT_BASE) == 0 {
+    check_kind(target)?;
+    if target.auxiliary(libc::AT_BASE) == 0 {
         return refuse("it is statically linked, so its calls to malloc cannot be redirected: link it dynamically");
     }
     Ok(())
 }
 
-fn is_32_bit(target: &Target) -> bool {
-    let (program, mut header) = (target.file(&target.of_program("exe"), OFlags::RDONLY), [0; 5]);
-    program.and_then(|mut file| file.read_exact(&mut header)).is_ok() && header[4] == 1
+fn check_kind(target: &Target) -> Result<(), ProbeError> {
+    image::lack(target.abi()).map_or(Ok(()), |why| Err(target.refusal(ErrorKind::Unsupported, why)))
 }
 
 fn check_access(target: &Target, access: &Access) -> Result<(), ProbeError> {
     access.check_process(&target.process)?;
+    check_kind(target)?;
     tracee::check_untraced(target).map_err(|error| explain(target, error))
 }
 
@@ -111,6 +115,7 @@ fn explain(target: &Target, error: io::Error) -> ProbeError {
             ErrorKind::Denied,
             format!("{error}: this needs the right to ptrace it, which root has, and its owner if kernel.yama.ptrace_scope is 0"),
         ),
+        _ if error.get_ref().is_some_and(|cause| cause.is::<Confined>()) => target.refusal(ErrorKind::Unsupported, error),
         io::ErrorKind::AlreadyExists => target.refusal(ErrorKind::Denied, error),
         // `patiently` tries again after this kind.
         io::ErrorKind::ResourceBusy => target.refusal(ErrorKind::NotFound, error),
@@ -156,8 +161,9 @@ impl Hook {
         check(target, access)?;
         let refuse = |why: &str| target.refusal(ErrorKind::Unsupported, why);
         let failed = |error| explain(target, error);
-        confinement::check(target, &stopped.threads).map_err(|why| target.refusal(ErrorKind::Unsupported, why))?;
+        let needs_trial = confinement::check(target, &stopped.threads).map_err(|why| refuse(&why.to_string()))?;
         let (memory, areas) = (target.memory().map_err(failed)?, target.areas());
+        let hook = memory.image();
         let (vdso, loader) = (target.auxiliary(libc::AT_SYSINFO_EHDR), target.auxiliary(libc::AT_BASE));
         let (vdso, files): (Vec<_>, _) = Module::all(&memory, &areas).into_iter().partition(|it| it.span.start == vdso);
         let modules = Module::in_lookup_order(files, target, &memory);
@@ -167,7 +173,7 @@ impl Hook {
             return Err(refuse("its allocator is linked into the program, so calls to it cannot be redirected"));
         }
         let earlier = areas.iter().find(|area| load::is_memfd(area, image::PREFIX));
-        if earlier.is_some_and(|area| !load::is_memfd(area, &HOOK.name)) {
+        if earlier.is_some_and(|area| !load::is_memfd(area, &hook.name)) {
             return Err(refuse("another version of hiprofiler has hooked it: use that, or restart the process"));
         }
         let earlier = earlier.map(|area| area.start);
@@ -178,20 +184,23 @@ impl Hook {
 
         let load = || {
             let mut remote = remote::Remote::new(stopped, &memory, &modules)?;
+            if needs_trial {
+                trial::run(target, &mut remote, &modules, crate::ring_bytes(options))?;
+            }
             let base = earlier.map_or_else(|| load::image(target, &mut remote), Ok)?;
-            let state = base + HOOK.offset("state");
+            let state = base + hook.offset("state");
             if earlier.is_some() {
                 memory.set(state, 0)?;
                 load::remove_old_rings(&mut remote, &memory, &areas, state)?;
             }
             let (ring, address) = load::ring(target, &mut remote, crate::ring_bytes(options))?;
             let tracer = rights::tracer_to_name(target);
-            memory.set(base + HOOK.offset("tracer_to_name"), tracer)?;
+            memory.set(base + hook.offset("tracer_to_name"), tracer)?;
             if is_from_start && tracer != 0 {
-                let _ = remote.call(libc::SYS_prctl, [libc::PR_SET_PTRACER as u64, tracer, 0, 0, 0, 0]);
+                let _ = remote.call(calls::Call::prctl, [libc::PR_SET_PTRACER as u64, tracer, 0, 0, 0, 0]);
             }
-            let clock = vdso.iter().flat_map(|vdso| vdso.definitions(&memory, arch::VDSO_CLOCK)).next();
-            memory.set(base + HOOK.offset("vdso_clock_gettime"), clock.map_or(0, |clock| clock.address))?;
+            let clock = vdso.iter().flat_map(|vdso| vdso.definitions(&memory, VDSO_CLOCKS[memory.abi as usize])).next();
+            memory.set_word(base + hook.offset("vdso_clock_gettime"), clock.map_or(0, |clock| clock.address))?;
             let is_libc = !allocator.definitions(&memory, "fopen").is_empty();
             let settings = Settings {
                 ring: address | u64::from(ring.cell_bits),
@@ -214,6 +223,10 @@ impl Hook {
         Ok(Self { ring: Arc::new(ring), memory, base, settings, parents_ring: None, is_from_start })
     }
 
+    fn address_of(&self, symbol: &str) -> u64 {
+        self.base + self.memory.image().offset(symbol)
+    }
+
     pub fn heritage(&self) -> Heritage {
         Heritage { base: self.base, settings: self.settings, parents_ring: self.parents_ring }
     }
@@ -224,9 +237,7 @@ impl Hook {
 
     /// False after an exit or an `exec`, and once another daemon has taken over.
     pub fn is_present(&self) -> bool {
-        self.memory
-            .value(self.base + HOOK.offset("state"))
-            .is_ok_and(|found: Settings| found.session == self.settings.session)
+        self.memory.value(self.address_of("state")).is_ok_and(|found: Settings| found.session == self.settings.session)
     }
 
     /// The program's areas, and each range of code with its `.eh_frame_hdr`.
@@ -254,16 +265,16 @@ impl Hook {
     }
 
     pub fn code_version(&self) -> u64 {
-        self.memory.value(self.base + HOOK.offset("code_version")).unwrap_or(0)
+        self.memory.value(self.address_of("code_version")).unwrap_or(0)
     }
 
     pub fn set_code_version(&self, version: u64) {
-        let _ = self.memory.set(self.base + HOOK.offset("code_version"), version);
+        let _ = self.memory.set(self.address_of("code_version"), version);
     }
 
     /// Has a sleeping thread ask the allocator for its statistics, if there is one for which that is safe.
     pub fn wake_for_statistics(&self, target: &Target) -> io::Result<bool> {
-        let is_idle = |&tid: &u32| threads::sleeping_call(target, tid).is_some_and(|call| calls::is_idle(call.0));
+        let is_idle = |&tid: &u32| threads::sleeping_call(target, tid).is_some_and(|call| call.0.is_idle());
         let Some(tid) = target.threads().into_iter().find(is_idle) else { return Ok(false) };
         on_tracer_thread(|| {
             let stopped = Stopped::one(target, tid)?;
@@ -271,7 +282,7 @@ impl Hook {
             let libc = modules.iter().find(|module| !module.definitions(&self.memory, "__errno_location").is_empty());
             match (stopped.threads.first(), libc) {
                 (Some(&thread), Some(libc)) if self.is_present() => {
-                    arch::detour(thread, &self.memory, libc, self.base + HOOK.offset("statistics_detour"))
+                    arch::detour(thread, &self.memory, libc, self.address_of("statistics_detour"))
                 }
                 _ => Ok(false),
             }
@@ -291,7 +302,7 @@ impl Hook {
                 return Ok(());
             }
             let memory = &self.memory;
-            memory.set(self.base + HOOK.offset("state"), 0)?;
+            memory.set(self.address_of("state"), 0)?;
             let (modules, loader) = (Module::all(memory, &target.areas()), target.auxiliary(libc::AT_BASE));
             Others { memory, modules: &modules, base: self.base, loader }.revert()?;
             let modules = Module::in_lookup_order(modules, target, memory);
@@ -304,7 +315,7 @@ impl Hook {
 }
 
 fn is_in_use(memory: &Memory, base: u64) -> bool {
-    let ring = memory.value::<u64>(base + HOOK.offset("state")).unwrap_or(0) & !4095;
+    let ring = memory.value::<u64>(base + memory.image().offset("state")).unwrap_or(0) & !4095;
     memory.value(ring.wrapping_add(Field::Heartbeat as u64)).is_ok_and(|[heartbeat, closed]: [u64; 2]| {
         closed == 0 && clock_ns(ClockId::Monotonic).abs_diff(heartbeat) < ABANDONED_AFTER.as_nanos() as u64
     })

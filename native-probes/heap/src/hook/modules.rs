@@ -7,7 +7,6 @@ use crate::target::{Area, Memory, Target};
 const MAX_MODULES: usize = 8192;
 const MAX_CHAIN: u64 = 4096;
 const MAX_RELOCATIONS: u64 = 4 << 20;
-const SYMBOL_BYTES: u64 = 24;
 const HIDDEN_VERSION: u16 = 0x8000;
 
 /// The tags of a dynamic section.
@@ -18,11 +17,14 @@ mod tag {
     pub const SYMBOLS: u64 = 6;
     pub const RELOCATIONS: u64 = 7;
     pub const RELOCATIONS_SIZE: u64 = 8;
+    pub const SHORT_RELOCATIONS: u64 = 17;
+    pub const SHORT_RELOCATIONS_SIZE: u64 = 18;
     pub const DEBUG: u64 = 21;
     pub const PLT_RELOCATIONS: u64 = 23;
     pub const GNU_HASH: u64 = 0x6fff_fef5;
     pub const VERSIONS: u64 = 0x6fff_fff0;
     pub const RELATIVE_COUNT: u64 = 0x6fff_fff9;
+    pub const SHORT_RELATIVE_COUNT: u64 = 0x6fff_fffa;
 }
 
 pub struct Module {
@@ -55,18 +57,26 @@ impl Module {
     }
 
     fn read(memory: &Memory, start: u64) -> Option<Self> {
-        let header: [u64; 8] = memory.value(start).ok()?;
-        if !header[0].to_le_bytes().starts_with(b"\x7fELF\x02") {
+        let (header, size): ([u8; 64], _) = (memory.value(start).ok()?, memory.abi.word_bytes());
+        if !header.starts_with(&[0x7f, b'E', b'L', b'F', size as u8 / 4]) {
             return None;
         }
-        let entries = memory.words(start.checked_add(header[4])?, 7 * (header[7] & 0xff) as usize).ok()?;
-        let of_type = |wanted: u32| entries.chunks_exact(7).filter(move |entry| entry[0] as u32 == wanted);
+        // Where the table is, and how many entries of how many words it has.
+        let words = memory.abi.words(&header);
+        let (table, count, length) = if size == 8 { (words[4], header[56], 7) } else { (words[7], header[44], 8) };
+        let entries = memory.words(start.checked_add(table)?, length * usize::from(count)).ok()?;
+        // Each as its type and flags, offset, address and size in memory.
+        let entries = entries
+            .chunks_exact(length)
+            .map(|entry| [if size == 8 { entry[0] } else { entry[0] | entry[6] << 32 }, entry[1], entry[2], entry[5]]);
+        let of_type = |wanted: u32| entries.clone().filter(move |entry| entry[0] as u32 == wanted);
         let first = of_type(libc::PT_LOAD).next()?;
         let bias = start.wrapping_sub(first[2].wrapping_sub(first[1]));
-        let range = |entry: &[u64]| bias.wrapping_add(entry[2])..bias.wrapping_add(entry[2]).wrapping_add(entry[5]);
+        let range =
+            |[.., address, size]: [u64; 4]| bias.wrapping_add(address)..bias.wrapping_add(address).wrapping_add(size);
         let range_of = |wanted| of_type(wanted).next().map_or(0..0, range);
         let dynamic = range_of(libc::PT_DYNAMIC);
-        let is_code = |entry: &&[u64]| (entry[0] >> 32) as u32 & libc::PF_X != 0;
+        let is_code = |entry: &[u64; 4]| (entry[0] >> 32) as u32 & libc::PF_X != 0;
         Some(Self {
             bias,
             span: start..range(of_type(libc::PT_LOAD).next_back()?).end,
@@ -75,7 +85,7 @@ impl Module {
             read_only_after_relocation: range_of(libc::PT_GNU_RELRO),
             dynamic_address: dynamic.start,
             dynamic: memory
-                .words(dynamic.start, (dynamic.end.saturating_sub(dynamic.start) / 8).min(2048) as usize)
+                .words(dynamic.start, (dynamic.end.saturating_sub(dynamic.start) / size).min(2048) as usize)
                 .unwrap_or_default(),
         })
     }
@@ -86,10 +96,11 @@ impl Module {
         // musl makes its list known only when it has finished, and it is its own libc, which comes last.
         modules.sort_by_key(|module| (!module.span.contains(&headers), module.span.contains(&loader)));
         let debug = modules.first().and_then(|program| program.value(tag::DEBUG)).filter(|&debug| debug != 0);
-        let mut link = debug.and_then(|debug| memory.value(debug.wrapping_add(8)).ok()).unwrap_or(0);
+        let mut link =
+            debug.and_then(|debug| memory.word(debug.wrapping_add(memory.abi.word_bytes())).ok()).unwrap_or(0);
         let mut listed = Vec::new();
-        while let Some([_, _, dynamic, next]) =
-            memory.value::<[u64; 4]>(link).ok().filter(|_| listed.len() < MAX_MODULES)
+        while let Some(&[_, _, dynamic, next]) =
+            memory.words(link, 4).ok().filter(|_| listed.len() < MAX_MODULES).as_deref()
         {
             listed.push(dynamic);
             link = next;
@@ -116,12 +127,17 @@ impl Module {
     /// One for each version of the function that this module defines, the default first.
     pub fn definitions(&self, memory: &Memory, name: &str) -> Vec<Definition> {
         let check = |index: u32| {
-            let place = self.pointer(tag::SYMBOLS)? + u64::from(index) * SYMBOL_BYTES;
-            let [head, value]: [u64; 2] = memory.value(place).ok()?;
-            let is_defined_function = (head >> 32) & 15 == 2 && head >> 48 != 0;
-            let found = memory.bytes(self.pointer(tag::STRINGS)? + (head & 0xffff_ffff), name.len() + 1).ok()?;
-            (is_defined_function && found.strip_suffix(b"\0") == Some(name.as_bytes()))
-                .then_some(Definition { address: value.wrapping_add(self.bias), value_place: place + 8 })
+            // The sizes of an entry and of what comes before its value, and where its type and section are.
+            let (size, before, kind) = if memory.abi.word_bytes() == 8 { (24, 8, 4) } else { (16, 4, 12) };
+            let place = self.pointer(tag::SYMBOLS)? + u64::from(index) * size;
+            let entry: [u8; 16] = memory.value(place).ok()?;
+            let is_defined_function = entry[kind] & 15 == 2 && entry[kind + 2..kind + 4] != [0; 2];
+            let (name_offset, value) = (memory.abi.words(&entry)[0] & 0xffff_ffff, memory.abi.words(&entry)[1]);
+            let found = memory.bytes(self.pointer(tag::STRINGS)? + name_offset, name.len() + 1).ok()?;
+            (is_defined_function && found.strip_suffix(b"\0") == Some(name.as_bytes())).then_some(Definition {
+                address: memory.abi.word(value.wrapping_add(self.bias)),
+                value_place: place + before,
+            })
         };
         let candidates = self.gnu_chain(memory, name).or_else(|| self.classic_chain(memory, name));
         let mut candidates = candidates.unwrap_or_default();
@@ -134,7 +150,7 @@ impl Module {
         let table = self.pointer(tag::GNU_HASH)?;
         let [bucket_count, first_symbol, bloom_words, _]: [u32; 4] = memory.value(table).ok()?;
         let hash = name.bytes().fold(5381u32, |hash, byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
-        let buckets = table + 16 + 8 * u64::from(bloom_words);
+        let buckets = table + 16 + memory.abi.word_bytes() * u64::from(bloom_words);
         let first: u32 = memory.value(buckets + 4 * u64::from(hash.checked_rem(bucket_count)?)).ok()?;
         let mut found = Vec::new();
         for index in (first..u32::MAX).take(if first < first_symbol.max(1) { 0 } else { MAX_CHAIN as usize }) {
@@ -159,18 +175,23 @@ impl Module {
 
     /// The words that the loader fills with the address of a symbol, in order.
     pub fn references(&self, memory: &Memory) -> Vec<u64> {
-        let relative = self.value(tag::RELATIVE_COUNT).unwrap_or(0).min(1 << 32);
-        let tables =
-            [(tag::RELOCATIONS, tag::RELOCATIONS_SIZE, relative), (tag::PLT_RELOCATIONS, tag::PLT_RELOCATIONS_SIZE, 0)];
+        let word = memory.abi.word_bytes();
+        // 32-bit Arm's entries have no addend. Each layout also has how many bits come before the symbol's number.
+        let (first, length, type_bits) = match word {
+            8 => ([tag::RELOCATIONS, tag::RELOCATIONS_SIZE, tag::RELATIVE_COUNT], 3, 32),
+            _ => ([tag::SHORT_RELOCATIONS, tag::SHORT_RELOCATIONS_SIZE, tag::SHORT_RELATIVE_COUNT], 2, 8),
+        };
+        let relative = self.value(first[2]).unwrap_or(0).min(1 << 32);
+        let tables = [(first[0], first[1], relative), (tag::PLT_RELOCATIONS, tag::PLT_RELOCATIONS_SIZE, 0)];
         let mut places = Vec::new();
         for (table, size, skipped) in tables {
             let (Some(table), Some(size)) = (self.pointer(table), self.value(size)) else { continue };
-            let count = (size / 24).saturating_sub(skipped).min(MAX_RELOCATIONS);
-            let entries = memory.words(table + 24 * skipped, 3 * count as usize).unwrap_or_default();
-            let with_symbol = entries.chunks_exact(3).filter(|entry| entry[1] >> 32 != 0);
+            let count = (size / word / length).saturating_sub(skipped).min(MAX_RELOCATIONS);
+            let entries = memory.words(table + word * length * skipped, (length * count) as usize).unwrap_or_default();
+            let with_symbol = entries.chunks_exact(length as usize).filter(|entry| entry[1] >> type_bits != 0);
             places.extend(with_symbol.map(|entry| entry[0].wrapping_add(self.bias)));
         }
-        places.retain(|place| place % 8 == 0 && self.span.contains(place));
+        places.retain(|place| place % word == 0 && self.span.contains(place));
         places.sort_unstable();
         places
     }

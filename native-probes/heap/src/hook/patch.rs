@@ -9,7 +9,7 @@ use std::io;
 
 use rustc_hash::FxHashMap;
 
-use super::image::{HOOK, Import};
+use super::image::Import;
 use super::modules::{Definition, Module};
 use crate::target::Memory;
 
@@ -35,8 +35,8 @@ impl Function {
     ) -> Option<Self> {
         let address = definitions.first()?.address;
         definitions.retain(|definition| definition.address == address);
-        let earlier = base.filter(|&base| (base..base + HOOK.size).contains(&address));
-        let real = earlier.map_or(Ok(address), |base| memory.value(base + import.slot)).ok()?;
+        let earlier = base.filter(|&base| (base..base + memory.image().size).contains(&address));
+        let real = earlier.map_or(Ok(address), |base| memory.word(base + import.slot)).ok()?;
         let function = Self { real, slot: import.slot, hook: import.hook, definitions, bias: module.bias };
         module.span.contains(&real).then_some(function)
     }
@@ -48,7 +48,7 @@ impl Function {
 
 /// Finds what the hook imports. `allocator` is the first module that defines `malloc`.
 pub fn resolve(memory: &Memory, modules: &[Module], allocator: &Module, base: Option<u64>) -> Vec<Function> {
-    let resolved = HOOK.imports().filter_map(|import| {
+    let resolved = memory.image().imports().filter_map(|import| {
         // Another library's would call the allocator's, or belong to an allocator that is not in use.
         let is_allocators = import.name.starts_with("_Z") || ["mallinfo2", "malloc_stats_print"].contains(&import.name);
         let candidates = if is_allocators { std::slice::from_ref(allocator) } else { modules };
@@ -61,7 +61,7 @@ pub fn resolve(memory: &Memory, modules: &[Module], allocator: &Module, base: Op
 }
 
 pub fn apply(memory: &Memory, modules: &[Module], functions: &[Function], base: u64, loader: u64) -> io::Result<()> {
-    functions.iter().try_for_each(|function| memory.set(base + function.slot, function.real))?;
+    functions.iter().try_for_each(|function| memory.set_word(base + function.slot, function.real))?;
     redirect(memory, modules, functions, loader, |real, hook| (real, base + hook))
 }
 
@@ -83,21 +83,22 @@ fn redirect(
         let (old, new) = change(function.real, hook);
         let new = *changes.entry(old).or_insert(new);
         for definition in &function.definitions {
-            memory.set(definition.value_place, new.wrapping_sub(function.bias))?;
+            memory.set_word(definition.value_place, new.wrapping_sub(function.bias))?;
         }
     }
+    let size = memory.abi.word_bytes() as usize;
     for module in modules {
         let mut places = module.references(memory);
         if module.span.contains(&loader) {
             // glibc's loader looks the allocator up by itself, and keeps it here.
             let kept = &module.read_only_after_relocation;
-            places.extend((kept.start & !7..kept.end).step_by(8).take(MAX_LOADER_WORDS));
+            places.extend((kept.start & !7..kept.end).step_by(size).take(MAX_LOADER_WORDS));
         }
         for places in places.chunk_by(|one, next| one / 4096 == next / 4096) {
-            let Ok(page) = memory.words(places[0] & !4095, 512) else { continue };
+            let Ok(page) = memory.words(places[0] & !4095, 4096 / size) else { continue };
             for &place in places {
-                if let Some(&new) = changes.get(&page[place as usize % 4096 / 8]) {
-                    memory.set(place, new)?;
+                if let Some(&new) = changes.get(&page[place as usize % 4096 / size]) {
+                    memory.set_word(place, new)?;
                 }
             }
         }

@@ -7,6 +7,7 @@
 use std::io;
 
 use super::arch::Context;
+use super::calls::Call;
 use super::confinement::Confined;
 use super::modules::Module;
 use super::stopped::Stopped;
@@ -14,12 +15,12 @@ use super::tracee::{Stop, Tracee};
 use crate::target::Memory;
 
 const SCRATCH_BYTES: u64 = 256;
-/// The scratch space has the code, then the thread's signal mask here, and then a name.
-const MASK: u64 = 176;
-const NAME: u64 = 184;
+/// The scratch space has the code for a fork, that for any other call, the thread's signal mask, and a name.
+const CALL: u8 = 32;
+const MASK: u64 = 192;
+const NAME: u64 = 200;
 const GET_SIGNAL_MASK: u32 = 0x420a;
 const SET_SIGNAL_MASK: u32 = 0x420b;
-const GET_RSEQ: u32 = 0x420f;
 
 fn exchange_mask(thread: Tracee, request: u32, mut mask: u64) -> io::Result<u64> {
     // SAFETY: the mask has the size that `address` gives.
@@ -29,37 +30,39 @@ fn exchange_mask(thread: Tracee, request: u32, mut mask: u64) -> io::Result<u64>
 pub struct Remote<'a> {
     stopped: &'a Stopped<'a>,
     thread: Tracee,
-    memory: &'a Memory,
+    pub memory: &'a Memory,
     context: Context,
     mask: u64,
     /// The unused end of a page of code, and what it held.
     scratch: u64,
     displaced: Vec<u8>,
-    /// The word that names the restartable sequence that the thread is in, which the kernel clears, and its value.
-    sequence: Option<(u64, u64)>,
     was_told_to_stop: bool,
+    /// Whether a seccomp filter that we cannot read may forbid any call. None is then made that was not asked for.
+    pub is_on_trial: bool,
+    child: Option<Tracee>,
 }
 
 impl<'a> Remote<'a> {
     pub fn new(stopped: &'a Stopped<'a>, memory: &'a Memory, modules: &[Module]) -> io::Result<Self> {
         let thread = stopped.first()?;
+        super::sequences::abort(stopped.target, thread, memory)?;
         let (context, mask) = (Context::save(thread, memory)?, exchange_mask(thread, GET_SIGNAL_MASK, 0)?);
         // Larger pages are made of whole ones of this size.
         let ends = modules.iter().flat_map(|module| &module.code_ends);
         let roomy = ends.filter(|&&end| (1..=4096 - SCRATCH_BYTES).contains(&(end % 4096)));
         let scratch = roomy.map(|end| (end | 4095) - (SCRATCH_BYTES - 1)).rfind(|&at| context.can_recover_from(at));
-        let no_room = "there are no spare bytes near the code that it is running: try again";
+        let no_room = "it was stopped where it could not find back by itself, should we die: try again";
         let scratch = scratch.ok_or_else(|| io::Error::new(io::ErrorKind::ResourceBusy, no_room))?;
-        let mut rseq = [0u64; 3];
-        // SAFETY: the kernel writes at most as many bytes as `address` says.
-        let _ = unsafe { thread.exchange(GET_RSEQ, size_of_val(&rseq), &mut rseq) };
-        let place = rseq[0].wrapping_add(8);
-        let sequence = memory.value(place).ok().map(|value| (place, value));
         let displaced = memory.bytes(scratch, SCRATCH_BYTES as usize)?;
         // The kernel makes the instruction cache see what is written this way.
-        memory.write(scratch, &context.recovery_code(scratch, MASK))?;
+        memory.write(scratch, &context.forking_code(CALL))?;
+        memory.write(
+            scratch + u64::from(CALL),
+            &context.recovery_code(scratch + u64::from(CALL), MASK - u64::from(CALL)),
+        )?;
         memory.set(scratch + MASK, mask)?;
-        Ok(Self { stopped, thread, memory, context, mask, scratch, displaced, sequence, was_told_to_stop: false })
+        let (was_told_to_stop, is_on_trial, child) = Default::default();
+        Ok(Self { stopped, thread, memory, context, mask, scratch, displaced, was_told_to_stop, is_on_trial, child })
     }
 
     /// Puts a short string in the target, in place of the last.
@@ -68,18 +71,38 @@ impl<'a> Remote<'a> {
         self.memory.write(self.scratch + NAME, format!("{text}\0").as_bytes()).map(|()| self.scratch + NAME)
     }
 
-    pub fn call(&mut self, number: i64, arguments: [u64; 6]) -> io::Result<u64> {
-        self.make_call(number, arguments)?;
-        match Context::result(self.thread)? as i64 {
+    pub fn call(&mut self, call: Call, arguments: [u64; 6]) -> io::Result<u64> {
+        self.call_at(CALL, call, arguments)
+    }
+
+    /// Makes a copy of the process, which is traced and has yet to stop. Also returns the pid by which the target knows
+    /// it. The copy can do nothing but exit, even if we die, and its parent is sent no signal then.
+    pub fn fork(&mut self) -> io::Result<(Tracee, u64)> {
+        self.thread.set_options(libc::PTRACE_O_TRACECLONE)?;
+        let pid = self.call_at(0, Call::clone, [0; 6])?;
+        Ok((self.child.take().ok_or_else(|| io::Error::other(Confined::Filter(Call::clone)))?, pid))
+    }
+
+    fn call_at(&mut self, offset: u8, call: Call, arguments: [u64; 6]) -> io::Result<u64> {
+        let made = self.make_call(offset, call, arguments);
+        let is_trapped = || self.stopped.target.thread_has_bit(self.thread.0, "SigPnd", libc::SIGSYS - 1);
+        let is_killed = made.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::ESRCH));
+        if self.is_on_trial && (is_killed || is_trapped()) {
+            // The thread stops at the signal before it runs anything, and is let go without it.
+            let _ = self.run_to_system_call();
+            return Err(io::Error::other(Confined::Filter(call)));
+        }
+        match made.and_then(|()| Context::result(self.thread))? {
             error @ -4095..0 => Err(io::Error::from_raw_os_error(-error as i32)),
             result => Ok(result as u64),
         }
     }
 
-    fn make_call(&mut self, number: i64, arguments: [u64; 6]) -> io::Result<()> {
-        self.context.aim(self.thread, self.scratch, number, arguments)?;
+    fn make_call(&mut self, offset: u8, call: Call, arguments: [u64; 6]) -> io::Result<()> {
+        self.context.aim(self.thread, self.scratch + u64::from(offset), call, arguments)?;
         // Signals wait until the thread is itself again. Raising a SIGSYS that is blocked would remove its handler.
-        exchange_mask(self.thread, SET_SIGNAL_MASK, self.mask | !(1 << (libc::SIGSYS - 1)))?;
+        let kept = if self.is_on_trial { 0 } else { self.mask };
+        exchange_mask(self.thread, SET_SIGNAL_MASK, kept | !(1 << (libc::SIGSYS - 1)))?;
         // Into the call, and out of it.
         self.run_to_system_call().and_then(|()| self.run_to_system_call())
     }
@@ -89,6 +112,7 @@ impl<'a> Remote<'a> {
             self.thread.command(libc::PTRACE_SYSCALL, 0)?;
             match self.stopped.wait_for_first()? {
                 Stop::SystemCall => return Ok(()),
+                Stop::Spawned => self.child = Some(self.thread.child()?),
                 Stop::Signal(libc::SIGSTOP) => self.was_told_to_stop = true,
                 Stop::Signal(libc::SIGSYS) => return Err(io::Error::other(Confined::Dispatch)),
                 Stop::Signal(signal) => {
@@ -101,12 +125,9 @@ impl<'a> Remote<'a> {
 
     /// In this order, the thread is right whichever step is the last.
     fn restore(&mut self) -> io::Result<()> {
-        let argument = self.context.last_call_argument();
-        let made_last_call = argument.is_some_and(|first| self.make_call(libc::SYS_getpid, [first; 6]).is_ok());
+        let argument = self.context.last_call_argument().filter(|_| !self.is_on_trial);
+        let made_last_call = argument.is_some_and(|first| self.make_call(CALL, Call::getpid, [first; 6]).is_ok());
         exchange_mask(self.thread, SET_SIGNAL_MASK, self.mask)?;
-        if let Some((place, value)) = self.sequence {
-            self.memory.set(place, value)?;
-        }
         self.context.restore(self.thread, made_last_call)?;
         self.memory.write(self.scratch, &self.displaced)
     }
@@ -121,36 +142,4 @@ impl Drop for Remote<'_> {
             unsafe { libc::syscall(libc::SYS_tkill, self.thread.0, libc::SIGSTOP) };
         }
     }
-}
-
-#[test]
-fn a_thread_that_is_abandoned_in_the_middle_of_our_calls_goes_on_where_it_was() {
-    use std::io::{Read, Write};
-    use std::process::{Command, Stdio};
-
-    use super::threads::{Purpose, sleeping_call};
-    use super::tracee::on_tracer_thread;
-    use crate::target::Target;
-
-    let mut cat = Command::new("cat").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let target = Target::open(cat.id()).unwrap();
-    while sleeping_call(&target, cat.id()).is_none_or(|(call, arguments)| call != libc::SYS_read || arguments[0] != 0) {
-        std::thread::sleep(std::time::Duration::from_millis(1));
-    }
-    let mask = || target.status("status", "SigBlk");
-    let (memory, original_mask) = (target.memory().unwrap(), mask());
-    on_tracer_thread(|| {
-        let stopped = Stopped::all(&target, Purpose::Hook).unwrap();
-        let mut remote = Remote::new(&stopped, &memory, &Module::all(&memory, &target.areas())).unwrap();
-        assert_eq!(remote.call(libc::SYS_getpid, [1, 2, 3, 4, 5, 6]).unwrap(), u64::from(cat.id()));
-        assert_ne!(mask(), original_mask);
-        // To the kernel, the end of this thread is the same as the daemon's death.
-        std::mem::forget(remote);
-        std::mem::forget(stopped);
-    });
-    let mut echo = [0; 5];
-    cat.stdin.as_ref().unwrap().write_all(b"alive").unwrap();
-    cat.stdout.take().unwrap().read_exact(&mut echo).unwrap();
-    assert_eq!((&echo, mask()), (b"alive", original_mask));
-    assert!(cat.wait().unwrap().success());
 }

@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::calls::Call;
 use crate::target::Target;
 
 /// How many scripts the kernel goes through to reach a program, and how much it reads of each.
@@ -23,11 +24,11 @@ pub fn is_tracer_ordinary() -> bool {
 }
 
 /// The same for the program that a thread names, at the entry of `execve` or `execveat`.
-pub fn exec_would_lose_rights(target: &Target, tid: u32, [call, first, second, ..]: [u64; 7]) -> bool {
-    if !is_tracer_ordinary() || target.status(&format!("task/{tid}/status"), "NoNewPrivs").as_deref() == Some("1") {
+pub fn exec_would_lose_rights(target: &Target, tid: u32, call: Call, [first, second, ..]: [u64; 6]) -> bool {
+    if !is_tracer_ordinary() || target.thread_status(tid, "NoNewPrivs").as_deref() == Some("1") {
         return false;
     }
-    let (folder, name) = if call == libc::SYS_execve as u64 { (libc::AT_FDCWD, first) } else { (first as i32, second) };
+    let (folder, name) = if call == Call::execve { (libc::AT_FDCWD, first) } else { (first as i32, second) };
     let own = PathBuf::from(format!("/proc/{tid}"));
     let resolve = |start: &str, path: &Path| {
         let beginnings = [("/proc/self", ""), ("/proc/thread-self", ""), ("/dev/fd", "fd"), ("/", "root")];

@@ -20,7 +20,7 @@ const MOMENT_PATIENCE: Duration = Duration::from_millis(100);
 
 /// Threads that stand still until this is dropped.
 pub struct Stopped<'a> {
-    target: &'a Target,
+    pub target: &'a Target,
     pub threads: Vec<Tracee>,
     /// Interrupted, and yet to stop.
     late: Vec<(Tracee, Interruption<'a>)>,

@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::calls::{Effect, effect_of_a_stop};
+use super::calls::{Call, Effect};
 use super::confinement;
+use crate::abi::Abi;
 use crate::target::Target;
 
 /// How long threads are watched. One that runs is watched until it sleeps, or has had some ticks of CPU time.
@@ -54,7 +55,7 @@ impl Sight {
             _ if number(6)? & WORKER_FLAGS != 0 => return None,
             "Z" | "X" => return None,
             "T" | "t" => Some(Effect::Unnoticed),
-            _ => sleeping_call(target, tid).map(|(call, arguments)| effect_of_a_stop(call, &arguments)),
+            _ => sleeping_call(target, tid).map(|(call, arguments)| call.effect_of_a_stop(&arguments)),
         };
         let (is_interruptible, is_uninterruptible) = (fields[0] == "S", fields[0] == "D");
         Some(Self { effect, is_interruptible, is_uninterruptible, cpu_ticks: number(11)? + number(12)? })
@@ -109,9 +110,9 @@ pub fn watch(target: &Target, purpose: Purpose) -> Vec<Thread> {
     if purpose == Purpose::HookAtOnce && tids.len() == 1 {
         return vec![Thread::unwatched(tids[0])];
     }
-    let sleeps_of = |tid| target.status(&format!("task/{tid}/status"), "voluntary_ctxt_switches");
+    let sleeps_of = |tid| target.thread_status(tid, "voluntary_ctxt_switches");
     let first_look = |tid| {
-        let mut thread = Thread { needs_a_check: confinement::is_possible(target, tid), ..Thread::unwatched(tid) };
+        let mut thread = Thread { needs_a_check: confinement::needs_a_check(target, tid), ..Thread::unwatched(tid) };
         let sleeps = sleeps_of(tid);
         thread.look(target).map(|sight| (thread, sight, sleeps))
     };
@@ -140,10 +141,12 @@ pub fn is_frozen(target: &Target, tid: u32) -> bool {
     function.starts_with("do_freezer_trap") || function.starts_with("get_signal")
 }
 
-/// The number and arguments of the system call that a thread sleeps in.
-pub fn sleeping_call(target: &Target, tid: u32) -> Option<(i64, Vec<u64>)> {
+/// The system call that a thread sleeps in, and its arguments, sp and pc.
+pub fn sleeping_call(target: &Target, tid: u32) -> Option<(Call, Vec<u64>)> {
     let text = target.text(&format!("task/{tid}/syscall"));
     let mut fields = text.split_whitespace();
     let number = fields.next()?.parse().ok()?;
-    Some((number, fields.filter_map(|field| u64::from_str_radix(field.strip_prefix("0x")?, 16).ok()).collect()))
+    let words = Vec::from_iter(fields.filter_map(|field| u64::from_str_radix(field.strip_prefix("0x")?, 16).ok()));
+    let abi = if words.iter().rev().take(2).any(|pointer| pointer >> 32 != 0) { Abi::WIDE } else { target.abi() };
+    Some((Call::of(abi, number), words.into_iter().map(|word| abi.word(word)).collect()))
 }

@@ -5,10 +5,13 @@ use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use super::calls::{Call, Request};
+use crate::abi::Abi;
 use crate::target::Target;
 
 /// How long a thread gets to stop, while no other waits for it.
 pub const PATIENCE: Duration = Duration::from_secs(5);
+const OPTIONS: i32 = libc::PTRACE_O_TRACESYSGOOD | libc::PTRACE_O_TRACEEXEC;
 
 /// Each call sleeps longer than the last, up to a millisecond.
 pub fn pauses() -> impl FnMut() {
@@ -36,7 +39,7 @@ pub enum Stop {
     Suspended,
     SystemCall,
     Exec,
-    /// It has made a child by vfork, which is traced too.
+    /// It has made a child, which is traced too.
     Spawned,
     /// About to get this signal.
     Signal(i32),
@@ -48,8 +51,7 @@ pub struct Tracee(pub u32);
 impl Tracee {
     /// The thread does not notice this. Another tracer thread of ours gets until `until` to end.
     pub fn seize(target: &Target, tid: u32, options: i32, until: Instant) -> io::Result<Self> {
-        let options = options | libc::PTRACE_O_TRACESYSGOOD | libc::PTRACE_O_TRACEEXEC;
-        let seize = || Self(tid).command(libc::PTRACE_SEIZE, options).map(|()| Self(tid));
+        let seize = || Self(tid).command(libc::PTRACE_SEIZE, OPTIONS | options).map(|()| Self(tid));
         let mut pauses = pauses();
         loop {
             if let Ok(thread) = seize() {
@@ -64,6 +66,10 @@ impl Tracee {
         }
     }
 
+    pub fn set_options(self, options: i32) -> io::Result<()> {
+        self.command(libc::PTRACE_SETOPTIONS, OPTIONS | options)
+    }
+
     /// From a stop. The next call that the thread makes may then be interrupted, unless it is on its way out of one.
     pub fn detach(self) {
         let _ = self.command(libc::PTRACE_DETACH, 0);
@@ -72,7 +78,8 @@ impl Tracee {
     /// A request whose data is a number.
     pub fn command(self, request: impl Into<i64>, data: i32) -> io::Result<()> {
         // SAFETY: callers name only requests that take no pointer.
-        check(unsafe { libc::syscall(libc::SYS_ptrace, request.into(), self.0, 0usize, data as usize) }).map(drop)
+        check(unsafe { libc::syscall(libc::SYS_ptrace, request.into() as usize, self.0, 0usize, data as usize) })
+            .map(drop)
     }
 
     /// A request whose data is a buffer.
@@ -87,7 +94,7 @@ impl Tracee {
     ) -> io::Result<usize> {
         let data = std::ptr::from_mut(data).cast::<u8>();
         // SAFETY: the caller vouches for the buffer.
-        check(unsafe { libc::syscall(libc::SYS_ptrace, request.into(), self.0, address, data) })
+        check(unsafe { libc::syscall(libc::SYS_ptrace, request.into() as usize, self.0, address, data) })
     }
 
     /// Waits for the next stop, for as long as `is_patient` says.
@@ -111,13 +118,13 @@ impl Tracee {
     pub fn poll(self) -> io::Result<Option<Stop>> {
         let mut status = 0;
         // SAFETY: the pointer is to a live local.
-        if check(unsafe { libc::waitpid(self.0 as i32, &mut status, libc::__WALL | libc::WNOHANG) }.into())? == 0 {
+        if check(unsafe { libc::waitpid(self.0 as i32, &mut status, libc::__WALL | libc::WNOHANG) })? == 0 {
             return Ok(None);
         }
         Ok(Some(match (libc::WSTOPSIG(status), status >> 16) {
             _ if !libc::WIFSTOPPED(status) => return Err(io::Error::from_raw_os_error(libc::ESRCH)),
             (_, libc::PTRACE_EVENT_EXEC) => Stop::Exec,
-            (_, libc::PTRACE_EVENT_VFORK) => Stop::Spawned,
+            (_, libc::PTRACE_EVENT_VFORK | libc::PTRACE_EVENT_CLONE) => Stop::Spawned,
             (libc::SIGTRAP, libc::PTRACE_EVENT_STOP) => Stop::Interrupted,
             (_, libc::PTRACE_EVENT_STOP) => Stop::Suspended,
             (signal, _) if signal == libc::SIGTRAP | 0x80 => Stop::SystemCall,
@@ -136,10 +143,11 @@ impl Tracee {
         Ok(self.stop_info()?[2])
     }
 
-    /// Its pc, and at a system call's entry also its number and arguments.
-    pub fn system_call(self) -> io::Result<(u64, Option<[u64; 7]>)> {
-        let info = self.stop_info()?;
-        Ok((info[1], info[3..].first_chunk().copied().filter(|_| info[0] as u8 == 1)))
+    /// Its pc, and at a system call's entry also that call and its arguments.
+    pub fn system_call(self) -> io::Result<(u64, Option<Request>)> {
+        let [head, pc, _, number, arguments @ .., _] = self.stop_info()?;
+        let abi = if (head >> 32) as u32 == Abi::WIDE.audit_number() { Abi::WIDE } else { Abi::NARROW };
+        Ok((pc, (head as u8 == 1).then(|| (Call::of(abi, number as i64), arguments.map(|word| abi.word(word))))))
     }
 
     fn stop_info(self) -> io::Result<[u64; 11]> {
@@ -150,12 +158,12 @@ impl Tracee {
     }
 }
 
-fn check(result: i64) -> io::Result<usize> {
-    usize::try_from(result).map_err(|_| io::Error::last_os_error())
+fn check(result: impl TryInto<usize>) -> io::Result<usize> {
+    result.try_into().map_err(|_| io::Error::last_os_error())
 }
 
 fn tracer_of(target: &Target, tid: u32) -> Option<String> {
-    target.status(&format!("task/{tid}/status"), "TracerPid").filter(|tracer| tracer != "0")
+    target.thread_status(tid, "TracerPid").filter(|tracer| tracer != "0")
 }
 
 /// One that has just gone is taken to have been.

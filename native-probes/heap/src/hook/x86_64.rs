@@ -2,15 +2,15 @@
 
 use std::io;
 
+use hiprofiler_stacks::Arch;
 use libc::user_regs_struct as Registers;
 
-use super::calls::{RESTART, RESTART_BLOCK, RESTART_UNLESS_HANDLED, is_idle, is_repeatable};
+use super::calls::{Call, RESTART, RESTART_BLOCK, RESTART_UNLESS_HANDLED};
 use super::modules::Module;
 use super::tracee::Tracee;
+use crate::abi::Abi;
 use crate::target::{Memory, Target};
 
-pub const AUDIT_ARCH: u32 = 0xc000_003e;
-pub const VDSO_CLOCK: &str = "__vdso_clock_gettime";
 const RED_ZONE: u64 = 128;
 
 fn registers(thread: Tracee) -> io::Result<Registers> {
@@ -21,11 +21,23 @@ fn registers(thread: Tracee) -> io::Result<Registers> {
     }
 }
 
-/// In the order of perf's samples.
-pub fn general_registers(thread: Tracee) -> io::Result<Vec<u64>> {
+pub fn general_registers(thread: Tracee) -> io::Result<hiprofiler_stacks::Registers> {
     let Registers { rax, rbx, rcx, rdx, rsi, rdi, rbp, rsp, rip, r8, r9, r10, r11, r12, r13, r14, r15, .. } =
         registers(thread)?;
-    Ok(vec![rax, rbx, rcx, rdx, rsi, rdi, rbp, rsp, rip, r8, r9, r10, r11, r12, r13, r14, r15])
+    let words = [rax, rbx, rcx, rdx, rsi, rdi, rbp, rsp, rip, r8, r9, r10, r11, r12, r13, r14, r15];
+    Ok(hiprofiler_stacks::Registers::from_perf(Arch::X86_64, Arch::X86_64.perf_register_mask(), words))
+}
+
+pub fn thread_pointer(thread: Tracee) -> io::Result<u64> {
+    Ok(registers(thread)?.fs_base)
+}
+
+pub fn jump(thread: Tracee, rip: u64) -> io::Result<()> {
+    set_registers(thread, Registers { rip, ..registers(thread)? })
+}
+
+fn call_of(registers: &Registers) -> Call {
+    Call::of(Abi::X86_64, registers.orig_rax as i64)
 }
 
 fn set_registers(thread: Tracee, mut registers: Registers) -> io::Result<()> {
@@ -48,7 +60,7 @@ impl<'a> Interruption<'a> {
             _ if (found.orig_rax as i64) < 0 => false,
             // A sleep begins again in full, which is better than the death of the process.
             RESTART_BLOCK => super::confinement::forbids_restart(self.0, thread),
-            code => code == -i64::from(libc::EINTR) && is_repeatable(found.orig_rax as i64),
+            code => code == -i64::from(libc::EINTR) && call_of(&found).is_repeatable(),
         };
         if is_repeated {
             set_registers(thread, Registers { rax: RESTART_UNLESS_HANDLED as u64, ..found })?;
@@ -76,7 +88,7 @@ fn resumed(stopped: Registers) -> Registers {
 /// Sends a thread through `statistics_detour`, if it is in one of the idle calls, made by `libc`.
 pub fn detour(thread: Tracee, memory: &Memory, libc: &Module, to: u64) -> io::Result<bool> {
     let stopped = registers(thread)?;
-    if !is_idle(stopped.orig_rax as i64) || !libc.span.contains(&stopped.rip) {
+    if !call_of(&stopped).is_idle() || !libc.span.contains(&stopped.rip) {
         return Ok(false);
     }
     let resumed = resumed(stopped);
@@ -97,13 +109,13 @@ impl Context {
         true
     }
 
-    pub fn aim(&self, thread: Tracee, rip: u64, number: i64, arguments: [u64; 6]) -> io::Result<()> {
-        let (rax, [rdi, rsi, rdx, r10, r8, r9]) = (number as u64, arguments);
+    pub fn aim(&self, thread: Tracee, rip: u64, call: Call, arguments: [u64; 6]) -> io::Result<()> {
+        let (rax, [rdi, rsi, rdx, r10, r8, r9]) = (call.number(Abi::X86_64), arguments);
         set_registers(thread, Registers { rip, rax, orig_rax: u64::MAX, rdi, rsi, rdx, r10, r8, r9, ..self.0 })
     }
 
-    pub fn result(thread: Tracee) -> io::Result<u64> {
-        Ok(registers(thread)?.rax)
+    pub fn result(thread: Tracee) -> io::Result<i64> {
+        Ok(registers(thread)?.rax as i64)
     }
 
     pub fn last_call_argument(&self) -> Option<u64> {
@@ -113,6 +125,12 @@ impl Context {
     /// Detaching sends the thread through the kernel's signal code, which restarts the call that it was in.
     pub fn restore(&self, thread: Tracee, _: bool) -> io::Result<()> {
         set_registers(thread, self.0)
+    }
+
+    /// `syscall`. A result of zero leads to `exit_group`, and any other past the first instruction of what is at `next`.
+    pub fn forking_code(&self, next: u8) -> Vec<u8> {
+        // xchg %rax,%rcx; jrcxz; jmp; mov $231,%eax
+        vec![0x0f, 0x05, 0x48, 0x91, 0xe3, 2, 0xeb, next + 2 - 8, 0xb8, 231, 0, 0, 0, 0x0f, 0x05, 0x0f, 0x0b]
     }
 
     /// `syscall`, then `rt_sigprocmask`, then each register that those change, and a jump. None of it changes the flags.

@@ -6,11 +6,11 @@ use std::sync::atomic::Ordering;
 use std::sync::{MutexGuard, TryLockError};
 use std::time::{Duration, Instant};
 
-use hiprofiler_stacks::{Inode, Location, Mapping, Stacks};
+use hiprofiler_stacks::{ArmRule, Inode, Location, Mapping, Stacks};
 use rustix::time::ClockId;
 
 use super::{Keeper, tick};
-use crate::layout::Field;
+use crate::layout::{Field, arm_rule_bits};
 use crate::{clock_ns, lock};
 
 const MAX_KEPT_LAYOUTS: usize = 256;
@@ -43,6 +43,16 @@ impl Keeper<'_> {
         if asked != ring.get(Field::ModulesAnswered) {
             self.list_code(asked);
         }
+        ring.answer_questions(|question| arm_rule_bits(self.arm_rule(question).unwrap_or_default()));
+    }
+
+    /// A question is an address, whose lowest bit marks Thumb code, and above it a bit if it is no return address.
+    fn arm_rule(&self, question: u64) -> Option<ArmRule> {
+        let (is_thumb, was_interrupted) = (question & 1 == 1, question >> 32 & 1 == 1);
+        let address = (question & 0xffff_fffe).checked_sub((!was_interrupted).into())?;
+        let (range, start) = lock(&self.code).layout.iter().find(|(range, _)| range.contains(&address))?.clone();
+        let location = Location { offset: start.offset.wrapping_add(address - range.start), ..start };
+        Some(self.stacks(|_| !self.shared.is_stopping())?.arm_rule(location, was_interrupted, is_thumb))
     }
 
     /// For a child of `fork`, which waits.

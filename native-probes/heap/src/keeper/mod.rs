@@ -147,13 +147,12 @@ fn keep_programs(target: Target, mut next: Next, family: &Family, when_hooked: i
         let hook = match next {
             Ok(Some(hook)) => hook,
             Err(error) if error.kind != ErrorKind::NotFound || target.is_alive() => {
-                // The kernel gives each program a new one.
-                let auxiliary = || target.read(&target.of_program("auxv")).ok().filter(|bytes| !bytes.is_empty());
-                let refused = auxiliary();
+                let refused = target.auxiliary_vector();
                 if !std::mem::replace(&mut is_refused, true) {
                     shared.refuse(error);
                 }
-                next = catch_next_program(&target, shared, || auxiliary() == refused && target.is_alive());
+                next =
+                    catch_next_program(&target, shared, || target.auxiliary_vector() == refused && target.is_alive());
                 continue;
             }
             _ => break,

@@ -29,6 +29,8 @@ const CELL_PATIENCE: Duration = Duration::from_secs(5);
 const BATCH_CELLS: u64 = 6144;
 const BATCH_FRAMES: usize = 1024;
 const MAX_THREAD_IDS: usize = 1 << 16;
+/// The top byte of a pointer may be a tag, as with MTE, HWASan and scudo, and is no part of the address.
+const UNTAGGED: u64 = u64::MAX >> 8;
 const INVALID: &str = "the process damaged its shared memory";
 
 /// Where each range of code begins, in the order of their addresses.
@@ -230,11 +232,12 @@ impl Reader {
         let (pid, before, mut timeline) = (self.pid(), events.len(), self.timeline.clone());
         events.extend((self.position..end).map_while(|position| {
             let Cell { kind, stack, tid, words: [stamp, address, size] } = ring.cell(position)?;
-            if !matches!(kind, kind::ALLOCATE | kind::RELEASE) || (address | size) >> 57 != 0 {
+            if !matches!(kind, kind::ALLOCATE | kind::RELEASE) || size >> 57 != 0 {
                 return None;
             }
             let (time_ns, stack) = (timeline.time_of(stamp), self.stacks.get(stack as usize).copied().unwrap_or(0));
-            let kind = if kind == kind::ALLOCATE { Kind::Allocate } else { Kind::Release };
+            let (kind, address) =
+                (if kind == kind::ALLOCATE { Kind::Allocate } else { Kind::Release }, address & UNTAGGED);
             (time_ns >> 63 == 0).then(|| Event { kind, pid, tid: self.tid(tid), stack, time_ns, address, size })
         }));
         let count = events.len() - before;
@@ -244,7 +247,7 @@ impl Reader {
     }
 
     fn take(&mut self, cell: Cell, names: &mut Names, batch: &mut Batch) {
-        let [stamp, address, size] = cell.words;
+        let [stamp, address, size] = [cell.words[0], cell.words[1] & UNTAGGED, cell.words[2]];
         let kind = match cell.kind {
             kind::ALLOCATE => Kind::Allocate,
             kind::RELEASE => Kind::Release,
@@ -261,7 +264,7 @@ impl Reader {
             _ => return batch.lose(INVALID, "events", 1),
         };
         let time_ns = self.timeline.time_of(stamp);
-        if (address | size) >> 57 != 0 || time_ns >> 63 != 0 {
+        if size >> 57 != 0 || time_ns >> 63 != 0 {
             return batch.lose(INVALID, "events", 1);
         }
         let stack = self.stacks.get(cell.stack as usize).copied().unwrap_or(0);
@@ -285,6 +288,9 @@ impl Reader {
         batch.lose(too_deep, "stacks", (why_cut == cut::TOO_DEEP).into());
         let unreadable = "they have one frame, as a seccomp filter fails both process_vm_readv and rt_sigprocmask";
         batch.lose(unreadable, "stacks", (why_cut == cut::UNREADABLE).into());
+        let ruleless =
+            "they lack their outer frames, as some 32-bit code has no unwind tables: build with -funwind-tables";
+        batch.lose(ruleless, "stacks", (why_cut == cut::RULELESS).into());
         let mut layouts = lock(&self.feed.layouts);
         // Threads finish out of order, so a few older layouts stay.
         while layouts.get(8).is_some_and(|&(later, _)| later <= request) {

@@ -18,8 +18,6 @@ use crate::{kernel, target};
 
 const IDLE: u32 = 0;
 const EVICTION_INTERVAL_NS: u64 = 5_000_000_000;
-/// How the name of the heap hook's mapping begins.
-const HOOK: &str = "hiprofiler-heap-hook";
 const OVERFLOW: &str = "the kernel's buffer overflowed";
 const STRETCHES: &str = "stretches of samples";
 const UNCHECKED: &str = "their process had exited before it could be checked against the grant";
@@ -51,7 +49,7 @@ pub struct Observer {
 
 pub fn stacks_for(access: &Access, options: &perf::Options, helper: Placement) -> Stacks {
     let symfs = options.symbol_folders.iter().map(Into::into).collect();
-    let injected = Some((HOOK, hiprofiler_heap_hook::IMAGE));
+    let injected = hiprofiler_heap_hook::IMAGES;
     Stacks::new(hiprofiler_stacks::Options { helper, symfs, guest: access.guest, injected })
 }
 

@@ -100,7 +100,14 @@ pub fn heap() -> Outcome {
     ensure!(allocations > 0, "no allocation of /bin/sh was seen\n{}", warnings.join("\n"));
 
     let seen = format!("recorded {allocations} allocations of /bin/sh");
-    Ok(if may_trace_any_process() {
+    // Anybody may ask this of a kernel that has the option.
+    let can_read_filters = rustix::process::virtual_memory_map_config_struct_size().is_ok();
+    Ok(if may_trace_any_process() && !can_read_filters {
+        Finding::Partly(format!(
+            "{seen}; running processes can be hooked too, and so can apps under a seccomp filter\n\
+             for a process that has set its own filter:\n  use a kernel with CONFIG_CHECKPOINT_RESTORE"
+        ))
+    } else if may_trace_any_process() {
         Finding::Works(format!("{seen}; running processes can be hooked too"))
     } else if !is_root() && setting(YAMA).is_some_and(|scope| scope > 0) {
         Finding::Partly(format!(

@@ -2,20 +2,71 @@
 
 use std::{fs, io};
 
-pub use libc::user_regs_struct as Registers;
-
+use crate::abi::Abi;
+use crate::hook::calls::Call;
 use crate::hook::tracee::Tracee;
+use crate::target::Memory;
 
 /// The kernel's numbers for sets of registers.
 pub mod set {
     pub const GENERAL: usize = 1;
+    pub const THREAD_POINTER: usize = 0x401;
     pub const SYSTEM_CALL: usize = 0x404;
     pub const SVE: usize = 0x405;
     pub const STREAMING_SVE: usize = 0x40b;
     pub const GUARDED_STACK: usize = 0x410;
 }
 
-pub const NO_CALL: i64 = -1;
+pub const SVC: u32 = 0xd400_0001;
+pub const ARM_SVC: u32 = 0xef00_0000;
+const THUMB_SVC: u16 = 0xdf00;
+/// In a 32-bit thread's status.
+pub const THUMB: u64 = 1 << 5;
+
+/// Those of a 32-bit thread are the first of `regs`, up to its link register.
+#[derive(Clone, Copy)]
+pub struct Registers {
+    pub abi: Abi,
+    pub regs: [u64; 31],
+    pub sp: u64,
+    pub pc: u64,
+    pub pstate: u64,
+}
+
+impl Registers {
+    pub fn is_thumb(&self) -> bool {
+        self.abi == Abi::Arm && self.pstate & THUMB != 0
+    }
+
+    /// Which of them names a system call.
+    pub fn call_index(&self) -> usize {
+        if self.abi == Abi::Arm { 7 } else { 8 }
+    }
+
+    pub fn named_call(&self) -> Call {
+        Call::of(self.abi, self.regs[self.call_index()] as i64)
+    }
+
+    /// Negative for an error, but not for a high 32-bit address.
+    pub fn result(&self) -> i64 {
+        let error = i64::from(self.regs[0] as i32);
+        if self.abi == Abi::Arm && (-4095..0).contains(&error) { error } else { self.regs[0] as i64 }
+    }
+
+    /// Back at the `svc` that it has just passed, with that call's first argument.
+    pub fn before_call(mut self, argument: u64) -> Self {
+        (self.regs[0], self.pc) = (argument, self.pc.wrapping_sub(if self.is_thumb() { 2 } else { 4 }));
+        self
+    }
+
+    pub fn is_at_call(&self, memory: &Memory) -> bool {
+        match self.abi {
+            _ if self.is_thumb() => memory.value(self.pc).ok() == Some(THUMB_SVC),
+            Abi::Arm => memory.value(self.pc).ok() == Some(ARM_SVC),
+            _ => memory.value(self.pc).ok() == Some(SVC),
+        }
+    }
+}
 
 /// Returns how many bytes the kernel took or gave.
 fn exchange(thread: Tracee, request: impl Into<i64>, set: usize, bytes: &mut [u8]) -> io::Result<usize> {
@@ -33,17 +84,23 @@ pub fn write_set(thread: Tracee, set: usize, bytes: &[u8]) -> io::Result<()> {
 }
 
 pub fn read(thread: Tracee) -> io::Result<Registers> {
-    let mut words = [0u64; 34];
-    read_set(thread, set::GENERAL, bytemuck::cast_slice_mut(&mut words))?;
-    let [regs @ .., sp, pc, pstate] = words;
-    Ok(Registers { regs, sp, pc, pstate })
+    let (mut bytes, mut regs) = ([0; 34 * 8], [0; 31]);
+    // The kernel gives the set that suits the thread.
+    let abi = if read_set(thread, set::GENERAL, &mut bytes)? == bytes.len() { Abi::Aarch64 } else { Abi::Arm };
+    let (words, (count, sp, pc)) = (abi.words(&bytes), if abi == Abi::Arm { (15, 13, 15) } else { (31, 31, 32) });
+    regs[..count].copy_from_slice(&words[..count]);
+    Ok(Registers { abi, regs, sp: words[sp], pc: words[pc], pstate: words[pc + 1] })
 }
 
-/// Leaves x7 alone. At a system call's stop the kernel shows a flag in its place, so a copy of it may be wrong.
-pub fn write(thread: Tracee, mut registers: Registers) -> io::Result<()> {
-    registers.regs[7] = read(thread)?.regs[7];
-    let words = [&registers.regs[..], &[registers.sp, registers.pc, registers.pstate]].concat();
-    write_set(thread, set::GENERAL, bytemuck::cast_slice(&words))
+/// Leaves x7, or r12, alone. At a system call's stop the kernel shows a flag in its place, so a copy of it may be wrong.
+pub fn write(thread: Tracee, Registers { abi, mut regs, sp, pc, pstate }: Registers) -> io::Result<()> {
+    let flagged = if abi == Abi::Arm { 12 } else { 7 };
+    regs[flagged] = read(thread)?.regs[flagged];
+    if abi == Abi::Arm {
+        let words = regs[..13].iter().chain([&sp, &regs[14], &pc, &pstate]).map(|&word| word as u32);
+        return write_set(thread, set::GENERAL, bytemuck::cast_slice(&Vec::from_iter(words)));
+    }
+    write_set(thread, set::GENERAL, bytemuck::cast_slice(&[&regs[..], &[sp, pc, pstate]].concat()))
 }
 
 /// The system call that the kernel takes the thread to be in.

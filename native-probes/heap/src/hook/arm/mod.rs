@@ -1,30 +1,48 @@
-//! What is particular to aarch64 in stopping a thread, borrowing it and letting it go on.
+//! What is particular to aarch64, and to its 32-bit programs, in stopping a thread, borrowing it and letting it go on.
 
+mod code;
 mod interruption;
 mod registers;
 
 use std::io;
 
+use hiprofiler_stacks::Arch;
 pub use interruption::Interruption;
-use registers::{NO_CALL, Registers, Vectors, set};
+use registers::{Registers, THUMB, Vectors, set};
 
-use super::calls::{RESTART, RESTART_BLOCK, is_idle};
+use super::calls::{Call, NO_CALL, RESTART, RESTART_BLOCK};
 use super::modules::Module;
 use super::tracee::Tracee;
+use crate::abi::Abi;
 use crate::target::Memory;
 
-pub const AUDIT_ARCH: u32 = 0xc000_00b7;
-pub const VDSO_CLOCK: &str = "__kernel_clock_gettime";
-
-const SVC: u32 = 0xd400_0001;
 /// Set in PSTATE just after an indirect branch. Under BTI the next instruction must then be a landing pad.
 const BRANCH_TYPE: u64 = 3 << 10;
 /// A little less than how far a direct branch goes.
 const BRANCH_REACH: u64 = (128 << 20) - 4096;
+/// In a 32-bit thread's status: the conditions that are left of an IT block, and big-endian data.
+const PASSING_STATE: u64 = 0x0600_fe00;
 
-/// In the order of perf's samples.
-pub fn general_registers(thread: Tracee) -> io::Result<Vec<u64>> {
-    registers::read(thread).map(|it| [&it.regs[..], &[it.sp, it.pc]].concat())
+pub fn general_registers(thread: Tracee) -> io::Result<hiprofiler_stacks::Registers> {
+    let Registers { abi, regs, sp, pc, .. } = registers::read(thread)?;
+    let (arch, words) =
+        if abi == Abi::Arm { (Arch::Arm, [&regs[..15], &[pc]]) } else { (Arch::Aarch64, [&regs[..], &[sp, pc]]) };
+    Ok(hiprofiler_stacks::Registers::from_perf(arch, arch.perf_register_mask(), words.concat()))
+}
+
+pub fn thread_pointer(thread: Tracee) -> io::Result<u64> {
+    let mut bytes = [0; 8];
+    registers::read_set(thread, set::THREAD_POINTER, &mut bytes).map(|_| u64::from_le_bytes(bytes))
+}
+
+pub fn jump(thread: Tracee, pc: u64) -> io::Result<()> {
+    registers::write(thread, entering(registers::read(thread)?, pc, 0))
+}
+
+/// At other code, without these bits of the status, and without what is left of the last instructions.
+fn entering(from: Registers, pc: u64, cleared: u64) -> Registers {
+    let passing = if from.abi == Abi::Arm { PASSING_STATE } else { BRANCH_TYPE };
+    Registers { pc, pstate: from.pstate & !(passing | cleared), ..from }
 }
 
 /// Sends a thread through `statistics_detour`, if it is in one of the idle calls, made by `libc`.
@@ -33,13 +51,14 @@ pub fn detour(thread: Tracee, memory: &Memory, libc: &Module, to: u64) -> io::Re
     // The detour ends in a return that no call led to.
     let mut guard = [0; 24];
     let has_guarded_stack = registers::read_set(thread, set::GUARDED_STACK, &mut guard).is_ok() && guard[0] & 1 == 1;
-    if !is_idle(context.call) || !libc.span.contains(&context.found.pc) || has_guarded_stack {
+    let (found, is_idle) = (context.found, Call::of(memory.abi, context.call).is_idle());
+    if !is_idle || !libc.span.contains(&found.pc) || has_guarded_stack || !context.can_recover_from(found.pc) {
         return Ok(false);
     }
     let resumed = context.resumed();
     let sp = resumed.sp.wrapping_sub(16);
-    memory.set(sp, resumed.pc)?;
-    registers::write(thread, Registers { pc: to, sp, ..resumed })?;
+    memory.set(sp, resumed.pc | u64::from(resumed.is_thumb()))?;
+    registers::write(thread, Registers { sp, ..entering(resumed, to, THUMB) })?;
     registers::set_call(thread, NO_CALL).map(|()| true)
 }
 
@@ -56,7 +75,7 @@ impl Context {
     pub fn save(thread: Tracee, memory: &Memory) -> io::Result<Self> {
         interruption::reveal_call(thread, memory)?;
         let (found, call) = (registers::read(thread)?, registers::call(thread)?);
-        let result = found.regs[0] as i64;
+        let result = found.result();
         let restarts = call != NO_CALL && (RESTART.contains(&result) || result == RESTART_BLOCK);
         let restart_with = restarts.then(|| registers::first_argument(thread)).transpose()?;
         let vectors = if call == NO_CALL { Vectors::save(thread)? } else { None };
@@ -65,30 +84,28 @@ impl Context {
 
     /// The registers with which the kernel would let the thread go on.
     fn resumed(&self) -> Registers {
-        let mut resumed = self.found;
-        if let Some(argument) = self.restart_with {
-            if resumed.regs[0] as i64 == RESTART_BLOCK {
-                resumed.regs[8] = libc::SYS_restart_syscall as u64;
-            }
-            (resumed.regs[0], resumed.pc) = (argument, resumed.pc.wrapping_sub(4));
+        let mut resumed = self.restart_with.map_or(self.found, |argument| self.found.before_call(argument));
+        if self.restart_with.is_some() && self.found.result() == RESTART_BLOCK {
+            resumed.regs[resumed.call_index()] = Call::restart_syscall.number(resumed.abi);
         }
         resumed
     }
 
-    /// Only a direct branch needs no register, and no landing pad.
+    /// On aarch64 only a direct branch needs no register, and no landing pad. In Thumb code none leads into an IT block.
     pub fn can_recover_from(&self, at: u64) -> bool {
-        self.found.pc.abs_diff(at) < BRANCH_REACH
+        let Registers { abi, pc, pstate, .. } = self.found;
+        if abi == Abi::Arm { pstate & PASSING_STATE == 0 } else { pc.abs_diff(at) < BRANCH_REACH }
     }
 
-    pub fn aim(&self, thread: Tracee, pc: u64, number: i64, arguments: [u64; 6]) -> io::Result<()> {
-        let mut aimed = Registers { pc, pstate: self.found.pstate & !BRANCH_TYPE, ..self.found };
+    pub fn aim(&self, thread: Tracee, pc: u64, call: Call, arguments: [u64; 6]) -> io::Result<()> {
+        let mut aimed = entering(self.found, pc, THUMB);
         aimed.regs[..6].copy_from_slice(&arguments);
-        aimed.regs[8] = number as u64;
+        aimed.regs[aimed.call_index()] = call.number(aimed.abi);
         registers::write(thread, aimed).and_then(|()| registers::set_call(thread, NO_CALL))
     }
 
-    pub fn result(thread: Tracee) -> io::Result<u64> {
-        Ok(registers::read(thread)?.regs[0])
+    pub fn result(thread: Tracee) -> io::Result<i64> {
+        Ok(registers::read(thread)?.result())
     }
 
     /// The kernel restarts a call with the first argument of the last one that was made. Nothing else sets it.
@@ -104,26 +121,12 @@ impl Context {
         registers::write(thread, restored).and(vectors)
     }
 
-    /// `svc`, then `rt_sigprocmask`, then each register that those change, and a branch. None of it changes the flags.
-    pub fn recovery_code(&self, at: u64, mask_offset: u64) -> Vec<u8> {
-        const VALUES: u32 = 64;
-        const CHANGED: [usize; 7] = [0, 1, 2, 3, 4, 5, 8];
-        let mov = |register: u32, value: u32| 0xd280_0000 | value << 5 | register;
-        let adr = |register: u32, words_ahead: u32| 0x1000_0000 | words_ahead << 5 | register;
-        let ldr = |register: u32, words_ahead: u32| 0x5800_0000 | words_ahead << 5 | register;
-        let to = self.resumed();
+    pub fn forking_code(&self, next: u8) -> Vec<u8> {
+        bytemuck::cast_slice(&code::forking(self.found.abi, next.into())).into()
+    }
 
-        let mut code =
-            vec![SVC, adr(1, mask_offset as u32 / 4 - 1), mov(0, libc::SIG_SETMASK as u32), mov(2, 0), mov(3, 8)];
-        code.extend([mov(8, libc::SYS_rt_sigprocmask as u32), SVC]);
-        for (index, register) in (0..).zip(CHANGED) {
-            code.push(ldr(register as u32, VALUES / 4 + 2 * index - code.len() as u32));
-        }
-        let distance = to.pc.wrapping_sub(at + 4 * code.len() as u64);
-        code.push(0x1400_0000 | (distance >> 2) as u32 & 0x3ff_ffff);
-        code.resize(VALUES as usize / 4, 0);
-        let values = CHANGED.into_iter().flat_map(|register| to.regs[register].to_le_bytes());
-        code.into_iter().flat_map(u32::to_le_bytes).chain(values).collect()
+    pub fn recovery_code(&self, at: u64, mask_offset: u64) -> Vec<u8> {
+        bytemuck::cast_slice(&code::recovery(self.resumed(), at, mask_offset as u32)).into()
     }
 }
 

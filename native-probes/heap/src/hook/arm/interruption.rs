@@ -7,24 +7,20 @@
 use std::time::Instant;
 use std::{fs, io};
 
-use super::SVC;
-use super::registers::{self, NO_CALL, Registers};
-use crate::hook::calls::{RESTART_BLOCK, RESTART_UNLESS_HANDLED, is_idle, is_repeatable};
+use super::registers::{self, Registers};
+use crate::hook::calls::{Call, NO_CALL, RESTART_BLOCK, RESTART_UNLESS_HANDLED};
 use crate::hook::confinement::forbids_restart;
 use crate::hook::threads::sleeping_call;
 use crate::hook::tracee::{PATIENCE, Stop, Tracee};
 use crate::target::{Memory, Target, numbered_entries};
 
-const INTERRUPTED: u64 = -libc::EINTR as u64;
-const OTHER_WAITS: [i64; 5] =
-    [libc::SYS_futex, libc::SYS_waitid, libc::SYS_recvfrom, libc::SYS_recvmsg, libc::SYS_rt_sigtimedwait];
-/// The kernel resumes these with `restart_syscall`.
-const SLEEPS: [i64; 3] = [libc::SYS_nanosleep, libc::SYS_clock_nanosleep, libc::SYS_futex];
+const INTERRUPTED: i64 = -libc::EINTR as i64;
+const OTHER_WAITS: [Call; 5] = [Call::futex, Call::waitid, Call::recvfrom, Call::recvmsg, Call::rt_sigtimedwait];
 
 pub struct Interruption<'a> {
     target: &'a Target,
     /// The call that the thread slept in just before the stop, with its arguments, sp and pc.
-    slept_in: Option<(i64, Vec<u64>)>,
+    slept_in: Option<(Call, Vec<u64>)>,
 }
 
 impl<'a> Interruption<'a> {
@@ -34,20 +30,17 @@ impl<'a> Interruption<'a> {
 
     /// Makes the kernel repeat a call that our stop has ended. A signal of the program's own still ends it.
     pub fn hide(self, thread: Tracee) -> io::Result<()> {
-        let mut found = registers::read(thread)?;
-        if SLEEPS.contains(&(found.regs[8] as i64)) && forbids_restart(self.target, thread) {
-            let is_resumed = registers::call(thread)? == NO_CALL && is_at_call(&found, &self.target.memory()?);
-            return if is_resumed { call_again(thread, Some(found.regs[8])) } else { Ok(()) };
-        } else if found.regs[0] != INTERRUPTED || !is_repeatable(found.regs[8] as i64) {
+        let found = registers::read(thread)?;
+        if found.named_call().is_resumed_by_another() && forbids_restart(self.target, thread) {
+            let is_resumed = registers::call(thread)? == NO_CALL && found.is_at_call(&self.target.memory()?);
+            return if is_resumed { call_again(thread, Some(found.regs[found.call_index()])) } else { Ok(()) };
+        } else if found.result() != INTERRUPTED || !found.named_call().is_repeatable() {
             return Ok(());
         }
-        let argument = self.first_argument(thread, &found);
-        found.pc = found.pc.wrapping_sub(4);
-        if let Some(argument) = argument
-            && is_at_call(&found, &self.target.memory()?)
+        if let Some(again) = self.first_argument(thread, &found).map(|argument| found.before_call(argument))
+            && again.is_at_call(&self.target.memory()?)
         {
-            found.regs[0] = argument;
-            registers::write(thread, found)?;
+            registers::write(thread, again)?;
             call_again(thread, None)?;
         }
         Ok(())
@@ -56,7 +49,7 @@ impl<'a> Interruption<'a> {
     /// The kernel's copy is out of reach: naming the call again, to have /proc show it, now overwrites it. So a call
     /// that began in the instant before the stop keeps its EINTR, unless it can only be about one thing.
     fn first_argument(&self, thread: Tracee, found: &Registers) -> Option<u64> {
-        let (call, rest) = (found.regs[8] as i64, [&found.regs[1..6], &[found.sp, found.pc]].concat());
+        let (call, rest) = (found.named_call(), [&found.regs[1..6], &[found.sp, found.pc]].concat());
         if let Some((seen, words)) = &self.slept_in
             && let Some((&first, seen_rest)) = words.split_first()
             && (*seen, seen_rest) == (call, &rest[..])
@@ -64,7 +57,8 @@ impl<'a> Interruption<'a> {
             return Some(first);
         }
         // With a mask of signals, the EINTR may be from a handler that has just returned, and the program needs that.
-        if ![libc::SYS_epoll_pwait, libc::SYS_epoll_pwait2].contains(&call) || found.regs[4] != 0 {
+        if call != Call::epoll_wait && (![Call::epoll_pwait, Call::epoll_pwait2].contains(&call) || found.regs[4] != 0)
+        {
             return None;
         }
         let folder = format!("/proc/{}/fd", thread.0);
@@ -76,15 +70,11 @@ impl<'a> Interruption<'a> {
     }
 }
 
-fn is_at_call(registers: &Registers, memory: &Memory) -> bool {
-    memory.value(registers.pc).is_ok_and(|instruction: u32| instruction == SVC)
-}
-
 /// Brings a thread that was waiting to the exit of its call. Any other call can simply be made afresh.
 pub fn reveal_call(thread: Tracee, memory: &Memory) -> io::Result<()> {
     let found = registers::read(thread)?;
-    let is_wait = is_idle(found.regs[8] as i64) || OTHER_WAITS.contains(&(found.regs[8] as i64));
-    if is_wait && registers::call(thread)? == NO_CALL && is_at_call(&found, memory) {
+    let is_wait = found.named_call().is_idle() || OTHER_WAITS.contains(&found.named_call());
+    if is_wait && registers::call(thread)? == NO_CALL && found.is_at_call(memory) {
         call_again(thread, None)?;
     }
     Ok(())
@@ -109,7 +99,7 @@ fn call_again(thread: Tracee, afresh: Option<u64>) -> io::Result<()> {
                 has_entered = true;
                 if let Some(call) = afresh {
                     let mut entry = registers::read(thread)?;
-                    entry.regs[8] = call;
+                    entry.regs[entry.call_index()] = call;
                     registers::write(thread, entry).and_then(|()| registers::set_call(thread, call as i64))?;
                 }
                 thread.command(libc::PTRACE_INTERRUPT, 0)?;
@@ -119,9 +109,9 @@ fn call_again(thread: Tracee, afresh: Option<u64>) -> io::Result<()> {
         thread.command(libc::PTRACE_SYSCALL, 0)?;
     }
     let mut exit = registers::read(thread)?;
-    let is_repeated = match exit.regs[0] {
-        INTERRUPTED => is_repeatable(registers::call(thread)?),
-        code => code as i64 == RESTART_BLOCK && afresh.is_some(),
+    let is_repeated = match exit.result() {
+        INTERRUPTED => Call::of(exit.abi, registers::call(thread)?).is_repeatable(),
+        code => code == RESTART_BLOCK && afresh.is_some(),
     };
     if is_repeated {
         exit.regs[0] = RESTART_UNLESS_HANDLED as u64;
