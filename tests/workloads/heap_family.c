@@ -49,6 +49,11 @@ static long status_of(const char *key) {
     return strtol(strstr(text, key) + strlen(key), NULL, 16);
 }
 
+#if defined(__arm__) && !defined(__GLIBC__)
+/* That of Debian's 32-bit musl fails with ENOENT, even when nothing is hooked. */
+#define fexecve(file, words, environment) syscall(SYS_execveat, AT_FDCWD, words[0], words, environment, 0)
+#endif
+
 static int each(char **words) {
     pid_t child;
     if (!(child = fork())) execvp(words[0], words), _exit(1);

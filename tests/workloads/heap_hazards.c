@@ -216,7 +216,7 @@ static void become_app(const char *name) {
     struct { uint16_t code; uint8_t yes, no; uint32_t constant; } code[] = {
         {0x20, 0, 0, 0}, {0x15, 0, 3, call}, {0x20, 0, 0, 16}, {0x45, call == SYS_clone, 0, ~0u}, {0x06, 0, 0, action}, {0x06, 0, 0, 0x7fff0000}};
     struct { uint16_t length; void *code; } program = {6, code};
-    CHECK(!prctl(PR_SET_SECCOMP, 2, &program, 0, 0) && !setuid(4242) && !prctl(PR_SET_DUMPABLE, 1, 0, 0, 0));
+    CHECK(!prctl(PR_SET_SECCOMP, 2, &program, 0, 0) && !setgid(4242) && !setuid(4242) && !prctl(PR_SET_DUMPABLE, 1, 0, 0, 0));
     signal(SIGSYS, in_emulator), signal(SIGCHLD, strstr(name, "forks") ? SIG_DFL : in_emulator);
     /* Like a thread that waits for binder, it cannot be stopped. */
     CHECK(!pthread_create(&(pthread_t){0}, NULL, write_for_ever, NULL));

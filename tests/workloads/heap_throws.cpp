@@ -10,7 +10,7 @@ __attribute__((noinline, noipa)) void leak_new() { sink = new int[1000]; }
 
 int main() {
     int caught = 0;
-    volatile std::size_t too_much = std::size_t(1) << 60;
+    volatile std::size_t too_much = std::size_t(-1) / 2 + 4096;
     for (int round = 0; round < 100; round++) {
         try { throw std::runtime_error(std::string(100, 'x')); } catch (const std::exception &) { caught++; }
         try { sink = operator new(too_much); } catch (const std::bad_alloc &) { caught++; }

@@ -6,6 +6,7 @@ mod fields;
 mod hazards;
 mod naming;
 mod numbers;
+mod old_kernel;
 mod recording;
 mod refusals;
 mod unseen;

@@ -33,7 +33,7 @@ fn a_32_bit_program_is_refused() {
     };
     let finished = site.hiprofiler(&["record", "--heap", "-p", &child.id().to_string()]).run();
     child.kill().and_then(|()| child.wait()).unwrap();
-    finished.fails_with("32-bit program");
+    finished.fails_with("32-bit program for x86");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::Check;
 use super::rig::{Rig, Stacks, expect};
-use crate::cross;
+use crate::cross::{self, Arch};
 
 pub const CHECKS: &[Check] = &[
     ("heap-launch", |rig| churn(rig, "launch", "record launch --heap -- churn 300 8", 2400)),
@@ -16,6 +16,7 @@ pub const CHECKS: &[Check] = &[
     }),
     ("heap-no-tables", |rig| churn(rig, "bare", "record bare --heap -- churn_fp 300", 300)),
     ("heap-musl", |rig| churn(rig, "musl", "record musl --heap -- churn_musl 300", 300)),
+    ("heap-tags", |rig| churn(rig, "tags", "export LD_PRELOAD=/bin/heap_tags; record tags --heap -- churn 300", 300)),
     ("heap-exceptions", exceptions),
     ("heap-statistics", statistics),
     ("heap-children", children),
@@ -26,6 +27,7 @@ pub const CHECKS: &[Check] = &[
     ("hazard-threads", |rig| hazard(rig, "threads", "in_destructor", 80 * 3333)),
     ("hazard-sleeps", |rig| hazard(rig, "sleeps", "last_leak", 4242)),
     ("hazard-filters", filters),
+    ("hazard-apps", apps),
     ("hazard-restart", restart),
     ("hazard-transfers", transfers),
     ("hazard-stuck", |rig| attached(rig, "heap_hazards lingers", "await $target test -e locked")),
@@ -34,6 +36,7 @@ pub const CHECKS: &[Check] = &[
     }),
     ("hazard-scribbles", scribbles),
     ("hazard-registers", |rig| rounds(rig, "arm_hazards registers")),
+    ("hazard-sequences", |rig| rounds(rig, "heap_sequence spins")),
     ("hazard-waits", waits),
     ("hazard-death", death),
     ("hazard-rounds", |rig| rounds(rig, "heap_hazards busy")),
@@ -41,6 +44,8 @@ pub const CHECKS: &[Check] = &[
 
 const LARGE_BLOCKS: &str = "--heap --plugin 'nativehook:filter_size: 500'";
 const JEMALLOC: &str = "libjemalloc.so.2";
+const MAKE_USER: &str = "echo user:x:4242:4242::/tmp:/bin/sh >/etc/passwd; rm -rf home; mkdir -m 700 home
+    cp -a /var/lib/hiprofiler/cache /var/lib/hiprofiler/settings.toml home; chown -R 4242:4242 home";
 
 fn churn(rig: &mut Rig, trace: &str, script: &str, pairs: u64) -> Result<String> {
     rig.guest.run(script)?;
@@ -106,6 +111,24 @@ fn filters(rig: &mut Rig) -> Result<String> {
     Ok("a seccomp filter that could kill is refused, and a mild one is hooked".into())
 }
 
+/// An ordinary user cannot read a filter, and nor can root under OpenHarmony's kernel.
+fn apps(rig: &mut Rig) -> Result<String> {
+    let output = rig.guest.run(&format!(
+        r#"{MAKE_USER}; echo 0 >/proc/sys/kernel/yama/ptrace_scope
+        app() {{ hazard heap_hazards $1; await $target grep -q '^Threads:.6' /proc/$target/status; }}
+        as_user() {{ su user -c "HIPROFILER_HOME=/tmp/home hiprofiler record -o home/app.htrace {LARGE_BLOCKS} -p $target"; }}
+        for name in app-kills-read app-traps-read app-traps-clone; do app $name; as_user || true; ends_well; done
+        app app-kills-another-call; as_user 2>capture.log & capture=$!
+        await $capture grep -q 'Recording as session' capture.log || {{ cat capture.log; false; }}
+        echo "children: $(grep -l "^PPid:.$target$" /proc/[0-9]*/status)."; ends_well; finish; cp home/app.htrace /share"#
+    ))?;
+    let counts =
+        ["calling process_vm_readv", "calling clone", "children: ."].map(|words| output.matches(words).count());
+    ensure!(counts == [2, 1, 1], output);
+    expect("last_leak", last_leak(&rig.stacks("app", "leaked")?), 4242)?;
+    Ok("under filters that cannot be read, one app is hooked and three are refused unharmed".into())
+}
+
 fn restart(rig: &mut Rig) -> Result<String> {
     for filter in ["restart-filter", "denied-restart-filter"] {
         attached(rig, &format!("heap_hazards {filter}"), "true")?;
@@ -137,8 +160,7 @@ fn children(rig: &mut Rig) -> Result<String> {
     let command = "--heap -- /bin/env X=1 /bin/heap_family each /bin/heap_family 77";
     rig.guest.run(&format!(
         "record family {command}
-        echo user:x:4242:4242::/tmp:/bin/sh >/etc/passwd; echo 1 >/proc/sys/kernel/yama/ptrace_scope
-        mkdir -m 700 home; cp -a /var/lib/hiprofiler/cache /var/lib/hiprofiler/settings.toml home; chown -R 4242:4242 home
+        {MAKE_USER}; echo 1 >/proc/sys/kernel/yama/ptrace_scope
         su user -c 'HIPROFILER_HOME=/tmp/home hiprofiler record -o users.htrace {command}'
         cp users.htrace /share; rm -r home users.htrace; echo 0 >/proc/sys/kernel/yama/ptrace_scope"
     ))?;
@@ -167,12 +189,14 @@ fn rounds(rig: &mut Rig, workload: &str) -> Result<String> {
 
 /// The thread that is borrowed is the one that waits.
 fn waits(rig: &mut Rig) -> Result<String> {
-    for (scene, call) in [("nanosleep", 128), ("pause", 73), ("epoll", 22), ("sigtimedwait", 137), ("read", 63)] {
-        // Number 128 is restart_syscall, with which a sleep keeps its deadline.
+    let restart_syscall = if rig.machine.programs() == Arch::Armv7 { 0 } else { 128 };
+    for scene in ["nanosleep", "pause", "epoll", "sigtimedwait", "read"] {
+        // With restart_syscall a sleep keeps its deadline.
+        let call = if scene == "nanosleep" { restart_syscall.to_string() } else { "$call".into() };
         rig.guest.run(&format!(
-            "hazard arm_hazards {scene}; await $target grep -qE '^(115|{call}) ' /proc/$target/syscall
-            begin waits --heap -p $target; stop
-            await $target grep -qv running /proc/$target/syscall; grep '^{call} ' /proc/$target/syscall
+            "hazard arm_hazards {scene}; await $target grep -q '^State:.S' /proc/$target/status
+            read call rest </proc/$target/syscall; begin waits --heap -p $target; stop
+            await $target grep -qv running /proc/$target/syscall; grep \"^{call} \" /proc/$target/syscall
             kill -USR1 $target; ends_well"
         ))?;
     }
@@ -184,7 +208,7 @@ fn death(rig: &mut Rig) -> Result<String> {
         cross::build_tests("hiprofiler-heap-probe", rig.machine.arch)?,
         rig.guest.folder.join("probe-tests"),
     )?;
-    let output = rig.guest.run("mv /share/probe-tests .; ./probe-tests")?;
+    let output = rig.guest.run("mv /share/probe-tests .; ./probe-tests --include-ignored")?;
     ensure!(output.contains("abandoned_in_the_middle_of_our_calls_goes_on_where_it_was ... ok"), output);
     Ok("a thread whose tracer dies restores itself".into())
 }

@@ -14,7 +14,7 @@ use crate::device_build::PROGRAMS;
 use crate::repository;
 
 /// Each program's name, its source in tests/workloads, and its own flags.
-const WORKLOADS: [(&str, &str, &str); 19] = [
+const WORKLOADS: [(&str, &str, &str); 21] = [
     ("text_markers", "text_markers.c", ""),
     ("pingpong", "pingpong.c", ""),
     ("marking", "marking.c", "-I../../native-probes/meter/c"),
@@ -29,6 +29,8 @@ const WORKLOADS: [(&str, &str, &str); 19] = [
     ("heap_family", "heap_family.c", ""),
     ("heap_waits", "heap_waits.c", ""),
     ("heap_library", "heap_library.c", "-shared -fPIC"),
+    ("heap_tags", "heap_tags.c", "-shared -fPIC"),
+    ("heap_sequence", "heap_sequence.c", ""),
     ("heap_throws", "heap_throws.cpp", ""),
     ("arm_hazards", "arm_hazards.c", "-Wl,-z,now"),
     ("requests", "requests.c", "-g"),
@@ -59,7 +61,7 @@ pub fn build(machine: &Machine, device_programs: &Path, folder: &Path) -> Result
         output_of(strip.arg(device_programs.join(name)).arg("-o").arg(bin.join(name)))?;
     }
     for (name, source, flags) in WORKLOADS {
-        if machine.programs() == Arch::Aarch64 || name != "arm_hazards" {
+        if machine.programs() != Arch::X86_64 || name != "arm_hazards" {
             output_of(&mut compiler(machine, &root, name, source, flags))?;
         }
     }
@@ -85,6 +87,7 @@ fn compiler(machine: &Machine, root: &Path, name: &str, source: &str, flags: &st
         }
         // Thumb code has no chain of frame pointers, and the kernel follows only the old standard's.
         Arch::Armv7 if name == "spin_fp" => &["-marm", "-mapcs-frame"],
+        Arch::Armv7 if name == "churn_fp" => &["-marm"],
         Arch::Armv7 => &["-mthumb"],
         Arch::X86_64 => &[],
     });

@@ -72,6 +72,8 @@ impl Machine {
             Arch::Armv7 if is_among(&["probes-user", "containers"]) => Some("uprobes need a 64-bit program"),
             _ if self.arch == Arch::Armv7 && check == "probes-kernel" => Some("kprobes need a 64-bit kernel"),
             _ if self.arch == Arch::Armv7 && check == "hotplug" => Some("it needs two CPUs"),
+            Arch::Armv7 | Arch::X86_64 if check == "heap-tags" => Some("only aarch64 ignores a pointer's top byte"),
+            _ if self.userland == Userland::ArmMusl && check == "heap-statistics" => Some("musl's allocator has none"),
             _ => None,
         }
     }
