@@ -71,6 +71,18 @@ fn top(row: &Row) -> (u16, i64) {
 }
 
 #[test]
+fn the_loaders_call_of_constructors_ends_a_stack() {
+    let Ok(bytes) = std::fs::read("/usr/arm-linux-gnueabihf/lib/ld-linux-armhf.so.3") else {
+        return hiprofiler_skip::skipped("it needs libc6-armhf-cross");
+    };
+    let entry = u32::from_le_bytes(*bytes[24..].first_chunk().unwrap()) as usize;
+    // The last bytes of `bl` and `blx`. Its code has the same offset in the file as in memory.
+    let calls = Vec::from_iter((entry + 3..).step_by(4).filter(|&at| matches!(bytes[at], 0xeb | 0xfa | 0xfb)).take(2));
+    let loader = Binary::parse(bytes).unwrap();
+    assert!(calls.into_iter().all(|at| loader.arm_rule(at as u64, false, false) == ArmRule::Outermost));
+}
+
+#[test]
 fn random_code_and_tables_give_no_panic() {
     let mut random = fastrand::Rng::with_seed(32);
     let mut section = |address, size| {
