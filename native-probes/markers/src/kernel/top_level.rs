@@ -23,6 +23,8 @@ const LEAST_PAUSE: Duration = Duration::from_millis(50);
 const MOST_IDLE_NS: u64 = 5_000_000_000;
 /// A marker gets its time before it can be read.
 const IN_FLIGHT_NS: u64 = 1_000_000;
+/// Where the default clock is unstable, a CPU's may be ahead of ours.
+const AHEAD_NS: u64 = 1_000_000_000;
 const NANOSECOND_CLOCKS: [&str; 7] = ["local", "global", "perf", "mono", "mono_raw", "boot", "tai"];
 /// With any of these the text has another form, or reading it stops the other tracer.
 const OBSTACLES: [&str; 8] =
@@ -126,7 +128,7 @@ impl TopLevel {
                     (self.read_ns.saturating_add_signed(offset_ns), None, Vec::new());
             }
         }
-        let until_ns = if is_last { boot_time_ns() + IN_FLIGHT_NS } else { boot_time_ns() - IN_FLIGHT_NS };
+        let until_ns = if is_last { boot_time_ns() + AHEAD_NS } else { boot_time_ns() - IN_FLIGHT_NS };
         for cpu in &mut self.cpus {
             let lost = cpu.read(tracefs, (until_ns.saturating_add_signed(offset_ns), is_last), offset_ns, into)?;
             notes.lose("the top-level trace buffer was overwritten, or consumed by another tracer", "events", lost);
@@ -161,7 +163,7 @@ impl Cpu {
         let open =
             || tracefs.open_file(&format!("per_cpu/cpu{}/trace", self.number), OFlags::RDONLY).map(BufReader::new);
         let mut text = self.text.take().map_or_else(open, Ok)?;
-        let is_future = |time_ns: u64| time_ns.saturating_sub_signed(offset_ns) > boot_time_ns() + IN_FLIGHT_NS;
+        let is_future = |time_ns: u64| time_ns.saturating_sub_signed(offset_ns) > boot_time_ns() + AHEAD_NS;
         let (mut is_in_marker, mut left, earlier) = (false, 0, self.rest.len());
         for (index, line) in
             std::mem::take(&mut self.rest).into_iter().map(Ok).chain((&mut text).split(b'\n')).enumerate()
@@ -172,7 +174,7 @@ impl Cpu {
                 self.settled += u64::from(time_ns > self.opened_after_ns && time_ns <= until_ns);
             }
             match (parsed, into.last_mut()) {
-                // Text inside another event can look like a line. One from the future must not hide the rest.
+                // Text inside another event can look like a line. One from the far future is no event.
                 (Line::Event { time_ns, .. }, _) if time_ns > until_ns && is_future(time_ns) => is_in_marker = false,
                 // The next reading takes these. A writer may be faster than this one.
                 (Line::Event { time_ns, .. }, _) if time_ns > until_ns => {
