@@ -1,5 +1,6 @@
 //! Markers that programs write to the top-level `trace_marker`. The kernel vouches for their thread and time.
 
+mod cpu_text;
 mod instance;
 pub mod text;
 mod top_level;
@@ -122,8 +123,12 @@ impl Kernel {
         batch.append(std::mem::take(&mut self.notes));
         self.remembered.expire();
         // A thread may move between CPUs, so its markers are in order only once all CPUs have been read past them.
-        let is_complete = !self.instance.copies_markers || self.has_failed;
-        let until_ns = if is_complete || !is_caught_up { u64::MAX } else { self.instance.complete_until_ns };
+        let until_ns = match &self.top_level {
+            _ if !is_caught_up => u64::MAX,
+            Some(top_level) if self.waiting.len() < MAX_WAITING => top_level.read_ns,
+            None if self.instance.copies_markers && !self.has_failed => self.instance.complete_until_ns,
+            _ => u64::MAX,
+        };
         let mut waiting = std::mem::take(&mut self.waiting);
         waiting.sort_by_key(|written| written.time_ns);
         let due = waiting.partition_point(|written| written.time_ns <= until_ns);

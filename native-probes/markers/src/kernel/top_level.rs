@@ -1,60 +1,35 @@
 //! Markers from the top-level buffer, for kernels that cannot copy them to an instance.
 //!
-//! That buffer may be another tracer's, and the only way to read it without consuming it is as text, from its start.
-//! So each CPU's text is kept open while it grows, and after a new start what is new is told by its time.
+//! That buffer may be another tracer's, and the only way to read it without consuming it is as text.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader};
 use std::time::{Duration, Instant};
 
 use hiprofiler_access::{ErrorKind, ProbeError};
-use hiprofiler_ftrace_format::tables::CpuStatistics;
 use hiprofiler_ftrace_probe::{Tracefs, affordable_kib};
-use rustix::fs::OFlags;
 use rustix::time::ClockId;
 
 use super::Written;
-use super::text::Line;
+use super::cpu_text::CpuText;
 use crate::Batch;
 use crate::clock::{Offset, boot_time_ns, clock_ns};
 
 const LEAST_PAUSE: Duration = Duration::from_millis(50);
-/// Nobody can resize the buffer while its text is open.
-const MOST_IDLE_NS: u64 = 5_000_000_000;
-/// A marker gets its time before it can be read.
-const IN_FLIGHT_NS: u64 = 1_000_000;
-/// Where the default clock is unstable, a CPU's may be ahead of ours.
-const AHEAD_NS: u64 = 1_000_000_000;
+/// Unless the buffer is filling, the pause is this many times the CPU time of a reading.
+const PAUSE_FACTOR: u32 = 20;
 const NANOSECOND_CLOCKS: [&str; 7] = ["local", "global", "perf", "mono", "mono_raw", "boot", "tai"];
 /// With any of these the text has another form, or reading it stops the other tracer.
 const OBSTACLES: [&str; 8] =
     ["raw", "hex", "bin", "fields", "latency-format", "nocontext-info", "printk-msg-only", "pause-on-trace"];
 
 pub struct TopLevel {
-    cpus: Vec<Cpu>,
+    cpus: Vec<CpuText>,
     clock: String,
     offset: Offset,
-    read_ns: u64,
+    /// Every CPU has been read up to this time.
+    pub read_ns: u64,
+    next_look: Instant,
     next_reading: Instant,
     is_obstructed: bool,
-}
-
-#[derive(Default)]
-struct Cpu {
-    number: u32,
-    /// How many events had been written when it was last read.
-    written: u64,
-    /// How many of them were taken, or counted as lost.
-    settled: u64,
-    text: Option<BufReader<File>>,
-    /// The lines from there that were too recent to take.
-    rest: Vec<Vec<u8>>,
-    /// On the buffer's clock.
-    taken_until_ns: u64,
-    /// What that was when the text was opened.
-    opened_after_ns: u64,
-    /// On the boot clock.
-    last_marker_ns: u64,
 }
 
 impl TopLevel {
@@ -73,15 +48,16 @@ impl TopLevel {
             }
         }
         let numbers = tracefs.list("per_cpu")?.into_iter().filter_map(|name| name.strip_prefix("cpu")?.parse().ok());
-        let cpus = numbers.map(|number| Cpu { number, ..Cpu::default() }).collect();
-        let (clock, offset, read_ns) = (String::new(), Offset::default(), boot_time_ns());
-        let mut top = Self { cpus, clock, offset, read_ns, next_reading: Instant::now(), is_obstructed: false };
-        top.cpus.retain_mut(|cpu| {
-            statistics(tracefs, cpu.number)
-                .map(|now| (cpu.written, cpu.settled) = (written(&now), written(&now)))
-                .is_ok()
-        });
-        Ok(top)
+        let read_ns = boot_time_ns();
+        Ok(Self {
+            cpus: numbers.filter_map(|number| CpuText::open(tracefs, number).ok()).collect(),
+            clock: String::new(),
+            offset: Offset::default(),
+            read_ns,
+            next_look: Instant::now(),
+            next_reading: Instant::now(),
+            is_obstructed: false,
+        })
     }
 
     pub fn hurry(&mut self) {
@@ -90,7 +66,8 @@ impl TopLevel {
 
     /// Unless `is_last`, does nothing if it is too soon.
     pub fn read(&mut self, tracefs: &Tracefs, is_last: bool, into: &mut Vec<Written>, notes: &mut Batch) {
-        if !is_last && Instant::now() < self.next_reading {
+        let is_filling = || Instant::now() >= self.next_look && self.cpus.iter().any(|cpu| cpu.is_filling(tracefs));
+        if !is_last && Instant::now() < self.next_reading && !is_filling() {
             return;
         }
         let began_ns = clock_ns(ClockId::ThreadCPUTime);
@@ -100,16 +77,13 @@ impl TopLevel {
         }
         self.is_obstructed = result.is_err();
         if is_last && self.is_obstructed {
-            let unread = |cpu: &Cpu| Some(written(&statistics(tracefs, cpu.number).ok()?).saturating_sub(cpu.settled));
-            notes.lose(
-                "the top-level trace buffer could not be read",
-                "events",
-                self.cpus.iter().filter_map(unread).sum(),
-            );
+            let unread = self.cpus.iter().map(|cpu| cpu.unread(tracefs)).sum();
+            notes.lose("the top-level trace buffer could not be read", "events", unread);
         }
         // Another tracer's flood takes at most half a CPU here.
-        let pause = Duration::from_nanos(clock_ns(ClockId::ThreadCPUTime) - began_ns);
-        self.next_reading = Instant::now() + pause.max(LEAST_PAUSE);
+        let cost = Duration::from_nanos(clock_ns(ClockId::ThreadCPUTime) - began_ns);
+        self.next_look = Instant::now() + cost.max(LEAST_PAUSE);
+        self.next_reading = Instant::now() + (cost * PAUSE_FACTOR).max(LEAST_PAUSE);
     }
 
     fn read_cpus(
@@ -123,98 +97,15 @@ impl TopLevel {
         self.offset.follow_buffer(tracefs);
         let offset_ns = self.offset.ns();
         if std::mem::replace(&mut self.clock, clock) != self.clock {
-            for cpu in &mut self.cpus {
-                (cpu.taken_until_ns, cpu.text, cpu.rest) =
-                    (self.read_ns.saturating_add_signed(offset_ns), None, Vec::new());
-            }
+            self.cpus.iter_mut().for_each(|cpu| cpu.skip_until(self.read_ns.saturating_add_signed(offset_ns)));
         }
-        let until_ns = if is_last { boot_time_ns() + AHEAD_NS } else { boot_time_ns() - IN_FLIGHT_NS };
+        self.read_ns = boot_time_ns();
         for cpu in &mut self.cpus {
-            let lost = cpu.read(tracefs, (until_ns.saturating_add_signed(offset_ns), is_last), offset_ns, into)?;
+            let lost = cpu.read(tracefs, is_last, offset_ns, into)?;
             notes.lose("the top-level trace buffer was overwritten, or consumed by another tracer", "events", lost);
         }
-        self.read_ns = self.read_ns.max(until_ns);
         Ok(())
     }
-}
-
-impl Cpu {
-    /// Returns how many events were lost.
-    fn read(
-        &mut self,
-        tracefs: &Tracefs,
-        (until_ns, is_last): (u64, bool),
-        offset_ns: i64,
-        into: &mut Vec<Written>,
-    ) -> Result<u64, ProbeError> {
-        let statistics = statistics(tracefs, self.number)?;
-        let now = written(&statistics);
-        // Clearing the buffer resets its statistics.
-        if now < self.written {
-            (self.written, self.settled, self.text, self.rest) = (0, 0, None, Vec::new());
-        }
-        if std::mem::replace(&mut self.written, now) == now && self.settled >= now && self.rest.is_empty() {
-            self.text.take_if(|_| until_ns.saturating_sub(self.taken_until_ns) > MOST_IDLE_NS);
-            return Ok(0);
-        }
-        if self.text.is_none() {
-            self.opened_after_ns = self.taken_until_ns;
-        }
-        let open =
-            || tracefs.open_file(&format!("per_cpu/cpu{}/trace", self.number), OFlags::RDONLY).map(BufReader::new);
-        let mut text = self.text.take().map_or_else(open, Ok)?;
-        let is_future = |time_ns: u64| time_ns.saturating_sub_signed(offset_ns) > boot_time_ns() + AHEAD_NS;
-        let (mut is_in_marker, mut left, earlier) = (false, 0, self.rest.len());
-        for (index, line) in
-            std::mem::take(&mut self.rest).into_iter().map(Ok).chain((&mut text).split(b'\n')).enumerate()
-        {
-            let line = line.map_err(|error| ProbeError::from_io("read the top-level trace buffer", error))?;
-            let parsed = Line::parse(&line);
-            if let Line::Event { time_ns, .. } = parsed {
-                self.settled += u64::from(time_ns > self.opened_after_ns && time_ns <= until_ns);
-            }
-            match (parsed, into.last_mut()) {
-                // Text inside another event can look like a line. One from the far future is no event.
-                (Line::Event { time_ns, .. }, _) if time_ns > until_ns && is_future(time_ns) => is_in_marker = false,
-                // The next reading takes these. A writer may be faster than this one.
-                (Line::Event { time_ns, .. }, _) if time_ns > until_ns => {
-                    (is_in_marker, left) = (false, left + 1);
-                    self.rest.push(line);
-                    if self.settled + left >= now && index >= earlier {
-                        break;
-                    }
-                }
-                (Line::Other, _) if left > 0 => self.rest.push(line),
-                (Line::Event { time_ns, tid, marker: Some(text) }, _) if time_ns > self.opened_after_ns => {
-                    // The text has microseconds, and markers within one must keep their order.
-                    self.last_marker_ns = time_ns.saturating_sub_signed(offset_ns).max(self.last_marker_ns + 1);
-                    into.push(Written {
-                        time_ns: self.last_marker_ns,
-                        cpu: self.number,
-                        tid,
-                        text: [text, b"\n"].concat(),
-                    });
-                    is_in_marker = true;
-                }
-                (Line::Other, Some(marker)) if is_in_marker => marker.text.extend(line.iter().chain(b"\n")),
-                _ => is_in_marker = false,
-            }
-        }
-        (self.text, self.taken_until_ns) = (Some(text), self.taken_until_ns.max(until_ns));
-        // The text also ends early where the kernel finds its page being overwritten.
-        let passed = if left > 0 || is_last { now.saturating_sub(left) } else { now - statistics.entries };
-        let lost = passed.saturating_sub(self.settled);
-        self.settled += lost;
-        Ok(lost)
-    }
-}
-
-fn statistics(tracefs: &Tracefs, cpu: u32) -> Result<CpuStatistics, ProbeError> {
-    Ok(CpuStatistics::parse(&tracefs.read(&format!("per_cpu/cpu{cpu}/stats"))?))
-}
-
-fn written(statistics: &CpuStatistics) -> u64 {
-    statistics.entries + statistics.read_events + statistics.lost_events()
 }
 
 /// The buffer's clock, if its text can be read and timed.
