@@ -21,7 +21,7 @@ class TraceWarning(UserWarning):
 _decode = json.JSONDecoder(object_hook=lambda blob: bytes.fromhex(blob["hex"])).decode
 
 
-def lines(command: Sequence[str], sql: str) -> Generator[list[Any], None, None]:
+def lines(command: Sequence[str], sql: str, *, warns: bool = False) -> Generator[list[Any], None, None]:
     """First each column's name and declared type, and then the rows. Closing it ends the program."""
     with tempfile.TemporaryFile() as query, tempfile.TemporaryFile() as messages:
         query.write(sql.encode())
@@ -42,5 +42,5 @@ def lines(command: Sequence[str], sql: str) -> Generator[list[Any], None, None]:
     if program.returncode != 0:
         raise Error(said.removeprefix("error: ") or f"{command[0]} ended with status {program.returncode}")
     for line in said.splitlines():
-        if line.startswith("warning: "):
+        if warns and line.startswith("warning: "):
             warnings.warn(line.removeprefix("warning: "), TraceWarning, stacklevel=3)

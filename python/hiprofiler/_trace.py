@@ -8,7 +8,7 @@ from contextlib import closing
 from itertools import groupby, islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ._program import Value, lines
+from ._program import Error, Value, lines
 
 if TYPE_CHECKING:
     import pandas
@@ -56,14 +56,19 @@ class Trace:
         folders = [symfs] if isinstance(symfs, str | os.PathLike) else symfs
         options = [f"--symfs={os.path.abspath(folder)}" for folder in folders]
         self._command = [os.fspath(program), "query", "--format=rows", *options, os.path.abspath(path), "-"]
-        list(self.rows("SELECT 1"))
+        # Every query would repeat the warnings.
+        _, *names = lines(self._command, "SELECT name FROM stack_measure GROUP BY 1 ORDER BY min(id)", warns=True)
+        self.measures: list[str] = [name for (name,) in names]
+        """What the samples weigh, such as `sw-cpu-clock`."""
 
-    def rows(self, sql: str) -> Iterator[tuple[Value, ...]]:
+    def rows(self, sql: str) -> Generator[tuple[Value, ...], None, None]:
         """The rows of one SQLite statement, as they come."""
         return self._rows(sql)
 
     def samples(self, measure: str | None = None) -> Iterator[Sample]:
         """The samples of one measure or of all, in time order. Only the distinct stacks are held in memory."""
+        if measure is not None and measure not in self.measures:
+            raise Error(f"the trace has no measure {measure}: it has {', '.join(self.measures) or 'none'}")
         chosen = "" if measure is None else "WHERE measure = '{}'".format(measure.replace("'", "''"))
         links = self._rows(
             f"SELECT stack_id, {', '.join(Frame._fields)} FROM stacks"

@@ -27,7 +27,8 @@ def check_samples() -> None:
         trace.rows("SELECT count(*), sum(weight) FROM samples")
     )
     assert [it.ts for it in samples] == sorted(it.ts for it in samples)
-    assert list(trace.samples(samples[0].measure)) == samples and not list(trace.samples("it's absent"))
+    assert list(trace.samples(samples[0].measure)) == samples and trace.measures == [samples[0].measure]
+    assert f"it has {samples[0].measure}" in refusal(lambda: list(trace.samples("it's absent")))
     paths = Counter(tuple(frame.function for frame in it.stack[-4:]) for it in samples)
     for function, share in [("heavy", 0.5), ("medium", 0.3), ("light", 0.2)]:
         assert abs(paths["main", "run", function, "burn"] / len(samples) - share) < 0.05, paths
@@ -69,8 +70,8 @@ def check_faults() -> None:
     with open(sys.argv[1], "rb") as whole, open("-cut", "wb") as cut:
         cut.write(whole.read()[:-100])
     with warnings.catch_warnings(record=True) as caught:
-        hiprofiler.Trace("-cut")
-    assert any(it.category is hiprofiler.TraceWarning for it in caught)
+        list(hiprofiler.Trace("-cut").samples())
+    assert {(it.category, it.filename) for it in caught} == {(hiprofiler.TraceWarning, __file__)}
 
 
 for check in check_samples, check_types, check_streaming, check_faults:

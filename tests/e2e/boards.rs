@@ -3,11 +3,11 @@
 use std::fs;
 use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt as _, symlink};
 use std::os::unix::process::CommandExt as _;
 use std::process::Command;
 
-use rustix::process::{Pid, kill_process_group};
+use rustix::process::{Pid, geteuid, kill_process_group};
 
 use crate::support::*;
 
@@ -30,7 +30,7 @@ impl Desk {
     fn plug_in(&self, serial: &str) -> Site {
         let board = Site::new();
         symlink(board.path(""), self.pc.path("boards").join(serial)).unwrap();
-        symlink(board.home(), board.path("hiprofiler-home")).unwrap();
+        symlink(board.home(), board.path(&format!("hiprofiler-home-{}", geteuid().as_raw()))).unwrap();
         symlink(board.program("hiprofilerd"), board.path("hiprofilerd")).unwrap();
         board
     }
@@ -61,7 +61,8 @@ fn a_plugin_goes_to_the_chosen_board_and_its_trace_comes_back() {
         let remote = |arguments: &[&str]| desk.hiprofiler("10.0.0.1:5555", arguments);
         // The first port that hdc is offered has been taken.
         fs::write(desk.pc.path("busy"), "").unwrap();
-        remote(&["plugin", "install", "--yes"]).arg(puppet::file()).run().ok();
+        let installed = remote(&["plugin", "install", "--yes"]).arg(puppet::file()).run().ok();
+        assert_contains(&installed.stdout, &format!("--target \"{}://10.0.0.1:5555\"", desk.tool));
         assert!(
             board.home().join("plugins/puppet.toml").exists() && !other.home().join("plugins/puppet.toml").exists()
         );
@@ -96,6 +97,42 @@ fn stat_and_list_have_the_boards_messages_and_status() {
 }
 
 #[test]
+fn a_count_whose_forward_breaks_fails_and_a_killed_command_leaves_no_forward() {
+    require_root!();
+    require_program!("python3");
+    let counting = |desk: &Desk| {
+        let mut stat = desk.hiprofiler("", &["stat", "-e", "cpu-clock"]).start();
+        stat.wait_for_text("Counting");
+        assert_eq!(desk.forwards(), 1);
+        stat
+    };
+    let desks = TOOLS.map(Desk::new);
+    let _boards = desks.each_ref().map(|desk| desk.plug_in("A1"));
+    for desk in &desks {
+        counting(desk).signal(Signal::KILL);
+        wait_for("the forward to go", || (desk.forwards() == 0).then_some(()));
+    }
+    let mut stat = counting(&desks[0]);
+    fs::read_dir(desks[0].pc.path("forwards")).unwrap().for_each(|it| fs::remove_file(it.unwrap().path()).unwrap());
+    stat.wait().fails_with("the connection to hdc:// was lost");
+}
+
+#[test]
+fn root_has_its_own_home_on_a_board_that_the_shells_user_has_used() {
+    require_root!();
+    require_program!("python3");
+    let desk = Desk::new("adb");
+    let board = desk.plug_in("A1");
+    fs::remove_file(board.path("hiprofiler-home-0")).unwrap();
+    for name in ["hiprofiler-home", "hiprofiler-home-2000"] {
+        fs::create_dir(board.path(name)).unwrap();
+        std::os::unix::fs::chown(board.path(name), Some(2000), None).unwrap();
+    }
+    assert_contains(&desk.hiprofiler("", &["plugin", "list"]).run().ok().stdout, "ftrace-plugin");
+    assert!(board.path("hiprofiler-home-0").is_dir());
+}
+
+#[test]
 fn what_stands_in_the_way_is_named() {
     require_program!("python3");
     let words = [
@@ -110,7 +147,13 @@ fn what_stands_in_the_way_is_named() {
         list("A3").run().fails_with(of_unknown);
         list("A1;x").run().fails_with("write a serial");
         let variable = format!("HIPROFILER_{}", tool.to_uppercase());
-        list("A1").env(&variable, "./absent").run().fails_with(&format!("have {variable} name it"));
+        let own = desk.pc.path("my tool");
+        fs::write(&own, "#!/bin/sh\necho unauthorized\n").unwrap();
+        for broken in ["./absent".as_ref(), own.as_path()] {
+            list("A1").env(&variable, broken).run().fails_with(&format!("have {variable} name it"));
+        }
+        fs::set_permissions(&own, fs::Permissions::from_mode(0o755)).unwrap();
+        list("A1").env(&variable, &own).run().fails_with("connected and authorised\nunauthorized");
 
         fs::write(boards[1].home().join("settings.toml"), "oops").unwrap();
         list("A2").run().fails_with("cannot use the settings");

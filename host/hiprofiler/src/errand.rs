@@ -11,6 +11,11 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
 use hiprofiler_client::connection::remote::Remote;
 
+/// The last line through a board's forward, which can break while the shell lives on and reports success.
+pub const END: &str = "end";
+/// ssh's status when its own connection fails.
+const SSH_FAILED: i32 = 255;
+
 #[derive(Serialize, Deserialize)]
 pub enum Errand<Request> {
     Count(Request),
@@ -29,12 +34,15 @@ impl<Request: Serialize> Errand<Request> {
         let (answers, mut questions) = link.halves()?;
         let mut answers = BufReader::new(answers).lines();
         let (mut stop, mut is_stopping) = (std::pin::pin!(stop()?), false);
+        let lost = || format!("the connection to {} was lost: check the link, and try again", remote.url);
+        let mut is_whole = link.can_half_close();
         // If this fails, so has the link, which its status says below.
         let _ = questions.write_all(format!("{}\n", serde_json::to_string(self)?).as_bytes()).await;
         loop {
             tokio::select! {
-                line = answers.next_line() => match line? {
+                line = answers.next_line() => match line.with_context(lost)? {
                     Some(line) if line.is_empty() => {}
+                    Some(line) if line == END => is_whole = true,
                     Some(line) => take(serde_json::from_str(&line).context("the other machine's answer is malformed")?)?,
                     None => break,
                 },
@@ -45,7 +53,8 @@ impl<Request: Serialize> Errand<Request> {
                 }
             }
         }
-        ensure!(link.close() == Some(0), "that failed on the other machine");
+        let status = link.close().filter(|&status| is_whole && status != SSH_FAILED).with_context(lost)?;
+        ensure!(status == 0, "that failed on the other machine");
         Ok(())
     }
 }

@@ -49,7 +49,7 @@ fn walk(site: &Site, name: &str, all: &mut Vec<Help>) {
 /// Options that an earlier command has too are only named, when there are several.
 fn reference(helps: &[Help]) -> String {
     let (mut text, mut first_use) = (String::new(), HashMap::new());
-    for help in helps.iter().filter(|help| !help.has_commands) {
+    for help in helps.iter().filter(|help| !help.usage.ends_with("<COMMAND>")) {
         write!(text, "\n## {}\n\n`{}`\n\n{}.\n", help.name, help.usage, help.about).unwrap();
         let rows: Vec<_> = help.rows.iter().map(|row| (*first_use.entry(row).or_insert(&help.name), row)).collect();
         if !rows.is_empty() {

@@ -23,7 +23,9 @@ fn a_deadlock_is_shown_in_its_locks_and_the_process_is_unchanged() {
     let group =
         |function: &str| *groups.iter().find(|it| it.contains(&format!("    {function}  (requests.c:"))).expect(&text);
     for locker in ["transfer", "audit"].map(group) {
-        assert!(locker.starts_with("1 thread, sleeping in futex") && locker.contains("pthread_mutex_lock"), "{locker}");
+        // Which of the futex's functions a thread sleeps in depends on the kernel's build.
+        let sleep = locker.strip_prefix("1 thread, sleeping in ").expect(locker).trim_start_matches('_');
+        assert!(sleep.starts_with("futex") && locker.contains("pthread_mutex_lock"), "{locker}");
     }
     assert!(
         groups.len() == 4 && group("idle").starts_with("6 threads, sleeping") && !text.contains("truncated"),

@@ -33,9 +33,10 @@ fn serve(mut socket: TcpStream, secret: &str, [folder, board]: &[PathBuf; 2]) ->
     let ((mut output, theirs), mut command) = (io::pipe()?, Command::new("env"));
     match &Vec::from_iter(words.iter().map(String::as_str))[..] {
         [said, ..] if *said != secret => bail!("that is not our relay"),
-        [_, "ssh", "-T", "--", _host, "hiprofilerd", arguments @ ..] => {
-            command.arg(board.join("hiprofilerd")).args(arguments).env("HIPROFILER_HOME", board.join("hiprofiler-home"))
-        }
+        [_, "ssh", "-T", "--", _host, "hiprofilerd", arguments @ ..] => command
+            .arg(board.join("hiprofilerd"))
+            .args(arguments)
+            .env("HIPROFILER_HOME", board.join("hiprofiler-home-0")),
         [_, tool, arguments @ ..] => {
             command.arg("python3").arg(repository().join("tests/clients/bridge.py")).arg(tool).arg(folder);
             command.args(arguments).stderr(theirs.try_clone()?)

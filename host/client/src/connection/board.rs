@@ -6,7 +6,7 @@
 
 use std::io::{self, BufRead, BufReader, PipeReader, Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::{Duration, Instant};
 
@@ -24,8 +24,10 @@ pub const INVITATION: &str = "hiprofiler-tunnel 1 ";
 pub const PATIENCE: Duration = Duration::from_secs(30);
 /// Comes before the exit status, in the shell's last line.
 const STATUS: &str = "hiprofiler-status=";
-/// A board can write only here, and on OpenHarmony the `hiprofilerd` on the PATH is upstream's.
-const DAEMON: &str = "HIPROFILER_HOME=/data/local/tmp/hiprofiler-home /data/local/tmp/hiprofilerd";
+/// A board can write only here, and on OpenHarmony the `hiprofilerd` on the PATH is upstream's. Its shell changes
+/// between a user and root, who cannot share a home.
+const DAEMON: &str = "HIPROFILER_HOME=/data/local/tmp/hiprofiler-home-$(id -u) /data/local/tmp/hiprofilerd";
+const SHELL_CANNOT_EXECUTE: i32 = 126;
 /// How long output may still come after the tool has exited. A server that it has started can hold the pipe open.
 const LAST_OUTPUT: Duration = Duration::from_millis(500);
 const MAX_LINE_BYTES: u64 = 4096;
@@ -48,14 +50,18 @@ pub(super) struct Board {
 /// A forwarded port, which is removed when this is dropped, and the rest of the shell's output.
 pub(super) struct Tunnel {
     board: Board,
-    /// Here, and on the board.
-    ports: [u16; 2],
+    /// The tool's arguments for that.
+    removal: Vec<String>,
+    /// Removes it if this process ends first, as by Ctrl-C.
+    heir: Option<Child>,
     lines: std::sync::Mutex<Receiver<String>>,
 }
 
 impl Board {
     pub fn parse(bridge: Bridge, serial: &str) -> Result<Self, &'static str> {
-        let is_plain = serial.chars().all(|c| c.is_ascii_alphanumeric() || ".-_:[]%".contains(c));
+        // hdc names a serial line by its path, and adb numbers a wireless board that it has seen before.
+        let signs = if bridge == Bridge::Adb && serial.starts_with("adb-") { ".-_ ()" } else { ".-_:[]%/" };
+        let is_plain = serial.chars().all(|c| c.is_ascii_alphanumeric() || signs.contains(c));
         // hdc looks for its commands among its options too.
         let is_word = !serial.is_empty() && serial.chars().all(|c| c.is_ascii_lowercase() || c == '-');
         if !is_plain || serial.starts_with('-') || (bridge == Bridge::Hdc && is_word) {
@@ -71,8 +77,9 @@ impl Board {
         let mut shell = self.spawn(&["shell", &script], theirs.try_clone()?, theirs)?;
         std::thread::spawn(move || listen(output, &sender));
         let opened = self.invitation(&mut shell, &lines, &daemon).and_then(|(port, secret)| {
-            let tunnel = Tunnel { board: self.clone(), ports: [self.forward(port)?, port], lines: lines.into() };
-            let mut socket = TcpStream::connect((Ipv4Addr::LOCALHOST, tunnel.ports[0])).with_context(|| {
+            let here = self.forward(port)?;
+            let tunnel = Tunnel::new(self, [here, port], lines);
+            let mut socket = TcpStream::connect((Ipv4Addr::LOCALHOST, here)).with_context(|| {
                 format!("cannot reach the port that {tool} forwards: its server must run on this machine")
             })?;
             socket.set_nodelay(true).and_then(|()| socket.write_all(secret.as_bytes()))?;
@@ -92,18 +99,17 @@ impl Board {
         if self.bridge == Bridge::Hdc { "hdc" } else { "adb" }
     }
 
-    fn spawn(&self, arguments: &[&str], stdout: impl Into<Stdio>, stderr: impl Into<Stdio>) -> Result<Child> {
-        let mut command = tool::command(self.tool());
+    fn addressed(&self, mut command: Command, arguments: &[impl AsRef<str>]) -> Command {
         if !self.serial.is_empty() {
             command.args([if self.bridge == Bridge::Hdc { "-t" } else { "-s" }, &self.serial]);
         }
+        command.args(arguments.iter().map(AsRef::as_ref));
         command
-            .args(arguments)
-            .stdin(Stdio::null())
-            .stdout(stdout)
-            .stderr(stderr)
-            .spawn()
-            .with_context(|| self.missing_tool())
+    }
+
+    fn spawn(&self, arguments: &[&str], stdout: impl Into<Stdio>, stderr: impl Into<Stdio>) -> Result<Child> {
+        let mut command = self.addressed(tool::command(self.tool()), arguments);
+        command.stdin(Stdio::null()).stdout(stdout).stderr(stderr).spawn().with_context(|| self.missing_tool())
     }
 
     fn missing_tool(&self) -> String {
@@ -137,9 +143,13 @@ impl Board {
             (Some(_), _) => bail!(
                 "`{daemon}` failed on {self}: it must be executable, built for that board, and of this release{said}"
             ),
-            (None, Some(Some(SHELL_COMMAND_NOT_FOUND))) => bail!(self.missing_tool()),
+            (None, Some(Some(SHELL_COMMAND_NOT_FOUND | SHELL_CANNOT_EXECUTE))) => {
+                bail!("{}{said}", self.missing_tool())
+            }
             (None, Some(_)) => {
-                bail!("cannot reach {self}: `{tool} {list}` must show it. Name one of several as {tool}://SERIAL{said}")
+                let choose = self.serial.is_empty().then(|| format!(". Name one of several as {tool}://SERIAL"));
+                let choose = choose.unwrap_or_default();
+                bail!("cannot reach {self}: `{tool} {list}` must show it, connected and authorised{choose}{said}")
             }
             (None, None) => bail!(
                 "{self} did not answer in {} s: check that `{tool} shell {daemon} --version` works{said}",
@@ -189,6 +199,17 @@ impl std::fmt::Display for Board {
 }
 
 impl Tunnel {
+    /// The ports are here, and on the board.
+    fn new(board: &Board, ports: [u16; 2], lines: Receiver<String>) -> Self {
+        let [here, there] = ports.map(|port| format!("tcp:{port}"));
+        let removal = match board.bridge {
+            Bridge::Hdc => vec!["fport".into(), "rm".into(), here, there],
+            Bridge::Adb => vec!["forward".into(), "--remove".into(), here],
+        };
+        let heir = tool::after_our_end(board.tool()).and_then(|tool| board.addressed(tool, &removal).spawn().ok());
+        Self { board: board.clone(), removal, heir, lines: lines.into() }
+    }
+
     /// Of `hiprofilerd`, once the shell has ended.
     pub fn status(mut self) -> Option<i32> {
         status_in(&self.lines.get_mut().ok()?.recv_timeout(LAST_OUTPUT).ok()?)
@@ -197,12 +218,9 @@ impl Tunnel {
 
 impl Drop for Tunnel {
     fn drop(&mut self) {
-        let [here, there] = self.ports.map(|port| format!("tcp:{port}"));
         // A board that is unplugged has lost its forwards already.
-        let _ = match self.board.bridge {
-            Bridge::Hdc => self.board.ask(&["fport", "rm", &here, &there]),
-            Bridge::Adb => self.board.ask(&["forward", "--remove", &here]),
-        };
+        let _ = self.board.ask(&Vec::from_iter(self.removal.iter().map(String::as_str)));
+        let _ = self.heir.take().map(|mut heir| heir.kill().and_then(|()| heir.wait()));
     }
 }
 

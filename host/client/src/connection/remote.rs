@@ -20,6 +20,7 @@ const MAX_NOISE_BYTES: usize = 64 << 10;
 
 #[derive(Debug, Clone)]
 pub struct Remote {
+    pub url: String,
     way: Way,
     /// Whether what ssh says goes into the error, for a user who is not looking at the terminal.
     pub quotes_ssh: bool,
@@ -41,7 +42,7 @@ impl FromStr for Remote {
             Some(("adb", serial)) => Way::Board(Board::parse(Bridge::Adb, serial)?),
             _ => return Err("write ssh://HOST, ssh://USER@HOST:PORT, hdc://[SERIAL] or adb://[SERIAL]"),
         };
-        Ok(Self { way, quotes_ssh: false })
+        Ok(Self { url: text.into(), way, quotes_ssh: false })
     }
 }
 
@@ -89,7 +90,9 @@ fn nothing_but_a_host_or_a_serial_is_passed_on() {
     for text in of_ssh.iter().chain(&of_boards) {
         assert!(text.parse::<Remote>().is_err(), "{text}");
     }
-    for text in ["hdc://", "hdc://7001005458323933328a", "hdc://COM5", "adb://", "adb://[::1]:5555/", "adb://board"] {
+    let of_hdc = ["hdc://", "hdc://7001005458323933328a", "hdc://COM5", "hdc:///dev/ttyUSB0"];
+    let of_adb = ["adb://", "adb://[::1]:5555/", "adb://board", "adb://adb-R5-a (2)._adb-tls-connect._tcp"];
+    for text in of_hdc.iter().chain(&of_adb) {
         assert!(text.parse::<Remote>().is_ok(), "{text}");
     }
 }

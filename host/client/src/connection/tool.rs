@@ -2,6 +2,9 @@
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
+#[cfg(unix)]
+use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 
 const QUOTED_BYTES: i64 = 2048;
@@ -15,13 +18,35 @@ pub fn variable(tool: &str) -> String {
     format!("HIPROFILER_{}", tool.to_uppercase())
 }
 
-/// Through a shell, as git runs GIT_SSH_COMMAND, so that the setting may have options. Ctrl-C ends the capture, and not
-/// its connection.
+/// Through a shell, as git runs GIT_SSH_COMMAND, so that the setting may have options.
+#[cfg(unix)]
+fn script(tool: &str, first: &str) -> Command {
+    let (setting, mut command) = (setting(&variable(tool), tool), Command::new("sh"));
+    let (words, name) = if Path::new(&setting).is_file() { ("\"$0\"", &*setting) } else { (&*setting, tool) };
+    command.arg("-c").arg(format!("{first}exec {words} \"$@\"")).arg(name);
+    command
+}
+
+/// Runs the tool once this process has ended, however that comes. Windows has no shell that could wait for it.
+pub fn after_our_end(tool: &str) -> Option<Command> {
+    cfg_select! {
+        unix => {
+            use std::process::Stdio;
+            let mut command = script(tool, "read -r _; ");
+            command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+            Some(command)
+        }
+        _ => {
+            let _ = tool;
+            None
+        }
+    }
+}
+
+/// Ctrl-C ends the capture, and not its connection.
 #[cfg(unix)]
 pub fn command(tool: &str) -> Command {
-    use std::os::unix::process::CommandExt;
-    let mut command = Command::new("sh");
-    command.arg("-c").arg(format!("exec {} \"$@\"", setting(&variable(tool), tool))).arg(tool);
+    let mut command = script(tool, "");
     if tool != "ssh" {
         command.process_group(0);
         return command;
@@ -42,7 +67,7 @@ pub fn command(tool: &str) -> Command {
 pub fn command(tool: &str) -> Command {
     const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
     let setting = setting(&variable(tool), tool);
-    let words = shlex::split(&setting.replace('\\', "\\\\")).filter(|_| !std::path::Path::new(&setting).is_file());
+    let words = shlex::split(&setting.replace('\\', "\\\\")).filter(|_| !Path::new(&setting).is_file());
     let (program, options) = words.as_deref().and_then(<[_]>::split_first).unwrap_or((&setting, &[]));
     let mut command = Command::new(program);
     std::os::windows::process::CommandExt::creation_flags(command.args(options), CREATE_NEW_PROCESS_GROUP);

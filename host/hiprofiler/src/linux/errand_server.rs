@@ -9,15 +9,23 @@ use hiprofiler_client::connection::remote::GREETING;
 use serde::Serialize;
 
 use crate::commands::{list, stat};
-use crate::errand::Errand;
+use crate::errand::{END, Errand};
 
-pub fn serve() -> Result<ExitCode> {
+pub fn serve(is_tunnel: bool) -> Result<ExitCode> {
     writeln!(io::stdout(), "\n{GREETING}")?;
     std::thread::spawn(|| {
         while writeln!(io::stdout()).is_ok() {
             std::thread::sleep(TICK);
         }
     });
+    let outcome = run_errand();
+    if is_tunnel {
+        writeln!(io::stdout(), "{END}")?;
+    }
+    outcome
+}
+
+fn run_errand() -> Result<ExitCode> {
     let line = io::stdin().lines().next().context("no errand came")??;
     match serde_json::from_str(&line).context("the errand is not understood: use one release on both machines")? {
         Errand::List => answer(list::Listing::read())?,

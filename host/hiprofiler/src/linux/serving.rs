@@ -16,7 +16,7 @@ pub fn run(Options { listen, no_auth, stdio, private_daemon, errand, tunnel }: O
         super::tunnel::open()?;
     }
     match (stdio, errand) {
-        (true, true) => super::errand_server::serve(),
+        (true, true) => super::errand_server::serve(tunnel),
         (true, false) => relay(private_daemon),
         (false, _) => serve(Mode::Shared { listen, no_auth }),
     }

@@ -81,7 +81,8 @@ pub async fn run(options: Options) -> Result<ExitCode> {
     }
 
     installation.upload(&mut client, needs_consent.then_some(&review.granted), options.replace_built_in).await?;
-    writeln!(std::io::stdout(), "Installed {name}. Try it: hiprofiler record {usage} --duration 3")?;
+    let target = options.target.remote.map(|remote| format!(" --target \"{}\"", remote.url)).unwrap_or_default();
+    writeln!(std::io::stdout(), "Installed {name}. Try it: hiprofiler record {usage} --duration 3{target}")?;
     Ok(ExitCode::SUCCESS)
 }
 
