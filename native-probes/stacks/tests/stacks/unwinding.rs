@@ -79,17 +79,22 @@ fn a_32_bit_arm_stack_is_whole_by_dwarf_by_tables_and_by_its_code_alone() {
         let [binary, stripped] =
             ["arm", "stripped"].map(|it| Binary::parse(std::fs::read(workshop.path(it)).unwrap()).unwrap());
         let base = binary.segments().iter().find(|it| it.is_executable).map(|it| it.address - it.offset).unwrap();
-        for (mode, third, last) in
-            [("plain", "main", "_start"), ("thread", "worker", "clone"), ("signal", "handler", "_start")]
-        {
+        // glibc begins a thread just after the symbol of `clone` ends, so that frame has no name.
+        for (mode, third, outermost) in [
+            ("plain", "main", ["start_main", "_start"]),
+            ("thread", "worker", ["start_thread", ""]),
+            ("signal", "handler", ["start_main", "_start"]),
+        ] {
             let snapshot = workshop.start(&format!("qemu-arm ./arm {mode}")).snapshot(Arch::Arm);
             let unwound = |binary| {
                 unwind(snapshot.registers, &snapshot.stack, &[], |at| Some(Some((binary, at.checked_sub(base)?))))
             };
             let (calls, cut) = unwound(&binary);
             let name = |call: &Call| binary.name(call.address.for_lookup() - base, Detail::Symbols).symbol;
-            let functions = Vec::from_iter(calls.iter().filter_map(name).map(|it| it.name));
-            let is_right = functions[..3] == ["leaf", "middle", third] && functions.last().unwrap().ends_with(last);
+            let functions = Vec::from_iter(calls.iter().map(|call| name(call).map(|it| it.name).unwrap_or_default()));
+            let [.., before, last] = &functions[..] else { panic!("{flags}, {mode}: {functions:?}") };
+            let is_right =
+                functions[..3] == ["leaf", "middle", third] && before.contains(outermost[0]) && last == outermost[1];
             assert!(is_right && cut.is_none(), "{flags}, {mode}: {functions:?}, {cut:?}");
             assert_eq!(functions.contains(&"main".into()), mode != "thread");
             assert_eq!(unwound(&stripped), (calls, None), "{flags}, {mode}");
