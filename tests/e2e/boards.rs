@@ -153,7 +153,7 @@ fn what_stands_in_the_way_is_named() {
             list("A1").env(&variable, broken).run().fails_with(&format!("have {variable} name it"));
         }
         fs::set_permissions(&own, fs::Permissions::from_mode(0o755)).unwrap();
-        list("A1").env(&variable, &own).run().fails_with("connected and authorised\nunauthorized");
+        list("A1").env(&variable, &own).run().fails_with("connected and authorised\n  unauthorized");
 
         fs::write(boards[1].home().join("settings.toml"), "oops").unwrap();
         list("A2").run().fails_with("cannot use the settings");
