@@ -44,6 +44,9 @@ impl Instance {
         let instance = Self { folder, instances, name };
         instance.set_tracing(false)?;
         instance.write("trace_clock", name_of(clock))?;
+        // Before Linux 6.7, to size any instance marks the top-level buffer as grown, and leaves the next tracer two
+        // pages. A write to this file has the kernel grow it first.
+        _ = instance.write("set_event", "\n");
         // A new instance has the options of the top level, which anyone may have changed.
         for (option, on) in [("overwrite", true), ("stacktrace", false), ("userstacktrace", false)] {
             instance.set_option(option, on)?;

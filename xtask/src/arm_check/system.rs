@@ -39,6 +39,8 @@ fn number_after(text: &str, key: &str) -> Result<u64> {
 fn ftrace(rig: &mut Rig) -> Result<String> {
     let output = rig.guest.run("record sched --sched -- pingpong 2000")?;
     rig.check_origin("sched", "ftrace-plugin")?;
+    let size = rig.guest.run("cat /sys/kernel/tracing/buffer_size_kb")?;
+    ensure!(size.contains("expanded") || number_after(&size, "")? >= 1024, "the next tracer is left {size} KiB");
     let mut seen = Vec::new();
     for thread in ["ping", "pong"] {
         let line = output.lines().find(|line| line.starts_with(&format!("{thread} tid="))).context(output.clone())?;
@@ -98,6 +100,8 @@ fn markers(rig: &mut Rig) -> Result<String> {
 /// These kernels cannot copy `trace_marker` to an instance. An app's rate must be kept, and a flood's losses counted.
 fn text_markers(rig: &mut Rig) -> Result<String> {
     let mut seen = Vec::new();
+    // As atrace leaves it.
+    rig.guest.run("echo 1 >/sys/kernel/tracing/buffer_size_kb")?;
     // The first fills the buffer, at a rate that a build with no optimisation can take under emulation.
     for (count, pause_us, may_lose) in [(60_000, 1000, false), (200_000, 0, true)] {
         rig.guest.run(&format!("record text --markers -- text_markers {count} {pause_us}"))?;

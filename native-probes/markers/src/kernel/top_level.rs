@@ -16,6 +16,8 @@ use crate::clock::{Offset, boot_time_ns, clock_ns};
 const LEAST_PAUSE: Duration = Duration::from_millis(50);
 /// Unless the buffer is filling, the pause is this many times the CPU time of a reading.
 const PAUSE_FACTOR: u32 = 20;
+/// What the kernel gives each CPU when the buffer is first used.
+const USUAL_KIB: u32 = 1408;
 const NANOSECOND_CLOCKS: [&str; 7] = ["local", "global", "perf", "mono", "mono_raw", "boot", "tai"];
 /// With any of these the text has another form, or reading it stops the other tracer.
 const OBSTACLES: [&str; 8] =
@@ -34,11 +36,9 @@ pub struct TopLevel {
 
 impl TopLevel {
     pub fn open(tracefs: &Tracefs, may_grow: bool, notes: &mut Batch) -> Result<Self, ProbeError> {
-        // The kernel keeps two pages a CPU until the buffer is first used, and then grows it to this size by itself.
-        if let Some((_, size)) = tracefs.read("buffer_size_kb")?.split_once("expanded: ") {
+        if is_unused(&tracefs.read("buffer_size_kb")?, rustix::param::page_size()) {
             if may_grow {
-                let kib = size.trim_end().trim_end_matches(')').parse().unwrap_or(0);
-                tracefs.write("buffer_size_kb", affordable_kib(kib))?;
+                tracefs.write("buffer_size_kb", affordable_kib(USUAL_KIB))?;
             } else {
                 notes.warn(
                     "bursts of writes to trace_marker may be lost, since growing the kernel's top-level buffer needs \
@@ -108,6 +108,12 @@ impl TopLevel {
     }
 }
 
+/// It has two pages a CPU until its first use, and again when a tracer such as atrace has finished with it.
+fn is_unused(size_kib: &str, page_bytes: usize) -> bool {
+    let kib = size_kib.split_whitespace().next().and_then(|kib| kib.parse::<usize>().ok());
+    kib.is_some_and(|kib| kib << 10 <= 2 * page_bytes)
+}
+
 /// The buffer's clock, if its text can be read and timed.
 fn usable_clock(clocks: &str, options: &str) -> Result<String, ProbeError> {
     let unusable = |reason: &str| Err(ProbeError::new(ErrorKind::Unsupported, reason));
@@ -122,6 +128,13 @@ fn usable_clock(clocks: &str, options: &str) -> Result<String, ProbeError> {
         Some(option) => unusable(&format!("the top-level trace_options has {option}: undo that")),
         None => Ok(clock.to_owned()),
     }
+}
+
+#[test]
+fn only_a_buffer_of_the_least_size_is_grown() {
+    let sizes = ["7 (expanded: 1408)\n", "7\n", "1\n", "11\n", "1410\n", "X\n"];
+    assert_eq!(sizes.map(|size| is_unused(size, 4096)), [true, true, true, false, false, false]);
+    assert!(is_unused("127\n", 65536));
 }
 
 #[test]
