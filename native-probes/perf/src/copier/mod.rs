@@ -15,6 +15,7 @@ use hiprofiler_access::task;
 use hiprofiler_contract::unwinding::Piece;
 use hiprofiler_perf_abi::checked;
 use rustix::io::Errno;
+use rustix::process::{Resource, Rlimit, setrlimit};
 
 use crate::kernel::Descriptor;
 use program::{HEADER_BYTES, Maps, PIECE_BYTES, Recipe, SCRATCH_BYTES, SLOT_BYTES};
@@ -146,5 +147,10 @@ fn update<K, V>(map: &OwnedFd, key: &K, value: Option<&V>) -> Result<(), Errno> 
 /// The command must write through no pointer in the request.
 unsafe fn bpf<T>(command: u32, request: &T) -> Result<i32, Errno> {
     // SAFETY: the request is as large as is said, and the caller vouches for the rest.
-    checked(unsafe { libc::syscall(libc::SYS_bpf, command, &raw const *request, size_of::<T>()) })
+    let call = || checked(unsafe { libc::syscall(libc::SYS_bpf, command, &raw const *request, size_of::<T>()) });
+    match call() {
+        // Before Linux 5.11, maps and programs count as locked memory, even root's, of which 64 KiB is usual.
+        Err(Errno::PERM) if setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None }).is_ok() => call(),
+        result => result,
+    }
 }

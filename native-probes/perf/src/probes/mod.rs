@@ -41,6 +41,18 @@ pub struct Event {
     layout: Layout,
 }
 
+/// The common fields, the function, and the address that it returns to.
+const RETURN_HEADER_BYTES: usize = 24;
+
+impl Event {
+    /// Where a function of the kernel returns to, if this is a record of that.
+    pub fn return_address(&self, record: &[u8]) -> Option<u64> {
+        let header =
+            record.get(..RETURN_HEADER_BYTES).filter(|_| matches!(self.layout, Layout::Ours(RETURN_HEADER_BYTES)));
+        header?.last_chunk().copied().map(u64::from_le_bytes)
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Layout {
     /// With its site.
@@ -131,7 +143,7 @@ impl Probes {
         }
         let before = self.events.len();
         for ([is_return, has_text, has_stack], number) in asked.events {
-            let layout = Layout::Ours(if is_return { 24 } else { 16 });
+            let layout = Layout::Ours(if is_return { RETURN_HEADER_BYTES } else { 16 });
             let (probe, is_in_program) = (asked.index, !matches!(spec, Spec::Kernel { .. }));
             let event = |id| Event { probe, id, has_stack, is_everywhere: false, is_in_program, has_text, layout };
             let id = self.definitions()?.id(number);

@@ -130,8 +130,9 @@ impl Sampler {
         let follow = |it: &mut Equipment| it.follow(&mut unwinding.watches, &mut opened::lock(events), &self.queue);
         if let Err(errno) = equipment.as_mut().map_err(|errno| *errno).and_then(follow) {
             *equipment = Err(errno);
-            unwinding.copier_fault =
-                Some(format!("the kernel refused BPF ({errno}): record as root, or with CAP_BPF and CAP_PERFMON"));
+            unwinding.copier_fault = Some(format!(
+                "the kernel refused BPF ({errno}): record as root, or with CAP_BPF, CAP_PERFMON and, before Linux 5.11, CAP_SYS_RESOURCE"
+            ));
         }
     }
 

@@ -395,6 +395,11 @@ impl Observer {
                 _ => {}
             }
         }
+        // Before Linux 5.16, the stack at a return begins in the probe's trampoline, and not in the caller.
+        let caller = plan.probe_event(taken.event).and_then(|event| event.return_address(&taken.raw));
+        if let Some((first, caller)) = kernel_part.first_mut().zip(caller) {
+            *first = caller;
+        }
         sample.truncated = kernel_part.len() + user_part.len() >= self.longest_chain;
         match (plan.options.call_graph, &taken.user) {
             (CallGraph::None, _) if in_kernel => kernel_part.push(address),
