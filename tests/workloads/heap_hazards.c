@@ -75,6 +75,7 @@ static void closes(void) {
     busy();
 }
 
+static void grows(void) { busy(), sink = malloc(5000), usleep(5000); }
 static void signals(void) { raise(SIGUSR1); }
 static void *short_life(void *unused) { return pthread_setspecific(key, malloc(8)), unused; }
 static void threads(void) {
@@ -240,7 +241,7 @@ static void *finish(void *is_for_main) {
 
 int main(int argc, char **argv) {
     static const struct { const char *name; void (*run)(void); } hazards[] = {
-        {"busy", busy}, {"forks", forks}, {"loads", loads}, {"closes", closes}, {"signals", signals}, {"threads", threads},
+        {"busy", busy}, {"forks", forks}, {"loads", loads}, {"closes", closes}, {"grows", grows}, {"signals", signals}, {"threads", threads},
         {"sleeps", sleeps}, {"forms", forms}, {"scribbles", scribbles}, {"locks", locks}, {"lingers", lingers},
         {"strict-filter", busy}, {"mild-filter", busy}, {"restart-filter", sleeps}, {"confines-all", confines_all},
         {"denied-restart-filter", sleeps}, {"dispatches", dispatches}, {"leaderless", busy}, {"confines-unseen", confines_unseen}};

@@ -22,7 +22,7 @@ fn configs(rig: &mut Rig) -> Result<String> {
         ensure!(app.bytes().all(|it| it.is_ascii_alphanumeric() || b"._".contains(&it)), "{app:?} is an odd name");
         fs::write(rig.guest.folder.join("config"), &config)?;
         rig.guest.run(&format!(
-            "mkdir -p /data/local/tmp; cp /bin/heap_hazards {app}; hazard ./{app} busy
+            "mkdir -p /data/local/tmp; cp /bin/heap_hazards {app}; hazard ./{app} grows
             hiprofiler_cmd -c - -o /share/{trace}.htrace -t 2 </share/config; ends_well"
         ))?;
         let tables = ["running", "counters", "perf_sample", "native_hook"];

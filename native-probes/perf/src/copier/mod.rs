@@ -14,6 +14,7 @@ use std::os::unix::fs::MetadataExt;
 use hiprofiler_access::task;
 use hiprofiler_contract::unwinding::Piece;
 use hiprofiler_perf_abi::checked;
+use procfs::KernelVersion;
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, setrlimit};
 
@@ -76,8 +77,11 @@ impl Copier {
         const HASH: u32 = 1;
         const ARRAY_FOR_EACH_CPU: u32 = 6;
         const GROWS: u32 = 1;
+        // Earlier kernels let a sample's program use only a map that is allocated in full.
+        let may_grow = KernelVersion::current().is_ok_and(|it| it >= KernelVersion::new(6, 1, 0));
+        let (most, flags) = if may_grow { (MOST_RECIPES, GROWS) } else { (MOST_RECIPES / 8, 0) };
         Ok(Self {
-            recipes: create_map([HASH, 8, size_of::<Recipe>() as u32, MOST_RECIPES, GROWS])?,
+            recipes: create_map([HASH, 8, size_of::<Recipe>() as u32, most, flags])?,
             scratch: create_map([ARRAY_FOR_EACH_CPU, 4, SCRATCH_BYTES as u32, 2, 0])?,
             outputs: BTreeMap::new(),
             programs: BTreeMap::new(),
