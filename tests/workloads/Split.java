@@ -29,9 +29,14 @@ public class Split {
 
     public static void main(String[] arguments) {
         var clock = ManagementFactory.getThreadMXBean();
-        scale = Integer.parseInt(arguments[1]);
+        int usual = Integer.parseInt(arguments[1]);
         System.out.println("ready");
         double end = clock.getCurrentThreadCpuTime() + 1e9 * Double.parseDouble(arguments[0]);
-        while (clock.getCurrentThreadCpuTime() < end) for (int round = 0; round < 10; round++) split();
+        while (clock.getCurrentThreadCpuTime() < end)
+            for (int round = 0; round < 10; round++) {
+                // Samples fall into step with rounds of one length.
+                scale = (int) (usual * (0.5 + Math.random()));
+                split();
+            }
     }
 }

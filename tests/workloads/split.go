@@ -1,5 +1,5 @@
 // Spends 50 : 30 : 20 of its time under three callers that are inlined, in calls of under a millisecond.
-// Usage: split SECONDS [vary]. An emulator's rounds all take the same time, and samples fall into step unless they vary.
+// Usage: split SECONDS
 package main
 
 import (
@@ -35,8 +35,7 @@ func main() {
 		half()
 		third()
 		fifth()
-		if len(os.Args) > 2 {
-			scale = 10000 + (scale*7919+sink>>40)%20000
-		}
+		// Samples fall into step with rounds of one length.
+		scale = 10000 + (scale*7919+sink>>40)%20000
 	}
 }

@@ -18,12 +18,15 @@ const fifth = () => {
 };
 
 function split() {
+  // Samples fall into step with rounds of one length.
+  scale = (usual * (0.5 + Math.random())) | 0;
   half();
   third();
   fifth();
 }
 
-const scale = process.execArgv.length ? 1000 : 20000;
+const usual = process.execArgv.length ? 1000 : 20000;
+let scale = usual;
 console.log("ready");
 const end = process.cpuUsage().user + 1e6 * Number(process.argv[2]);
 while (process.cpuUsage().user < end) for (let round = 0; round < 10; round++) split();

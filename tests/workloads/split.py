@@ -15,22 +15,24 @@ def spin(count: int) -> int:
     return total
 
 
-def half() -> int:
-    return spin(5000)
+def half(scale: int) -> int:
+    return spin(5 * scale)
 
 
-def third() -> int:
-    return spin(3000)
+def third(scale: int) -> int:
+    return spin(3 * scale)
 
 
-def fifth() -> int:
-    return spin(2000)
+def fifth(scale: int) -> int:
+    return spin(2 * scale)
 
 
 def split() -> None:
-    half()
-    third()
-    fifth()
+    # Samples fall into step with rounds of one length.
+    scale = 500 + hash((time.monotonic_ns(),)) % 1000
+    half(scale)
+    third(scale)
+    fifth(scale)
 
 
 def compare(_one: int, _other: int) -> int:

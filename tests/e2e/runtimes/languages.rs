@@ -5,11 +5,11 @@ use super::*;
 /// The command's first argument is how many seconds it runs.
 #[track_caller]
 fn check(site: &Site, command: impl Fn(&str) -> Vec<String>, stack: impl Fn(&str) -> Vec<String>) {
-    let [launched, endless] = ["6", "1000"].map(&command);
+    let [launched, endless] = ["10", "1000"].map(&command);
     eprintln!("{launched:?}");
     site.hiprofiler(&RECORD).arg("--").args(&launched).run().ok();
     Folded::of(site, &[]).expect_split(&stack);
-    record_running(site, &started(site.command(&endless[0]).args(&endless[1..])), 5000);
+    record_running(site, &started(site.command(&endless[0]).args(&endless[1..])), 10_000);
     Folded::of(site, &[]).expect_split(&stack);
 }
 

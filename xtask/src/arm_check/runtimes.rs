@@ -21,7 +21,7 @@ fn go(rig: &mut Rig) -> Result<String> {
         .arg(rig.guest.folder.join("split"))
         .env("GOARCH", rig.machine.arch.debian_name());
     output_of(go.env("CGO_ENABLED", "0").arg(repository().join("tests/workloads/split.go")))?;
-    split(rig, "go", "/share/split 1000 vary", |caller| format!("runtime.main;main.main;main.{caller};main.spin"))
+    split(rig, "go", "/share/split 1000", |caller| format!("runtime.main;main.main;main.{caller};main.spin"))
 }
 
 fn split(rig: &mut Rig, trace: &str, program: &str, stack: fn(&str) -> String) -> Result<String> {
