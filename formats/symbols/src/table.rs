@@ -1,5 +1,7 @@
 //! Finds the function at an address.
 
+use bytes::Bytes;
+
 use crate::{Symbol, demangle};
 
 /// Longer than any name that a person would read, and short enough to bound a reply.
@@ -11,28 +13,45 @@ const MAX_NESTED: usize = 8;
 #[derive(Debug, Default)]
 pub struct SymbolTable {
     entries: Vec<Entry>,
-    names: String,
+    /// The files that hold names, and last a copy of the other names.
+    texts: Vec<Bytes>,
 }
 
 #[derive(Debug)]
 struct Entry {
     address: u64,
     size: u64,
-    name: std::ops::Range<usize>,
+    text: u32,
+    name_start: usize,
+    name_bytes: u32,
 }
 
 impl SymbolTable {
     /// From each function's address, size and name, mangled or not. Of several at one address, the first is kept.
     pub fn new(symbols: impl IntoIterator<Item = (u64, u64, impl AsRef<str>)>) -> Self {
-        let mut table = Self::default();
-        for (address, size, name) in symbols {
-            let start = table.names.len();
-            table.names.push_str(name.as_ref());
-            table.entries.push(Entry { address, size, name: start..table.names.len() });
-        }
-        table.entries.sort_by_key(|entry| entry.address);
-        table.entries.dedup_by_key(|entry| entry.address);
-        table
+        Self::in_files(Vec::new(), symbols)
+    }
+
+    /// The same, but a name that lies in one of `files` stays there. A large program's names take tens of megabytes.
+    pub(crate) fn in_files(
+        mut files: Vec<Bytes>,
+        symbols: impl IntoIterator<Item = (u64, u64, impl AsRef<str>)>,
+    ) -> Self {
+        let mut copied = Vec::new();
+        let mut entries = Vec::from_iter(symbols.into_iter().map(|(address, size, name)| {
+            let name = name.as_ref().as_bytes();
+            let place =
+                files.iter().enumerate().find_map(|(text, file)| Some((text, file.element_offset(name.first()?)?)));
+            let (text, name_start) = place.unwrap_or_else(|| {
+                copied.extend_from_slice(name);
+                (files.len(), copied.len() - name.len())
+            });
+            Entry { address, size, text: text as u32, name_start, name_bytes: name.len() as u32 }
+        }));
+        entries.sort_by_key(|entry| entry.address);
+        entries.dedup_by_key(|entry| entry.address);
+        files.push(copied.into());
+        Self { entries, texts: files }
     }
 
     /// From the text of /proc/kallsyms. It is empty if the kernel hid the addresses.
@@ -85,7 +104,8 @@ impl SymbolTable {
     pub fn find(&self, address: u64) -> Option<Symbol> {
         let before = &self.entries[..self.entries.partition_point(|entry| entry.address <= address)];
         let entry = before.iter().rev().take(MAX_NESTED).find(|entry| address - entry.address < entry.size)?;
-        Some(Symbol { name: readable(&self.names[entry.name.clone()]), address: entry.address, size: entry.size })
+        let name = &self.texts[entry.text as usize][entry.name_start..][..entry.name_bytes as usize];
+        Some(Symbol { name: readable(&String::from_utf8_lossy(name)), address: entry.address, size: entry.size })
     }
 
     /// Whether it has no function.
@@ -104,6 +124,15 @@ mod tests {
 
     fn names<const N: usize>(table: &SymbolTable, addresses: [u64; N]) -> [String; N] {
         addresses.map(|address| table.find(address).unwrap_or_default().name)
+    }
+
+    #[test]
+    fn only_a_name_that_is_in_no_file_is_copied() {
+        let files = [Bytes::from("..one".to_owned()), Bytes::from("two..".to_owned())];
+        let [one, two] = [&files[0][2..], &files[1][..3]].map(|name| str::from_utf8(name).unwrap());
+        let table = SymbolTable::in_files(files.to_vec(), [(3, 1, "three"), (2, 1, two), (1, 1, one), (4, 1, "")]);
+        assert_eq!(names(&table, [1, 2, 3, 4]), ["one", "two", "three", ""]);
+        assert_eq!(table.texts[2], "three");
     }
 
     #[test]

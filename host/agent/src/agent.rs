@@ -257,7 +257,7 @@ impl Agent {
             return self.set_open_periods(2);
         }
         self.close_period();
-        give_back_free_memory();
+        hiprofiler_access::allocator::return_freed_memory();
         self.govern();
         self.reconcile().await;
         let (mut metrics, length) =
@@ -386,15 +386,6 @@ impl Drop for Agent {
     fn drop(&mut self) {
         self.shared.captures.take();
         self.shared.deliveries.take();
-    }
-}
-
-/// Encoding takes some MB for a moment, which glibc would keep.
-fn give_back_free_memory() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: it only releases pages that hold no block.
-    unsafe {
-        libc::malloc_trim(0);
     }
 }
 

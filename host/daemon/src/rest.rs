@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use hiprofiler_access::allocator::return_freed_memory;
 use rustix::mm::{Advice, madvise};
 use tokio::sync::Notify;
 
@@ -27,15 +28,6 @@ pub async fn rest_when(is_idle: impl Fn() -> bool) {
         }
         STIRRED.notified().await;
         while tokio::time::timeout(QUIET, STIRRED.notified()).await.is_ok() {}
-    }
-}
-
-/// glibc would keep what a capture's buffers took at their fullest for as long as the daemon lives.
-pub fn return_freed_memory() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: `malloc_trim` takes the allocator's own locks, and touches only memory that is free.
-    unsafe {
-        libc::malloc_trim(0);
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a probe may do for one plugin and one caller. A probe call needs both the plugin's grant and the caller's
 //! right, and every probe asks [`Access`] for them.
 
+pub mod allocator;
 pub mod clock;
 pub mod group;
 pub mod task;

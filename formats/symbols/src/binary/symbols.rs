@@ -42,10 +42,12 @@ pub(crate) fn with_all<'a, T>(
 }
 
 pub(super) fn read<'a>(files: impl Iterator<Item = (&'a Bytes, object::File<'a>)>) -> SymbolTable {
-    with_all(files, table)
+    let files = Vec::from_iter(files);
+    let texts = files.iter().map(|&(bytes, _)| bytes.clone()).collect();
+    with_all(files.into_iter(), |file, all| table(file, all, texts))
 }
 
-fn table<'a>(file: Option<&object::File<'a>>, mut all: Vec<Function<'a>>) -> SymbolTable {
+fn table<'a>(file: Option<&object::File<'a>>, mut all: Vec<Function<'a>>, texts: Vec<Bytes>) -> SymbolTable {
     // Among aliases, perf's choice: sized, strong, global, with the fewest underscores, and then the longest.
     all.sort_by_key(|f| {
         let underscores = f.name.bytes().take_while(|&byte| byte == b'_').count();
@@ -66,7 +68,10 @@ fn table<'a>(file: Option<&object::File<'a>>, mut all: Vec<Function<'a>>) -> Sym
         let size = if function.size > 0 { function.size } else { end.saturating_sub(function.address) };
         (function.address, size, &*function.name)
     });
-    SymbolTable::new(sized.chain(stubs.iter().map(|(address, size, name)| (*address, *size, name.as_str()))))
+    SymbolTable::in_files(
+        texts,
+        sized.chain(stubs.iter().map(|(address, size, name)| (*address, *size, name.as_str()))),
+    )
 }
 
 /// Those that have a size, in order, each with whether it is Thumb code.

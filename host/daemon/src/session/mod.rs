@@ -72,7 +72,7 @@ impl Sessions {
         let result = session.close().await;
         lock(&self.table).sessions.remove(&session.id);
         session.forget();
-        crate::rest::return_freed_memory();
+        hiprofiler_access::allocator::return_freed_memory();
         crate::rest::stir();
         result
     }

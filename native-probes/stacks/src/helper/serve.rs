@@ -151,6 +151,7 @@ impl Library {
                 for id in ids {
                     _ = (self.binaries.remove(&id), self.jit_maps.remove(&id), self.jit_dumps.remove(&id));
                 }
+                hiprofiler_access::allocator::return_freed_memory();
             }
             Request::Unwind(request) => reply.stacks = self.unwind(&request, bulk).ok_or(Failure::DamagedSamples)?,
             Request::Name(request) => reply.names = self.names(&request)?,
