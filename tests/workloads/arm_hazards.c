@@ -11,6 +11,7 @@
 #include <sys/auxv.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -71,7 +72,8 @@ static int wait_in(const char *call) {
     if (!strcmp(call, "pause")) return pause();
     /* With two, the one that it waits on cannot be guessed. */
     if (!strcmp(call, "epoll")) return epoll_create1(0), epoll_wait(epoll_create1(0), &event, 1, -1);
-    if (!strcmp(call, "sigtimedwait")) return sigwaitinfo(&other, NULL);
+    /* musl's function would wait again after a signal. */
+    if (!strcmp(call, "sigtimedwait")) return syscall(SYS_rt_sigtimedwait, &other, NULL, NULL, 8);
     return read(ends[0], &event, 1);
 }
 
