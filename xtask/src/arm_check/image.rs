@@ -89,6 +89,8 @@ fn compiler(machine: &Machine, root: &Path, name: &str, source: &str, flags: &st
         Arch::Armv7 if name == "spin_fp" => &["-marm", "-mapcs-frame"],
         Arch::Armv7 if name == "churn_fp" => &["-marm"],
         Arch::Armv7 => &["-mthumb"],
+        // GCC gives a leaf no frame unless it uses the stack.
+        Arch::X86_64 if name == "spin_fp" => &["-fstack-protector-all"],
         Arch::X86_64 => &[],
     });
     if name == "churn_musl" || (machine.userland == Userland::ArmMusl && is_c) {

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::rig::{Rig, expect};
 use super::{Check, output_of};
+use crate::cross::Arch;
 use crate::repository;
 
 pub const CHECKS: &[Check] = &[
@@ -123,7 +124,9 @@ fn counters(rig: &mut Rig) -> Result<String> {
 
 fn sampling(rig: &mut Rig, call_graph: &str, program: &str) -> Result<String> {
     // Samples can fall into step with the rounds, so each round has many, and each start has a phase of its own.
-    let work = format!("sh -c 'for start in $(seq 16); do {program} 10; done'");
+    // x86_64's clock also counts the emulator's translating, which makes each start long.
+    let rounds = if rig.machine.arch == Arch::X86_64 { 200 } else { 10 };
+    let work = format!("sh -c 'for start in $(seq 16); do {program} {rounds}; done'");
     rig.guest.run(&format!("record {call_graph} -e cpu-clock -f 1999 --call-graph {call_graph} -- {work}"))?;
     rig.check_origin(call_graph, "hiperf-plugin")?;
     split_of_spin(rig, call_graph, &[])
