@@ -36,9 +36,11 @@ fn uprobes(rig: &mut Rig) -> Result<String> {
     )?;
     expect("paired calls", count(rig, "tangled", "args LIKE '%result=%'")?, 18)?;
     ensure!(output.contains("lost 3 calls"), "three calls end in a longjmp: {output}");
-    rig.guest
+    let output = rig
+        .guest
         .run("record daemons --probe uprobe:requests:tiny -- sh -c 'for run in $(seq 8); do requests daemon; done'")?;
     expect("calls in processes that outlive their parents", count(rig, "daemons", "name = 'tiny'")?, 800)?;
+    ensure!(output.contains("can be without its probes"), "no guest's kernel forbids the swap: {output}");
     Ok("60 calls with arguments and stacks, USDT, recursion, a tail call, longjmp and daemons".into())
 }
 

@@ -5,14 +5,30 @@
 //! one kind of event forbids the swap. Before, each process gets an anchor: an idle event that is not inherited, and so
 //! is never swapped.
 
-use hiprofiler_access::task;
+use hiprofiler_access::{clock::boot_ns, task};
 use hiprofiler_perf_abi::PERF_SAMPLE_READ;
+use rustc_hash::FxHashMap;
 
 use super::opened::Opened;
 use super::plan::{Channel, Plan};
 use super::record::{Body, Record};
-use super::{Happening, Sampler};
+use super::{Happening, Loss, Sampler};
 use crate::kernel::{Descriptor, Subject};
+
+const MAY_BE_BARE: &str =
+    "before Linux 6.12, a new process can be without its probes for a moment when its parent or a thread ends";
+
+/// The new processes that had no anchor yet at the time of the latest record. Each has its parent, and when it got one.
+#[derive(Default)]
+pub(super) struct Unanchored(FxHashMap<u32, (u32, u64)>);
+
+impl Unanchored {
+    /// How many of them this thread's end may have left without probes.
+    fn harmed_by_exit(&mut self, pid: u32, tid: u32, time_ns: u64) -> u64 {
+        self.0.retain(|&process, &mut (_, until_ns)| until_ns > time_ns && process != tid);
+        self.0.extract_if(|&process, &mut (parent, _)| pid == process || pid == parent).count() as u64
+    }
+}
 
 impl Plan {
     pub(super) fn keep_probes_in_place(&mut self) {
@@ -51,6 +67,17 @@ impl Sampler {
             if is_needed {
                 self.anchor(*pid);
             }
+            match what {
+                Happening::Forked(parent) if parent.pid != *pid && self.observer.is_showing(*pid) => {
+                    self.unanchored.0.insert(*pid, (parent.pid, boot_ns()));
+                }
+                Happening::Exited(_) => {
+                    let count = self.unanchored.harmed_by_exit(*pid, *tid, record.time_ns);
+                    let loss = Loss { cause: MAY_BE_BARE, unit: "stretches of calls", count };
+                    self.observer.losses.extend((count > 0).then_some(loss));
+                }
+                _ => {}
+            }
         }
     }
 
@@ -76,4 +103,14 @@ impl Sampler {
             None => events.anchors.remove(&pid),
         };
     }
+}
+
+#[test]
+fn only_the_end_of_a_parent_or_a_thread_before_the_anchor_is_a_loss() {
+    let harmed = |exits: &[(u32, u32, u64)]| {
+        let mut unanchored = Unanchored([(20, (10, 100))].into_iter().collect());
+        exits.iter().map(|&(pid, tid, time_ns)| unanchored.harmed_by_exit(pid, tid, time_ns)).sum::<u64>()
+    };
+    assert_eq!([harmed(&[(10, 10, 99)]), harmed(&[(20, 21, 98), (10, 10, 99)])], [1, 1]);
+    assert_eq!([harmed(&[(10, 10, 101)]), harmed(&[(30, 30, 99)]), harmed(&[(20, 20, 98), (10, 10, 99)])], [0; 3]);
 }

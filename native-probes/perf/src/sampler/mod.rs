@@ -61,6 +61,7 @@ pub struct Sampler {
     queue: Queue,
     observer: Observer,
     pending: VecDeque<Record>,
+    unanchored: anchors::Unanchored,
     /// The processes that a search has found, whether or not they could be attached to.
     searched: FxHashSet<u32>,
     next_search: Option<Instant>,
@@ -105,6 +106,7 @@ impl Sampler {
             observer: Observer::new(access, &plan, stacks, unwinding, warnings),
             plan,
             pending: VecDeque::new(),
+            unanchored: anchors::Unanchored::default(),
             searched: FxHashSet::default(),
             next_search: None,
             hotplug: None,
