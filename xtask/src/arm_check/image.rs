@@ -31,7 +31,7 @@ const WORKLOADS: [(&str, &str, &str); 21] = [
     ("heap_library", "heap_library.c", "-shared -fPIC"),
     ("heap_tags", "heap_tags.c", "-shared -fPIC"),
     ("heap_sequence", "heap_sequence.c", ""),
-    ("heap_throws", "heap_throws.cpp", ""),
+    ("heap_throws", "heap_throws.cpp", "-fno-reorder-blocks-and-partition"),
     ("arm_hazards", "arm_hazards.c", "-Wl,-z,now"),
     ("requests", "requests.c", "-g"),
     ("shop", "requests.c", "-g -static"),

@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use super::rig::Rig;
-use super::system::split_of_spin;
+use super::system::{spinning, split_of_spin};
 use super::{Check, output_of, packages};
 
 pub const CHECKS: &[Check] = &[("configs", configs), ("perf-data", perf_data)];
@@ -38,10 +38,10 @@ fn configs(rig: &mut Rig) -> Result<String> {
 fn perf_data(rig: &mut Rig) -> Result<String> {
     let arch = rig.machine.programs();
     output_of(Command::new("cp").arg("-a").arg(packages::perf(arch)?).arg(rig.guest.folder.join("perf")))?;
-    let triplet = arch.triplet();
+    let (triplet, work) = (arch.triplet(), spinning(rig, "spin"));
     rig.guest.run(&format!(
         "LD_LIBRARY_PATH=/share/perf/usr/lib/{triplet}:/share/perf/lib/{triplet} /share/perf/usr/bin/perf record \
-            -e cpu-clock -F 999 --call-graph dwarf,2048 -o perf.data sh -c 'for start in $(seq 16); do spin 10; done'
+            -e cpu-clock -F 999 --call-graph dwarf,2048 -o perf.data {work}
         mv perf.data /share/perf.htrace; mkdir -p /share/symfs; cd /
         tar -ch usr/bin/spin usr/lib/{triplet}/ld-* usr/lib/{triplet}/libc.so* usr/lib/*-musl*/libc.so | tar -xC /share/symfs"
     ))?;

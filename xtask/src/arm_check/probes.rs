@@ -40,7 +40,9 @@ fn uprobes(rig: &mut Rig) -> Result<String> {
         .guest
         .run("record daemons --probe uprobe:requests:tiny -- sh -c 'for run in $(seq 8); do requests daemon; done'")?;
     expect("calls in processes that outlive their parents", count(rig, "daemons", "name = 'tiny'")?, 800)?;
-    ensure!(output.contains("can be without its probes"), "no guest's kernel forbids the swap: {output}");
+    let release = rig.guest.run("uname -r")?;
+    let swaps_events = release.starts_with("5.") || release.starts_with("6.1.");
+    ensure!(!swaps_events || output.contains("can be without its probes"), "no loss is counted: {output}");
     Ok("60 calls with arguments and stacks, USDT, recursion, a tail call, longjmp and daemons".into())
 }
 

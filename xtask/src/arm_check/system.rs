@@ -122,11 +122,15 @@ fn counters(rig: &mut Rig) -> Result<String> {
     Ok("under a narrow grant, new threads are counted and children are not".into())
 }
 
-fn sampling(rig: &mut Rig, call_graph: &str, program: &str) -> Result<String> {
-    // Samples can fall into step with the rounds, so each round has many, and each start has a phase of its own.
+/// Samples can fall into step with the rounds, so each round has many, and each start has a phase of its own.
+pub fn spinning(rig: &Rig, program: &str) -> String {
     // x86_64's clock also counts the emulator's translating, which makes each start long.
     let rounds = if rig.machine.arch == Arch::X86_64 { 200 } else { 10 };
-    let work = format!("sh -c 'for start in $(seq 16); do {program} {rounds}; done'");
+    format!("sh -c 'for start in $(seq 16); do {program} {rounds}; done'")
+}
+
+fn sampling(rig: &mut Rig, call_graph: &str, program: &str) -> Result<String> {
+    let work = spinning(rig, program);
     rig.guest.run(&format!("record {call_graph} -e cpu-clock -f 1999 --call-graph {call_graph} -- {work}"))?;
     rig.check_origin(call_graph, "hiperf-plugin")?;
     split_of_spin(rig, call_graph, &[])
