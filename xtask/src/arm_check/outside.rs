@@ -41,7 +41,7 @@ fn perf_data(rig: &mut Rig) -> Result<String> {
     let (triplet, work) = (arch.triplet(), spinning(rig, "spin"));
     rig.guest.run(&format!(
         "LD_LIBRARY_PATH=/share/perf/usr/lib/{triplet}:/share/perf/lib/{triplet} /share/perf/usr/bin/perf record \
-            -e cpu-clock -F 999 --call-graph dwarf,2048 -o perf.data {work}
+            -e cpu-clock -F 999 --call-graph dwarf,2048 -o perf.data env -u LD_LIBRARY_PATH {work}
         mv perf.data /share/perf.htrace; mkdir -p /share/symfs; cd /
         tar -ch usr/bin/spin usr/lib/{triplet}/ld-* usr/lib/{triplet}/libc.so* usr/lib/*-musl*/libc.so | tar -xC /share/symfs"
     ))?;
