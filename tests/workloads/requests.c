@@ -84,6 +84,9 @@ static void *take_turns(void *unused) {
     return unused;
 }
 
+// It is still there when the profiler learns of the process.
+static void *linger(void *unused) { return usleep(200000), take_turns(unused); }
+
 // Each switch between the two may swap the events that they inherited.
 static void become_daemon(void) {
     pthread_t thread;
@@ -95,8 +98,8 @@ static void become_daemon(void) {
     int is_parent = fork() != 0;
     take_turns(NULL);
     if (is_parent) _exit(0);
-    pthread_create(&thread, NULL, take_turns, NULL);
-    take_turns(NULL);
+    pthread_create(&thread, NULL, linger, NULL);
+    linger(NULL);
     pthread_join(thread, NULL);
     usleep(500000);
     for (int i = 0; i < 100; i++) sink += tiny(i);

@@ -56,6 +56,7 @@ impl Plan {
 
 impl Sampler {
     pub(super) fn follow_with_anchors(&mut self, batch: &[Record]) {
+        let mut may_be_bare = false;
         for record in batch.iter().filter(|_| !self.plan.anchors.is_empty() && !self.is_stopped) {
             let Body::Task { pid, tid, what } = &record.body else { continue };
             let holder = self.attachments.lock().anchors.get(pid).map(|it| it.0);
@@ -75,9 +76,22 @@ impl Sampler {
                     let count = self.unanchored.harmed_by_exit(*pid, *tid, record.time_ns);
                     let loss = Loss { cause: MAY_BE_BARE, unit: "stretches of calls", count };
                     self.observer.losses.extend((count > 0).then_some(loss));
+                    may_be_bare |= count > 0;
                 }
                 _ => {}
             }
+        }
+        if may_be_bare {
+            self.restore_probes();
+        }
+    }
+
+    /// An anchor brings no probe back to a process whose new thread has inherited an event. But the first event of any
+    /// other process makes the kernel go over them all.
+    fn restore_probes(&self) {
+        let events = self.attachments.lock();
+        for &(_, attributes) in self.plan.anchors.iter().filter(|it| !events.is_off(it.0)) {
+            _ = Descriptor::open(attributes, Subject::ThisThread, None);
         }
     }
 
