@@ -120,8 +120,7 @@ fn analyse(site: &Site, steps: u64, generator: Generator, table: &str, commands:
 
 fn measure(site: &Site, arguments: &[&str]) -> Result<Cost> {
     // A child's peak starts at that of its parent, which these two lower and reset.
-    // SAFETY: it touches only memory that is free.
-    unsafe { libc::malloc_trim(0) };
+    hiprofiler_access::allocator::return_freed_memory();
     fs::write("/proc/self/clear_refs", "5")?;
     let log = site.folder().join("log");
     let pid =
