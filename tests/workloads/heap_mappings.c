@@ -1,6 +1,8 @@
 /* Uses address space in each way that runtimes do, one function for each. Usage: heap_mappings [GO_FILE].
  * With GO_FILE, it prints "ready" once it has its early mappings, and waits for that file. */
 #define _GNU_SOURCE
+#include <pthread.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -36,15 +38,33 @@ KEEP void maps_by_number(void) {
     CHECK(!syscall(SYS_munmap, at, MIB));
 }
 
-KEEP void guards_a_block(void) {
-    void *block;
-    CHECK(!posix_memalign(&block, 65536, MIB) && !mprotect(block, 65536, PROT_NONE) && !mprotect(block, 65536, OPEN));
-    free(block);
+KEEP void *guards_a_block(void *block) {
+    CHECK(!posix_memalign(&block, 65536, MIB));
+    char *guard = (char *)block + MIB / 2;
+    CHECK(!mprotect(guard, 65536, PROT_NONE) && !mprotect(guard, 65536, OPEN));
+    return free(block), NULL;
+}
+
+KEEP void *allocates(void *unused) { return malloc(1) ? unused : NULL; }
+
+/* glibc gives the first a heap of its own, and the next the same. */
+static void in_a_thread(void *(*work)(void *)) {
+    pthread_t thread;
+    CHECK(!pthread_create(&thread, NULL, work, NULL) && !pthread_join(thread, NULL));
+}
+
+/* A reservation with the place and shape of such a heap: the last 16 MiB of an aligned 64. */
+static char *like_a_threads_heap(int rights_before) {
+    char *space = early(192 * MIB, PROT_NONE), *heap = space + (-(uintptr_t)space & (64 * MIB - 1));
+    CHECK(!munmap(heap + 64 * MIB, MIB) && !mprotect(heap, 48 * MIB, rights_before));
+    return heap + 48 * MIB;
 }
 
 int main(int argc, char **argv) {
     int file = memfd_create("data", 0);
-    char *early_file = maps_file(NULL, file), *early_space = early(16 * MIB, PROT_NONE), *early_memory = early(2 * MIB, OPEN);
+    char *early_file = maps_file(NULL, file), *early_memory = early(2 * MIB, OPEN);
+    char *early_space = like_a_threads_heap(argc > 1 ? OPEN : PROT_NONE);
+    in_a_thread(allocates);
     if (argc > 1) puts("ready"), fflush(stdout);
     while (argc > 1 && access(argv[1], F_OK)) usleep(5000);
 
@@ -54,6 +74,8 @@ int main(int argc, char **argv) {
     commits_by_mapping(space + 1024 * MIB), anonymous(space + 1024 * MIB, 28 * MIB, PROT_NONE, MAP_FIXED);
     CHECK(maps_file(covered + MIB, file) != MAP_FAILED);
     grows_file(early_file), grows_file(maps_file(NULL, file)), grows_reservation(early(MIB, PROT_NONE));
-    grows_early(early_memory), maps_by_number(), guards_a_block(), moves_the_break();
+    grows_early(early_memory), maps_by_number(), guards_a_block(NULL), moves_the_break();
+    /* Since a block so large has been freed, the next comes from the heap. */
+    in_a_thread(guards_a_block);
     return 0;
 }

@@ -6,15 +6,13 @@ use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
 
 use crate::layout::kind;
-use crate::target::Area;
+use crate::target::{Area, Memory, Target};
 use crate::{Batch, Event, Kind};
 
 /// With `MAP_NORESERVE`, this much is a runtime's arena, of which little may ever be touched. Less is there to be used.
 const LEAST_ARENA_BYTES: u64 = 64 << 20;
 /// Twice the kernel's usual limit.
 const MAX_RANGES: usize = 1 << 17;
-/// glibc reserves this much, so aligned, for each thread's heap, and opens it by calls that are not seen.
-const GLIBC_HEAP_BYTES: u64 = 64 << 20;
 const MAX_MOVES: usize = 1 << 12;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -43,16 +41,19 @@ pub struct Mappings {
 }
 
 impl Mappings {
-    pub fn new(areas: &[Area]) -> Self {
-        let is_anonymous = |area: &&Area| {
+    pub fn of(target: &Target) -> Self {
+        let is_anonymous = |area: &Area| {
             area.path.is_empty() || ["[anon", "/dev/zero", "/anon_hugepage"].iter().any(|it| area.path.starts_with(it))
         };
-        let ranges = areas.iter().filter(is_anonymous).filter(|area| area.start < area.end).map(|area| {
-            let is_glibcs = area.end % GLIBC_HEAP_BYTES == 0 && area.end - area.start < GLIBC_HEAP_BYTES;
-            let is_taken = area.is_readable || area.is_writable || area.is_code || is_glibcs;
-            (area.start..area.end, if is_taken { Use::Earlier } else { Use::Reserved })
-        });
-        Self { ranges: ranges.take(MAX_RANGES).collect(), moves: FxHashMap::default() }
+        let (mut ranges, memory) = (RangeMap::new(), target.memory().ok());
+        for area in target.areas().into_iter().filter(|it| is_anonymous(it) && it.start < it.end).take(MAX_RANGES) {
+            let is_taken = area.is_readable || area.is_writable || area.is_code;
+            ranges.insert(area.start..area.end, if is_taken { Use::Earlier } else { Use::Reserved });
+            if !is_taken && let Some(rest) = memory.as_ref().and_then(|it| rest_of_glibc_heap(&area, &ranges, it)) {
+                ranges.insert(rest, Use::Earlier);
+            }
+        }
+        Self { ranges, moves: FxHashMap::default() }
     }
 
     /// `event` has all but its kind, which follows from the cell's.
@@ -141,6 +142,16 @@ impl Mappings {
             None => self.ranges.remove(range),
         }
     }
+}
+
+/// glibc reserves each thread's heap whole, aligned to its size, and opens it by calls that are not seen. Others reserve
+/// in the same way, so its first word must tell: that points to an arena, which lies just behind the header of a heap.
+fn rest_of_glibc_heap(closed: &Area, below: &RangeMap<u64, Use>, memory: &Memory) -> Option<Range<u64>> {
+    let heap_bytes: u64 = if memory.abi.word_bytes() == 8 { 64 << 20 } else { 1 << 20 };
+    let start = closed.start - closed.start % heap_bytes;
+    let has_the_shape = closed.end - start >= heap_bytes && below.get(&start) == Some(&Use::Earlier);
+    let is_behind_a_header = |arena: u64| arena > heap_bytes && (16..=64).contains(&(arena % heap_bytes));
+    (has_the_shape && memory.word(start).is_ok_and(is_behind_a_header)).then(|| closed.start..start + heap_bytes)
 }
 
 fn pages(event: &Event) -> Range<u64> {

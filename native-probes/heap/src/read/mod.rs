@@ -85,7 +85,7 @@ impl Feed {
     }
 
     pub fn list_mappings(&self) {
-        *lock(&self.first_mappings) = Mappings::new(&self.target.areas());
+        *lock(&self.first_mappings) = Mappings::of(&self.target);
     }
 
     /// A plugin that has stopped reading must not hold a blocked target for ever.
