@@ -23,7 +23,8 @@ fn every_source_has_the_kernels_times_whether_the_profiler_or_its_target_is_in_a
         for (time, rows) in [
             ("timestamp_trace", "perf_sample"),
             ("ts", "running WHERE thread = 'sampled'"),
-            ("ts", "counters WHERE name = 'n' AND process = 'brief'"),
+            // The process is called by its argv[0] if a sample of memory catches it alive.
+            ("ts", "counters WHERE name = 'n' AND ipid IN (SELECT ipid FROM thread WHERE name = 'brief')"),
             ("ts", "counters WHERE name = 'sys.mem.total'"),
             ("start_ts", "native_hook"),
         ] {
