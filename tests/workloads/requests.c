@@ -5,6 +5,7 @@
 //   requests syscalls N  getppid, N times
 //   requests disk FILE   20 direct writes of 64 KiB, each flushed
 //   requests daemon      100 calls of `tiny`, in a grandchild whose parent and other thread have ended
+//   requests leaderless  1 call of `tiny` as the first thread ends, and 100 later
 //   requests deadlock    two threads that wait for each other, and six idle ones
 // With HOLD set, it first says "ready" and waits for a line.
 #define _GNU_SOURCE
@@ -87,22 +88,50 @@ static void *take_turns(void *unused) {
 // It is still there when the profiler learns of the process.
 static void *linger(void *unused) { return usleep(200000), take_turns(unused); }
 
-// Each switch between the two may swap the events that they inherited.
-static void become_daemon(void) {
-    pthread_t thread;
+// Each switch between two threads may then swap the events that they inherited.
+static void keep_to_one_cpu(void) {
     cpu_set_t one = {0};
     CPU_SET(sched_getcpu(), &one);
     sched_setaffinity(0, sizeof one, &one);
-    int has_ended[2];
-    if (pipe(has_ended) || fork()) close(has_ended[1]), _exit(read(has_ended[0], has_ended, 1));
-    int is_parent = fork() != 0;
-    take_turns(NULL);
-    if (is_parent) _exit(0);
+}
+
+static void call_after_a_thread(void) {
+    pthread_t thread;
     pthread_create(&thread, NULL, linger, NULL);
     linger(NULL);
     pthread_join(thread, NULL);
     usleep(500000);
     for (int i = 0; i < 100; i++) sink += tiny(i);
+}
+
+static void become_daemon(void) {
+    keep_to_one_cpu();
+    int has_ended[2];
+    if (pipe(has_ended) || fork()) close(has_ended[1]), _exit(read(has_ended[0], has_ended, 1));
+    int is_parent = fork() != 0;
+    take_turns(NULL);
+    if (is_parent) _exit(0);
+    call_after_a_thread();
+}
+
+static void *outlive(void *first) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, take_turns, NULL);
+    take_turns(NULL);
+    pthread_join(thread, NULL);
+    pthread_join((pthread_t)first, NULL);
+    sink += tiny(-1);
+    call_after_a_thread();
+    exit(0);
+}
+
+static void end_first_thread(void) {
+    pthread_t thread;
+    keep_to_one_cpu();
+    usleep(500000);
+    pthread_create(&thread, NULL, outlive, (void *)pthread_self());
+    usleep(200000);
+    pthread_exit(NULL);
 }
 
 static void tangle(void) {
@@ -157,6 +186,7 @@ int main(int count, char **words) {
     else if (!strcmp(mode, "syscalls")) for (long left = atol(value); left > 0; left--) sink += getppid();
     else if (!strcmp(mode, "disk")) return flush_log(value);
     else if (!strcmp(mode, "daemon")) become_daemon();
+    else if (!strcmp(mode, "leaderless")) end_first_thread();
     else if (!strcmp(mode, "deadlock")) deadlock();
     else return 2;
     puts("done");

@@ -36,14 +36,15 @@ fn uprobes(rig: &mut Rig) -> Result<String> {
     )?;
     expect("paired calls", count(rig, "tangled", "args LIKE '%result=%'")?, 18)?;
     ensure!(output.contains("lost 3 calls"), "three calls end in a longjmp: {output}");
-    let output = rig
-        .guest
-        .run("record daemons --probe uprobe:requests:tiny -- sh -c 'for run in $(seq 8); do requests daemon; done'")?;
-    expect("calls in processes that outlive their parents", count(rig, "daemons", "name = 'tiny'")?, 800)?;
     let release = rig.guest.run("uname -r")?;
     let swaps_events = release.starts_with("5.") || release.starts_with("6.1.");
-    ensure!(!swaps_events || output.contains("can be without its probes"), "no loss is counted: {output}");
-    Ok("60 calls with arguments and stacks, USDT, recursion, a tail call, longjmp and daemons".into())
+    for mode in ["daemon", "leaderless"] {
+        let runs = format!("sh -c 'for run in $(seq 8); do requests {mode}; done'");
+        let output = rig.guest.run(&format!("record {mode} --probe uprobe:requests:tiny -- {runs}"))?;
+        expect(&format!("later calls in a {mode} process"), count(rig, mode, "args NOT LIKE '%result=0'")?, 800)?;
+        ensure!(!swaps_events || output.contains("can be without its probes"), "no loss is counted: {output}");
+    }
+    Ok("60 calls with arguments and stacks, USDT, recursion, a tail call, longjmp, daemons and first threads".into())
 }
 
 fn kprobes(rig: &mut Rig) -> Result<String> {

@@ -16,7 +16,7 @@ use super::{Happening, Loss, Sampler};
 use crate::kernel::{Descriptor, Subject};
 
 const MAY_BE_BARE: &str =
-    "before Linux 6.12, a new process can be without its probes for a moment when its parent or a thread ends";
+    "before Linux 6.12, a process can be without its probes for a moment when its parent or a thread ends";
 
 /// The new processes that had no anchor yet at the time of the latest record. Each has its parent, and when it got one.
 #[derive(Default)]
@@ -65,15 +65,13 @@ impl Sampler {
                 Happening::Exited(_) => holder == Some(*tid),
                 _ => matches!(what, Happening::Executed(_)),
             };
-            if is_needed {
-                self.anchor(*pid);
-            }
+            let is_anchored_anew = is_needed && self.anchor(*pid);
             match what {
                 Happening::Forked(parent) if parent.pid != *pid && self.observer.is_showing(*pid) => {
                     self.unanchored.0.insert(*pid, (parent.pid, boot_ns()));
                 }
                 Happening::Exited(_) => {
-                    let count = self.unanchored.harmed_by_exit(*pid, *tid, record.time_ns);
+                    let count = self.unanchored.harmed_by_exit(*pid, *tid, record.time_ns).max(is_anchored_anew.into());
                     let loss = Loss { cause: MAY_BE_BARE, unit: "stretches of calls", count };
                     self.observer.losses.extend((count > 0).then_some(loss));
                     may_be_bare |= count > 0;
@@ -95,8 +93,8 @@ impl Sampler {
         }
     }
 
-    /// Replaces the process's anchors. One that has ended keeps none.
-    pub(super) fn anchor(&self, pid: u32) {
+    /// Replaces the process's anchors, and returns whether it has any. One that has ended keeps none.
+    pub(super) fn anchor(&self, pid: u32) -> bool {
         let mut events = self.attachments.lock();
         let on_thread = |tid| {
             let open = |&(probe, attributes): &(usize, _)| {
@@ -116,6 +114,7 @@ impl Sampler {
             Some(anchors) => events.anchors.insert(pid, anchors),
             None => events.anchors.remove(&pid),
         };
+        events.anchors.get(&pid).is_some_and(|it| !it.1.is_empty())
     }
 }
 
