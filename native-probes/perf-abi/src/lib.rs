@@ -11,7 +11,7 @@ use rustix::io::Errno;
 
 pub use numbers::*;
 
-/// As of Linux 4.1. A later kernel takes the rest for zero.
+/// As of Linux 4.8. A later kernel takes the rest for zero.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Default)]
 pub struct perf_event_attr {
@@ -31,6 +31,10 @@ pub struct perf_event_attr {
     pub sample_regs_user: u64,
     pub sample_stack_user: u32,
     pub clockid: i32,
+    pub sample_regs_intr: u64,
+    pub aux_watermark: u32,
+    pub sample_max_stack: u16,
+    pub reserved: u16,
 }
 
 macro_rules! flags {

@@ -82,6 +82,21 @@ fn callchain_useronly_leaves_the_kernels_frames_out_of_its_samples() {
 }
 
 #[test]
+fn a_tracepoints_sample_is_in_its_own_function_even_beside_another_listener() {
+    require_root!();
+    for more in [&[][..], &["-g"]] {
+        let options = [&["--sched", "-e", "sched:sched_process_exec"], more].concat();
+        let profile = Profile::of(&record_command(&Site::new(), &options, Path::new("env"), &["true"]));
+        assert_eq!(profile.samples.len(), 2);
+        for stack in profile.samples.iter().map(|sample| &sample.stack) {
+            let first = stack.iter().find(|name| !name.starts_with("perf_trace_")).unwrap();
+            assert!(first.starts_with("bprm_execve") || first.starts_with("exec_binprm"), "{stack:?}");
+            assert_eq!(stack.len() == 1, more.is_empty(), "{stack:?}");
+        }
+    }
+}
+
+#[test]
 fn raw_data_keeps_a_tracepoints_fields() {
     require_root!();
     let returned = |option: &str| {

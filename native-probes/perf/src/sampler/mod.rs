@@ -2,6 +2,7 @@
 
 mod anchors;
 mod attach;
+mod dispatchers;
 mod equip;
 mod follow;
 mod held;

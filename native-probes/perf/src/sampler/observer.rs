@@ -6,6 +6,7 @@ use hiprofiler_perf_abi as sys;
 use hiprofiler_stacks::{Address, FileId, Placement, Stacks};
 use rustc_hash::FxHashSet;
 
+use super::dispatchers::Dispatchers;
 use super::held::Held;
 use super::plan::{Channel, Plan};
 use super::record::{self, Body, Record, UserState};
@@ -38,6 +39,7 @@ pub struct Observer {
     longest_chain: usize,
     has_probes: bool,
     hits: Hits,
+    dispatchers: Dispatchers,
     held: Held,
     /// The indexes in the last batch of the samples that were told without their frames.
     unhurried: Vec<usize>,
@@ -59,6 +61,7 @@ impl Observer {
             stacks,
             unwinding,
             hits: Hits::new(&plan.probes),
+            dispatchers: Dispatchers::default(),
             held: Held::default(),
             unhurried: Vec::new(),
             remembered_ns: 0,
@@ -401,8 +404,10 @@ impl Observer {
             *first = caller;
         }
         sample.truncated = kernel_part.len() + user_part.len() >= self.longest_chain;
+        let is_traced = plan.sees_kernel && plan.is_tracepoint(taken.event);
+        let origin = is_traced.then(|| self.dispatchers.leave_out(&mut kernel_part, &mut self.stacks)).flatten();
         match (plan.options.call_graph, &taken.user) {
-            (CallGraph::None, _) if in_kernel => kernel_part.push(address),
+            (CallGraph::None, _) if in_kernel => kernel_part = vec![origin.unwrap_or(address)],
             (CallGraph::None, _) => user_part.push(address),
             _ if !has_program => user_part.clear(),
             (_, &UserState::Is32Bit(address)) => {

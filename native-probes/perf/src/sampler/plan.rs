@@ -4,6 +4,7 @@ use hiprofiler_access::{Access, ErrorKind, ProbeError};
 use hiprofiler_perf_abi::{self as sys, perf_event_attr};
 use hiprofiler_stacks::{Arch, Stacks};
 
+use super::dispatchers::FRAMES_TO_CALLER;
 use super::{CallGraph, Event, Options};
 use crate::events::{Family, Selector};
 use crate::groups::{Member, members};
@@ -179,6 +180,12 @@ impl Plan {
         self.probes.events.get(event.checked_sub(FIRST_SITE)?)
     }
 
+    /// Probes count as such.
+    pub fn is_tracepoint(&self, event: usize) -> bool {
+        self.probe_event(event).is_some()
+            || self.events.get(event).is_some_and(|it| it.kind == sys::PERF_TYPE_TRACEPOINT)
+    }
+
     fn add_probes(&mut self) {
         for (index, event) in self.probes.events.clone().into_iter().enumerate() {
             let selector = Selector { family: Family::Tracepoint, config: event.id, ..Selector::software("", 0) };
@@ -228,7 +235,10 @@ impl Plan {
         };
         let raw = self.options.raw && is_tracepoint;
         let sampling = |attributes: &mut perf_event_attr| {
-            self.ask_for_samples(attributes, self.options.call_graph, (frequency, period), raw)
+            self.ask_for_samples(attributes, self.options.call_graph, (frequency, period), raw);
+            if is_tracepoint && self.sees_kernel && self.options.call_graph == CallGraph::None {
+                ask_for_caller(attributes);
+            }
         };
         let selector = asked.clone().tried(sampling)?;
         if selector != asked {
@@ -323,6 +333,14 @@ fn ask_for_identity(attributes: &mut perf_event_attr) {
     // Tracepoints and hardware events refuse CLOCK_BOOTTIME.
     attributes.set_use_clockid(1);
     attributes.clockid = libc::CLOCK_MONOTONIC;
+}
+
+/// See `dispatchers`.
+fn ask_for_caller(attributes: &mut perf_event_attr) {
+    attributes.sample_type |= u64::from(sys::PERF_SAMPLE_CALLCHAIN);
+    attributes.sample_max_stack = FRAMES_TO_CALLER;
+    attributes.set_exclude_callchain_kernel(attributes.exclude_kernel());
+    attributes.set_exclude_callchain_user(1);
 }
 
 pub fn ask_for_user_stack(attributes: &mut perf_event_attr, bytes: u32) {
