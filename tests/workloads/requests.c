@@ -120,6 +120,7 @@ static void *outlive(void *first) {
     take_turns(NULL);
     pthread_join(thread, NULL);
     pthread_join((pthread_t)first, NULL);
+    usleep(1000); // A join returns a little before the thread has let go of the memory.
     sink += tiny(-1);
     call_after_a_thread();
     exit(0);
