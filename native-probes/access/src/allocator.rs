@@ -8,3 +8,13 @@ pub fn return_freed_memory() {
         libc::malloc_trim(0);
     }
 }
+
+/// glibc would give threads heaps of their own, whose free ends [`return_freed_memory`] cannot reach. Call it before
+/// the first thread starts.
+pub fn use_one_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: `mallopt` takes the allocator's lock, and only sets one of its limits.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
+}

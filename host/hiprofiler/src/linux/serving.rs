@@ -32,6 +32,7 @@ pub fn private_main() -> Result<ExitCode> {
 
 fn serve(mode: Mode) -> Result<ExitCode> {
     let _ = rustix::thread::set_name(c"hiprofilerd");
+    hiprofiler_access::allocator::use_one_heap();
     hiprofiler_client::output::report_file_size_limit_as_error();
     tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
     hiprofiler_client::block_on(hiprofiler_daemon::serve(Home::from_environment(), mode)).map(|()| ExitCode::SUCCESS)
