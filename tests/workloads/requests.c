@@ -146,7 +146,7 @@ KEPT int flush_log(const char *path) {
     void *block = memset(aligned_alloc(4096, 65536), 1, 65536);
     int file = open(path, O_CREAT | O_WRONLY | O_DIRECT, 0600), failures = file < 0;
     for (int i = 0; i < 20; i++) failures += pwrite(file, block, 65536, i * 65536) != 65536 || fdatasync(file);
-    usleep(300000);
+    sleep(1); // A file is named only while it is open, and a busy machine may keep the profiler waiting.
     return failures;
 }
 

@@ -41,27 +41,29 @@ impl Files {
 
     /// `under_way` are the files of calls that are slow already. `seen_ns` is absent when the probe had nothing more.
     pub fn settle<'a>(
-        &'a mut self,
+        &mut self,
         under_way: impl Iterator<Item = &'a mut File>,
         sampler: &Sampler,
         seen_ns: Option<u64>,
         log: &mut Log,
     ) -> Result<(), ProbeError> {
-        log.write_stacks(&mut Vec::from_iter(self.0.iter_mut().map(|it| &mut it.0)), sampler)?;
         let seen_ns = seen_ns.or_else(|| (!self.0.is_empty()).then(|| host::now().boot - SETTLED_NS)).unwrap_or(0);
+        let mut unasked = Vec::from_iter(under_way);
+        unasked.extend(self.0.iter_mut().map(|it| &mut it.1));
+        unasked.retain(|it| it.path.is_none());
+        for part in unasked.chunks_mut(NAMES_PER_CALL) {
+            let (paths, now_ns) =
+                (sampler.get_paths(&Vec::from_iter(part.iter().map(|it| it.descriptor)))?, host::now().boot);
+            part.iter_mut().zip(paths).for_each(|(file, path)| file.path = Some((path, now_ns)));
+        }
+        // Only now, since the first names can take longer than a descriptor stays open.
+        log.write_stacks(&mut Vec::from_iter(self.0.iter_mut().map(|it| &mut it.0)), sampler)?;
         for (mut call, file) in self.0.extract_if(.., |(_, file)| file.path.as_ref().is_some_and(|it| it.1 <= seen_ns))
         {
             if let Some((path, _)) = file.path.filter(|(path, _)| !path.is_empty()) {
                 call.arguments += &format!(" file={path:?}");
             }
             log.keep(call);
-        }
-        let mut unasked =
-            Vec::from_iter(self.0.iter_mut().map(|it| &mut it.1).chain(under_way).filter(|it| it.path.is_none()));
-        for part in unasked.chunks_mut(NAMES_PER_CALL) {
-            let (paths, now_ns) =
-                (sampler.get_paths(&Vec::from_iter(part.iter().map(|it| it.descriptor)))?, host::now().boot);
-            part.iter_mut().zip(paths).for_each(|(file, path)| file.path = Some((path, now_ns)));
         }
         Ok(())
     }
