@@ -37,7 +37,8 @@ fn python_is_split_under_its_callers() {
 fn node_is_split_under_its_callers() {
     require_root!();
     require_program!("node");
-    for node in versions_of("node") {
+    require_program!("node24");
+    for node in versions_of("node").into_iter().chain(versions_of("node24")) {
         let stack = |caller: &str| vec![";_start;".into(), format!(";(anonymous);split;{caller};spin;")];
         check(&Site::with_unwinders(), |seconds| with_script(&node, "split.js", seconds), stack);
     }
@@ -114,6 +115,24 @@ fn interpreted_and_compiled_frames_have_their_files_and_lines() {
             "{node:?} {tier}: {found:?}"
         );
     }
+}
+
+#[test]
+fn maglev_code_with_no_positions_has_its_inlined_functions_and_their_lines() {
+    require_root!();
+    require_program!("node24");
+    let site = Site::with_unwinders();
+    build(&site, "cp $W/split.js .");
+    let node = started(site.command("node24").args(["--no-turbofan", "split.js", "1000"]));
+    crate::sampling::let_run(&node, 500);
+    record_running(&site, &node, 1000);
+    let folded = Folded::of(&site, &[]);
+    for (caller, least) in [("half", 30.0), ("third", 15.0), ("fifth", 10.0)] {
+        folded.expect(&[&format!(";(anonymous);split;{caller};spin;")], least..=least * 2.0 + 10.0);
+    }
+    let sql = "SELECT DISTINCT function, line FROM stacks WHERE function IN ('half', 'third', 'fifth', 'spin')";
+    let lines = crate::analyzer::rows(&site, "trace.hiprof".as_ref(), sql);
+    assert!(["half|9", "third|13", "fifth|17", "spin|5"].iter().all(|it| lines.contains(&it.to_string())), "{lines:?}");
 }
 
 #[test]

@@ -4,6 +4,7 @@ use hiprofiler_sdk::unwinder::{Function, number};
 
 use crate::functions::{Frame, Functions};
 use crate::heap::{Heap, Type, small};
+use crate::maglev::Maglev;
 
 const SEARCH_BYTES: u64 = 4 << 10;
 const MOST_SEARCHES: u64 = 64;
@@ -46,8 +47,24 @@ impl Compiled {
         let table = heap.field(code, layout.code_data + 8).and_then(|table| heap.bytes(table)).unwrap_or_default();
         let (mut position, mut frames) =
             (position_at(heap, &table, pc - start).filter(|_| return_slot.is_none()), Vec::new());
-        if table.is_empty() && heap.element(data, INLINED_COUNT).and_then(small).is_some_and(|count| count > 0) {
-            frames.push(unnamed("(itself, or functions inlined with no positions)"));
+        if table.is_empty() && return_slot.is_none() {
+            let found = Maglev::of(heap, code, data, start).and_then(|it| it.places(pc - start));
+            let found =
+                found.filter(|it| it.0.len() <= MOST_INLINED && it.0.first().is_some_and(|it| it.shared == outermost));
+            let has_inlined = heap.element(data, INLINED_COUNT).and_then(small).is_some_and(|count| count > 0);
+            if has_inlined && found.as_ref().is_none_or(|(_, is_all)| !is_all) {
+                frames.push(unnamed("(itself, or functions inlined with no positions)"));
+            }
+            if let Some((places, _)) = found {
+                for place in places.iter().rev() {
+                    frames.push(functions.frame(
+                        heap,
+                        place.shared,
+                        bytecode_position(heap, place.bytecode, place.offset),
+                    )?);
+                }
+                return Some((Some(Self { frames, return_slot }), witness));
+            }
         }
         // A position may name an inlining, which has the function and the position of its call.
         while let Some(inlining) =
@@ -101,9 +118,15 @@ fn return_slot(heap: Heap, start: u64, pc: u64) -> Option<u64> {
     }
 }
 
+/// The offset in its script of an offset in bytecode. V8 makes the table only when it needs one itself.
+pub fn bytecode_position(heap: Heap, bytecode: u64, offset: u64) -> Option<u64> {
+    let table = heap.bytes(heap.field(bytecode, heap.layout.bytecode_positions)?)?;
+    position_at(heap, &table, offset).and_then(script_offset)
+}
+
 /// The last position at or before an offset in the code. Each entry is two varints: a step of the offset, above some
 /// flags, and a step of the position.
-pub fn position_at(heap: Heap, table: &[u8], wanted: u64) -> Option<u64> {
+fn position_at(heap: Heap, table: &[u8], wanted: u64) -> Option<u64> {
     let mut numbers = table
         .split_inclusive(|byte| byte & 0x80 == 0)
         .map(|it| it.iter().rev().fold(0, |all, byte| all << 7 | u64::from(byte & 0x7f)));
@@ -121,6 +144,6 @@ pub fn position_at(heap: Heap, table: &[u8], wanted: u64) -> Option<u64> {
     found
 }
 
-pub fn script_offset(position: u64) -> Option<u64> {
+fn script_offset(position: u64) -> Option<u64> {
     (position >> 1 & 0x3fff_ffff).checked_sub(1)
 }

@@ -154,7 +154,12 @@ impl Heap<'_> {
     }
 
     pub fn bytes(self, array: u64) -> Option<Vec<u8>> {
-        self.memory.bytes(self.of_type(array, Type::Bytes)? - 1 + DATA, self.length(array)?)
+        self.byte_addresses(array).and_then(|it| self.memory.bytes(it.start, it.end - it.start))
+    }
+
+    pub fn byte_addresses(self, array: u64) -> Option<std::ops::Range<u64>> {
+        let start = self.of_type(array, Type::Bytes)? - 1 + DATA;
+        Some(start..start.checked_add(self.length(array)?)?)
     }
 
     /// A small integer, or in later versions a plain one.

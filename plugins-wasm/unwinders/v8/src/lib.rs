@@ -4,6 +4,7 @@
 mod code;
 mod functions;
 mod heap;
+mod maglev;
 
 use std::rc::Rc;
 
@@ -140,10 +141,8 @@ impl Known {
             let shared = heap.shared_of(slot(FUNCTION)?).filter(|_| heap.type_of(bytecode) == Some(Type::Bytecode))?;
             let compiled = heap.field(shared, 8)?;
             (compiled == bytecode || heap.field(compiled, heap.layout.code_data) == Some(bytecode)).then_some(())?;
-            // V8 makes the table only when it needs one itself.
-            let table = heap.field(bytecode, heap.layout.bytecode_positions).and_then(|table| heap.bytes(table));
-            let position = table.zip(offset).and_then(|(table, offset)| code::position_at(heap, &table, offset));
-            Some((self.functions.frame(heap, shared, position.and_then(code::script_offset))?, [(bytecode - 1, 16)]))
+            let position = offset.and_then(|offset| code::bytecode_position(heap, bytecode, offset));
+            Some((self.functions.frame(heap, shared, position)?, [(bytecode - 1, 16)]))
         });
         match found {
             Some(found) => stack.add(&found.0, found.1),
