@@ -136,6 +136,25 @@ fn maglev_code_with_no_positions_has_its_inlined_functions_and_their_lines() {
 }
 
 #[test]
+fn a_function_that_is_collected_before_it_is_named_is_marked_and_its_callers_stay() {
+    require_root!();
+    require_program!("node");
+    let site = Site::with_unwinders();
+    let script = "function litter() { for (let index = 0; index < 5000; index++) globalThis.last = new Array(50); }
+        function once(count) { new Function('call', `call(${count})`)(litter); }
+        for (let count = 0; ; count++) { once(count); if (count == 100) console.log('ready'); }";
+    for node in versions_of("node") {
+        let options = ["--no-opt", "--no-maglev", "--single-threaded", "--max-semi-space-size=1", "-e", script];
+        let finished = record_running(&site, &started(site.command(node).args(options)), 1000);
+        let (folded, gone) = (Folded::of(&site, &[]), ";(gone before it was named);");
+        folded.expect(&[";once;"], 0.95 * folded.percent(&[";_start;"])..=100.0);
+        folded.expect(&[";once;", gone, ";litter;"], 1.0..=100.0);
+        assert_eq!(folded.percent(&["[truncated]", gone]), folded.percent(&[gone]));
+        assert_contains(&finished.stderr, "the program changed its runtime's frames");
+    }
+}
+
+#[test]
 fn a_constructor_and_a_regular_expression_have_names() {
     require_root!();
     require_program!("node");

@@ -117,7 +117,12 @@ impl Unwinding {
             }));
             let (raw, native) = (&taken[walk.index].raw, &mut all[walk.index]);
             match stack.ending {
-                Ending::Raced => self.mark(unwinder, RACED, RACED, native),
+                Ending::Raced => {
+                    if !stack.steps.is_empty() {
+                        *native = walk.frames;
+                    }
+                    self.mark(unwinder, RACED, RACED, native)
+                }
                 Ending::Unwatched => match &self.copier_fault {
                     Some(fault) => self
                         .processes

@@ -44,17 +44,22 @@ impl<U: Unwinder> Guest for Hooks<U> {
 
     fn unwind(pid: u32, samples: Vec<Sample>) -> Unwound {
         let (memory, mut stack) = (Memory::of(pid), Stack::default());
+        let mut one = |sample: &Sample| {
+            let ending = ATTACHED
+                .with_borrow_mut(|all| all.get_mut(&pid)?.downcast_mut::<U>()?.unwind(sample, &memory, &mut stack));
+            let steps = std::mem::take(&mut stack.steps);
+            let lost = unwinding::Stack { steps: Vec::new(), ending: Ending::Raced };
+            ending.map_or(lost, |ending| unwinding::Stack { steps, ending })
+        };
         let mut pass = || {
-            ATTACHED.with_borrow_mut(|all| {
-                let mut unwinder = all.get_mut(&pid).and_then(|it| it.downcast_mut::<U>());
-                Vec::from_iter(samples.iter().map(|sample| {
-                    let ending = unwinder.as_mut().and_then(|it| it.unwind(sample, &memory, &mut stack));
-                    unwinding::Stack {
-                        steps: std::mem::take(&mut stack.steps),
-                        ending: ending.unwrap_or(Ending::Raced),
-                    }
-                }))
-            })
+            let mut stacks = Vec::from_iter(samples.iter().map(&mut one));
+            // A later sample is fresher, and may have named what an earlier one could not.
+            for (stack, sample) in stacks.iter_mut().zip(&samples) {
+                if matches!(stack.ending, Ending::Raced) && !stack.steps.is_empty() {
+                    *stack = one(sample);
+                }
+            }
+            stacks
         };
         let mut stacks = pass();
         if !memory.question_witnesses() {

@@ -32,7 +32,7 @@ pub trait Unwinder: Sized + 'static {
     /// `None` while the runtime is still starting. The user is told an error once, as for an unknown version.
     fn attach(process: &Process, memory: &Memory) -> Result<Option<Self>, String>;
 
-    /// Adds a sample's frames to `stack`, innermost first. `None` is [`Ending::Raced`].
+    /// Adds a sample's frames to `stack`, innermost first. `None` is [`Ending::Raced`] with none of them.
     fn unwind(&mut self, sample: &Sample, memory: &Memory, stack: &mut Stack) -> Option<Ending>;
 }
 

@@ -1,6 +1,6 @@
 //! Which functions are at a place in bytecode, or in the code that V8 has compiled.
 
-use hiprofiler_sdk::unwinder::{Function, number};
+use hiprofiler_sdk::unwinder::{Function, Stack, number};
 
 use crate::functions::{Frame, Functions};
 use crate::heap::{Heap, Type, small};
@@ -83,9 +83,13 @@ impl Compiled {
         frames.push(functions.frame(heap, outermost, position.and_then(script_offset))?);
         Some((Some(Self { frames, return_slot }), witness))
     }
+
+    pub fn add_to(&self, stack: &mut Stack) {
+        self.frames.iter().for_each(|(function, line)| stack.add(function, *line));
+    }
 }
 
-fn unnamed(name: &str) -> Frame {
+pub fn unnamed(name: &str) -> Frame {
     (Function { name: name.into(), file: String::new() }.into(), 0)
 }
 

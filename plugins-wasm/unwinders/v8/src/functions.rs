@@ -32,9 +32,12 @@ struct Script {
 pub type Frame = (Rc<unwinder::Function>, u32);
 
 impl Functions {
-    /// With no position, it is at the function's first line.
     pub fn frame(&mut self, heap: Heap, shared: u64, position: Option<u64>) -> Option<Frame> {
-        let function = self.functions.get(heap.memory, shared, || {
+        Some(self.get(heap, shared)?.at(position))
+    }
+
+    pub fn get(&mut self, heap: Heap, shared: u64) -> Option<Rc<Function>> {
+        self.functions.get(heap.memory, shared, || {
             let (name, start) =
                 name_and_start(heap, heap.field(heap.of_type(shared, Type::Shared)?, heap.layout.shared_name)?)?;
             let script = heap.field(shared, heap.layout.shared_script).and_then(|it| heap.of_type(it, Type::Script));
@@ -42,14 +45,17 @@ impl Functions {
             let (name, file) =
                 (name.unwrap_or("(anonymous)".into()), script.as_ref().map(|it| it.name.clone()).unwrap_or_default());
             Some((Function { named: unwinder::Function { name, file }.into(), script, start }, [(shared - 1, 8)]))
-        })?;
-        let position = position.unwrap_or(function.start);
+        })
+    }
+}
+
+impl Function {
+    /// With no position, it is at its first line.
+    pub fn at(&self, position: Option<u64>) -> Frame {
+        let position = position.unwrap_or(self.start);
         let line =
             |ends: &[u32]| Some(ends.partition_point(|&end| u64::from(end) < position)).filter(|&it| it < ends.len());
-        Some((
-            function.named.clone(),
-            function.script.as_ref().and_then(|it| line(&it.line_ends)).map_or(0, |it| it as u32 + 1),
-        ))
+        (self.named.clone(), self.script.as_ref().and_then(|it| line(&it.line_ends)).map_or(0, |it| it as u32 + 1))
     }
 }
 

@@ -174,6 +174,13 @@ impl Heap<'_> {
         self.of_type(self.field(self.of_type(moved, Type::Function)?, self.layout.function_shared)?, Type::Shared)
     }
 
+    /// Baseline code takes its bytecode's place in the shared part, and points to it.
+    pub fn bytecode_of(self, shared: u64) -> Option<u64> {
+        let compiled = self.field(self.of_type(shared, Type::Shared)?, 8)?;
+        self.of_type(compiled, Type::Bytecode)
+            .or_else(|| self.of_type(self.field(compiled, self.layout.code_data)?, Type::Bytecode))
+    }
+
     /// Up to `most` UTF-16 units of a string.
     pub fn units(self, string: u64, most: u64) -> Option<Vec<u16>> {
         let (mut units, mut parts) = (Vec::new(), vec![(string, 0, most)]);

@@ -8,7 +8,7 @@ mod maglev;
 
 use std::rc::Rc;
 
-use hiprofiler_sdk::unwinder::{Cache, Code, Ending, Memory, NativeFrame, Process, Sample, Stack, Unwinder};
+use hiprofiler_sdk::unwinder::{Cache, Code, Ending, Function, Memory, NativeFrame, Process, Sample, Stack, Unwinder};
 
 use code::Compiled;
 use functions::Functions;
@@ -19,20 +19,27 @@ const CONTEXT: u64 = 8;
 const FUNCTION: u64 = 16;
 const BYTECODE: u64 = 32;
 const OFFSET: u64 = 40;
+/// In V8 11, baseline code has it in place of the offset.
+const FEEDBACK: u64 = 48;
+/// In a `FeedbackVector`.
+const FEEDBACK_SHARED: u64 = 24;
 /// Where the interpreter has the offset while it runs, by DWARF's numbers.
 const R9: usize = 9;
 
 struct V8 {
     layout: Layout,
     known: Known,
+    gone: Rc<Function>,
 }
 
 #[derive(Default)]
 struct Known {
     functions: Functions,
     compiled: Cache<Option<Compiled>>,
-    /// The function of each bytecode, by the offset in it.
-    interpreted: Cache<functions::Frame>,
+    /// The function of each bytecode.
+    owners: Cache<Rc<functions::Function>>,
+    /// By the bytecode and the offset in it.
+    positions: Cache<Option<u64>>,
 }
 
 impl Unwinder for V8 {
@@ -40,46 +47,53 @@ impl Unwinder for V8 {
         if process.architecture != "x86_64" {
             return Err("the unwinder knows V8 only on x86_64".into());
         }
-        Ok(Layout::read(process, memory)?.map(|layout| Self { layout, known: Known::default() }))
+        let gone = code::unnamed("(gone before it was named)").0;
+        Ok(Layout::read(process, memory)?.map(|layout| Self { layout, known: Known::default(), gone }))
     }
 
     fn unwind(&mut self, sample: &Sample, memory: &Memory, stack: &mut Stack) -> Option<Ending> {
         let (heap, known) = (Heap { memory, layout: &self.layout }, &mut self.known);
+        let mut ending = Ending::AsNative;
         for (index, frame) in sample.frames.iter().enumerate() {
             let is_running = index == 0 && !sample.registers.is_empty();
             // Code with no frame of its own has its caller's frame pointer.
             let has_frame = sample.frames.get(index + 1).is_none_or(|caller| caller.fp != frame.fp);
+            let is_own = has_frame && frame.code != Code::Other;
             let compiled =
                 (frame.code == Code::Generated).then(|| known.compiled(heap, frame.pc - u64::from(!is_running)));
-            match compiled.as_ref().map(|found| found.as_deref().map(Option::as_ref)) {
-                Some(None) => return None,
+            let added = match compiled.as_ref().map(|found| found.as_deref().map(Option::as_ref)) {
+                Some(None) => None,
                 Some(Some(Some(code))) if let Some(slot) = code.return_slot.filter(|_| is_running) => {
-                    code.frames.iter().for_each(|(function, line)| stack.add(function, *line));
-                    known.add_skipped_caller(heap, sample, frame, slot, stack)?;
+                    code.add_to(stack);
+                    known.add_skipped_caller(heap, sample, frame, slot, stack)
                 }
                 Some(Some(Some(code))) if code.frames.is_empty() => {
-                    known.add_interpreted(heap, sample, frame, None, stack)?
+                    known.add_interpreted(heap, sample, frame, None, stack)
                 }
-                Some(Some(Some(code))) => code.frames.iter().for_each(|(function, line)| stack.add(function, *line)),
-                _ if frame.code == Code::Other || !has_frame => stack.add_native(index..index + 1),
-                _ if is_running => {
+                Some(Some(Some(code))) => {
+                    code.add_to(stack);
+                    continue;
+                }
+                _ if is_own && is_running => {
                     stack.add_native(0..1);
-                    known.add_skipped_caller(heap, sample, frame, 0, stack)?;
+                    known.add_skipped_caller(heap, sample, frame, 0, stack)
                 }
-                _ if is_interpreted(sample, frame) => {
+                _ if is_own && is_interpreted(sample, frame) => {
                     let is_innermost = sample.frames[0].fp == frame.fp;
-                    known.add_interpreted(
-                        heap,
-                        sample,
-                        frame,
-                        sample.registers.get(R9).filter(|_| is_innermost),
-                        stack,
-                    )?;
+                    known.add_interpreted(heap, sample, frame, sample.registers.get(R9).filter(|_| is_innermost), stack)
                 }
-                _ => stack.add_native(index..index + 1),
+                _ => {
+                    stack.add_native(index..index + 1);
+                    continue;
+                }
+            };
+            // The frames are of the sample's moment and each is named alone, so the others are still right.
+            if added.is_none() {
+                stack.add(&self.gone, 0);
+                ending = Ending::Raced;
             }
         }
-        Some(Ending::AsNative)
+        Some(ending)
     }
 }
 
@@ -110,9 +124,7 @@ impl Known {
             .filter(|_| !own.0.file.is_empty())
             .map(|pc| self.compiled(heap, pc.wrapping_sub(1)));
         match caller.as_ref().map(|found| found.as_deref().and_then(Option::as_ref)) {
-            Some(Some(code)) if code.frames.last().is_some_and(|it| it.0 == own.0) => {
-                code.frames.iter().for_each(|(function, line)| stack.add(function, *line));
-            }
+            Some(Some(code)) if code.frames.last().is_some_and(|it| it.0 == own.0) => code.add_to(stack),
             Some(_) => stack.add(&own.0, own.1),
             None => {}
         }
@@ -137,12 +149,21 @@ impl Known {
             running.copied().filter(|&it| it < 1 << 16 && it >= heap.layout.bytecode_data - 1).unwrap_or(saved)
         });
         let offset = offset.and_then(|it| it.checked_sub(heap.layout.bytecode_data - 1)).filter(|&it| it < 0xffff);
-        let found = self.interpreted.get(heap.memory, bytecode << 16 | offset.unwrap_or(0xffff), || {
-            let shared = heap.shared_of(slot(FUNCTION)?).filter(|_| heap.type_of(bytecode) == Some(Type::Bytecode))?;
-            let compiled = heap.field(shared, 8)?;
-            (compiled == bytecode || heap.field(compiled, heap.layout.code_data) == Some(bytecode)).then_some(())?;
-            let position = offset.and_then(|offset| code::bytecode_position(heap, bytecode, offset));
-            Some((self.functions.frame(heap, shared, position)?, [(bytecode - 1, 16)]))
+        let owner = self.owners.get(heap.memory, bytecode, || {
+            // Feedback seldom moves, but only warm functions have any. What a moved function left behind may still be there.
+            let feedback = [OFFSET, FEEDBACK].map(|below| (below, FEEDBACK_SHARED));
+            let shared =
+                [(FUNCTION, heap.layout.function_shared)].into_iter().chain(feedback).find_map(|(below, field)| {
+                    heap.field(slot(below)?, field).filter(|&shared| heap.bytecode_of(shared) == Some(bytecode))
+                })?;
+            Some((self.functions.get(heap, shared)?, [(bytecode - 1, 16)]))
+        });
+        let found = owner.map(|owner| {
+            let position = offset.and_then(|offset| {
+                let learn = || Some((code::bytecode_position(heap, bytecode, offset), [(bytecode - 1, 16)]));
+                *self.positions.get(heap.memory, bytecode << 16 | offset, learn)?
+            });
+            owner.at(position)
         });
         match found {
             Some(found) => stack.add(&found.0, found.1),
