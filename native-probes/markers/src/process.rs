@@ -1,6 +1,5 @@
 //! What the probe needs to know of an app's process and threads.
 
-use hiprofiler_access::clock::Offsets;
 use hiprofiler_access::task;
 pub use hiprofiler_access::task::{comm, living_thread, numbers_in, program, start_ticks};
 
@@ -27,11 +26,6 @@ impl Status {
         let (first, living) = (Self::read(pid)?, living_thread(pid).filter(|&tid| tid != pid).and_then(Self::read));
         Some(Self { uids: living.map_or(first.uids, |thread| thread.uids), ..first })
     }
-}
-
-/// How far the process's boot clock is ahead of the kernel's. One that has gone is likeliest to have shared ours.
-pub fn boot_clock_offset_ns(pid: u32) -> i64 {
-    Offsets::of_process(pid).unwrap_or(Offsets::own()).boot_ns
 }
 
 pub fn text_until_nul(bytes: &[u8]) -> String {

@@ -52,7 +52,7 @@ enum { RING_WORDS = HITRACE_RING_KIB * 128, MAX_NAME_BYTES = 960, MAX_FOLDER_REA
 struct ring_header {
     uint64_t magic, pid, switch_inode, created_ns;
     char process_name[16];
-    uint64_t reserved[2];
+    uint64_t created_wall_ns, reserved;
     uint64_t head; /* markers * ONE_MARKER + words, so that one addition reserves room and counts the marker */
     uint64_t reserved_after_head[7];
 };
@@ -82,10 +82,10 @@ static __thread struct {
     uint64_t id, name[2];
 } this_thread;
 
-static uint64_t boot_time_ns(void)
+static uint64_t time_ns(clockid_t clock)
 {
     struct timespec now = {0, 0};
-    clock_gettime(CLOCK_BOOTTIME, &now);
+    clock_gettime(clock, &now);
     return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
@@ -219,8 +219,9 @@ static struct ring *map_ring(int fd, ino_t switch_inode)
     }
     /* From here on this mapping is the only way to write. Kernels before 5.1 lack the seal. */
     (void)fcntl(fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE);
-    ring->header = (struct ring_header){
-        .pid = (uint64_t)getpid(), .switch_inode = switch_inode, .created_ns = boot_time_ns(), .head = ONE_MARKER};
+    ring->header = (struct ring_header){.pid = (uint64_t)getpid(), .switch_inode = switch_inode, .head = ONE_MARKER};
+    ring->header.created_ns = time_ns(CLOCK_BOOTTIME);
+    ring->header.created_wall_ns = time_ns(CLOCK_REALTIME);
     if ((uint64_t)syscall(SYS_gettid) == ring->header.pid) {
         prctl(PR_GET_NAME, ring->header.process_name);
     } else { /* another thread may have a name of its own */
@@ -255,7 +256,7 @@ static void set_up(void)
     switch_file = new_switch;
     /* At a fixed address, so that testing a tag needs no pointer. */
     if (mmap(tags, HITRACE_PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, switch_file.fd, 0) == tags) {
-        uint64_t wanted = announce(), until_ns = boot_time_ns() + LEASE_NS;
+        uint64_t wanted = announce(), until_ns = time_ns(CLOCK_BOOTTIME) + LEASE_NS;
         for (; wanted != 0; wanted &= wanted - 1) {
             __atomic_store_n(&tags->until_ns[__builtin_ctzll(wanted)], until_ns, __ATOMIC_SEQ_CST);
         }
@@ -388,13 +389,13 @@ void UpdateTraceLabel(void)
 
 bool hitrace_is_on(uint64_t tag)
 {
-    return get_ring() != NULL && is_on_at(tag, boot_time_ns());
+    return get_ring() != NULL && is_on_at(tag, time_ns(CLOCK_BOOTTIME));
 }
 
 bool hitrace_write(uint64_t tag, char phase, const char *name, size_t most_bytes, int64_t value)
 {
     struct ring *ring = get_ring();
-    const uint64_t now_ns = boot_time_ns();
+    const uint64_t now_ns = time_ns(CLOCK_BOOTTIME);
     if (ring == NULL || !is_on_at(tag, now_ns)) {
         return false;
     }

@@ -3,7 +3,7 @@
 use hiprofiler_access::clock::boot_ns;
 
 use super::*;
-use crate::support::markers::marking;
+use crate::support::markers::{events, marking};
 
 const SHIFTED: [&str; 7] = ["unshare", "--time", "--fork", "--boottime", "90000", "--monotonic", "7000"];
 
@@ -32,4 +32,22 @@ fn every_source_has_the_kernels_times_whether_the_profiler_or_its_target_is_in_a
             assert!(times.iter().all(|time| span.contains(time)), "{rows}: {times:?} outside {span:?}");
         }
     }
+}
+
+#[test]
+fn the_markers_of_a_program_that_had_another_clock_and_ended_unseen_have_the_kernels_times() {
+    require_root!();
+    require_program!("unshare");
+    hiprofiler_skip::require!(Path::new("/proc/self/ns/time").exists(), "it needs time namespaces");
+    let site = Site::new();
+    let daemon = site.daemon(&[]);
+    let capture = site.capture(&plugin_config("ftrace-plugin", 1000, "hitrace_apps: 'ended-unseen'"));
+    daemon.process.signal(rustix::process::Signal::STOP);
+    let began_ns = boot_ns();
+    site.command("env").args(SHIFTED).arg(marking()).args(["ended-unseen", "count", "5"]).run().ok();
+    let span = began_ns..boot_ns();
+    daemon.process.signal(rustix::process::Signal::CONT);
+    let markers = events(&capture.stop()).into_iter().filter(|(_, event)| event.marker().is_some());
+    let times = Vec::from_iter(markers.map(|(_, event)| event.time_ns));
+    assert!(times.len() == 5 && times.iter().all(|time| span.contains(time)), "{times:?} for {span:?}");
 }

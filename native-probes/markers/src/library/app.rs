@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
+use hiprofiler_access::clock::{ClockId, Offsets, now_ns};
 use hiprofiler_marker_format::make_safe;
 
 use super::memory::Memory;
@@ -66,7 +67,7 @@ impl App {
         {
             return None;
         }
-        let clock_offset_ns = process::boot_clock_offset_ns(pid);
+        let clock_offset_ns = Offsets::of_process(pid).map_or_else(|| claimed_offset_ns(&header), |it| it.boot_ns);
         let created_ns = header.created_ns.saturating_sub_signed(clock_offset_ns);
         if !is_new && created_ns < capture.began_ns.saturating_sub(SET_UP_NS) {
             ring.skip_to_head();
@@ -140,7 +141,7 @@ impl App {
         let (mut budget, now_ns) = (allowance, boot_time_ns());
         while let Some(record) = self.ring.read(&mut budget, self.is_finished) {
             let time_ns = record.time_ns.saturating_sub_signed(self.clock_offset_ns);
-            // No marker that is read is older, unless its process had a clock of its own and exited unseen.
+            // No true marker that is read is older.
             let earliest_ns = capture.began_ns.saturating_sub(LEASE_NS);
             if record.tags & capture.tags == 0 || (earliest_ns..capture.began_ns).contains(&time_ns) {
                 continue;
@@ -169,6 +170,20 @@ impl App {
         }
         allowance - budget
     }
+}
+
+/// How far the boot clock of an app that has gone was ahead of the kernel's. Clocks are read one after the other, so a
+/// figure that is near a likely one is taken for that.
+fn claimed_offset_ns(header: &Header) -> i64 {
+    const NEAR_NS: u64 = 1_000_000_000;
+    let own_ns = Offsets::own().boot_ns;
+    let Some(wall_ns) = header.created_wall_ns else { return own_ns };
+    let claim = || {
+        let (before_ns, age_ns) = (boot_time_ns(), now_ns(ClockId::Realtime).wrapping_sub(wall_ns));
+        (boot_time_ns() - before_ns, header.created_ns.wrapping_add(age_ns).wrapping_sub(before_ns) as i64)
+    };
+    let (_, claimed_ns) = claim().min(claim());
+    [own_ns, 0].into_iter().find(|likely_ns| likely_ns.abs_diff(claimed_ns) < NEAR_NS).unwrap_or(claimed_ns)
 }
 
 /// The pid is ours to write, and a name cannot add fields or lines. It is the spelling without a label, in which

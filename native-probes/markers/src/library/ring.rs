@@ -29,6 +29,8 @@ pub struct Header {
     pub pid: u32,
     pub switch_inode: u64,
     pub created_ns: u64,
+    /// The same moment by the wall clock, which no time namespace shifts.
+    pub created_wall_ns: Option<u64>,
     pub process_name: String,
 }
 
@@ -67,8 +69,9 @@ impl Ring {
         fence(Acquire);
         let word = |index: usize| header[index].load(Relaxed);
         let process_name = text_until_nul([word(4), word(5)].map(u64::to_ne_bytes).as_flattened());
+        let (created_ns, created_wall_ns) = (word(3), Some(word(6)).filter(|&it| it != 0));
         let header =
-            Header { pid: word(1) as u32, switch_inode: word(SWITCH_INODE), created_ns: word(3), process_name };
+            Header { pid: word(1) as u32, switch_inode: word(SWITCH_INODE), created_ns, created_wall_ns, process_name };
         Some((Self { memory, next: ONE_MARKER, position: 0, end: ONE_MARKER, waiting_since: None, lost: 0 }, header))
     }
 
