@@ -18,7 +18,8 @@ const MOST_CACHED: usize = 1 << 15;
 /// The little-endian number of up to 8 bytes at an offset.
 pub fn number(bytes: &[u8], offset: u64, size: usize) -> Option<u64> {
     let bytes = bytes.get(usize::try_from(offset).ok()?..)?.get(..size)?;
-    Some(bytes.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte)))
+    let by_bytes = || bytes.iter().rev().fold(0, |number, &byte| number << 8 | u64::from(byte));
+    Some(bytes.try_into().map_or_else(|_| by_bytes(), u64::from_le_bytes))
 }
 
 /// A process as it is now. Within one batch of samples, each place is read once.
@@ -29,6 +30,8 @@ pub struct Memory {
     /// Of all that the batch has relied on.
     witnesses: RefCell<Vec<Rc<Witness>>>,
     is_second_pass: Cell<bool>,
+    /// Tells this batch from others.
+    batch: Rc<()>,
     watches: RefCell<Vec<Watch>>,
 }
 
@@ -69,7 +72,10 @@ impl Memory {
 
     /// The number of up to 8 bytes at an offset from an address.
     pub fn number(&self, address: u64, offset: u64, size: usize) -> Option<u64> {
-        number(&self.bytes(address.wrapping_add(offset), size as u64)?, 0, size)
+        let address = address.wrapping_add(offset);
+        let (start, within) = (address - address % BLOCK_BYTES, address % BLOCK_BYTES);
+        let known = self.blocks.borrow().get(&start).and_then(|block| number(block, within, size));
+        known.or_else(|| number(&self.bytes(address, size as u64)?, 0, size))
     }
 
     /// The same, of 8 bytes.
@@ -114,24 +120,39 @@ impl Memory {
 /// of each batch one read checks all that were used. If another object is there now, nobody can say which of the two a
 /// sample meant, and it counts as raced.
 #[derive(Debug)]
-pub struct Cache<V>(HashMap<u64, (Rc<Witness>, Rc<V>)>);
+pub struct Cache<V> {
+    known: HashMap<u64, (Rc<Witness>, Rc<V>)>,
+    /// Whether an object was found, for the keys that `batch` has asked about and that are not in `known` for it. A failed
+    /// search is the costliest, and thousands of frames may want the same one.
+    asked: HashMap<u64, bool>,
+    batch: Rc<()>,
+}
 
 impl<V> Default for Cache<V> {
     fn default() -> Self {
-        Self(HashMap::new())
+        Self { known: HashMap::new(), asked: HashMap::new(), batch: Rc::default() }
     }
 }
 
 impl<V> Cache<V> {
-    /// `learn` is asked if the key is new. It also gives the addresses and the sizes, each up to 1 KiB, of bytes that
-    /// would differ in another object.
+    /// Has `learn` asked again where it has failed in this batch. That is for one that draws on the sample too.
+    pub fn afresh(&mut self, key: u64) -> &mut Self {
+        self.asked.remove(&key);
+        self
+    }
+
+    /// `learn` is asked if the key is new, once in a batch. It also gives the addresses and the sizes, each up to 1 KiB,
+    /// of bytes that would differ in another object.
     pub fn get<const N: usize>(
         &mut self,
         memory: &Memory,
         key: u64,
         learn: impl FnOnce() -> Option<(V, [(u64, u64); N])>,
     ) -> Option<Rc<V>> {
-        match self.0.get(&key) {
+        if !Rc::ptr_eq(&self.batch, &memory.batch) {
+            (self.batch, self.asked) = (memory.batch.clone(), HashMap::new());
+        }
+        match self.known.get(&key) {
             Some((witness, value)) if witness.holds.get() => {
                 if !memory.is_second_pass.get() && !witness.is_summoned.replace(true) {
                     memory.witnesses.borrow_mut().push(witness.clone());
@@ -140,22 +161,42 @@ impl<V> Cache<V> {
             }
             // One that had lasted, and has only been freed or moved, was still there for its samples.
             Some((witness, value)) if memory.is_second_pass.get() => {
-                return (witness.age.get() > 0 && learn().is_none()).then(|| value.clone());
+                let is_gone = || !*self.asked.entry(key).or_insert_with(|| learn().is_some());
+                return (witness.age.get() > 0).then(is_gone)?.then(|| value.clone());
             }
+            _ if self.asked.contains_key(&key) => return None,
             _ => {}
         }
-        let (value, places) = learn()?;
         let part = |(address, size): (u64, u64)| Some((address, memory.bytes(address, size.min(BLOCK_BYTES))?));
-        let parts = places.into_iter().map(part).collect::<Option<_>>()?;
-        if self.0.len() >= MOST_CACHED {
-            self.0.clear();
+        let witnessed =
+            |(value, places): (V, [_; N])| Some((value, places.into_iter().map(part).collect::<Option<_>>()?));
+        let Some((value, parts)) = learn().and_then(witnessed) else {
+            self.asked.insert(key, false);
+            return None;
+        };
+        if self.known.len() >= MOST_CACHED {
+            self.known.clear();
         }
         let witness = Rc::new(Witness { parts, is_summoned: false.into(), age: 0.into(), holds: true.into() });
         // Where one object has taken another's place, a third may be on its way.
-        if self.0.contains_key(&key) {
+        if self.known.contains_key(&key) {
             witness.is_summoned.set(true);
             memory.witnesses.borrow_mut().push(witness.clone());
         }
-        Some(self.0.entry(key).insert_entry((witness, value.into())).get().1.clone())
+        Some(self.known.entry(key).insert_entry((witness, value.into())).get().1.clone())
     }
+}
+
+#[test]
+fn a_failed_search_is_made_once_in_a_batch_unless_it_is_asked_for_afresh() {
+    let (mut cache, searches) = (Cache::<()>::default(), Cell::new(0));
+    let fail = || {
+        searches.set(searches.get() + 1);
+        None::<((), [_; 0])>
+    };
+    let batches = [Memory::of(1), Memory::of(1)];
+    for (batch, key, expected) in [(0, 7, 1), (0, 7, 1), (0, 8, 2), (1, 7, 3), (1, 7, 3)] {
+        assert_eq!((cache.get(&batches[batch], key, fail), searches.get()), (None, expected));
+    }
+    assert_eq!((cache.afresh(7).get(&batches[1], 7, fail), searches.get()), (None, 4));
 }

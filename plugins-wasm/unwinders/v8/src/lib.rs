@@ -149,7 +149,7 @@ impl Known {
             running.copied().filter(|&it| it < 1 << 16 && it >= heap.layout.bytecode_data - 1).unwrap_or(saved)
         });
         let offset = offset.and_then(|it| it.checked_sub(heap.layout.bytecode_data - 1)).filter(|&it| it < 0xffff);
-        let owner = self.owners.get(heap.memory, bytecode, || {
+        let owner = self.owners.afresh(bytecode).get(heap.memory, bytecode, || {
             // Feedback seldom moves, but only warm functions have any. What a moved function left behind may still be there.
             let feedback = [OFFSET, FEEDBACK].map(|below| (below, FEEDBACK_SHARED));
             let shared =
